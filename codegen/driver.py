@@ -16,7 +16,7 @@ from codegen.emit.names import Names
 from codegen.emit.notation import BriefPrinter
 from codegen.emit.templates import Templates
 from codegen.frontend import read_op
-from codegen.frontend.uses import beside, stand_in
+from codegen.frontend.uses import beside, stand_in, text_of
 from codegen.gradients import Training, training
 from codegen.ir.backends import BACKENDS
 from codegen.ir.maths import Number
@@ -64,10 +64,14 @@ def build_file(
     overrides: Mapping[str, Number] | None = None,
     templates: Templates | None = None,
     text: str | None = None,
+    read: Callable[[Path], str] = text_of,
 ) -> Build:
-    """Compiles a spec with the tuning record that stands beside it. `text` is read if not given."""
+    """Compiles a spec with the tuning record that stands beside it.
+
+    `text` is read if not given, and `read` gives that of a used file.
+    """
     text = path.read_text(encoding="utf-8-sig") if text is None else text
-    op, warnings = read_op(text, overrides, path)
+    op, warnings = read_op(text, overrides, path, read=read)
     return _finish(op, warnings, templates, records.read(path, op), untraced, path)
 
 

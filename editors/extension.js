@@ -6,7 +6,10 @@ let client;
 
 exports.activate = () => {
   const command = workspace.getConfiguration("kdsl").get("gencode");
-  const options = { documentSelector: [{ language: "kdsl" }] };
+  const options = {
+    documentSelector: ["file", "untitled"].map((scheme) => ({ scheme, language: "kdsl" })),
+    synchronize: { fileEvents: workspace.createFileSystemWatcher("**/*.kdsl") },
+  };
   client = new LanguageClient("kdsl", "gencode", { command, args: ["lsp"] }, options);
   return client.start();
 };

@@ -69,3 +69,8 @@ def test_without_torch_commands_say_what_to_install(site, tmp_path):
     verified = gencode(site, tmp_path, "verify")
     assert verified.returncode == 1 and "needs torch" in verified.stderr
     assert '".[run]"' in verified.stderr and "Traceback" not in verified.stderr
+
+
+def test_without_pygls_the_server_says_what_to_install(site, tmp_path):
+    done = gencode(site, tmp_path, "lsp")
+    assert (done.returncode, done.stdout) == (1, "") and '".[lsp]"' in done.stderr

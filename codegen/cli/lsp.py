@@ -1,6 +1,8 @@
 """`gencode lsp`: the language server, on standard input and output."""
 
 import argparse
+import os
+import sys
 from importlib.util import find_spec
 
 from codegen.cli.errors import Failure
@@ -18,5 +20,8 @@ def run(options: argparse.Namespace) -> bool:
         )
     from codegen.editor.server import server
 
-    server.start_io()
+    # The protocol has the pipe to itself, and closes it. Anything that is printed goes to the log.
+    with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as pipe:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        server.start_io(stdout=pipe)
     return True

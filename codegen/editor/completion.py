@@ -6,13 +6,30 @@ from typing import NamedTuple
 
 from codegen.editor.hover import signature
 from codegen.editor.names import Names
-from codegen.editor.source import Point
+from codegen.editor.source import Point, start
 from codegen.frontend.builtins import CALLABLE, CONSTANTS
+from codegen.frontend.settings import OPTIONS
 from codegen.frontend.syntax_errors import DECLARATIONS, STATEMENTS
+from codegen.ir.backends import SERVED
 from codegen.ir.op import DRAWS, MODES
+from codegen.ir.targets import TARGETS
 from codegen.ir.types import TYPES
 
 _JOINING = ("in", "by", "split", "auto", "when", "and", "or", "not")
+# After a statement that has come this far stands one of these words, or a name of these kinds.
+_CHOICES: list[tuple[str, Iterable[str], tuple[str, ...]]] = [
+    (r"(in|out|tmp|inout)\s[\w\s,]*:", TYPES, ("type",)),
+    (r"type\s.*[=|]", TYPES, ()),
+    (r"dynamic(\s.*,)?", (), ("size",)),
+    (r"grad(\s.*,)?", (), ("tensor",)),
+    (r"precision", ["dot"], ("tensor", "value", "var")),
+    (r"precision\s.*[=|]", MODES, ()),
+    (r"schedule", (), ("kernel",)),
+    (r"schedule\s+\w+\s+on", TARGETS, ()),
+    (r"backend", SERVED, ()),
+    *((rf"backend\s+{target}\s*=", backends, ()) for target, backends in SERVED.items()),
+    (r"op|const|type|inout|in|out|tmp|def|kernel", (), ()),
+]
 
 
 class Word(NamedTuple):
@@ -23,40 +40,60 @@ class Word(NamedTuple):
 
 def completions(names: Names, point: Point) -> list[Word]:
     """The editor narrows them down by what is typed of the word."""
-    source = names.source
-    before = source.lines[point[0] - 1][: point[1] - 1]
-    if "#" in before or before.count('"') % 2:
+    line = names.source.lines[point[0] - 1][: point[1] - 1]
+    if re.search('["#]', re.sub('"[^"]*"', "", line)):
         return []
-    head = re.sub(r"\w+$", "", re.split("[{}]", before)[-1]).strip()
-    depth = len(source.around(point))
-    visible = {x.name: x.kind for x in names.declared if x.seen[0] <= point <= x.seen[1]}
-    declared = [Word(*pair) for pair in visible.items() if pair[1] != "kernel"]
-    if not depth:
+    code, blocks = _code(names, point), names.source.around(point)
+    head = _statement(re.sub(r"\w+\Z", "", code))
+    if not blocks:
         return [] if head else [Word("op", "keyword", "op name { ... }")]
-    if not head and not _continues(source.lines[: point[0] - 1]):
-        forms = DECLARATIONS if depth == 1 else STATEMENTS
-        targets = [x for x in declared if x.kind in ("tensor", "op" if depth == 1 else "var")]
+    for pattern, words, kinds in _CHOICES if len(blocks) == 1 else ():
+        if re.fullmatch(pattern, head):
+            named = (Word(x.name, x.kind) for x in names.declared if x.kind in kinds)
+            return [*dict.fromkeys(named), *_words(words, "keyword")]
+    schedule = re.match(r"schedule\s+(\w+)", _statement(_code(names, blocks[-1][0]).rstrip()))
+    if schedule and "=" not in (entry := head.rpartition(",")[2].strip()):
+        return _hints(names, schedule[1], entry)
+    return _in_scope(names, point, head, in_op=len(blocks) == 1)
+
+
+def _in_scope(names: Names, point: Point, head: str, in_op: bool) -> list[Word]:
+    hidden = ("kernel",) if in_op else ("kernel", "op")
+    seen = (x for x in names.declared if x.seen[0] <= point <= x.seen[1] and x.kind not in hidden)
+    visible = {x.name: Word(x.name, x.kind) for x in seen}
+    if not head:
+        forms = DECLARATIONS if in_op else STATEMENTS
+        targets = (x for x in visible.values() if x.kind in ("tensor", "op", "var"))
         return [*(Word(word, "keyword", form) for word, form in forms.items()), *targets]
-    if re.fullmatch(r"(in|out|tmp|inout)\s[\w\s,]*:|type\s.*[=|]", head):
-        return [*(x for x in declared if x.kind == "type"), *_words(TYPES, "type")]
-    if re.fullmatch(r"precision\s.*[=|]", head):
-        return _words(MODES, "keyword")
-    if head == "schedule":
-        return _words((x.name for x in names.declared if x.kind == "kernel"), "kernel")
     builtins = [Word(x, "def", signature(x)) for x in sorted({*CALLABLE, "positions"})]
     builtins += _words([*CONSTANTS, *(DRAWS if head.startswith("sample") else ())], "const")
-    return [
-        *(x for x in declared if x.kind != "op" or depth == 1),
-        *(x for x in builtins if x.text not in visible),
-        *_words(_JOINING, "keyword"),
-    ]
+    keywords = _words([*_JOINING, *["none"] * in_op], "keyword")
+    return [*visible.values(), *(x for x in builtins if x.text not in visible), *keywords]
 
 
-def _continues(above: list[str]) -> bool:
-    """Whether a statement is still open after these lines."""
-    code = re.split("[{}]", "\n".join(re.sub('"[^"]*"|#.*', "", line) for line in above))[-1]
-    opened = sum(map(code.count, "([")) - sum(map(code.count, ")]"))
-    return opened > 0 or code.rstrip().endswith(",")
+def _hints(names: Names, kernel: str, entry: str) -> list[Word]:
+    """In the block of a schedule, at the start of an entry or after its `tile` or `split`."""
+    if not entry:
+        return _words(["tile", "split", *OPTIONS], "keyword")
+    blocks = [x.seen for x in names.declared if (x.kind, x.name) == ("kernel", kernel)]
+    inside = (x for x in names.declared for lo, hi in blocks if lo < start(x.span) < hi)
+    kinds = ("axis",) if entry == "split" else ("axis", "index")
+    return list(dict.fromkeys(Word(x.name, x.kind) for x in inside if x.kind in kinds))
+
+
+def _code(names: Names, point: Point) -> str:
+    """The text before a point, without its strings and comments."""
+    *above, line = names.source.lines[: point[0]]
+    return re.sub('"[^"\n]*"|#.*', "", "\n".join([*above, line[: point[1] - 1]]))
+
+
+def _statement(code: str) -> str:
+    """The one that is still open at the end of this code, on one line."""
+    statement = ""
+    for line in re.split("[{}]", code)[-1].split("\n"):
+        opened = sum(map(statement.count, "([")) > sum(map(statement.count, ")]"))
+        statement = (f"{statement} {line}" if opened or statement[-1:] == "," else line).strip()
+    return statement
 
 
 def _words(texts: Iterable[str], kind: str) -> list[Word]:

@@ -16,7 +16,7 @@ from codegen.report.maths import expression
 
 
 def hover(project: Project, path: Path, mention: Mention) -> str:
-    checked = project.checked(path)
+    checked = project.edited({path: project.source(path).closed}).checked(path)
     here = checked.meanings.get(mention.node.span, [])
     if not mention.targets:
         return _builtin(mention, here, checked)
@@ -45,7 +45,7 @@ def _builtin(mention: Mention, meanings: Sequence[object], checked: Checked) -> 
         return ""
     values = [x for x in meanings if isinstance(x, Expr)]
     parts = [_code(form) + (_value(values[-1]) if values else "")]
-    if mention.node.text == "sum" and values:
+    if mention.node.text == "sum":
         sums = frozenset(x for x in values if isinstance(x, Reduce))
         parts.append(products.describe(checked, sums, mention.axes))
     return "\n\n".join(parts)

@@ -10,46 +10,66 @@ from codegen.ir.derived import Dot
 from codegen.ir.maths import Expr, For, Kernel, Reduce
 from codegen.ir.op import Op
 from codegen.ir.walk import expressions, find, map_kernel, rewriter, roots, statements
-from codegen.planner import make_plan
+from codegen.planner import KernelPlan, Plan, make_plan
 from codegen.report.facts import modes_of
 from codegen.report.text import precision
 
 _MARK = "'"  # in the name of a `precision` line, where no spec can put it
-_CHUNKS = "`gencode explain --chunked` shows the products that its `for` becomes."
 
 
 @lru_cache(maxsize=64)
 def describe(checked: Checked, sums: frozenset[Reduce], axes: int) -> str:
     """`sums` are those that one place in the text gives: a def has one for each of its calls."""
-    if checked.op is None:
-        return "Whether it is a dot is known once the spec has no errors."
-    op = _marked(checked.op, sums, axes)
-    if op.kernels == checked.op.kernels:
-        return "No kernel computes this sum."
+    if (op := checked.op) is None:
+        return "Whether it is a dot is known in a whole spec without errors."
+    parts, plain = [], set(sums)
     try:
-        plan = make_plan(op, judged=False)
+        for kernel in op.kernels:
+            if chunked := plain.intersection(_in_chunks(checked, kernel)):
+                parts.append(_chunk_dots(_plan(checked), op, kernel))
+                plain -= chunked
+        if (marked := _marked(op, plain, axes)).kernels != op.kernels:
+            parts.append(_marked_dots(marked))
     except SpecError as error:
         return f"The spec cannot be planned: {error.diagnostics[0].message}."
+    return "\n\n".join(parts) or "No kernel computes this sum."
+
+
+@lru_cache(maxsize=4)
+def _plan(checked: Checked) -> Plan:
+    assert checked.op
+    return make_plan(checked.op, judged=False)
+
+
+def _in_chunks(checked: Checked, kernel: Kernel) -> Iterator[Reduce]:
+    """These cannot be followed: chunks regroup them, and take a mark for a `precision` line."""
+    for loop in statements(kernel.body):
+        if isinstance(loop, For) and loop.by not in (None, 1):
+            stepwise = {x.loop.order for x in _plan(checked).stepwise}
+            if loop.index.order not in stepwise:
+                yield from find(Reduce, *(x for s in statements([loop]) for x in expressions(s)))
+
+
+def _dots(op: Op, kernel: KernelPlan) -> Iterator[tuple[Dot, str]]:
+    for dot in find(Dot, *roots(kernel.kernel)):
+        yield dot, precision(modes_of(op, kernel.modes[dot.product]))
+
+
+def _chunk_dots(plan: Plan, op: Op, kernel: Kernel) -> str:
+    made = (x for x in plan.kernels if (x.kernel.origin or x.kernel.name) == kernel.name)
+    ways = "".join(dict.fromkeys(f"\n- {how}" for x in made for _, how in _dots(op, x)))
+    dots = f"has dots that are multiplied in:\n{ways}" if ways else "has no dots."
+    return f"Its `for` runs in chunks, which regroups its sums. `{kernel.name}` then {dots}"
+
+
+def _marked_dots(op: Op) -> str:
     found = dict.fromkeys(
-        f"A dot over `{dot.axis.name}`, multiplied in "
-        f"{precision(modes_of(op, kernel.modes[dot.product]))}, and accumulated in {dot.dtype}."
-        for kernel in plan.kernels
-        for dot in find(Dot, *roots(kernel.kernel))
+        f"A dot over `{dot.axis.name}`, accumulated in {dot.dtype}. It is multiplied in {how}."
+        for kernel in make_plan(op, judged=False).kernels
+        for dot, how in _dots(op, kernel)
         if (dot.product.precision or "").startswith(_MARK)
     )
-    stepwise = {x.loop.span for x in plan.stepwise}
-    loops = (x for x in _loops_over(checked.op, sums) if x.by and x.index.span not in stepwise)
-    if any(loops):
-        return "\n\n".join([*found, f"It is rewritten to run in chunks: {_CHUNKS}"])
     return "\n\n".join(found) or "Not a dot: a plain reduction, without matrix instructions."
-
-
-def _loops_over(op: Op, sums: Collection[Reduce]) -> Iterator[For]:
-    for loop in (x for kernel in op.kernels for x in statements(kernel.body)):
-        if isinstance(loop, For):
-            inside = (x for statement in statements(loop.body) for x in expressions(statement))
-            if any(x in sums and loop.index in x.free for x in find(Reduce, *inside)):
-                yield loop
 
 
 def _marked(op: Op, sums: Collection[Reduce], axes: int) -> Op:

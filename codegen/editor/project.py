@@ -34,6 +34,9 @@ class Project:
     texts: Mapping[Path, str]
     folders: Sequence[Path] = ()
 
+    def edited(self, texts: Mapping[Path, str]) -> "Project":
+        return Project({**self.texts, **texts}, self.folders)
+
     def read(self, path: Path) -> str:
         return self.texts[path] if path in self.texts else text_of(path)
 

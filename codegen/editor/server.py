@@ -8,19 +8,18 @@ from lsprotocol import types as lsp
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
-from codegen import driver
 from codegen.diagnostics import Diagnostic, Span, SpecError
 from codegen.editor import rename as renaming
+from codegen.editor.building import built
 from codegen.editor.completion import completions
 from codegen.editor.documents import Documents, path_of
 from codegen.editor.hover import hover
 from codegen.editor.names import Mention
 from codegen.editor.source import holds
-from codegen.emit.template_errors import TemplateError
 from codegen.frontend.formatting import formatted
 from codegen.frontend.uses import beside
 
-_PAUSE = 0.15  # seconds without a keystroke before a spec is checked
+_BEFORE_CHECK, _BEFORE_BUILD = 0.15, 1.0  # seconds without a keystroke
 _KINDS = {
     "keyword": lsp.CompletionItemKind.Keyword,
     "const": lsp.CompletionItemKind.Constant,
@@ -34,52 +33,46 @@ _KINDS = {
 _Placed = lsp.HoverParams | lsp.DefinitionParams | lsp.ReferenceParams | lsp.RenameParams
 
 # Whole texts, since pygls would apply a partial change by other line ends than the protocol's.
-server = LanguageServer("gencode", "1", text_document_sync_kind=lsp.TextDocumentSyncKind.Full)
-_waiting: dict[str, asyncio.TimerHandle] = {}
+server = LanguageServer("gencode", "", text_document_sync_kind=lsp.TextDocumentSyncKind.Full)
+_checking: dict[Path, asyncio.Task[None]] = {}
 
 
 @server.feature(lsp.TEXT_DOCUMENT_DID_OPEN)
 @server.feature(lsp.TEXT_DOCUMENT_DID_CHANGE)
 def _changed(params: lsp.DidOpenTextDocumentParams | lsp.DidChangeTextDocumentParams) -> None:
-    _forget(uri := params.text_document.uri)
-    _waiting[uri] = asyncio.get_running_loop().call_later(_PAUSE, _check, path_of(uri))
+    _check_again(path_of(params.text_document.uri))
 
 
 @server.feature(lsp.TEXT_DOCUMENT_DID_CLOSE)
 def _closed(params: lsp.DidCloseTextDocumentParams) -> None:
-    _forget(uri := params.text_document.uri)
+    _check_again(path_of(uri := params.text_document.uri))
     server.text_document_publish_diagnostics(lsp.PublishDiagnosticsParams(uri, []))
-    _check(path_of(uri))
 
 
-@server.feature(lsp.TEXT_DOCUMENT_DID_SAVE)
-def _saved(params: lsp.DidSaveTextDocumentParams) -> None:
-    """Adds what only a whole build finds, which takes too long for each keystroke."""
-    _forget(params.text_document.uri)
-    _check(path := path_of(params.text_document.uri))
+@server.feature(lsp.WORKSPACE_DID_CHANGE_WATCHED_FILES)
+def _changed_on_disk(params: lsp.DidChangeWatchedFilesParams) -> None:
+    for path in {path_of(x.uri) for x in params.changes} - Documents(server.workspace).open.keys():
+        _check_again(path)
+
+
+def _check_again(changed: Path) -> None:
+    """That file if it is open, and the open ones that use it."""
     documents = Documents(server.workspace)
-    if path in documents.open and documents.project.checked(path).op:
-        try:
-            found = driver.build_file(path, text=documents.project.read(path)).warnings
-        except SpecError as error:
-            found = error.diagnostics
-        except (TemplateError, OSError) as error:
-            server.window_show_message(lsp.ShowMessageParams(lsp.MessageType.Error, str(error)))
-            return
-        _publish(documents, path, found)
+    for path in changed, *(x for x in documents.open if changed in documents.project.used(x)):
+        if earlier := _checking.pop(path, None):
+            earlier.cancel()
+        if path in documents.open:
+            _checking[path] = asyncio.create_task(_check(documents, path))
 
 
-def _forget(uri: str) -> None:
-    if timer := _waiting.pop(uri, None):
-        timer.cancel()
-
-
-def _check(changed: Path) -> None:
-    """That file, and the open ones that use it."""
-    documents = Documents(server.workspace)
-    for path in documents.open:
-        if path == changed or changed in documents.project.used(path):
-            _publish(documents, path, documents.project.checked(path).diagnostics)
+async def _check(documents: Documents, path: Path) -> None:
+    await asyncio.sleep(_BEFORE_CHECK)
+    checked = documents.project.checked(path)
+    _publish(documents, path, checked.diagnostics)
+    if checked.op:
+        await asyncio.sleep(_BEFORE_BUILD)
+        if list(found := await built(documents.project, path)) != checked.diagnostics:
+            _publish(documents, path, found)
 
 
 def _publish(documents: Documents, path: Path, found: Iterable[Diagnostic]) -> None:
@@ -101,7 +94,7 @@ def _diagnostic(documents: Documents, path: Path, found: Diagnostic) -> lsp.Diag
         documents.range(path, span),
         message,
         lsp.DiagnosticSeverity.Error if found.is_error else lsp.DiagnosticSeverity.Warning,
-        code=found.code,
+        code=found.code or None,
         source="gencode",
         related_information=related,
     )
@@ -133,10 +126,10 @@ def _definition(params: lsp.DefinitionParams) -> list[lsp.Location]:
 
 @server.feature(lsp.TEXT_DOCUMENT_REFERENCES)
 def _references(params: lsp.ReferenceParams) -> list[lsp.Location]:
-    documents, path, mention = _at(params)
+    documents, _, mention = _at(params)
     if not (mention and mention.targets):
         return []
-    found = renaming.mentions_of(documents.project, path, mention)
+    found = renaming.mentions_of(documents.project, mention)
     left_out = [(x.path, x.span) for x in mention.targets if not params.context.include_declaration]
     places = [(file, span) for file, spans in found.items() for span in spans]
     return [documents.location(*place) for place in places if place not in left_out]
@@ -161,11 +154,11 @@ def _prepare_rename(params: lsp.PrepareRenameParams) -> lsp.Range | None:
 
 @server.feature(lsp.TEXT_DOCUMENT_RENAME)
 def _rename(params: lsp.RenameParams) -> lsp.WorkspaceEdit | None:
-    documents, path, mention = _at(params)
+    documents, _, mention = _at(params)
     if not (mention and mention.targets):
         return None
     try:
-        places = renaming.rename(documents.project, path, mention, params.new_name)
+        places = renaming.rename(documents.project, mention, params.new_name)
     except renaming.Refused as error:
         raise JsonRpcException(str(error), lsp.LSPErrorCodes.RequestFailed.value) from None
     return lsp.WorkspaceEdit(

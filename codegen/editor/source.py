@@ -34,6 +34,7 @@ def holds(span: Span, point: Point) -> bool:
 class Source:
     path: Path
     lines: list[str]
+    closed: str  # the text, with a `}` for each block that is still open at its end
     spec: syntax.Spec | None  # None where even the op's outline is lost
     doubtful: set[str]  # the names in statements that do not parse
     words: list[Span]
@@ -53,7 +54,6 @@ class Source:
 
 @lru_cache(maxsize=128)
 def source_of(path: Path, text: str) -> Source:
-    """Blocks that are still open at the end of the text are taken as closed there."""
     words, blocks, opened = [], [], []
     for token in lexed(text[: limits.CHARACTERS]):
         if token.isidentifier():
@@ -63,7 +63,7 @@ def source_of(path: Path, text: str) -> Source:
         elif token == "}" and opened:
             blocks.append((opened.pop(), start(span_of(token))))
     blocks += [(point, END) for point in opened]
-    report, spec = Report(), None
+    closed, report, spec = text + "\n}" * len(opened), Report(), None
     with suppress(SpecError):
-        spec = parse(text + "\n}" * len(opened), report)
-    return Source(path, split_lines(text), spec, report.doubtful, words, sorted(blocks))
+        spec = parse(closed, report)
+    return Source(path, split_lines(text), closed, spec, report.doubtful, words, sorted(blocks))

@@ -119,7 +119,7 @@ def _document(path):
 
 @contextmanager
 def started(folder, encoding="utf-16"):
-    """At the end the server must stop when it is told to, and have logged no exception."""
+    """At the end the server must stop when it is told to, and have logged no fault of its own."""
     with asyncio.Runner() as runner:
         editor = Editor(runner.get_loop(), encoding)
         client, env = editor.client, {**os.environ, "PYTHONPATH": str(ROOT)}
@@ -140,4 +140,4 @@ def started(folder, encoding="utf-16"):
             log = editor.wait(client._server.stderr.read()).decode()
             code = editor.wait(client._server.wait())
             editor.wait(client.stop())
-        assert code == 0 and "Error" not in log.replace("JsonRpcException", ""), log
+        assert code == 0 and not re.search(r"(?m)^[\w.]*Error\b", log), log

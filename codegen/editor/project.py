@@ -49,7 +49,8 @@ class Project:
     def links(self, path: Path) -> list[tuple[syntax.Use | syntax.Backward, Path]]:
         """The lines that name another spec, each with its file."""
         spec = self.source(path).spec
-        lines = [*spec.all(syntax.Use), *spec.all(syntax.Backward)] if spec else []
+        declarations = spec.declarations if spec else ()
+        lines = (x for x in declarations if isinstance(x, syntax.Use | syntax.Backward))
         return [(x, beside(path, x.path)) for x in lines if is_relative(x.path, ".kdsl")]
 
     def used(self, path: Path) -> list[Path]:

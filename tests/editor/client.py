@@ -23,36 +23,39 @@ class Editor:
     """A place is given as a piece of the text, with `^` at the cursor."""
 
     def __init__(self, loop, encoding):
-        self.texts, self.encoding, self._loop, self._version = {}, encoding, loop, 0
+        self.texts, self.encoding, self._loop, self._versions = {}, encoding, loop, {}
         self.client, self._published = LanguageClient("test", "1"), defaultdict(asyncio.Queue)
 
         @self.client.feature(lsp.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)
         def published(params):
-            self._published[params.uri].put_nowait(params.diagnostics)
+            self._published[params.uri].put_nowait(params)
 
     def wait(self, work):
         return self._loop.run_until_complete(asyncio.wait_for(work, _WAIT))
 
     def type(self, path, text):
         """Opens a buffer or replaces its text. Nothing is saved."""
-        uri, self._version = _uri(path), self._version + 1
+        uri, version = _uri(path), self._versions.get(path, 0) + 1
         if path in self.texts:
-            document = lsp.VersionedTextDocumentIdentifier(self._version, uri)
+            document = lsp.VersionedTextDocumentIdentifier(version, uri)
             change = lsp.TextDocumentContentChangeWholeDocument(text)
             params = lsp.DidChangeTextDocumentParams(document, [change])
             self.client.text_document_did_change(params)
         else:
-            item = lsp.TextDocumentItem(uri, "kdsl", self._version, text)
+            item = lsp.TextDocumentItem(uri, "kdsl", version, text)
             self.client.text_document_did_open(lsp.DidOpenTextDocumentParams(item))
-        self.texts[path] = text
+        self.texts[path], self._versions[path] = text, version
 
     def close(self, path):
-        del self.texts[path]
+        del self.texts[path], self._versions[path]
         self.client.text_document_did_close(lsp.DidCloseTextDocumentParams(_document(path)))
 
     def diagnostics(self, path):
-        """The next that the server sends."""
-        return self.wait(self._published[_uri(path)].get())
+        """The next that the server sends for the buffer as it is now."""
+        while True:
+            found = self.wait(self._published[_uri(path)].get())
+            if found.version == self._versions.get(path):
+                return found.diagnostics
 
     def hover(self, path, place):
         params = lsp.HoverParams(_document(path), self._position(path, place))

@@ -151,9 +151,7 @@ def test_positions_count_as_the_editor_does(editor, layer, encoding):
         wanted = editor.texts[layer].replace("= u", "= w").replace(" u:", " w:")
         assert editor.renamed(layer, "= ^u[r", "w") == {layer: wanted}
         editor.type(layer, text.replace('" }', '" 😀 }'))
-        while not (found := [x for x in shown(editor, layer) if x[0].startswith("E")]):
-            pass
-        assert [word for _, word in found] == ["😀"]
+        assert shown(editor, layer) == [("E002", "😀")]
 
     if encoding == editor.encoding:
         check(editor)

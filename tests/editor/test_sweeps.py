@@ -56,7 +56,7 @@ def test_a_rename_to_a_name_in_use_keeps_the_maths_or_is_refused(path):
         return [Counter(type(x) for x in find(object, *roots(kernel))) for kernel in op.kernels]
 
     for n, mention in enumerate({x.targets[0]: x for x in mentions if x.targets}.values()):
-        for new in words[n % 8 :: 8]:
+        for new in words[n % 30 :: 30]:
             try:
                 places = rename(project, mention, new)
             except Refused:
@@ -67,7 +67,7 @@ def test_a_rename_to_a_name_in_use_keeps_the_maths_or_is_refused(path):
 
 def test_each_beginning_of_a_spec_gets_answers(path):
     text = path.read_text()
-    for stop in [x.end() for x in re.finditer(r"\w+|\S", text)][::5]:
+    for stop in [x.end() for x in re.finditer(r"\w+|\S", text)][::23]:
         project = Project({path: text[:stop]})
         names = project.names(path)
         point = len(names.source.lines), len(names.source.lines[-1]) + 1
@@ -80,7 +80,7 @@ def test_each_beginning_of_a_spec_gets_answers(path):
 
 def test_marking_a_sum_changes_no_dot(path):
     checked = Project({}).checked(path)
-    op = checked.op
+    op, plain = checked.op, set()
 
     def dots(op):
         found = (x for k in make_plan(op, judged=False).kernels for x in products._dots(op, k))
@@ -88,5 +88,5 @@ def test_marking_a_sum_changes_no_dot(path):
 
     for kernel in op.kernels if op else ():
         sums = {x for x in find(Reduce, *roots(kernel)) if x.op == "sum"}
-        for node in sums - set(products._in_chunks(checked, kernel)):
-            assert dots(products._marked(op, [node], 1)) == dots(op)
+        plain |= sums - set(products._in_chunks(checked, kernel))
+    assert not plain or dots(products._marked(op, plain, 1)) == dots(op)

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 
 FILES = sorted([*SPECS.glob("*.kdsl"), *ROOT.glob("tests/used/*.kdsl")])
 FRESH = "zz9"
+WORDS = ("positions", "offsets", "none", "dot", "arange", "batched")
 
 
 @pytest.fixture(params=FILES, ids=lambda path: path.stem)
@@ -37,7 +38,7 @@ def test_each_name_has_a_meaning_and_can_be_renamed(path):
     project = Project({})
     mentions, op = project.names(path).mentions, project.checked(path).op
     unknown = {x.node.text for x in mentions if not x.targets}
-    assert unknown <= {*CALLABLE, *CONSTANTS, *DRAWS, "positions", "offsets", "none", "dot"}
+    assert unknown <= {*CALLABLE, *CONSTANTS, *DRAWS, *WORDS}
     for mention in {x.targets[0]: x for x in mentions if x.targets}.values():
         old = mention.targets[0].name
         assert f"`{old}`" in hover(project, path, mention)

@@ -177,6 +177,14 @@ def attention_varlen(q, k, v, cu_seqlens, window=None, want_lse=False):
     return torch.cat(rows, 1).transpose(0, 1), torch.cat(totals, 1) if want_lse else None
 
 
+def attention_padded(q, k, v, mask=None, scale=None):
+    k, v = (x.double().repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q.double() @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    seen = torch.ones_like(scores, dtype=torch.bool).tril(k.shape[2] - q.shape[2])
+    seen = seen if mask is None else seen & mask[:, None, None]
+    return (scores.masked_fill(~seen, -torch.inf).softmax(-1).nan_to_num() @ v).transpose(1, 2)
+
+
 def kept_tokens(logits, temperature, top_k, top_p):
     """The probability of each token, by sorting."""
     ranked, order = logits.double().sort(descending=True)

@@ -20,7 +20,7 @@ PLACES = [("triton", "sm90"), ("triton", "gfx942"), ("triton", "gfx950"), ("heli
 WORK = [(name, backend, arch) for name in NAMES for backend, arch in PLACES]
 WORK += [("mla_decode", backend, "sm89") for backend in ("triton", "helion")]
 
-LONG = ("sample_token", "gdn_decode", *RECURRENT)
+LONG = ("sample_token", "gdn_decode", "attention_padded", *RECURRENT)
 
 # Each spec that compiles quickly once, and each place at least once. The rest are slow.
 QUICK = {(name, "triton", "sm90") for name in NAMES if name not in LONG} | {

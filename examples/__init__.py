@@ -1,0 +1,1 @@
+"""Generated ops inside Hugging Face transformers models: see docs/models.md."""

@@ -3,8 +3,6 @@
 A crash or a hang costs one cell: its process is replaced, and the figures are saved as they come.
 """
 
-import contextlib
-import multiprocessing
 import os
 import sys
 import time
@@ -15,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import results, suites, worker
+from benchmarks.process import Process
 from benchmarks.results import Cell, Figures, Row, Table
 from benchmarks.suites import Options, Ours
 from benchmarks.worker import RowKey
@@ -34,39 +33,20 @@ class _Worker:
         self._start(rows)
 
     def _start(self, rows: Sequence[RowKey]) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=worker.serve, args=(theirs, self.options, rows))
-        self.process.start()
-        theirs.close()
+        self.process = Process(worker.serve, self.options, rows)
         self.setup: str | None = None
 
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.join()
-        self.pipe.close()
-
     def restart(self) -> None:
-        self.stop()
+        self.process.stop()
         self._start(())
 
     def ready(self, seconds: float) -> bool:
-        self.setup = self.setup or self._receive(seconds)
+        self.setup = self.setup or self.process.receive(seconds)
         return self.setup is not None
 
     def ask(self, request: Any) -> Any:
         """None if the process dies, or does not answer in time."""
-        if not self.ready(_START_SECONDS):
-            return None
-        with contextlib.suppress(OSError):
-            self.pipe.send(request)
-        return self._receive(_CELL_SECONDS)
-
-    def _receive(self, seconds: float) -> Any:
-        try:
-            return self.pipe.recv() if self.pipe.poll(seconds) else None
-        except (EOFError, OSError):
-            return None
+        return self.process.ask(request, _CELL_SECONDS) if self.ready(_START_SECONDS) else None
 
 
 def run(names: Sequence[str], options: Options, figures: Figures, saved: Path | None) -> None:
@@ -93,7 +73,7 @@ def run(names: Sequence[str], options: Options, figures: Figures, saved: Path | 
         _log(f"finished in {time.monotonic() - start:.0f} s")
     finally:
         for one in workers:
-            one.stop()
+            one.process.stop()
 
 
 def _rows(names: Sequence[str], options: Options) -> list[RowKey]:
@@ -117,7 +97,7 @@ def _share_out(keys: Sequence[RowKey], options: Options) -> list[list[RowKey]]:
 def _await_compiles(workers: Sequence[_Worker], seconds: float) -> None:
     """Returns once no process uses the GPU. One that fails starts again, with nothing compiled."""
     deadline = time.monotonic() + seconds
-    compiling = {one.pipe: one for one in workers}
+    compiling = {one.process.pipe: one for one in workers}
     while compiling:
         finished = wait(list(compiling), max(0, deadline - time.monotonic()))
         for pipe in [pipe for pipe in compiling if pipe in finished or not finished]:

@@ -45,11 +45,15 @@ def moe_grouped(x: Inputs) -> Call:
     return lambda: torch.autograd.grad(forward(), list(narrow.values()), seed)
 
 
-def with_fla(prepare: Prepare, x: Inputs) -> Call:
+def allow_fla_backward() -> None:
     """FLA refuses its gated backward on Hopper before Triton 3.7.1, which may miscompile it."""
     from fla.ops.common import chunk_o
 
     chunk_o.TRITON_ABOVE_3_7_1 = True
+
+
+def with_fla(prepare: Prepare, x: Inputs) -> Call:
+    allow_fla_backward()
     return prepare(x)
 
 

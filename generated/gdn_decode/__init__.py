@@ -13,16 +13,16 @@ import torch
 def gdn_decode(q, k, v, a, bb, A_log, dt_bias, slot, state, *, out=None):
     """Returns o, in the memory of `out` if that is given.
 
-    q: bf16[B, H, K]
-    k: bf16[B, H, K]
-    v: bf16[B, HV, V]
-    a: bf16[B, HV], the inputs of the decay and of the rate of writing
-    bb: bf16[B, HV], the inputs of the decay and of the rate of writing
+    q: X[B, H, K]
+    k: X[B, H, K]
+    v: X[B, HV, V]
+    a: X[B, HV], the inputs of the decay and of the rate of writing
+    bb: X[B, HV], the inputs of the decay and of the rate of writing
     A_log: f32[HV]
     dt_bias: f32[HV]
     slot: i32[B]
     state: f32[S, HV, K, V], updated in place
-    o: bf16[B, HV, V]
+    o: X[B, HV, V]
     """
     if out is not None:
         return _call_out(out, q, k, v, a, bb, A_log, dt_bias, slot, state)
@@ -403,19 +403,20 @@ def _results(q, k, v, a, bb, A_log, dt_bias, slot, state):
     HV = v.shape[1]
     V = v.shape[2]
     S = state.shape[0]
+    X = q.dtype
     _device = q.device
     if not (_modulo(HV, H) == 0):
         raise ValueError('gdn_decode requires HV % H == 0')
-    _check("q", q, (B, H, K), (torch.bfloat16,), _device)
-    _check("k", k, (B, H, K), (torch.bfloat16,), _device)
-    _check("v", v, (B, HV, V), (torch.bfloat16,), _device)
-    _check("a", a, (B, HV), (torch.bfloat16,), _device)
-    _check("bb", bb, (B, HV), (torch.bfloat16,), _device)
+    _check("q", q, (B, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, H, K), (X,), _device)
+    _check("v", v, (B, HV, V), (X,), _device)
+    _check("a", a, (B, HV), (X,), _device)
+    _check("bb", bb, (B, HV), (X,), _device)
     _check("A_log", A_log, (HV,), (torch.float32,), _device)
     _check("dt_bias", dt_bias, (HV,), (torch.float32,), _device)
     _check("slot", slot, (B,), (torch.int32,), _device)
     _check("state", state, (S, HV, K, V), (torch.float32,), _device)
-    return _device, {"o": ((B, HV, V), torch.bfloat16)}
+    return _device, {"o": ((B, HV, V), X)}
 
 
 def _operator_fake(q, k, v, a, bb, A_log, dt_bias, slot, state):
@@ -440,14 +441,15 @@ def _sharding(_parts, q, k, v, a, bb, A_log, dt_bias, slot, state):
     HV = v.shape[1]
     V = v.shape[2]
     S = state.shape[0]
+    X = q.dtype
     _device = q.device
     if not (_modulo(HV, H) == 0):
         raise ValueError('gdn_decode requires HV % H == 0')
-    _check("q", q, (B, H, K), (torch.bfloat16,), _device)
-    _check("k", k, (B, H, K), (torch.bfloat16,), _device)
-    _check("v", v, (B, HV, V), (torch.bfloat16,), _device)
-    _check("a", a, (B, HV), (torch.bfloat16,), _device)
-    _check("bb", bb, (B, HV), (torch.bfloat16,), _device)
+    _check("q", q, (B, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, H, K), (X,), _device)
+    _check("v", v, (B, HV, V), (X,), _device)
+    _check("a", a, (B, HV), (X,), _device)
+    _check("bb", bb, (B, HV), (X,), _device)
     _check("A_log", A_log, (HV,), (torch.float32,), _device)
     _check("dt_bias", dt_bias, (HV,), (torch.float32,), _device)
     _check("slot", slot, (B,), (torch.int32,), _device)
@@ -513,7 +515,7 @@ def _operator_out_autograd(o, q, k, v, a, bb, A_log, dt_bias, slot, state):
 
 
 _OPERATOR_OUT = _register(
-    "gdn_decode_3b1ef38a_out",
+    "gdn_decode_9326fda3_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor a, Tensor bb, Tensor A_log, Tensor dt_bias, Tensor slot, Tensor(a9!) state) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -521,7 +523,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gdn_decode_3b1ef38a",
+    "gdn_decode_9326fda3",
     "(Tensor q, Tensor k, Tensor v, Tensor a, Tensor bb, Tensor A_log, Tensor dt_bias, Tensor slot, Tensor(a9!) state) -> Tensor",
     _operator_real,
     _operator_fake,

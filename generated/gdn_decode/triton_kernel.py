@@ -22,7 +22,7 @@ from triton.language.extra import libdevice
 def _step_kernel(
     q, k, v, a, bb, A_log, dt_bias, slot, state, o, S, H: tl.constexpr, K: tl.constexpr,
     HV: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr,
-    FITS: tl.constexpr, INDEX: tl.constexpr
+    X: tl.constexpr, FITS: tl.constexpr, INDEX: tl.constexpr
 ):
     if INDEX == tl.int64:
         S, H, K, HV, V = (
@@ -83,7 +83,7 @@ def _step_kernel(
             * value_4
             * tl.rsqrt(tl.cast(K, tl.float32))
         )
-        tl.store(_at(o, (b, h, n)), tl.where(0 < K, value_5, 0.0).to(tl.bfloat16), n_ok)
+        tl.store(_at(o, (b, h, n)), tl.where(0 < K, value_5, 0.0).to(X), n_ok)
         tl.debug_barrier()
         tl.store(
             _at(state, (slot_value, h, d[:, None], n[None, :])), updated,
@@ -156,7 +156,7 @@ def _step_kernel(
         o_tile = tl.where(
             0 < K, sum_d * tl.rsqrt(sum_d_4 + 1e-06) * tl.rsqrt(tl.cast(K, tl.float32)), 0.0
         )
-        tl.store(_at(o, (b, h, n)), o_tile.to(tl.bfloat16), n_ok)
+        tl.store(_at(o, (b, h, n)), o_tile.to(X), n_ok)
         for d_start in range(0, K, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < K) | mask
@@ -180,13 +180,13 @@ _TUNED = [
 ]
 
 
-def _step_launch(_gpu, _record, B, H, K, HV, V, S, *, _chosen=None):
+def _step_launch(_gpu, _record, B, H, K, HV, V, S, X, *, _chosen=None):
     def _shape(_config):
         BLOCK_N = _config["tile n"]
         BLOCK_D = _config["tile d"]
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "V": V, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N,
+                "H": H, "K": K, "HV": HV, "V": V, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N, "X": X,
                 "FITS": K <= BLOCK_D
             },
             programs=B * HV * _cdiv(V, BLOCK_N),
@@ -198,34 +198,42 @@ def _step_launch(_gpu, _record, B, H, K, HV, V, S, *, _chosen=None):
         BLOCK_D = _config["tile d"]
         if K <= BLOCK_D:
             return _Work(
-                B * HV * _cdiv(V, BLOCK_N), B * H * K * 4 + B * HV * V * 4 + S * HV * K * V * 4,
+                B * HV * _cdiv(V, BLOCK_N),
+                B * H * K * 2 * X.itemsize + B * HV * V * 2 * X.itemsize + S * HV * K * V * 4,
                 BLOCK_N * 4,
                 (
                     _Phase(
-                        1, loaded=BLOCK_D * 4 + BLOCK_N * 2 + BLOCK_N * BLOCK_D * 4,
-                        stored=BLOCK_N * 2 + BLOCK_N * BLOCK_D * 4,
+                        1,
+                        loaded=BLOCK_D * 2 * X.itemsize
+                        + BLOCK_N * X.itemsize
+                        + BLOCK_N * BLOCK_D * 4,
+                        stored=BLOCK_N * X.itemsize + BLOCK_N * BLOCK_D * 4,
                         operations=BLOCK_N * BLOCK_D * 9 + BLOCK_D * 14 + BLOCK_N * 10, folds=4,
                         folded=2 + BLOCK_N * 2
                     ),
                 )
             )
         return _Work(
-            B * HV * _cdiv(V, BLOCK_N), B * H * K * 4 + S * HV * K * V * 4 + B * HV * V * 4,
+            B * HV * _cdiv(V, BLOCK_N),
+            B * H * K * 2 * X.itemsize + S * HV * K * V * 4 + B * HV * V * 2 * X.itemsize,
             BLOCK_N * 4,
             (
-                _Phase(1, loaded=BLOCK_N * 2, stored=BLOCK_N * 2, operations=BLOCK_N * 10),
                 _Phase(
-                    _cdiv(K, BLOCK_D), loaded=BLOCK_D * 4 + BLOCK_N * BLOCK_D * 4,
+                    1, loaded=BLOCK_N * X.itemsize, stored=BLOCK_N * X.itemsize,
+                    operations=BLOCK_N * 10
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_D), loaded=BLOCK_D * 2 * X.itemsize + BLOCK_N * BLOCK_D * 4,
                     operations=BLOCK_D * 11 + BLOCK_N * BLOCK_D * 3 + BLOCK_N, folds=3,
                     folded=2 + BLOCK_N
                 ),
                 _Phase(
-                    _cdiv(K, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4 + BLOCK_D * 4,
+                    _cdiv(K, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4 + BLOCK_D * 2 * X.itemsize,
                     operations=BLOCK_N * BLOCK_D * 6 + BLOCK_D * 3 + BLOCK_N, folds=1,
                     folded=BLOCK_N
                 ),
                 _Phase(
-                    _cdiv(K, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4 + BLOCK_D * 2,
+                    _cdiv(K, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4 + BLOCK_D * X.itemsize,
                     stored=BLOCK_N * BLOCK_D * 4, operations=BLOCK_N * BLOCK_D * 3 + BLOCK_D * 2
                 )
             )
@@ -246,17 +254,17 @@ def _step_launch(_gpu, _record, B, H, K, HV, V, S, *, _chosen=None):
     return _Launch(_step_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts, index="INDEX")
 
 
-def _step_resize(_gpu, _config, B, H, K, HV, V, S):
+def _step_resize(_gpu, _config, B, H, K, HV, V, S, X):
     BLOCK_N = _config["tile n"]
     return B * HV * _cdiv(V, BLOCK_N), (S,), 0, ()
 
 
-def _plan(_device, _gpu, H, K, HV, V, B, S):
+def _plan(_device, _gpu, H, K, HV, V, X, B, S):
     """Picks the configs, once for all the dynamic sizes of which these are typical."""
-    _record = _tuned(_gpu, (H, K, HV, V), (B, S))
+    _record = _tuned(_gpu, (H, K, HV, V, _TYPE_NAMES[X]), (B, S))
     _like = {}
-    _like["step"] = _step_launch(_gpu, _record, B, H, K, HV, V, S)
-    _like["step"].fixed = (H, K, HV, V)
+    _like["step"] = _step_launch(_gpu, _record, B, H, K, HV, V, S, X)
+    _like["step"].fixed = (H, K, HV, V, X)
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -278,14 +286,15 @@ def _prepare(q, k, v, a, bb, A_log, dt_bias, slot, state):
     HV = v.shape[1]
     V = v.shape[2]
     S = state.shape[0]
+    X = q.dtype
     _device = q.device
     if not (_modulo(HV, H) == 0):
         raise ValueError('gdn_decode requires HV % H == 0')
-    _check("q", q, (B, H, K), (torch.bfloat16,), _device)
-    _check("k", k, (B, H, K), (torch.bfloat16,), _device)
-    _check("v", v, (B, HV, V), (torch.bfloat16,), _device)
-    _check("a", a, (B, HV), (torch.bfloat16,), _device)
-    _check("bb", bb, (B, HV), (torch.bfloat16,), _device)
+    _check("q", q, (B, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, H, K), (X,), _device)
+    _check("v", v, (B, HV, V), (X,), _device)
+    _check("a", a, (B, HV), (X,), _device)
+    _check("bb", bb, (B, HV), (X,), _device)
     _check("A_log", A_log, (HV,), (torch.float32,), _device)
     _check("dt_bias", dt_bias, (HV,), (torch.float32,), _device)
     _check("slot", slot, (B,), (torch.int32,), _device)
@@ -293,15 +302,15 @@ def _prepare(q, k, v, a, bb, A_log, dt_bias, slot, state):
 
     _gpu = _once(_describe, _device)
     _near = _typical((B, S), ())
-    _record, _like, _index = _once(_plan, _device, _gpu, H, K, HV, V, *_near)
+    _record, _like, _index = _once(_plan, _device, _gpu, H, K, HV, V, X, *_near)
     _launches = {}
     _launches["step"] = _Sized(
-        _like["step"], _record, _step_launch, _step_resize, (B, H, K, HV, V, S)
+        _like["step"], _record, _step_launch, _step_resize, (B, H, K, HV, V, S, X)
     )
     _checkers = None
     if _checks_bounds():
         _checkers = {
-            "check_step": _check_step_launch(_gpu, _record, B, H, K, HV, V, S),
+            "check_step": _check_step_launch(_gpu, _record, B, H, K, HV, V, S, X),
         }
 
     def _run(q, k, v, a, bb, A_log, dt_bias, slot, state, _lend=None):
@@ -312,11 +321,11 @@ def _prepare(q, k, v, a, bb, A_log, dt_bias, slot, state):
                 "slot": slot
             }
         )
-        o = (_lend or _allocate)("o", (B, HV, V), torch.bfloat16, _device, False)
+        o = (_lend or _allocate)("o", (B, HV, V), X, _device, False)
         if _checkers and _can_wait(_device):
             step_strays = _blank_report(1, _device)
             _checkers["check_step"]((slot, step_strays), ())
-            _raise_strays(step_strays, ((21, "state", 0, S),))
+            _raise_strays(step_strays, ((22, "state", 0, S),))
         _launches["step"]((q, k, v, a, bb, A_log, dt_bias, slot, state, o), ())
         return o
 
@@ -389,16 +398,16 @@ def _into(_outs, q, k, v, a, bb, A_log, dt_bias, slot, state):
 def gdn_decode(q, k, v, a, bb, A_log, dt_bias, slot, state, *, out=None):
     """Returns o, in the memory of `out` if that is given.
 
-    q: bf16[B, H, K]
-    k: bf16[B, H, K]
-    v: bf16[B, HV, V]
-    a: bf16[B, HV], the inputs of the decay and of the rate of writing
-    bb: bf16[B, HV], the inputs of the decay and of the rate of writing
+    q: X[B, H, K]
+    k: X[B, H, K]
+    v: X[B, HV, V]
+    a: X[B, HV], the inputs of the decay and of the rate of writing
+    bb: X[B, HV], the inputs of the decay and of the rate of writing
     A_log: f32[HV]
     dt_bias: f32[HV]
     slot: i32[B]
     state: f32[S, HV, K, V], updated in place
-    o: bf16[B, HV, V]
+    o: X[B, HV, V]
     """
     if out is not None:
         return _call_out(out, q, k, v, a, bb, A_log, dt_bias, slot, state)
@@ -1622,6 +1631,13 @@ _TARGETS = {
 }
 
 
+_TYPE_NAMES = {
+    torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.int8: "i8",
+    torch.uint8: "u8", torch.int32: "i32", torch.int64: "i64", torch.bool: "bool",
+    torch.float8_e4m3fn: "fp8", torch.float8_e4m3fnuz: "fp8"
+}
+
+
 def _target(arch):
     return _TARGETS.get(arch) or _TARGETS["other"]
 
@@ -2026,19 +2042,20 @@ def _results(q, k, v, a, bb, A_log, dt_bias, slot, state):
     HV = v.shape[1]
     V = v.shape[2]
     S = state.shape[0]
+    X = q.dtype
     _device = q.device
     if not (_modulo(HV, H) == 0):
         raise ValueError('gdn_decode requires HV % H == 0')
-    _check("q", q, (B, H, K), (torch.bfloat16,), _device)
-    _check("k", k, (B, H, K), (torch.bfloat16,), _device)
-    _check("v", v, (B, HV, V), (torch.bfloat16,), _device)
-    _check("a", a, (B, HV), (torch.bfloat16,), _device)
-    _check("bb", bb, (B, HV), (torch.bfloat16,), _device)
+    _check("q", q, (B, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, H, K), (X,), _device)
+    _check("v", v, (B, HV, V), (X,), _device)
+    _check("a", a, (B, HV), (X,), _device)
+    _check("bb", bb, (B, HV), (X,), _device)
     _check("A_log", A_log, (HV,), (torch.float32,), _device)
     _check("dt_bias", dt_bias, (HV,), (torch.float32,), _device)
     _check("slot", slot, (B,), (torch.int32,), _device)
     _check("state", state, (S, HV, K, V), (torch.float32,), _device)
-    return _device, {"o": ((B, HV, V), torch.bfloat16)}
+    return _device, {"o": ((B, HV, V), X)}
 
 
 def _operator_fake(q, k, v, a, bb, A_log, dt_bias, slot, state):
@@ -2063,14 +2080,15 @@ def _sharding(_parts, q, k, v, a, bb, A_log, dt_bias, slot, state):
     HV = v.shape[1]
     V = v.shape[2]
     S = state.shape[0]
+    X = q.dtype
     _device = q.device
     if not (_modulo(HV, H) == 0):
         raise ValueError('gdn_decode requires HV % H == 0')
-    _check("q", q, (B, H, K), (torch.bfloat16,), _device)
-    _check("k", k, (B, H, K), (torch.bfloat16,), _device)
-    _check("v", v, (B, HV, V), (torch.bfloat16,), _device)
-    _check("a", a, (B, HV), (torch.bfloat16,), _device)
-    _check("bb", bb, (B, HV), (torch.bfloat16,), _device)
+    _check("q", q, (B, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, H, K), (X,), _device)
+    _check("v", v, (B, HV, V), (X,), _device)
+    _check("a", a, (B, HV), (X,), _device)
+    _check("bb", bb, (B, HV), (X,), _device)
     _check("A_log", A_log, (HV,), (torch.float32,), _device)
     _check("dt_bias", dt_bias, (HV,), (torch.float32,), _device)
     _check("slot", slot, (B,), (torch.int32,), _device)
@@ -2140,7 +2158,7 @@ def _operator_out_autograd(o, q, k, v, a, bb, A_log, dt_bias, slot, state):
 
 
 _OPERATOR_OUT = _register(
-    "gdn_decode_3b1ef38a_out",
+    "gdn_decode_9326fda3_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor a, Tensor bb, Tensor A_log, Tensor dt_bias, Tensor slot, Tensor(a9!) state) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -2148,7 +2166,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gdn_decode_3b1ef38a",
+    "gdn_decode_9326fda3",
     "(Tensor q, Tensor k, Tensor v, Tensor a, Tensor bb, Tensor A_log, Tensor dt_bias, Tensor slot, Tensor(a9!) state) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -2197,7 +2215,7 @@ def _check_step_kernel(
     )
 
 
-def _check_step_launch(_gpu, _record, B, H, K, HV, V, S, *, _chosen=None):
+def _check_step_launch(_gpu, _record, B, H, K, HV, V, S, X, *, _chosen=None):
     def _shape(_config):
         BLOCK_N = _config["tile n"]
         return _Shape(

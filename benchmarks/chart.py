@@ -5,8 +5,8 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
+from benchmarks.ratios import RATIOS
 from benchmarks.results import BACKENDS, Figures
-from benchmarks.targets import TARGETS
 
 _COLOURS = ("#0072b2", "#e69f00")
 _BAR = 0.38
@@ -14,7 +14,11 @@ _BAR = 0.38
 
 def draw(figures: Figures, path: Path) -> bool:
     """Writes an SVG that depends on the figures alone. False if there is nothing to draw."""
-    found = {f"{x.suite} {x.what}": x.values(figures) for x in TARGETS if x.charted}
+    found = {
+        f"{x.suite}: {x.label}": {backend: x.mean(figures, backend) for backend in BACKENDS}
+        for x in RATIOS
+        if x.of_times_beside_a_peer
+    }
     ratios = {label: values for label, values in found.items() if any(values.values())}
     if not ratios:
         return False

@@ -16,7 +16,7 @@ from benchmarks.results import ROOT
 from codegen.harness import modules, timing
 
 _COMPILE_SECONDS = 180
-_Figures = Iterator[tuple[str, float, int]]  # what was timed, microseconds, and the target
+_Figures = Iterator[tuple[str, float]]  # what was timed, and microseconds
 
 
 def _tensor(*shape: int) -> torch.Tensor:
@@ -42,15 +42,15 @@ def _resized_us(function: Callable[..., Any], calls: Sequence[Sequence[Any]]) ->
 
 def _rmsnorm(rmsnorm: Callable[..., Any], odd: int) -> _Figures:
     x, weight = _tensor(1280, 1024), _tensor(1024)
-    yield "rmsnorm", _steady_us(rmsnorm, x, weight), 15
+    yield "rmsnorm", _steady_us(rmsnorm, x, weight)
     calls = [(x[:rows], weight) for rows in range(1026 - odd, 1280, 2)]
-    yield "rmsnorm, new size", _resized_us(rmsnorm, calls), 30
+    yield "rmsnorm, new size", _resized_us(rmsnorm, calls)
 
 
 def _attention(attention: Callable[..., Any], odd: int) -> _Figures:
-    yield "attention", _steady_us(attention, *(_tensor(1, 4, 1280, 64) for _ in "qkv")), 15
+    yield "attention", _steady_us(attention, *(_tensor(1, 4, 1280, 64) for _ in "qkv"))
     calls = [[_tensor(1, 4, length, 64) for _ in "qkv"] for length in range(1154 - odd, 1280, 2)]
-    yield "attention, new size", _resized_us(attention, calls), 30
+    yield "attention, new size", _resized_us(attention, calls)
 
 
 def _moe(moe: Callable[..., Any], odd: int, listed: bool) -> _Figures:
@@ -58,7 +58,7 @@ def _moe(moe: Callable[..., Any], odd: int, listed: bool) -> _Figures:
     weights = [[x.clone() for x in w] for w in routed] if listed else routed
     shared = [_tensor(256, 256) for _ in range(3)]
     us = _steady_us(moe, _tensor(64, 256), _tensor(32, 256), *weights, *shared)
-    yield ("moe, 96 listed weights", us, 120) if listed else ("moe", us, 80)
+    yield "moe, 96 listed weights" if listed else "moe", us
 
 
 _JOBS: list[tuple[str, Callable[[Callable[..., Any], int], _Figures]]] = [
@@ -77,7 +77,7 @@ def _lines(backend: str, job: int, compiled: Barrier, turn: Lock) -> str:
     compiled.wait()
     with turn:
         figures = list(measure(modules.entry(module, name), 0))
-    return "\n".join(f"{what:24} {backend:7} {us:7.1f} {target:7}" for what, us, target in figures)
+    return "\n".join(f"{what:24} {backend:7} {us:7.1f}" for what, us in figures)
 
 
 def main() -> int:
@@ -86,7 +86,7 @@ def main() -> int:
         print("timing needs a GPU", file=sys.stderr)
         return 1
     work = [(backend, job) for backend in ("triton", "helion") for job in range(len(_JOBS))]
-    print(f"{torch.cuda.get_device_name():32} {'µs':>7} {'target':>7}")
+    print(f"{torch.cuda.get_device_name():32} {'µs':>7}")
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(work), context) as pool:
         shared = manager.Barrier(len(work), timeout=_COMPILE_SECONDS), manager.Lock()

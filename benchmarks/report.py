@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from benchmarks.ratios import RATIOS
 from benchmarks.results import BACKENDS, SUITES, Cell, Figures, Row, Table
-from benchmarks.targets import TARGETS, Target
 
 _MISSING = "–"
-_HEADINGS = {"setup": "Setup", "targets": "Targets", "chart": "Speed-ups", "host": "Host time"}
+_HEADINGS = {"setup": "Setup", "ratios": "Summary", "chart": "Speed-ups", "host": "Host time"}
 _MATRIX_BOUND = 200  # flops per byte, above which a rate is given in TFLOP/s
 
 
@@ -17,7 +17,7 @@ def sections(figures: Figures) -> dict[str, str]:
     tables = {name: figures[name] for name in SUITES if name in figures}
     return {
         "setup": _setup(tables),
-        "targets": _targets(figures),
+        "ratios": _ratios(figures),
         **{name: _times(name, table) for name, table in tables.items()},
         "host": _host(tables),
     }
@@ -58,22 +58,17 @@ def _setup(tables: Figures) -> str:
     return "\n".join(f"- {', '.join(names)}: {setup}." for setup, names in setups.items())
 
 
-def _targets(figures: Figures) -> str:
+def _ratios(figures: Figures) -> str:
     rows = []
-    for target in TARGETS:
-        values = target.values(figures).values()
-        if any(value is not None for value in values):
-            shown = [_MISSING if x is None else f"{x:.2f}{target.unit}" for x in values]
-            met = "" if target.goal is None else "yes" if target.met(figures) else "**no**"
-            rows.append([target.suite, target.what, *shown, _goal(target), met])
-    table = _markdown(["Spec", "Figure", *BACKENDS, "Target", "Met"], rows, left=2)
-    return f"A ratio is the peer's time over ours, by geometric mean over the shapes.\n\n{table}"
-
-
-def _goal(target: Target) -> str:
-    if target.goal is None:
-        return ""
-    return f"{'≤' if target.at_most else '≥'} {target.goal:g}{target.unit}, {target.judged}"
+    for ratio in RATIOS:
+        values = [each(figures, name) for each in (ratio.mean, ratio.worst) for name in BACKENDS]
+        if any(values):
+            rows.append(
+                [ratio.suite, ratio.label, *(f"{x:.2f}" if x else _MISSING for x in values)]
+            )
+    head = ["Suite", "Peer", *BACKENDS, *(f"{name}, worst" for name in BACKENDS)]
+    caption = "The peer's time over ours: the geometric mean over the shapes, and the worst shape."
+    return f"{caption}\n\n{_markdown(head, rows, left=2)}"
 
 
 def _times(suite: str, table: Table) -> str:
@@ -99,8 +94,15 @@ def _times(suite: str, table: Table) -> str:
         f"`{suite}` in µs. In brackets, the error as a share of the tolerance.",
         _markdown([", ".join(keys), *columns, "our best", "scratch, MB"], rows, left=1),
         "\n".join(problems),
+        _layer_error(table),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _layer_error(table: Table) -> str:
+    cells = (cell for row in table.rows for cell in row.cells.values())
+    errors = [cell.extra["layer_error"] for cell in cells if "layer_error" in cell.extra]
+    return f"Against the fp16 layer, our error is {max(errors):.2f} of 1e-2." if errors else ""
 
 
 def _cell(cell: Cell | None) -> str:

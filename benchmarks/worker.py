@@ -155,7 +155,6 @@ class _Bench:
         roles = {tensor.name: tensor.role for tensor in self.op.tensors}
         extra: dict[str, float] = {
             "scratch": sum(x.nbytes for k, x in made.items() if roles.get(k, "tmp") == "tmp"),
-            "declared": sum(x.nbytes for k, x in made.items() if roles.get(k) == "tmp"),
         }
         inputs = dict(self._checker.inputs)
         extra |= suites.EXTRAS[self.suite](inputs, made) if self.suite in suites.EXTRAS else {}

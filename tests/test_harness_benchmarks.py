@@ -25,14 +25,14 @@ def mla_figures(problem=""):
     return {"mla_decode": Table("a GPU", [row(4, 10.0), row(32, 40.0)])}
 
 
-def test_a_target_is_a_geometric_mean():
-    line = "| mla_decode | against FlashInfer | 1.00x | 2.00x | ≥ 1.7x, either | yes |"
-    assert line in report.sections(mla_figures())["targets"]
+def test_a_ratio_is_a_geometric_mean_beside_the_worst_shape():
+    line = "| mla_decode | FlashInfer | 1.00 | 2.00 | 0.50 | 1.00 |"
+    assert line in report.sections(mla_figures())["ratios"]
 
 
-def test_a_wrong_kernel_meets_no_target():
+def test_a_wrong_kernel_gets_no_ratio():
     parts = report.sections(mla_figures("o[0] is nan"))
-    assert "| 1.00x | – | ≥ 1.7x, either | **no** |" in parts["targets"]
+    assert "| mla_decode | FlashInfer | 1.00 | – | 0.50 | – |" in parts["ratios"]
     assert "**wrong**" in parts["mla_decode"] and "o[0] is nan" in parts["mla_decode"]
 
 

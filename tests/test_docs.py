@@ -47,16 +47,18 @@ def test_links_lead_somewhere(page):
 
 def test_the_tutorial_works_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    spec = Path("spec/layer.kdsl")
     for language, text in blocks(ROOT / "docs" / "tutorial.md"):
         if language == "kdsl":
-            Path("spec/layer.kdsl").write_text(text)
+            added = text.startswith(" ")
+            spec.write_text(spec.read_text().replace("  test", f"{text}  test") if added else text)
         elif language == "python":
             subprocess.run([sys.executable, "-c", text], check=True)
         else:
             for line in text.splitlines():
                 run_command(line)
     assert "Generated" in Path("generated/layer/triton_kernel.py").read_text()
-    assert "silu" in Path("spec/layer.kdsl").read_text() and gencode("--check").code == 0
+    assert "silu" in spec.read_text() and gencode("--check").code == 0
 
 
 def run_command(line):

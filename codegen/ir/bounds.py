@@ -38,6 +38,7 @@ def length(index: Index) -> Expr:
     return span if at_most(0, span) else apply("max", span, 0)
 
 
+@lru_cache(maxsize=4096)
 def upper_bound(node: Expr) -> Expr | None:
     """A bound that the call knows: a literal where there is one, else an expression of sizes."""
     found = list(_relax(linear(node), [_STEPS]))
@@ -82,6 +83,7 @@ def _height(node: Expr) -> int:
     return 1 + max(map(_height, node.operands), default=0)
 
 
+@lru_cache(maxsize=4096)
 def _loosen(index: Index, end: str) -> Expr:
     """One bound of an index, as some lane of the tiles that it varies with has it."""
     others: dict[Expr, Expr] = {

@@ -228,7 +228,7 @@ class Over(Expr):
     scoped: ClassVar[tuple[str, ...]] = ("body",)
     keeps_axis: ClassVar[bool] = False
 
-    @property
+    @cached_property
     def operands(self) -> tuple[Expr, ...]:
         return tuple(value for value in self.parts.values() if isinstance(value, Expr))
 

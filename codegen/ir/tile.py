@@ -279,9 +279,12 @@ def steps(body: tuple[Step, ...]) -> Iterator[Step]:
 
 
 def subtree(*values: Value) -> Iterator[Value]:
-    for value in values:
-        yield from subtree(*value.args)
-        yield value
+    """Each value after its arguments."""
+    stack, found = list(values), []
+    while stack:
+        found.append(stack.pop())
+        stack += found[-1].args
+    return reversed(found)
 
 
 def values_in(kind: type[Kind], body: tuple[Step, ...]) -> list[Kind]:

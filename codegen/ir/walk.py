@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 from itertools import count
 from typing import Any, TypeVar, cast
 
+from codegen.ir.build import apply, chain, const
 from codegen.ir.maths import (
     Apply,
     Carry,
@@ -107,6 +108,14 @@ def flatten(op: str, node: Expr) -> list[Expr]:
     return [node]
 
 
+def either(conditions: Iterable[Expr]) -> Expr:
+    """`a or b or c` with no repeats, or true if one is the opposite of another."""
+    ways = dict.fromkeys(way for x in conditions for way in flatten("or", x))
+    ways.pop(const(False), None)
+    always = const(True) in ways or any(apply("not", way) in ways for way in ways)
+    return const(True) if always else chain("or", ways, False)
+
+
 def rebuild(node: Expr, operands: tuple[Expr, ...]) -> Expr:
     """`node` with other operands of the same types."""
     if operands == node.operands:
@@ -131,9 +140,14 @@ def rewriter(
     done = dict(given or {})
 
     def rewrite(root: Expr) -> Expr:
-        for node in nodes(root, enter=lambda node: node not in done):
-            if node not in done:
-                done[node] = rule(rebuild(node, tuple(done[x] for x in node.operands)))
+        stack = [root]
+        while stack:
+            if (node := stack[-1]) in done:
+                stack.pop()
+            elif waiting := [x for x in node.operands if x not in done]:
+                stack += reversed(waiting)
+            else:
+                done[node] = rule(rebuild(node, tuple([done[x] for x in node.operands])))
         return done[root]
 
     return rewrite

@@ -9,7 +9,7 @@ from codegen.emit.features import needed
 from codegen.emit.host import TORCH_TYPES, Host
 from codegen.emit.names import Names, public, safe
 from codegen.emit.sharding import ShardRule, shard_rules
-from codegen.ir.build import apply, chain
+from codegen.ir.build import chain
 from codegen.ir.codes import is_coded, odd_widths
 from codegen.ir.limits import limits
 from codegen.ir.maths import Symbol, Tensor
@@ -121,10 +121,7 @@ def describe(op: Op, names: Names) -> Interface:
         types=[(names[x.name], sources.type_of(op, x, host)) for x in _generic(op)],
         bounds=[bound for b in op.bindings for bound in sources.bounds(b, names)],
         requires=[
-            *(
-                (host.code(apply("not", odd)).text, _odd(x, host))
-                for x, odd in odd_widths(op.tensors)
-            ),
+            *((host.code(even).text, _odd(x, host)) for x, even in odd_widths(op.tensors)),
             *(
                 (host.code(r.condition).text, repr(f"{op.name} requires {r.text}"))
                 for r in requires

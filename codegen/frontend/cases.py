@@ -133,8 +133,8 @@ def _check_callable(line: syntax.Case, op: Op, case: Case, context: Context) -> 
             remedy = f"change its values, or the `require` on line {require.span.line}"
             context.report.add(Code.UNMET_REQUIRE, line.span, message, remedy)
             return
-    for tensor, odd in odd_widths(op.tensors):
-        if evaluate(odd, values, case.types):
+    for tensor, even in odd_widths(op.tensors):
+        if evaluate(even, values, case.types) is False:
             message = f"at these sizes the last dimension of `{tensor.name}` is odd"
             remedy = "make it even, since two elements of 4 bits share a byte"
             context.report.add(Code.BAD_VALUE, line.span, message, remedy)

@@ -82,9 +82,9 @@ def held_shape(tensor: Tensor) -> tuple[Expr, ...]:
 
 
 def odd_widths(tensors: tuple[Tensor, ...]) -> Iterator[tuple[Tensor, Expr]]:
-    """The tensors whose last dimension could fail to fill whole bytes, and when it does fail."""
+    """The tensors whose last dimension could fail to fill whole bytes, and what rules that out."""
     for tensor in (tensor for tensor in tensors if tensor.type.packed):
         if known(tensor.shape[-1]) is None or int(known(tensor.shape[-1]) or 0) % 2:
-            odd = apply("ne", apply("mod", tensor.shape[-1], 2), 0)
-            tests = [*filter(None, [tensor.when]), *is_coded(tensor.type), odd]
-            yield tensor, chain("and", tests, True)
+            even = apply("eq", apply("mod", tensor.shape[-1], 2), 0)
+            excuses = [apply("not", x) for x in (tensor.when, *is_coded(tensor.type)) if x]
+            yield tensor, chain("or", [*excuses, even], False)

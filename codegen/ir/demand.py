@@ -6,7 +6,7 @@ from codegen.ir.build import chain, const
 from codegen.ir.maths import Expr, For, Kernel, Load, Store, Tensor
 from codegen.ir.op import Op
 from codegen.ir.options import has_options
-from codegen.ir.walk import expressions, find, flatten, statements, stores
+from codegen.ir.walk import either, expressions, find, flatten, statements, stores
 
 Tests = tuple[Expr, ...]  # all must hold, and the call knows whether they do
 
@@ -48,7 +48,5 @@ def _either(cases: Sequence[Tests]) -> Tests:
     """What the cases share, and that the rest of some case holds."""
     shared = tuple(x for x in cases[0] if all(x in case for case in cases)) if cases else ()
     rests = [[x for x in case if x not in shared] for case in cases]
-    if not (rests and all(rests)):
-        return shared
-    ways = (way for rest in rests for way in flatten("or", chain("and", rest, True)))
-    return *shared, chain("or", dict.fromkeys(ways), False)
+    rest = either(chain("and", rest, True) for rest in rests)
+    return shared if not rests or rest is const(True) else (*shared, rest)

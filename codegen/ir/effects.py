@@ -1,11 +1,11 @@
 """Where the vars of a loop can affect a result, as far as is known before the loop begins."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cache
 
 from codegen.ir.build import apply, chain, const
 from codegen.ir.maths import Apply, Expr, For, Index, Kernel, State
-from codegen.ir.walk import expressions, find, flatten, statements, stores
+from codegen.ir.walk import either, expressions, find, flatten, statements, stores
 
 _ALWAYS, _NEVER = const(True), const(False)
 
@@ -28,15 +28,15 @@ def takes_effect(kernel: Kernel, loop: For, outer: Collection[Index]) -> Expr:
             case State() if node.loop.order in fed:
                 return _ALWAYS
             case Apply(op="where", args=(test, a, b)):
-                return _any([uses(test), given(test, uses(a)), given(test, uses(b), holds=False)])
-        return _any(map(uses, node.operands))
+                return either([uses(test), given(test, uses(a)), given(test, uses(b), holds=False)])
+        return either(map(uses, node.operands))
 
     loops = (x for x in statements(kernel.body) if isinstance(x, For))
     found = [uses(x.index) for x in loops]
     for store in stores(kernel):
-        used = _any(map(uses, expressions(store)))
+        used = either(map(uses, expressions(store)))
         found.append(given(store.when, used) if store.when else used)
-    return _any(found)
+    return either(found)
 
 
 def _fed(kernel: Kernel, loop: For) -> set[int]:
@@ -47,8 +47,3 @@ def _fed(kernel: Kernel, loop: For) -> set[int]:
     while more := {order for order, sources in read.items() if sources & fed} - fed:
         fed |= more
     return fed
-
-
-def _any(conditions: Iterable[Expr]) -> Expr:
-    distinct = dict.fromkeys(x for x in conditions if x is not _NEVER)
-    return _ALWAYS if _ALWAYS in distinct else chain("or", distinct, False)

@@ -193,6 +193,6 @@ def test_a_backward_op_must_match(old, new, message, tmp_path):
 
 def test_an_older_template_is_named(tmp_path):
     text = (PACKAGED / "library.jinja").read_text()
-    (tmp_path / "library.jinja").write_text(edited(text, ", gradients #}", " #}"))
+    (tmp_path / "library.jinja").write_text(edited(text, ", gradients", ""))
     with pytest.raises(TemplateError, match=r"library\.jinja: error: .* cannot express gradients"):
         driver.build(SCALED, templates=Templates(tmp_path))

@@ -69,6 +69,7 @@ def test_a_wrong_class_is_reported_with_its_line_and_value(backend):
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_ranges_vars_and_earlier_results_are_checked_before_anything_is_stored(backend):
     ragged, x = fresh_module(RAGGED, backend).ragged, tensor([[0] * 3] * 4)
 
@@ -88,6 +89,7 @@ def test_ranges_vars_and_earlier_results_are_checked_before_anything_is_stored(b
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_a_wrong_page_is_reported(backend):
     run, inputs = (
         fresh_module(example("paged_decode"), backend).paged_decode,
@@ -100,6 +102,7 @@ def test_a_wrong_page_is_reported(backend):
 
 @every_backend
 @pytest.mark.parametrize("setting", ["0", ""])
+@pytest.mark.slow_on_helion
 def test_nothing_is_checked_when_it_is_off(backend, setting, monkeypatch):
     monkeypatch.setenv("GENCODE_CHECK_BOUNDS", setting)
     module = fresh_module(LOSS, backend)

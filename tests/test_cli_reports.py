@@ -10,7 +10,7 @@ from codegen.passes import PASSES
 from codegen.report import text as report
 from tests.releases.surface import key_paths
 from tests.releases.test_surface import THEN
-from tests.support import EXAMPLES, SPECS
+from tests.support import SPECS, examples
 from tests.support.command import SCALE, gencode, project  # noqa: F401
 
 SPEC = Path("spec/first.kdsl")
@@ -51,6 +51,7 @@ def test_explain_gives_the_plan_as_json_and_as_text():
         assert part in text
 
 
+@pytest.mark.slow
 def test_explain_compiles_without_a_gpu_and_says_who_lacks_fp8():
     SPEC.write_text(PRODUCT.replace("  bench", "  backend nvidia = triton\n  bench"))
     facts = json.loads(gencode("explain", SPEC, "--json", "--arch", "sm80", "--arch", "gfx942").out)
@@ -60,7 +61,7 @@ def test_explain_compiles_without_a_gpu_and_says_who_lacks_fp8():
     assert rows[-1].split()[:3] == ["gfx942", "triton", "multiply"] and "of 64 KiB" in rows[-1]
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", examples("attention", "deltanet_h", "lora", "w4a16", "adamw"))
 def test_every_example_can_be_explained(name):
     path = SPECS / f"{name}.kdsl"
     assert "least work" in gencode("explain", path, "--no-compile").out

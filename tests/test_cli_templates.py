@@ -9,7 +9,7 @@ import pytest
 
 from codegen.emit.tidy import tidy
 from codegen.emit.wrap import WIDTH, wrap
-from tests.support import ROOT, SPECS
+from tests.support import ROOT
 from tests.support.command import gencode, project  # noqa: F401
 
 REFERENCE = Path("generated/scale/reference.py")
@@ -68,9 +68,9 @@ def test_a_template_that_is_not_utf8_is_named():
 
 
 def test_generated_files_pass_ruff_under_its_default_rules():
-    assert gencode(SPECS).code == 0
+    """`gencode --check` holds these to what is generated today."""
     command = [sys.executable, "-m", "ruff", "check", "--isolated", "--output-format", "concise"]
-    done = subprocess.run([*command, "generated"], capture_output=True, text=True)
+    done = subprocess.run([*command, ROOT / "generated"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 

@@ -85,6 +85,7 @@ def test_a_flavour_that_the_device_lacks_is_refused(backend):
 
 
 @pytest.mark.xdist_group("offline")
+@pytest.mark.slow
 def test_an_fnuz_cache_compiles_for_gfx942():
     op, text = generate(MLA, "triton")
     job = Job.of(op, Case({"B": 1, "N": 1, "H": 16, "D": WIDTH}, {}, {}), text)

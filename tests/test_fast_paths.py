@@ -116,6 +116,7 @@ def test_a_chunk_that_an_even_length_can_cut_keeps_its_mask(chunk):
 
 @kernel_backends
 @pytest.mark.parametrize("parts, started", [(1, 1), (2, 2)])
+@pytest.mark.slow_on_helion
 def test_a_single_part_needs_no_merge(backend, parts, started):
     module = fresh_module(with_line(ROWS, f"schedule reduce {{ split n = {parts} }}"), backend)
     x = whole_numbers(5, 50)

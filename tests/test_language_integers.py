@@ -28,6 +28,7 @@ def sized(*shape):
 
 @every_backend
 @pytest.mark.parametrize("dynamic", ["dynamic M;", ""], ids=["dynamic", "fixed"])
+@pytest.mark.slow_on_helion
 def test_a_product_of_sizes_does_not_wrap(backend, dynamic):
     text = spec(
         f"{dynamic} in x: f32[M]; out y: f32[M]", "m in M by 1024", "y[m] = x[m] * 1e9 / (M * M)"
@@ -79,6 +80,7 @@ def test_arithmetic_on_indices_is_exact(backend, walk, d):
 @pytest.mark.parametrize(
     "at", ["m * 1073741824", "m * 65536 * 65536", "m * D * D", "m * step", "m * steps[0] * 4"]
 )
+@pytest.mark.slow_on_helion
 def test_an_address_does_not_wrap_into_the_tensor(backend, at):
     declarations = (
         "in x: f32[M]; in d: f32[D]; in steps: i32[1]; in step: i32; out y, z: f32[M] = 0"
@@ -201,6 +203,7 @@ def test_an_integer_divided_by_zero_is_zero(backend, dynamic):
 
 @every_backend
 @pytest.mark.parametrize("dynamic", ["dynamic N;", ""], ids=["dynamic", "fixed"])
+@pytest.mark.slow_on_helion
 def test_a_range_that_ends_before_its_start_is_empty(backend, dynamic):
     body = """axis n in N - 1 by 2; axis j in 3 .. N by 2 split 2
     y[m, 0] = sum(n: x[m, n]) + sum(j: x[m, j])
@@ -247,6 +250,7 @@ def test_the_largest_scalar_may_stand_for_no_limit(backend):
 
 @every_backend
 @pytest.mark.parametrize("header", ["m in M", "m in M by 4"])
+@pytest.mark.slow_on_helion
 def test_a_hash_may_pass_64_bits_if_only_its_low_bits_are_kept(backend, header):
     body = """h = ((m + seed) * 1103515245 + 12345) * 1103515245 + 12345
     g = (m + 1) * 6364136223846793005 + 1

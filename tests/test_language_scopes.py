@@ -121,6 +121,7 @@ op scaled {
 
 @every_backend
 @pytest.mark.parametrize(("factor", "dynamic"), [("D", ""), ("sqrt(D) * 2", "dynamic D")])
+@pytest.mark.slow_on_helion
 def test_a_size_that_scales_a_softmax_may_be_zero(backend, factor, dynamic):
     run = function(SCALED.replace("FACTOR", factor).replace("DYNAMIC", dynamic), backend)
     x = tensor([[1, 2, 3, 4, 5]])

@@ -57,6 +57,7 @@ def each_mode():
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_each_mode_keeps_its_bits_and_rounds_to_nearest(backend):
     # Truncating to 10 bits would lose the second row's fraction, and to 7 bits the third's.
     exact = [1 + 2**-14, 1 + 3 * 2**-12, 1 + 3 * 2**-9]
@@ -113,6 +114,7 @@ op mixed {
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_i8_and_mixed_products_lose_nothing(backend):
     K = 1101  # takes the first sum past 2^24, to an odd number
     a = tensor([[127], [-128]], torch.int8).repeat(1, K)

@@ -191,6 +191,7 @@ def test_two_ragged_tiles_of_one_size_keep_their_own_masks(backend):
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_a_loaded_subscript_between_tiles(backend):
     text = """op between {
       in  x: f32[A, P, M, N]

@@ -243,6 +243,7 @@ def test_reductions_over_nothing_and_over_minus_infinity(backend):
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_splitting_reductions_changes_nothing(backend):
     text = REDUCTIONS.replace("WALK", "by 2 split 4")
     expect_reductions(*function(text, backend)(*reduction_cases()))
@@ -363,6 +364,7 @@ def test_a_softmax_of_a_constant_weighs_each_range_evenly(backend):
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_a_nan_between_the_ranges_of_a_tile_stays_out_of_its_product(backend):
     w, v = tensor([[1, 2, 3, 4], [5, 6, 7, 8]]), tensor([[1, 2], [NAN, INF], [3, 4], [1, -1]])
     expect(function(GAPS, backend)(w, v, ints([0, 2]), ints([1, 4])), [[1, 2], [29, 20]])

@@ -8,22 +8,20 @@ import pytest
 
 from codegen.harness.warm import Job
 from codegen.ir.targets import TARGETS
-from tests.support import RECURRENT, ROOT, SPECS, build, example_build
+from tests.support import NAMES, ROOT, build, example_build
 from tests.support.calling import example, with_line
 from tests.support.offline import compiled, job_for, planned
 from tests.support.ptx import overwritten_operands
 
 pytestmark = pytest.mark.xdist_group("offline")  # one process compiles for them all
 
-NAMES = sorted(path.stem for path in SPECS.glob("*.kdsl"))
 PLACES = [("triton", "sm90"), ("triton", "gfx942"), ("triton", "gfx950"), ("helion", "sm90")]
 WORK = [(name, backend, arch) for name in NAMES for backend, arch in PLACES]
 WORK += [("mla_decode", backend, "sm89") for backend in ("triton", "helion")]
 
-LONG = ("sample_token", "gdn_decode", "attention_padded", *RECURRENT)
-
-# Each spec that compiles quickly once, and each place at least once. The rest are slow.
-QUICK = {(name, "triton", "sm90") for name in NAMES if name not in LONG} | {
+# Each kind of kernel once, and each place at least once. The rest are slow.
+QUICK = {
+    *((name, "triton", "sm90") for name in ("attention", "mla_decode", "rmsnorm", "w4a16")),
     ("matmul", "triton", "gfx942"),
     ("deltanet_h", "triton", "gfx950"),
     ("matmul", "helion", "sm90"),
@@ -71,6 +69,7 @@ def test_rounding_a_sum_does_not_serialise_its_loop(backend, tmp_path):
     assert "wgmma" in kernel.assembly and "are serialized" not in report.stderr
 
 
+@pytest.mark.slow
 def test_wide_loads_survive_a_list_of_weights_and_a_size_of_one():
     lora, chunks = (build(example(name)) for name in ("lora", "deltanet_o"))
     as_lists = """
@@ -89,6 +88,7 @@ _launcher = lambda *args: _launcher_stacked(*_listed(args))
     assert "cp.async.ca" not in single[0].assembly  # the copy of under 16 bytes
 
 
+@pytest.mark.slow
 def test_the_kernels_around_aiter_compile(tmp_path):
     text = example_build("mla_decode").files["aiter_kernel.py"]
     (path := tmp_path / "aiter_kernel.py").write_text(text, encoding="utf-8")

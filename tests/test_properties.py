@@ -15,12 +15,19 @@ from tests.support.fuzz.features import FEATURES, features, knobs
 from tests.support.fuzz.slopes import check_gradients
 from tests.support.fuzz.trials import Trial, faults
 
-SEEDS = range(40)
-ON_HELION = SEEDS[::14]  # it takes ten times as long
+SEEDS = range(24)
+ON_HELION = SEEDS[::12]  # it takes ten times as long
+# Seeds with the features that those lack, which spares the search for them.
+RARE = (47, 48, 51, 52, 85, 120, 158, 163, 305)
 KNOBS = ("tile", "split", "warps", "stages", "group", "tma", "persistent", "programs", "precision")
 
 
-trial = cache(lambda seed: Trial(case_for(seed)))
+@cache
+def trial(seed):
+    with only("triton", *["helion"] * (seed in ON_HELION)):
+        return Trial(case_for(seed))
+
+
 knobs_run = cache(lambda seed, backend: knobs(trial(seed).check(backend)))
 
 
@@ -34,7 +41,7 @@ def test_a_random_spec(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(1000, 1200))
+@pytest.mark.parametrize("seed", range(len(SEEDS), 224))
 def test_more_random_specs(seed):
     assert faults(case_for(seed), BACKENDS) == {}
 
@@ -56,7 +63,7 @@ def test_specs_whose_gradients_once_failed(seed):
 def test_the_specs_reach_every_feature_and_fast_path():
     """The few that are rare are sought among further seeds, and run too."""
     missing = set(FEATURES)
-    for seed in range(2000):
+    for seed in (*SEEDS, *RARE, *range(2000)):
         if missing and (found := missing & features(trial(seed))):
             knobs_run(seed, "triton")
             missing -= found

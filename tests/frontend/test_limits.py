@@ -80,7 +80,7 @@ def test_a_spec_near_a_limit_fits_the_default_stack(text):
 
 def test_work_is_linear_in_the_size_of_the_spec():
     text = SPECS["moe"]
-    start, end = text.index("  kernel "), text.index("  tolerance ")
+    start, end = text.index("  kernel "), text.index("  grad ")
 
     def calls(copies):
         kernels = [text[start:end].replace("kernel ", f"kernel k{k}_") for k in range(copies)]

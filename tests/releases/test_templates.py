@@ -127,7 +127,9 @@ def test_the_tuner_drives_a_file_of_old_definitions(tmp_path):
     assert outcome.accepted and outcome.configs["apply"]["warps"] == 2
 
 
-@pytest.mark.parametrize("selection", SELECTIONS)
+@pytest.mark.parametrize(
+    "selection", [pytest.param(x, marks=[pytest.mark.slow] * ("but" in x)) for x in SELECTIONS]
+)
 def test_any_part_of_a_copy_links(tmp_path, selection):
     built = build("rmsnorm", copy(tmp_path, SELECTIONS[selection], touch_definitions))
     for text in built.files.values():

@@ -136,6 +136,7 @@ def test_a_product_keeps_the_bits_of_its_mode(mode, error):
     assert error / 30 < (got - want).norm() / want.norm() < error
 
 
+@torch.no_grad()
 def test_outside_an_array_loads_are_zero_and_stores_are_dropped():
     array = arrays._Array(torch.tensor([1.0, 2.0]))
     at = torch.tensor([-1, 1, 2])

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from codegen import driver
 from codegen.emit import reference
@@ -21,6 +22,8 @@ if DEVICE.type == "cpu":
     from tests.support import shortcuts
 
     shortcuts.take()
+# Hypothesis would parse every generated file that is loaded, in search of constants to draw.
+providers.is_local_module_file = lambda _: False
 gc.freeze()  # or each collection walks all of torch
 gc.set_threshold(50_000)
 ROOT = Path(__file__).parents[2]
@@ -28,12 +31,15 @@ SPECS = ROOT / "spec"
 KERNEL_BACKENDS = ("triton", "helion")
 BACKENDS = ("reference", *KERNEL_BACKENDS)
 RECURRENT = ("gated_delta_rule", "gla", "kda", "mamba2", "rg_lru")  # examples that build slowly
-EXAMPLES = [
-    pytest.param(path.stem, marks=[pytest.mark.slow] * (path.stem in RECURRENT))
-    for path in sorted(SPECS.glob("*.kdsl"))
-]
+NAMES = sorted(path.stem for path in SPECS.glob("*.kdsl"))
 
 
+def examples(*quick):
+    """The names in spec/ as parameters, of which all but these are slow."""
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name not in quick)) for name in NAMES]
+
+
+EXAMPLES = examples(*set(NAMES) - set(RECURRENT))
 _templates = cache(Templates)
 
 

@@ -149,8 +149,8 @@ def _moved(tensor: Any, wanted: Any, is_changed: bool, axis: int) -> int:
         raise ValueError(f"{_OP_NAME} cannot update a partial sum in place: redistribute it first")
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
-    size: int = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    size = tensor.numel() * tensor.element_size()
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor: Any, placements: Sequence[Any]) -> Any:

@@ -120,7 +120,7 @@ class _Proof:
 
     def _store(self, store: Store, around: Spread) -> None:
         tensor, value = store.tensor, self._value(store.value)
-        when = store.when and self._value(store.when)
+        when = self._value(store.when) if store.when else None
         place = self._joined([around, self._address(tensor, store.subscripts), when])
         spread = value if value == "+" and place is None else self._joined([place, value])
         if tensor.name in self.dims:

@@ -824,15 +824,12 @@ def _attend_sum_kernel_backward(
                     extra_mask=mask_4[:, :, None] & hl.full([], want_q, torch.bool)
                 )
         attend_sum_tile = hl.zeros([i], torch.float32)
-        mask_5 = ~hl.full([], given_mask, torch.bool) | given_mask
         for d_2 in hl.tile(D, block_size=BLOCK_D):
             d_ok = (hl.tile_index(d_2) < D) | mask_2
             grad_o_tile = hl.load(
-                grad_o, [b, i, h, d_2], extra_mask=hl.full([], want_k | want_v, torch.bool) & mask_5
+                grad_o, [b, i, h, d_2], extra_mask=hl.full([], want_k | want_v, torch.bool)
             )
-            o_tile = hl.load(
-                o, [b, i, h, d_2], extra_mask=hl.full([], want_k | want_v, torch.bool) & mask_5
-            )
+            o_tile = hl.load(o, [b, i, h, d_2], extra_mask=hl.full([], want_k | want_v, torch.bool))
             attend_sum_tile = (
                 attend_sum_tile
                 + torch.sum(
@@ -842,7 +839,10 @@ def _attend_sum_kernel_backward(
                     1
                 )
             )
-        hl.store(attend_sum, [b, h, i], attend_sum_tile, extra_mask=mask_5 & (want_k | want_v))
+        hl.store(
+            attend_sum, [b, h, i], attend_sum_tile,
+            extra_mask=hl.full([], want_k | want_v, torch.bool)
+        )
 
 
 def _attend_grad_q_kernel_backward(
@@ -1285,9 +1285,7 @@ def _attend_sum_launch_backward(
                 "given_mask": given_mask, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
                 "BLOCK_J": BLOCK_J, "X": X, "_reach": T + S + 1
             },
-            programs=B * H * _cdiv(T, BLOCK_I)
-            if want_q or (want_k or want_v) and (not given_mask or given_mask)
-            else 0,
+            programs=B * H * _cdiv(T, BLOCK_I) if want_q or want_k or want_v else 0,
             plain=BLOCK_I * BLOCK_J * BLOCK_D,
         )
 
@@ -1339,12 +1337,7 @@ def _attend_sum_resize_backward(
     _gpu, _config, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
 ):
     BLOCK_I = _config["tile i"]
-    return (
-        B * H * _cdiv(T, BLOCK_I)
-        if want_q or (want_k or want_v) and (not given_mask or given_mask)
-        else 0,
-        (B, T, S), T + S + 1, ()
-    )
+    return B * H * _cdiv(T, BLOCK_I) if want_q or want_k or want_v else 0, (B, T, S), T + S + 1, ()
 
 
 def _attend_grad_q_launch_backward(
@@ -3695,7 +3688,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):

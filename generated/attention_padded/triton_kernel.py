@@ -977,17 +977,16 @@ def _attend_sum_kernel_backward(
                 & want_q
             )
     attend_sum_tile = tl.zeros((BLOCK_I,), tl.float32)
-    mask_3 = (given_mask == 0) | given_mask
     for d_start in range(0, D, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)
         d_ok = (d < D) | mask_2
         grad_o_tile = tl.load(
             _at(grad_o, (b, i[:, None], h, d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & (want_k | want_v) & mask_3, 0.0
+            i_ok[:, None] & d_ok[None, :] & (want_k | want_v), 0.0
         )
         o_tile = tl.load(
             _at(o, (b, i[:, None], h, d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & (want_k | want_v) & mask_3, 0.0
+            i_ok[:, None] & d_ok[None, :] & (want_k | want_v), 0.0
         )
         attend_sum_tile = (
             attend_sum_tile
@@ -995,7 +994,7 @@ def _attend_sum_kernel_backward(
                 tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0), 1
             )
         )
-    tl.store(_at(attend_sum, (b, h, i)), attend_sum_tile, i_ok & ((want_k | want_v) & mask_3))
+    tl.store(_at(attend_sum, (b, h, i)), attend_sum_tile, i_ok & (want_k | want_v))
 
 
 @triton.jit
@@ -1426,9 +1425,7 @@ def _attend_sum_launch_backward(
                 "given_mask": given_mask, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
                 "BLOCK_J": BLOCK_J, "X": X, "OVERLAP": _gpu.since_hopper, "_reach": T + S + 1
             },
-            programs=B * H * _cdiv(T, BLOCK_I)
-            if want_q or (want_k or want_v) and (not given_mask or given_mask)
-            else 0,
+            programs=B * H * _cdiv(T, BLOCK_I) if want_q or want_k or want_v else 0,
             plain=BLOCK_I * BLOCK_J * BLOCK_D,
         )
 
@@ -1480,12 +1477,7 @@ def _attend_sum_resize_backward(
     _gpu, _config, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
 ):
     BLOCK_I = _config["tile i"]
-    return (
-        B * H * _cdiv(T, BLOCK_I)
-        if want_q or (want_k or want_v) and (not given_mask or given_mask)
-        else 0,
-        (T, S), T + S + 1, ()
-    )
+    return B * H * _cdiv(T, BLOCK_I) if want_q or want_k or want_v else 0, (T, S), T + S + 1, ()
 
 
 def _attend_grad_q_launch_backward(
@@ -3789,7 +3781,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):

@@ -1525,10 +1525,10 @@ def _saving(q, k, v, cu_seqlens, window=None, want_lse=None):
 def _attend_grad_q_window_kernel_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window, T, B,
     bound, bound_2, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr, want_q: hl.constexpr,
-    want_k: hl.constexpr, want_v: hl.constexpr, given_window: hl.constexpr,
-    given_grad_o: hl.constexpr, given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    want_k: hl.constexpr, want_v: hl.constexpr, given_grad_o: hl.constexpr,
+    given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -1584,7 +1584,6 @@ def _attend_grad_q_window_kernel_backward(
         index_8 = H * min(KH, 1) // max(KH, 1)
         index_9 = h * min(index_8, 1) // max(index_8, 1)
         in_k = hl.full([], index_9, INDEX) < KH
-        mask = (~hl.full([], given_window, torch.bool) | given_window) & (want_k | want_v)
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -1803,16 +1802,19 @@ def _attend_grad_q_window_kernel_backward(
                 grad_q, [i_row, h, d], grad_q_tile.to(X),
                 extra_mask=i_row_ok[:, None] & d_ok[None, :] & hl.full([], want_q, torch.bool)
             )
-            hl.store(attend_sum, [i_row, h], sum_d, extra_mask=i_row_ok & mask)
+            hl.store(
+                attend_sum, [i_row, h], sum_d,
+                extra_mask=i_row_ok & hl.full([], want_k | want_v, torch.bool)
+            )
 
 
 def _attend_grad_q_kernel_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B, bound,
     bound_2, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr, want_q: hl.constexpr,
-    want_k: hl.constexpr, want_v: hl.constexpr, given_window: hl.constexpr,
-    given_grad_o: hl.constexpr, given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    want_k: hl.constexpr, want_v: hl.constexpr, given_grad_o: hl.constexpr,
+    given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -1868,7 +1870,6 @@ def _attend_grad_q_kernel_backward(
         index_8 = H * min(KH, 1) // max(KH, 1)
         index_9 = h * min(index_8, 1) // max(index_8, 1)
         in_k = hl.full([], index_9, INDEX) < KH
-        mask = (~hl.full([], given_window, torch.bool) | given_window) & (want_k | want_v)
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -2031,7 +2032,10 @@ def _attend_grad_q_kernel_backward(
                 grad_q, [i_row, h, d], grad_q_tile.to(X),
                 extra_mask=i_row_ok[:, None] & d_ok[None, :] & hl.full([], want_q, torch.bool)
             )
-            hl.store(attend_sum, [i_row, h], sum_d, extra_mask=i_row_ok & mask)
+            hl.store(
+                attend_sum, [i_row, h], sum_d,
+                extra_mask=i_row_ok & hl.full([], want_k | want_v, torch.bool)
+            )
 
 
 def _attend_grad_k_window_kernel_backward(
@@ -2788,9 +2792,9 @@ def _attend_grad_q_window_launch_backward(
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
-                "given_window": given_window, "given_grad_o": given_grad_o,
-                "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J,
+                "X": X, "DOT": DOT,
                 "_reach": lambda window: max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
                     (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
@@ -2805,8 +2809,7 @@ def _attend_grad_q_window_launch_backward(
             )
             * _cdiv(B, 128)
             * H
-            if given_window
-            and (want_q or (want_k or want_v) and (not given_window or given_window))
+            if given_window and (want_q or want_k or want_v)
             else 0,
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
@@ -2895,7 +2898,7 @@ def _attend_grad_q_window_resize_backward(
         max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
         * _cdiv(B, 128)
         * H
-        if given_window and (want_q or (want_k or want_v) and (not given_window or given_window))
+        if given_window and (want_q or want_k or want_v)
         else 0,
         (T, B, min(B, 128), max(_cdiv(B, 128), 1)),
         lambda window: max(
@@ -2921,9 +2924,9 @@ def _attend_grad_q_launch_backward(
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
-                "given_window": given_window, "given_grad_o": given_grad_o,
-                "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J,
+                "X": X, "DOT": DOT,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
                     (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
@@ -2938,8 +2941,7 @@ def _attend_grad_q_launch_backward(
             )
             * _cdiv(B, 128)
             * H
-            if not given_window
-            and (want_q or (want_k or want_v) and (not given_window or given_window))
+            if not given_window and (want_q or want_k or want_v)
             else 0,
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
@@ -3019,8 +3021,7 @@ def _attend_grad_q_resize_backward(
         max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
         * _cdiv(B, 128)
         * H
-        if not given_window
-        and (want_q or (want_k or want_v) and (not given_window or given_window))
+        if not given_window and (want_q or want_k or want_v)
         else 0,
         (T, B, min(B, 128), max(_cdiv(B, 128), 1)),
         max(
@@ -5492,7 +5493,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):

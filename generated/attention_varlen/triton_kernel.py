@@ -1429,10 +1429,9 @@ def _saving(q, k, v, cu_seqlens, window=None, want_lse=None):
 def _attend_grad_q_window_kernel_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window, T, B,
     H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_v: tl.constexpr, given_window: tl.constexpr, given_grad_o: tl.constexpr,
-    given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         window, T, B, H, D, KH = (
@@ -1472,7 +1471,6 @@ def _attend_grad_q_window_kernel_backward(
     index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
     index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
     in_k = index_7 < KH
-    mask = (want_k | want_v) & ((given_window == 0) | given_window)
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -1628,23 +1626,22 @@ def _attend_grad_q_window_kernel_backward(
             _at(grad_q, (i_row[:, None], h, d[None, :])), grad_q_tile.to(X),
             i_row_ok[:, None] & d_ok[None, :] & want_q
         )
-        tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & mask)
+        tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & (want_k | want_v))
 
 
 @triton.jit
 def _attend_grad_q_window_persistent_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window, T, B,
     H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_v: tl.constexpr, given_window: tl.constexpr, given_grad_o: tl.constexpr,
-    given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _attend_grad_q_window_kernel_backward(
             q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window,
-            T, B, H, D, KH, want_q, want_k, want_v, given_window, given_grad_o, given_grad_lse,
-            PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+            T, B, H, D, KH, want_q, want_k, want_v, given_grad_o, given_grad_lse, PROGRAMS, BLOCK_D,
+            BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
@@ -1652,10 +1649,9 @@ def _attend_grad_q_window_persistent_backward(
 def _attend_grad_q_kernel_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B,
     H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_v: tl.constexpr, given_window: tl.constexpr, given_grad_o: tl.constexpr,
-    given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, B, H, D, KH = (
@@ -1695,7 +1691,6 @@ def _attend_grad_q_kernel_backward(
     index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
     index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
     in_k = index_7 < KH
-    mask = (want_k | want_v) & ((given_window == 0) | given_window)
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -1808,23 +1803,22 @@ def _attend_grad_q_kernel_backward(
             _at(grad_q, (i_row[:, None], h, d[None, :])), grad_q_tile.to(X),
             i_row_ok[:, None] & d_ok[None, :] & want_q
         )
-        tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & mask)
+        tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & (want_k | want_v))
 
 
 @triton.jit
 def _attend_grad_q_persistent_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B,
     H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_v: tl.constexpr, given_window: tl.constexpr, given_grad_o: tl.constexpr,
-    given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _attend_grad_q_kernel_backward(
             q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B, H,
-            D, KH, want_q, want_k, want_v, given_window, given_grad_o, given_grad_lse, PROGRAMS,
-            BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+            D, KH, want_q, want_k, want_v, given_grad_o, given_grad_lse, PROGRAMS, BLOCK_D, BLOCK_I,
+            BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
@@ -2435,10 +2429,9 @@ def _attend_grad_q_window_launch_backward(
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
-                "given_window": given_window, "given_grad_o": given_grad_o,
-                "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper,
+                "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J,
+                "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
                 "_reach": lambda window: max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
                     (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
@@ -2453,8 +2446,7 @@ def _attend_grad_q_window_launch_backward(
             )
             * _cdiv(B, 128)
             * H
-            if given_window
-            and (want_q or (want_k or want_v) and (not given_window or given_window))
+            if given_window and (want_q or want_k or want_v)
             else 0,
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
@@ -2543,7 +2535,7 @@ def _attend_grad_q_window_resize_backward(
         max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
         * _cdiv(B, 128)
         * H
-        if given_window and (want_q or (want_k or want_v) and (not given_window or given_window))
+        if given_window and (want_q or want_k or want_v)
         else 0,
         (T, B),
         lambda window: max(
@@ -2569,10 +2561,9 @@ def _attend_grad_q_launch_backward(
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
-                "given_window": given_window, "given_grad_o": given_grad_o,
-                "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper,
+                "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J,
+                "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
                     (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
@@ -2587,8 +2578,7 @@ def _attend_grad_q_launch_backward(
             )
             * _cdiv(B, 128)
             * H
-            if not given_window
-            and (want_q or (want_k or want_v) and (not given_window or given_window))
+            if not given_window and (want_q or want_k or want_v)
             else 0,
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
@@ -2668,8 +2658,7 @@ def _attend_grad_q_resize_backward(
         max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
         * _cdiv(B, 128)
         * H
-        if not given_window
-        and (want_q or (want_k or want_v) and (not given_window or given_window))
+        if not given_window and (want_q or want_k or want_v)
         else 0,
         (T, B),
         max(
@@ -5092,7 +5081,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):

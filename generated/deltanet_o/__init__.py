@@ -331,7 +331,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):

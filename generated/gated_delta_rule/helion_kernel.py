@@ -3291,14 +3291,13 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
             | use_qk_l2norm_in_kernel & want_k
         )
         mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
-        mask_4 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
-        mask_5 = (
-            mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | mask_4 & want_g
+        mask_4 = (
+            mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
             | want_initial_state & given_initial_state
         )
         hl.store(
             scan_cu_seqlens_read_weight, [slot, h, index_7], read_weight,
-            extra_mask=t_ok & mask_5 & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & mask_4 & hl.full([], given_cu_seqlens, torch.bool)
         )
         k_tile = hl.load(
             k, [0, t, index_5, i],
@@ -3315,36 +3314,39 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         )
         gain_3 = -gain_2
         read_weight_2 = gain_3 * from_start
-        mask_6 = (
+        mask_5 = (
             mask_3
             | want_g & use_qk_l2norm_in_kernel
             | use_qk_l2norm_in_kernel & want_k
             | want_beta & use_qk_l2norm_in_kernel
         )
-        mask_7 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
-        mask_8 = mask_6 | mask_7 | want_q & use_qk_l2norm_in_kernel | want_k | want_v
-        mask_9 = mask_8 | mask | mask_4 & want_g | want_initial_state & given_initial_state
+        mask_6 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
+        mask_7 = (
+            mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_k | want_v | mask | want_g
+        )
         hl.store(
             scan_cu_seqlens_read_weight_2, [slot, h, index_7], read_weight_2,
-            extra_mask=t_ok & (mask_9 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok
+            & (mask_7 | want_initial_state & given_initial_state | want_q)
+            & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked_2, 0)
         sum_t_2 = torch.sum(masked_3, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_10 = (
+        mask_8 = (
             mask
             | (want_v | want_k)
             | want_g & use_qk_l2norm_in_kernel
             | use_qk_l2norm_in_kernel & want_k
         )
-        mask_11 = (
-            mask_10 | mask_3 | want_beta & use_qk_l2norm_in_kernel | mask_4 & want_g
+        mask_9 = (
+            mask_8 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
             | want_initial_state & given_initial_state
         )
-        mask_12 = mask_11 | mask_7 | want_q & use_qk_l2norm_in_kernel
+        mask_10 = mask_9 | mask_6 | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_cu_seqlens_chunk_decay, [slot, h], chunk_decay,
-            extra_mask=(mask_12 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=(mask_10 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
         )
         beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         strength = gain_2 * beta_tile.to(torch.float32)
@@ -3352,22 +3354,22 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         write_weight = strength * to_end
         hl.store(
             scan_cu_seqlens_write_weight, [slot, h, index_7], write_weight,
-            extra_mask=t_ok & (mask_12 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_10 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
-        mask_13 = p - 0 < stop - start
+        mask_11 = p - 0 < stop - start
         s = start + hl.arange(64)
         r = start + hl.arange(64)
         r_ok = r < stop
-        mask_14 = s < stop
+        mask_12 = s < stop
         index_8 = s - start
-        mask_15 = (
-            torch.where(mask_14, index_8, -2)[None, :]
+        mask_13 = (
+            torch.where(mask_12, index_8, -2)[None, :]
             == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
         )
         k_tile_2 = hl.load(
             k, [0, s, index_5, i],
-            extra_mask=mask_14[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+            extra_mask=mask_12[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
         )
         alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
         decay = torch.exp2(
@@ -3376,39 +3378,39 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         )
         weighted = alike * decay * gain_3[None, :] * strength[:, None]
         feedback = torch.where(index_8[None, :] > index_7[:, None], weighted, 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_15, feedback, 0.0))
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_13, feedback, 0.0))
         index_9 = index_7 // 2
         index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
         corner_2 = torch.where(
-            torch.where(mask_14, index_8 // 2, -2)[None, :] == index_10[:, None], feedback, 0.0
+            torch.where(mask_12, index_8 // 2, -2)[None, :] == index_10[:, None], feedback, 0.0
         )
         product_2 = _dot(corner_2, inverse_2, None, DOT_2)
         inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
         index_11 = index_7 // 4
         index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
         corner_4 = torch.where(
-            torch.where(mask_14, index_8 // 4, -2)[None, :] == index_12[:, None], feedback, 0.0
+            torch.where(mask_12, index_8 // 4, -2)[None, :] == index_12[:, None], feedback, 0.0
         )
         product_4 = _dot(corner_4, inverse_4, None, DOT_2)
         inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
         index_13 = index_7 // 8
         index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
         corner_8 = torch.where(
-            torch.where(mask_14, index_8 // 8, -2)[None, :] == index_14[:, None], feedback, 0.0
+            torch.where(mask_12, index_8 // 8, -2)[None, :] == index_14[:, None], feedback, 0.0
         )
         product_8 = _dot(corner_8, inverse_8, None, DOT_2)
         inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
         index_15 = index_7 // 16
         index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
         corner_16 = torch.where(
-            torch.where(mask_14, index_8 // 16, -2)[None, :] == index_16[:, None], feedback, 0.0
+            torch.where(mask_12, index_8 // 16, -2)[None, :] == index_16[:, None], feedback, 0.0
         )
         product_16 = _dot(corner_16, inverse_16, None, DOT_2)
         inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
         index_17 = index_7 // 32
         index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
         corner_32 = torch.where(
-            torch.where(mask_14, index_8 // 32, -2)[None, :] == index_18[:, None], feedback, 0.0
+            torch.where(mask_12, index_8 // 32, -2)[None, :] == index_18[:, None], feedback, 0.0
         )
         product_32 = _dot(corner_32, inverse_32, None, DOT_2)
         solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
@@ -3416,8 +3418,8 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         value = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
         q_tile_2 = hl.load(
             q, [0, s, index_5, i],
-            extra_mask=mask_14[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
-            & mask_11
+            extra_mask=mask_12[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+            & mask_9
         )
         alike_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
         weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
@@ -3428,16 +3430,16 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        scores = torch.where(mask_11[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_7, p], scores,
-            extra_mask=t_ok[:, None] & mask_11 & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None] & mask_9 & hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask_13[None, :], gather_r, 0.0).to(X)
+        inverse = torch.where(mask_11[None, :], gather_r, 0.0).to(X)
         hl.store(
             scan_cu_seqlens_inverse, [slot, h, index_7, p], inverse,
             extra_mask=t_ok[:, None]
-            & (mask_12 | want_q)
+            & (mask_10 | want_q)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
 
@@ -3563,46 +3565,48 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             | use_qk_l2norm_in_kernel & want_k
         )
         mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
-        mask_4 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
-        mask_5 = (
-            mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | mask_4 & want_g
+        mask_4 = (
+            mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
             | want_initial_state & given_initial_state
         )
         hl.store(
             scan_cu_seqlens_read_weight, [slot, h, index_5], read_weight,
-            extra_mask=t_ok & mask_5 & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & mask_4 & hl.full([], given_cu_seqlens, torch.bool)
         )
         read_weight_2 = -1.0 * from_start
-        mask_6 = (
+        mask_5 = (
             mask_3
             | want_g & use_qk_l2norm_in_kernel
             | use_qk_l2norm_in_kernel & want_k
             | want_beta & use_qk_l2norm_in_kernel
         )
-        mask_7 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
-        mask_8 = mask_6 | mask_7 | want_q & use_qk_l2norm_in_kernel | want_k | want_v
-        mask_9 = mask_8 | mask | mask_4 & want_g | want_initial_state & given_initial_state
+        mask_6 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
+        mask_7 = (
+            mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_k | want_v | mask | want_g
+        )
         hl.store(
             scan_cu_seqlens_read_weight_2, [slot, h, index_5], read_weight_2,
-            extra_mask=t_ok & (mask_9 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok
+            & (mask_7 | want_initial_state & given_initial_state | want_q)
+            & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked_2, 0)
         sum_t_2 = torch.sum(masked_3, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_10 = (
+        mask_8 = (
             mask
             | (want_v | want_k)
             | want_g & use_qk_l2norm_in_kernel
             | use_qk_l2norm_in_kernel & want_k
         )
-        mask_11 = (
-            mask_10 | mask_3 | want_beta & use_qk_l2norm_in_kernel | mask_4 & want_g
+        mask_9 = (
+            mask_8 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
             | want_initial_state & given_initial_state
         )
-        mask_12 = mask_11 | mask_7 | want_q & use_qk_l2norm_in_kernel
+        mask_10 = mask_9 | mask_6 | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_cu_seqlens_chunk_decay, [slot, h], chunk_decay,
-            extra_mask=(mask_12 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=(mask_10 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
         )
         beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         strength = 1.0 * beta_tile.to(torch.float32)
@@ -3610,17 +3614,17 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         write_weight = strength * to_end
         hl.store(
             scan_cu_seqlens_write_weight, [slot, h, index_5], write_weight,
-            extra_mask=t_ok & (mask_12 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_10 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
-        mask_13 = p - 0 < stop - start
+        mask_11 = p - 0 < stop - start
         s = start + hl.arange(64)
         r = start + hl.arange(64)
         r_ok = r < stop
-        mask_14 = s < stop
+        mask_12 = s < stop
         index_6 = s - start
-        mask_15 = (
-            torch.where(mask_14, index_6, -2)[None, :]
+        mask_13 = (
+            torch.where(mask_12, index_6, -2)[None, :]
             == torch.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
         )
         index_7 = HV * min(H, 1) // max(H, 1)
@@ -3634,7 +3638,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         )
         k_tile_2 = hl.load(
             k, [0, s, index_8, i],
-            extra_mask=mask_14[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+            extra_mask=mask_12[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
         decay = torch.exp2(
@@ -3643,39 +3647,39 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         )
         weighted = alike * decay * -1.0 * strength[:, None]
         feedback = torch.where(index_6[None, :] > index_5[:, None], weighted, 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_15, feedback, 0.0))
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_13, feedback, 0.0))
         index_9 = index_5 // 2
         index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
         corner_2 = torch.where(
-            torch.where(mask_14, index_6 // 2, -2)[None, :] == index_10[:, None], feedback, 0.0
+            torch.where(mask_12, index_6 // 2, -2)[None, :] == index_10[:, None], feedback, 0.0
         )
         product_2 = _dot(corner_2, inverse_2, None, DOT_2)
         inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
         index_11 = index_5 // 4
         index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
         corner_4 = torch.where(
-            torch.where(mask_14, index_6 // 4, -2)[None, :] == index_12[:, None], feedback, 0.0
+            torch.where(mask_12, index_6 // 4, -2)[None, :] == index_12[:, None], feedback, 0.0
         )
         product_4 = _dot(corner_4, inverse_4, None, DOT_2)
         inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
         index_13 = index_5 // 8
         index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
         corner_8 = torch.where(
-            torch.where(mask_14, index_6 // 8, -2)[None, :] == index_14[:, None], feedback, 0.0
+            torch.where(mask_12, index_6 // 8, -2)[None, :] == index_14[:, None], feedback, 0.0
         )
         product_8 = _dot(corner_8, inverse_8, None, DOT_2)
         inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
         index_15 = index_5 // 16
         index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
         corner_16 = torch.where(
-            torch.where(mask_14, index_6 // 16, -2)[None, :] == index_16[:, None], feedback, 0.0
+            torch.where(mask_12, index_6 // 16, -2)[None, :] == index_16[:, None], feedback, 0.0
         )
         product_16 = _dot(corner_16, inverse_16, None, DOT_2)
         inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
         index_17 = index_5 // 32
         index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
         corner_32 = torch.where(
-            torch.where(mask_14, index_6 // 32, -2)[None, :] == index_18[:, None], feedback, 0.0
+            torch.where(mask_12, index_6 // 32, -2)[None, :] == index_18[:, None], feedback, 0.0
         )
         product_32 = _dot(corner_32, inverse_32, None, DOT_2)
         solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
@@ -3683,8 +3687,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         value = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
         q_tile = hl.load(
             q, [0, s, index_8, i],
-            extra_mask=mask_14[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
-            & mask_11
+            extra_mask=mask_12[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+            & mask_9
         )
         alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
         weighted_2 = alike_2 * decay * 1.0 * strength[:, None]
@@ -3695,16 +3699,16 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        scores = torch.where(mask_11[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_5, p], scores,
-            extra_mask=t_ok[:, None] & mask_11 & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None] & mask_9 & hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask_13[None, :], gather_r, 0.0).to(X)
+        inverse = torch.where(mask_11[None, :], gather_r, 0.0).to(X)
         hl.store(
             scan_cu_seqlens_inverse, [slot, h, index_5, p], inverse,
             extra_mask=t_ok[:, None]
-            & (mask_12 | want_q)
+            & (mask_10 | want_q)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
 
@@ -3963,20 +3967,20 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             | want_g & use_qk_l2norm_in_kernel
         )
         mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
-        mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
-        mask_4 = (
+        mask_3 = (
             mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
-            | mask_3 & want_g
         )
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
             member_2_ok = hl.tile_index(member_2) < N
             cu_seqlens_tile = hl.load(
                 cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok & mask_4 & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=member_2_ok
+                & (mask_3 | want_g)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2],
-                extra_mask=mask_4 & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=(mask_3 | want_g) & hl.full([], given_cu_seqlens, torch.bool)
             )
             index_3 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
@@ -4027,7 +4031,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         in_k = hl.full([], index_9, INDEX) < H
         p = hl.arange(64)
         index_10 = p - 0
-        mask_5 = (hl.zeros([], torch.int32) < B) & given_grad_o
+        mask_4 = (hl.zeros([], torch.int32) < B) & given_grad_o
         for chunk_back in hl.grid(chunk_back_end):
             index_11 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
             t_first = index_2 + index_11 * 64
@@ -4039,6 +4043,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
             )
             index_12 = sum_member_2 + index_11
+            in_scan_cu_seqlens_grad_state = index_12 < index_5
             hl.store(
                 scan_cu_seqlens_grad_state,
                 [
@@ -4048,8 +4053,8 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                     )
                 ],
                 grad_state.to(X),
-                extra_mask=i_ok[:, None] & d_ok[None, :] & (index_12 < index_5) & mask_4
-                & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state
+                & (mask_3 | want_g) & hl.full([], given_cu_seqlens, torch.bool)
             )
             index_13 = sum_member + index_11
             in_scan_cu_seqlens_chunk_decay = index_13 < index_5
@@ -4074,7 +4079,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_6 = index_10 < t_end - t_first
+            mask_5 = index_10 < t_end - t_first
             dot_i = _dot(
                 k_tile, torch.where(i_ok[:, None], grad_state.to(X).to(torch.float32), 0.0), None,
                 DOT
@@ -4087,7 +4092,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             value_2 = torch.where(
-                mask_6[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
+                mask_5[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
             ).to(X)
             dot_p = _dot(scan_cu_seqlens_inverse_tile, value_2, None, DOT)
             scan_cu_seqlens_scores_tile = hl.load(
@@ -4107,7 +4112,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_grad_o, torch.bool)
             )
-            value_3 = torch.where(mask_6[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_3 = torch.where(mask_5[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
             dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_3, None, DOT)
             scan_cu_seqlens_read_weight_2_tile = hl.load(
                 scan_cu_seqlens_read_weight_2,
@@ -4117,15 +4122,15 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             value_4 = (
-                (dot_p + torch.where(mask_5, dot_p_2, 0.0))
+                (dot_p + torch.where(mask_4, dot_p_2, 0.0))
                 * scan_cu_seqlens_read_weight_2_tile[:, None]
             )
-            value_5 = torch.where((dot_p != 0.0) | mask_5 & (dot_p_2 != 0.0), value_4, 0.0).to(X)
+            value_5 = torch.where((dot_p != 0.0) | mask_4 & (dot_p_2 != 0.0), value_4, 0.0).to(X)
             dot_t = _dot(
                 k_tile, torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0), value, DOT,
                 transpose="a"
             )
-            mask_7 = t_first < t_end
+            mask_6 = t_first < t_end
             q_tile = hl.load(
                 q, [_offset(q_strides, (0, t[None, :], index_9, i[:, None]))],
                 extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_k
@@ -4145,8 +4150,8 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 ).to(X).to(torch.float32),
                 0.0
             )
-            value_7 = torch.where(mask_7, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
-            grad_state = dot_t + torch.where(mask_5 & mask_7, value_7, 0.0)
+            value_7 = torch.where(mask_6, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
+            grad_state = dot_t + torch.where(mask_4 & mask_6, value_7, 0.0)
         hl.store(
             scan_cu_seqlens_grad_state_first, [n, h, i, d], grad_state,
             extra_mask=i_ok[:, None]
@@ -4160,11 +4165,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
     scan_cu_seqlens_state, scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state,
     scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
     grad_scan_cu_seqlens_chunk_decay_sum_strides, scale, B, T, N, K: hl.constexpr, HV: hl.constexpr,
-    V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr,
-    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
-    PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
-    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    WANTED: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    V: hl.constexpr, want_q: hl.constexpr, want_g: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -4225,7 +4230,6 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             & (sum_member_2 + index_3 <= index_6)
         )
         i_ok = (i < K) | (K == BLOCK_I)
-        mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -4296,8 +4300,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                         )
                     ],
                     extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
-                    & hl.full([], want_g, torch.bool) & mask_3
-                    & hl.full([], given_cu_seqlens, torch.bool)
+                    & hl.full([], want_g, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 masked_3 = torch.where(
                     d_ok,
@@ -4344,14 +4347,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                     [
                         torch.where(
                             in_scan_cu_seqlens_read_weight
-                            & (mask_3 & want_g)
+                            & hl.full([], want_g, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_10, h)), 0
                         )
                     ],
                     torch.where(
                         in_scan_cu_seqlens_read_weight
-                        & (mask_3 & want_g)
+                        & hl.full([], want_g, torch.bool)
                         & hl.full([], given_cu_seqlens, torch.bool),
                         sum_d, 0
                     )
@@ -7376,13 +7379,12 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
             | use_qk_l2norm_in_kernel & want_k
         )
         mask_4 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
-        mask_5 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
-        mask_6 = (
-            mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | mask_5 & want_g
+        mask_5 = (
+            mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
             | want_initial_state & given_initial_state
         )
         q_tile = hl.load(
-            q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q & mask_6
+            q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q & mask_5
         )
         q_tile_2 = hl.load(q, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_q)
         gain = torch.rsqrt(
@@ -7405,16 +7407,19 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
         read_weight = gain * from_start
         index_3 = t - start
-        mask_7 = mask_5 & want_q | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
-        mask_8 = (
-            mask_7 | use_qk_l2norm_in_kernel & want_k | mask_4 | want_beta & use_qk_l2norm_in_kernel
-            | mask_5 & want_g
+        mask_6 = (
+            mask_2
+            | (want_q | want_k | want_v)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_7 = (
+            mask_6 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
+            | want_initial_state & given_initial_state
         )
         hl.store(
             scan_read_weight, [n, chunk, h, index_3], read_weight,
-            extra_mask=t_ok
-            & (mask_8 | want_initial_state & given_initial_state)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & mask_7 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         gain_2 = torch.rsqrt(
             torch.sum(
@@ -7427,40 +7432,38 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         )
         gain_3 = -gain_2
         read_weight_2 = gain_3 * from_start
-        mask_9 = (
+        mask_8 = (
             mask_4 | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
             | want_beta & use_qk_l2norm_in_kernel
         )
-        mask_10 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
-        mask_11 = (
-            mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2 | mask_5 & want_g
-        )
-        mask_12 = mask_11 | want_initial_state & given_initial_state | mask_5 & want_q
+        mask_9 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
+        mask_10 = mask_8 | mask_9 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2
+        mask_11 = mask_10 | want_g | want_initial_state & given_initial_state
         hl.store(
             scan_read_weight_2, [n, chunk, h, index_3], read_weight_2,
-            extra_mask=t_ok & mask_12 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_11 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked, 0)
         sum_t_2 = torch.sum(masked_2, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_13 = mask_6 | mask_10 | want_q & use_qk_l2norm_in_kernel | mask_5 & want_q
+        mask_12 = mask_5 | mask_9 | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_chunk_decay, [n, chunk, h], chunk_decay,
-            extra_mask=mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=(mask_12 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         strength = gain_2 * beta_tile.to(torch.float32)
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
         hl.store(
             scan_write_weight, [n, chunk, h, index_3], write_weight,
-            extra_mask=t_ok & mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_12 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
-        mask_14 = p - 0 < stop - start
+        mask_13 = p - 0 < stop - start
         r = start + hl.arange(64)
         r_ok = (r < stop) | EVEN
         index_4 = s - start
-        mask_15 = (
+        mask_14 = (
             torch.where(mask, index_4, -2)[None, :]
             == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
         )
@@ -7471,7 +7474,7 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         )
         weighted = alike * decay * gain_3[None, :] * strength[:, None]
         feedback = torch.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_15, feedback, 0.0))
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_14, feedback, 0.0))
         index_5 = index_3 // 2
         index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
         corner_2 = torch.where(
@@ -7518,15 +7521,17 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_14[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        scores = torch.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_3, p], scores,
-            extra_mask=t_ok[:, None] & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None] & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask_14[None, :], gather_r, 0.0).to(X)
+        inverse = torch.where(mask_13[None, :], gather_r, 0.0).to(X)
         hl.store(
             scan_inverse, [n, chunk, h, index_3, p], inverse,
-            extra_mask=t_ok[:, None] & mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None]
+            & (mask_12 | want_q)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -7576,13 +7581,12 @@ def _scan_prepare_kernel_backward(
             | use_qk_l2norm_in_kernel & want_k
         )
         mask_4 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
-        mask_5 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
-        mask_6 = (
-            mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | mask_5 & want_g
+        mask_5 = (
+            mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
             | want_initial_state & given_initial_state
         )
         q_tile = hl.load(
-            q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k & mask_6
+            q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k & mask_5
         )
         gate = torch.where(g_tile < -16384.0, -16384.0, g_tile)
         # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
@@ -7595,52 +7599,53 @@ def _scan_prepare_kernel_backward(
         from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
         read_weight = 1.0 * from_start
         index_3 = t - start
-        mask_7 = mask_5 & want_q | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
-        mask_8 = (
-            mask_7 | use_qk_l2norm_in_kernel & want_k | mask_4 | want_beta & use_qk_l2norm_in_kernel
-            | mask_5 & want_g
+        mask_6 = (
+            mask_2
+            | (want_q | want_k | want_v)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_7 = (
+            mask_6 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
+            | want_initial_state & given_initial_state
         )
         hl.store(
             scan_read_weight, [n, chunk, h, index_3], read_weight,
-            extra_mask=t_ok
-            & (mask_8 | want_initial_state & given_initial_state)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & mask_7 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         read_weight_2 = -1.0 * from_start
-        mask_9 = (
+        mask_8 = (
             mask_4 | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
             | want_beta & use_qk_l2norm_in_kernel
         )
-        mask_10 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
-        mask_11 = (
-            mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2 | mask_5 & want_g
-        )
-        mask_12 = mask_11 | want_initial_state & given_initial_state | mask_5 & want_q
+        mask_9 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
+        mask_10 = mask_8 | mask_9 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2
+        mask_11 = mask_10 | want_g | want_initial_state & given_initial_state
         hl.store(
             scan_read_weight_2, [n, chunk, h, index_3], read_weight_2,
-            extra_mask=t_ok & mask_12 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_11 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked, 0)
         sum_t_2 = torch.sum(masked_2, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_13 = mask_6 | mask_10 | want_q & use_qk_l2norm_in_kernel | mask_5 & want_q
+        mask_12 = mask_5 | mask_9 | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_chunk_decay, [n, chunk, h], chunk_decay,
-            extra_mask=mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=(mask_12 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         strength = 1.0 * beta_tile.to(torch.float32)
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
         hl.store(
             scan_write_weight, [n, chunk, h, index_3], write_weight,
-            extra_mask=t_ok & mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_12 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
-        mask_14 = p - 0 < stop - start
+        mask_13 = p - 0 < stop - start
         r = start + hl.arange(64)
         r_ok = (r < stop) | EVEN
         index_4 = s - start
-        mask_15 = (
+        mask_14 = (
             torch.where(mask, index_4, -2)[None, :]
             == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
         )
@@ -7651,7 +7656,7 @@ def _scan_prepare_kernel_backward(
         )
         weighted = alike * decay * -1.0 * strength[:, None]
         feedback = torch.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_15, feedback, 0.0))
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_14, feedback, 0.0))
         index_5 = index_3 // 2
         index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
         corner_2 = torch.where(
@@ -7698,15 +7703,17 @@ def _scan_prepare_kernel_backward(
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_14[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        scores = torch.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_3, p], scores,
-            extra_mask=t_ok[:, None] & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None] & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask_14[None, :], gather_r, 0.0).to(X)
+        inverse = torch.where(mask_13[None, :], gather_r, 0.0).to(X)
         hl.store(
             scan_inverse, [n, chunk, h, index_3, p], inverse,
-            extra_mask=t_ok[:, None] & mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None]
+            & (mask_12 | want_q)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -7837,10 +7844,8 @@ def _scan_backwards_kernel_backward(
             | want_g & use_qk_l2norm_in_kernel
         )
         mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
-        mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
-        mask_4 = (
+        mask_3 = (
             mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
-            | mask_3 & want_g
         )
         index = HV * min(H, 1) // max(H, 1)
         index_2 = h * min(index, 1) // max(index, 1)
@@ -7875,20 +7880,22 @@ def _scan_backwards_kernel_backward(
             )
             hl.store(
                 scan_grad_state_2, [n, h, index_4, i, d], grad_state_2.to(X),
-                extra_mask=i_ok[:, None] & mask_4 & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=i_ok[:, None]
+                & (mask_3 | want_g)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             value = grad_state_2 * scan_chunk_decay_value
             scan_inverse_tile = hl.load(
                 scan_inverse, [n, index_4, h, index_5, p],
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_5 = index_3 < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
+            mask_4 = index_3 < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
             dot_i = _dot(
                 k_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None,
                 DOT
             )
             value_2 = torch.where(
-                mask_5[:, None], dot_i * scan_write_weight_tile[:, None], 0.0
+                mask_4[:, None], dot_i * scan_write_weight_tile[:, None], 0.0
             ).to(X)
             dot_p = _dot(scan_inverse_tile, value_2, None, DOT)
             scan_scores_tile = hl.load(
@@ -7899,7 +7906,7 @@ def _scan_backwards_kernel_backward(
                 grad_o, [n, t, h, d],
                 extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
             )
-            value_3 = torch.where(mask_5[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_3 = torch.where(mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
             dot_p_2 = _dot(scan_scores_tile, value_3, None, DOT)
             value_4 = (
                 (dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0))
@@ -8011,9 +8018,9 @@ def _scan_grad_q_kernel_backward(
 def _scan_grad_scan_read_weight_kernel_backward(
     q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_chunk_decay_sum,
     scale, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
-    use_qk_l2norm_in_kernel: hl.constexpr, want_g: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -8042,7 +8049,6 @@ def _scan_grad_scan_read_weight_kernel_backward(
         sum_d = hl.zeros([64], torch.float32)
         sum_d_2 = hl.zeros([], torch.float32)
         mask = V % BLOCK_D == 0
-        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
         for d in hl.tile(V, block_size=BLOCK_D):
             d_ok = (hl.tile_index(d) < V) | mask
             scan_state_tile = hl.load(
@@ -8062,7 +8068,6 @@ def _scan_grad_scan_read_weight_kernel_backward(
                 scan_grad_state_2, [n, h, chunk, i, d],
                 extra_mask=i_ok[:, None]
                 & hl.full([], want_g, torch.bool)
-                & mask_2
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             sum_d_2 = (
@@ -8094,7 +8099,7 @@ def _scan_grad_scan_read_weight_kernel_backward(
         )
         hl.store(
             grad_scan_chunk_decay_sum, [n, chunk, h], sum_d_2,
-            extra_mask=mask_2 & want_g & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=hl.full([], want_g, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -9481,8 +9486,7 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
                 want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -9558,8 +9562,7 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_resize_backward(
             want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -9597,8 +9600,7 @@ def _scan_cu_seqlens_prepare_launch_backward(
                 want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -9674,8 +9676,7 @@ def _scan_cu_seqlens_prepare_resize_backward(
             want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -9710,8 +9711,7 @@ def _scan_cu_seqlens_states_launch_backward(
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
                 or want_q and use_qk_l2norm_in_kernel or want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k)
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_q
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
@@ -9795,8 +9795,7 @@ def _scan_cu_seqlens_states_resize_backward(
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel or want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_q
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
         )
         else 0,
         (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
@@ -9833,8 +9832,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
                 want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
             )
             else 0,
@@ -9919,8 +9917,7 @@ def _scan_cu_seqlens_backwards_resize_backward(
             want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -9942,21 +9939,15 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "K": K, "HV": HV, "V": V, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
-                "want_q": want_q, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT,
-                "WANTED": want_g
-                and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-                and given_cu_seqlens,
+                "K": K, "HV": HV, "V": V, "want_q": want_q, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": want_g and given_cu_seqlens,
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * HV * PROGRAMS
-            if given_cu_seqlens
-            and (want_q or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel))
-            else 0,
+            programs=N * HV * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0,
             held=BLOCK_I * 64,
             dots=((BLOCK_I, 64),),
             plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
@@ -10024,11 +10015,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward(
 ):
     PROGRAMS = _config["programs"]
     return (
-        N * HV * PROGRAMS
-        if given_cu_seqlens
-        and (want_q or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel))
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        N * HV * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -10168,11 +10156,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
             },
             modes=(DOT,),
             programs=N * HV * PROGRAMS
-            if given_cu_seqlens
-            and (
-                want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-                or want_q and use_qk_l2norm_in_kernel
-            )
+            if given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
             else 0,
             held=BLOCK_D * 64,
             dots=((BLOCK_D, 64),),
@@ -10241,11 +10225,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward(
     PROGRAMS = _config["programs"]
     return (
         N * HV * PROGRAMS
-        if given_cu_seqlens
-        and (
-            want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-            or want_q and use_qk_l2norm_in_kernel
-        )
+        if given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
         else 0,
         (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
     )
@@ -11466,12 +11446,10 @@ def _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
             if not given_cu_seqlens
             and use_qk_l2norm_in_kernel
             and (
-                want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k
-                or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -11537,12 +11515,10 @@ def _scan_prepare_use_qk_l2norm_in_kernel_resize_backward(
         if not given_cu_seqlens
         and use_qk_l2norm_in_kernel
         and (
-            want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k or want_v
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -11575,12 +11551,10 @@ def _scan_prepare_launch_backward(
             if not given_cu_seqlens
             and not use_qk_l2norm_in_kernel
             and (
-                want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k
-                or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -11645,12 +11619,10 @@ def _scan_prepare_resize_backward(
         if not given_cu_seqlens
         and not use_qk_l2norm_in_kernel
         and (
-            want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k or want_v
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -11682,9 +11654,7 @@ def _scan_states_launch_backward(
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
                 or want_q and use_qk_l2norm_in_kernel
-                or not use_qk_l2norm_in_kernel and (want_g or want_k)
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-                or want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
@@ -11754,9 +11724,7 @@ def _scan_states_resize_backward(
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-            or want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
         )
         else 0,
         (B, T, S), 0, (T % 64 == 0,)
@@ -11790,8 +11758,7 @@ def _scan_backwards_launch_backward(
                 want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
             )
             else 0,
@@ -11863,8 +11830,7 @@ def _scan_backwards_resize_backward(
             want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -11889,11 +11855,7 @@ def _scan_grad_q_launch_backward(
                 "_reach": H * HV + HV
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(T, 64)
-            if want_q
-            and not given_cu_seqlens
-            and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-            else 0,
+            programs=B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens else 0,
             held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
             dots=((64, BLOCK_I),),
             staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
@@ -11950,12 +11912,8 @@ def _scan_grad_q_resize_backward(
     want_g, want_beta, want_initial_state
 ):
     return (
-        B * H * _cdiv(T, 64)
-        if want_q
-        and not given_cu_seqlens
-        and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-        else 0,
-        (B, T), H * HV + HV, (T % 64 == 0,)
+        B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens else 0, (B, T), H * HV + HV,
+        (T % 64 == 0,)
     )
 
 
@@ -11970,18 +11928,13 @@ def _scan_grad_scan_read_weight_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "V": V,
-                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_g": want_g,
+                "H": H, "K": K, "HV": HV, "V": V, "want_g": want_g,
                 "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0
             },
             modes=(DOT,),
             programs=B * HV * _cdiv(T, 64)
-            if not given_cu_seqlens
-            and (
-                want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-                or want_q and use_qk_l2norm_in_kernel
-            )
+            if not given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
             else 0,
             held=BLOCK_D * 64,
             dots=((BLOCK_D, 64),),
@@ -12036,11 +11989,7 @@ def _scan_grad_scan_read_weight_resize_backward(
 ):
     return (
         B * HV * _cdiv(T, 64)
-        if not given_cu_seqlens
-        and (
-            want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-            or want_q and use_qk_l2norm_in_kernel
-        )
+        if not given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
         else 0,
         (B, T), 0, (T % 64 == 0,)
     )
@@ -16476,7 +16425,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):

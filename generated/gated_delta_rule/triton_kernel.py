@@ -2938,14 +2938,13 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         | use_qk_l2norm_in_kernel & want_k
     )
     mask_3 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
-    mask_4 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
-    mask_5 = (
-        mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_4
+    mask_4 = (
+        mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
         | want_initial_state & given_initial_state
     )
     tl.store(
         _at(scan_cu_seqlens_read_weight, (slot, h, index_4)), read_weight,
-        t_ok & mask_5 & given_cu_seqlens
+        t_ok & mask_4 & given_cu_seqlens
     )
     k_tile = tl.load(
         _at(k, (0, t[:, None], index_2, i[None, :])),
@@ -2957,33 +2956,32 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     )
     gain_3 = -gain_2
     read_weight_2 = gain_3 * from_start
-    mask_6 = (
+    mask_5 = (
         mask_3
         | want_g & use_qk_l2norm_in_kernel
         | use_qk_l2norm_in_kernel & want_k
         | want_beta & use_qk_l2norm_in_kernel
     )
-    mask_7 = want_q & (use_qk_l2norm_in_kernel == 0)
-    mask_8 = mask_6 | mask_7 | want_q & use_qk_l2norm_in_kernel | want_k | want_v
-    mask_9 = mask_8 | mask | want_g & mask_4 | want_initial_state & given_initial_state
+    mask_6 = want_q & (use_qk_l2norm_in_kernel == 0)
+    mask_7 = mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_k | want_v | mask | want_g
     tl.store(
         _at(scan_cu_seqlens_read_weight_2, (slot, h, index_4)), read_weight_2,
-        t_ok & (mask_9 | want_q) & given_cu_seqlens
+        t_ok & (mask_7 | want_initial_state & given_initial_state | want_q) & given_cu_seqlens
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_10 = (
+    mask_8 = (
         want_v | want_k | mask | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
     )
-    mask_11 = (
-        mask_10 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_4
+    mask_9 = (
+        mask_8 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
         | want_initial_state & given_initial_state
     )
-    mask_12 = mask_11 | mask_7 | want_q & use_qk_l2norm_in_kernel
+    mask_10 = mask_9 | mask_6 | want_q & use_qk_l2norm_in_kernel
     tl.store(
         _at(scan_cu_seqlens_chunk_decay, (slot, h)), chunk_decay,
-        (mask_12 | want_q) & given_cu_seqlens
+        (mask_10 | want_q) & given_cu_seqlens
     )
     beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
     strength = gain_2 * beta_tile.to(tl.float32)
@@ -2991,22 +2989,22 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     write_weight = strength * to_end
     tl.store(
         _at(scan_cu_seqlens_write_weight, (slot, h, index_4)), write_weight,
-        t_ok & (mask_12 | want_q) & given_cu_seqlens
+        t_ok & (mask_10 | want_q) & given_cu_seqlens
     )
     p = tl.arange(0, 64)
-    mask_13 = p - 0 < stop - start
+    mask_11 = p - 0 < stop - start
     s = start + tl.arange(0, 64)
     r = start + tl.arange(0, 64)
     r_ok = r < stop
-    mask_14 = s < stop
+    mask_12 = s < stop
     index_5 = s - start
-    mask_15 = (
-        tl.where(mask_14, index_5, -2)[None, :]
+    mask_13 = (
+        tl.where(mask_12, index_5, -2)[None, :]
         == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None]
     )
     k_tile_2 = tl.load(
         _at(k, (0, s[:, None], index_2, i[None, :])),
-        mask_14[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
+        mask_12[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
     )
     alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
     decay = tl.exp2(
@@ -3015,39 +3013,39 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     )
     weighted = alike * decay * gain_3[None, :] * strength[:, None]
     feedback = tl.where(index_5[None, :] > index_4[:, None], weighted, 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_15, feedback, 0.0))
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_13, feedback, 0.0))
     index_6 = index_4 // 2
     index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
     corner_2 = tl.where(
-        tl.where(mask_14, index_5 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
+        tl.where(mask_12, index_5 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
     )
     product_2 = _dot(corner_2, inverse_2, None, DOT_2)
     inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
     index_8 = index_4 // 4
     index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
     corner_4 = tl.where(
-        tl.where(mask_14, index_5 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
+        tl.where(mask_12, index_5 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
     )
     product_4 = _dot(corner_4, inverse_4, None, DOT_2)
     inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
     index_10 = index_4 // 8
     index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
     corner_8 = tl.where(
-        tl.where(mask_14, index_5 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
+        tl.where(mask_12, index_5 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
     )
     product_8 = _dot(corner_8, inverse_8, None, DOT_2)
     inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
     index_12 = index_4 // 16
     index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
     corner_16 = tl.where(
-        tl.where(mask_14, index_5 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
+        tl.where(mask_12, index_5 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
     )
     product_16 = _dot(corner_16, inverse_16, None, DOT_2)
     inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
     index_14 = index_4 // 32
     index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
     corner_32 = tl.where(
-        tl.where(mask_14, index_5 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
+        tl.where(mask_12, index_5 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
     )
     product_32 = _dot(corner_32, inverse_32, None, DOT_2)
     solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
@@ -3055,7 +3053,7 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
     q_tile_2 = tl.load(
         _at(q, (0, s[:, None], index_2, i[None, :])),
-        mask_14[:, None] & i_ok[None, :] & (0 < B) & in_q & mask_11, 0.0
+        mask_12[:, None] & i_ok[None, :] & (0 < B) & in_q & mask_9, 0.0
     )
     alike_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
     weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
@@ -3063,15 +3061,15 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         r_ok[:, None],
         tl.where(index_5[None, :] >= index_4[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    scores = tl.where(mask_11[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_scores, (slot, h, index_4[:, None], p[None, :])), scores,
-        t_ok[:, None] & mask_11 & given_cu_seqlens
+        t_ok[:, None] & mask_9 & given_cu_seqlens
     )
-    inverse = tl.where(mask_13[None, :], gather_r, 0.0).to(X)
+    inverse = tl.where(mask_11[None, :], gather_r, 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_inverse, (slot, h, index_4[:, None], p[None, :])), inverse,
-        t_ok[:, None] & (mask_12 | want_q) & given_cu_seqlens
+        t_ok[:, None] & (mask_10 | want_q) & given_cu_seqlens
     )
 
 
@@ -3159,43 +3157,41 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         | use_qk_l2norm_in_kernel & want_k
     )
     mask_3 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
-    mask_4 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
-    mask_5 = (
-        mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_4
+    mask_4 = (
+        mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
         | want_initial_state & given_initial_state
     )
     tl.store(
         _at(scan_cu_seqlens_read_weight, (slot, h, index_2)), read_weight,
-        t_ok & mask_5 & given_cu_seqlens
+        t_ok & mask_4 & given_cu_seqlens
     )
     read_weight_2 = -1.0 * from_start
-    mask_6 = (
+    mask_5 = (
         mask_3
         | want_g & use_qk_l2norm_in_kernel
         | use_qk_l2norm_in_kernel & want_k
         | want_beta & use_qk_l2norm_in_kernel
     )
-    mask_7 = want_q & (use_qk_l2norm_in_kernel == 0)
-    mask_8 = mask_6 | mask_7 | want_q & use_qk_l2norm_in_kernel | want_k | want_v
-    mask_9 = mask_8 | mask | want_g & mask_4 | want_initial_state & given_initial_state
+    mask_6 = want_q & (use_qk_l2norm_in_kernel == 0)
+    mask_7 = mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_k | want_v | mask | want_g
     tl.store(
         _at(scan_cu_seqlens_read_weight_2, (slot, h, index_2)), read_weight_2,
-        t_ok & (mask_9 | want_q) & given_cu_seqlens
+        t_ok & (mask_7 | want_initial_state & given_initial_state | want_q) & given_cu_seqlens
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_10 = (
+    mask_8 = (
         want_v | want_k | mask | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
     )
-    mask_11 = (
-        mask_10 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_4
+    mask_9 = (
+        mask_8 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
         | want_initial_state & given_initial_state
     )
-    mask_12 = mask_11 | mask_7 | want_q & use_qk_l2norm_in_kernel
+    mask_10 = mask_9 | mask_6 | want_q & use_qk_l2norm_in_kernel
     tl.store(
         _at(scan_cu_seqlens_chunk_decay, (slot, h)), chunk_decay,
-        (mask_12 | want_q) & given_cu_seqlens
+        (mask_10 | want_q) & given_cu_seqlens
     )
     beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
     strength = 1.0 * beta_tile.to(tl.float32)
@@ -3203,17 +3199,17 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     write_weight = strength * to_end
     tl.store(
         _at(scan_cu_seqlens_write_weight, (slot, h, index_2)), write_weight,
-        t_ok & (mask_12 | want_q) & given_cu_seqlens
+        t_ok & (mask_10 | want_q) & given_cu_seqlens
     )
     p = tl.arange(0, 64)
-    mask_13 = p - 0 < stop - start
+    mask_11 = p - 0 < stop - start
     s = start + tl.arange(0, 64)
     r = start + tl.arange(0, 64)
     r_ok = r < stop
-    mask_14 = s < stop
+    mask_12 = s < stop
     index_3 = s - start
-    mask_15 = (
-        tl.where(mask_14, index_3, -2)[None, :]
+    mask_13 = (
+        tl.where(mask_12, index_3, -2)[None, :]
         == tl.where(index_2 % 2 == 0, index_2 + 1, -1)[:, None]
     )
     index_4 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
@@ -3227,7 +3223,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     )
     k_tile_2 = tl.load(
         _at(k, (0, s[:, None], index_5, i[None, :])),
-        mask_14[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+        mask_12[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
     )
     alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
     decay = tl.exp2(
@@ -3236,39 +3232,39 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     )
     weighted = alike * decay * -1.0 * strength[:, None]
     feedback = tl.where(index_3[None, :] > index_2[:, None], weighted, 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_15, feedback, 0.0))
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_13, feedback, 0.0))
     index_6 = index_2 // 2
     index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
     corner_2 = tl.where(
-        tl.where(mask_14, index_3 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
+        tl.where(mask_12, index_3 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
     )
     product_2 = _dot(corner_2, inverse_2, None, DOT_2)
     inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
     index_8 = index_2 // 4
     index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
     corner_4 = tl.where(
-        tl.where(mask_14, index_3 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
+        tl.where(mask_12, index_3 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
     )
     product_4 = _dot(corner_4, inverse_4, None, DOT_2)
     inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
     index_10 = index_2 // 8
     index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
     corner_8 = tl.where(
-        tl.where(mask_14, index_3 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
+        tl.where(mask_12, index_3 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
     )
     product_8 = _dot(corner_8, inverse_8, None, DOT_2)
     inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
     index_12 = index_2 // 16
     index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
     corner_16 = tl.where(
-        tl.where(mask_14, index_3 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
+        tl.where(mask_12, index_3 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
     )
     product_16 = _dot(corner_16, inverse_16, None, DOT_2)
     inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
     index_14 = index_2 // 32
     index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
     corner_32 = tl.where(
-        tl.where(mask_14, index_3 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
+        tl.where(mask_12, index_3 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
     )
     product_32 = _dot(corner_32, inverse_32, None, DOT_2)
     solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
@@ -3276,7 +3272,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
     q_tile = tl.load(
         _at(q, (0, s[:, None], index_5, i[None, :])),
-        mask_14[:, None] & i_ok[None, :] & (0 < B) & in_k & mask_11, 0.0
+        mask_12[:, None] & i_ok[None, :] & (0 < B) & in_k & mask_9, 0.0
     )
     alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
     weighted_2 = alike_2 * decay * 1.0 * strength[:, None]
@@ -3284,15 +3280,15 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         r_ok[:, None],
         tl.where(index_3[None, :] >= index_2[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    scores = tl.where(mask_11[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_scores, (slot, h, index_2[:, None], p[None, :])), scores,
-        t_ok[:, None] & mask_11 & given_cu_seqlens
+        t_ok[:, None] & mask_9 & given_cu_seqlens
     )
-    inverse = tl.where(mask_13[None, :], gather_r, 0.0).to(X)
+    inverse = tl.where(mask_11[None, :], gather_r, 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_inverse, (slot, h, index_2[:, None], p[None, :])), inverse,
-        t_ok[:, None] & (mask_12 | want_q) & given_cu_seqlens
+        t_ok[:, None] & (mask_10 | want_q) & given_cu_seqlens
     )
 
 
@@ -3498,19 +3494,15 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         | want_g & use_qk_l2norm_in_kernel
     )
     mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
-    mask_3 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
-    mask_4 = (
-        mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
-        | want_g & mask_3
-    )
+    mask_3 = mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
         member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
         member_2_ok = member_2 < N
         cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & mask_4 & given_cu_seqlens, 0
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & (mask_3 | want_g) & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member_2,)), member_2_ok & mask_4 & given_cu_seqlens, 0
+            _at(cu_seqlens, (member_2,)), member_2_ok & (mask_3 | want_g) & given_cu_seqlens, 0
         )
         index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
         index_4 = tl.cdiv(
@@ -3552,7 +3544,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
     in_k = index_5 < H
     p = tl.arange(0, 64)
     index_6 = p - 0
-    mask_5 = given_grad_o & (0 < B)
+    mask_4 = given_grad_o & (0 < B)
     for chunk_back in tl.range(chunk_back_end, num_stages=STAGES):
         index_7 = chunk_back_end - chunk_back - 1
         t_first = index_2 + index_7 * 64
@@ -3564,9 +3556,11 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
         )
         index_8 = sum_member_2 + index_7
+        in_scan_cu_seqlens_grad_state = index_8 < index_3
         tl.store(
             _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])), grad_state.to(X),
-            i_ok[:, None] & d_ok[None, :] & (index_8 < index_3) & mask_4 & given_cu_seqlens
+            i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & (mask_3 | want_g)
+            & given_cu_seqlens
         )
         index_9 = sum_member + index_7
         in_scan_cu_seqlens_chunk_decay = index_9 < index_3
@@ -3582,7 +3576,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             _at(scan_cu_seqlens_inverse, (index_9, h, index_10[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        mask_6 = index_6 < t_end - t_first
+        mask_5 = index_6 < t_end - t_first
         dot_i = _dot(
             k_tile, tl.where(i_ok[:, None], grad_state.to(X).to(tl.float32), 0.0), None, DOT
         )
@@ -3591,7 +3585,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
         value_2 = tl.where(
-            mask_6[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
+            mask_5[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
         ).to(X)
         dot_p = _dot(scan_cu_seqlens_inverse_tile, value_2, None, DOT)
         scan_cu_seqlens_scores_tile = tl.load(
@@ -3602,20 +3596,20 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             _at(grad_o, (0, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
         )
-        value_3 = tl.where(mask_6[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_3 = tl.where(mask_5[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
         dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_3, None, DOT)
         scan_cu_seqlens_read_weight_2_tile = tl.load(
             _at(scan_cu_seqlens_read_weight_2, (index_9, h, index_10)),
             t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
         value_4 = (
-            (dot_p + tl.where(mask_5, dot_p_2, 0.0)) * scan_cu_seqlens_read_weight_2_tile[:, None]
+            (dot_p + tl.where(mask_4, dot_p_2, 0.0)) * scan_cu_seqlens_read_weight_2_tile[:, None]
         )
-        value_5 = tl.where((dot_p != 0.0) | mask_5 & (dot_p_2 != 0.0), value_4, 0.0).to(X)
+        value_5 = tl.where((dot_p != 0.0) | mask_4 & (dot_p_2 != 0.0), value_4, 0.0).to(X)
         dot_t = _dot(
             k_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), value, DOT, transpose="a"
         )
-        mask_7 = t_first < t_end
+        mask_6 = t_first < t_end
         q_tile = tl.load(
             _at(q, (0, t[None, :], index_5, i[:, None])),
             t_ok[None, :] & i_ok[:, None] & (0 < B) & in_k & given_grad_o, 0.0
@@ -3631,8 +3625,8 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             ).to(X).to(tl.float32),
             0.0
         )
-        value_7 = tl.where(mask_7, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
-        grad_state = dot_t + tl.where(mask_5 & mask_7, value_7, 0.0)
+        value_7 = tl.where(mask_6, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
+        grad_state = dot_t + tl.where(mask_4 & mask_6, value_7, 0.0)
     tl.store(
         _at(scan_cu_seqlens_grad_state_first, (n, h, i[:, None], d[None, :])), grad_state,
         i_ok[:, None]
@@ -3646,12 +3640,11 @@ def _scan_cu_seqlens_backwards_kernel_backward(
 def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
     cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
     scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B,
-    T, N, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
-    want_q: tl.constexpr, want_g: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
+    T, N, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr,
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         B, T, N, K, HV, V = (
@@ -3701,7 +3694,6 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
         & (sum_member_2 + index_3 <= index_4)
     )
     i_ok = (i < K) | (K == BLOCK_I)
-    mask_3 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
@@ -3746,7 +3738,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             dot_d = _dot(value_2, grad_o_tile, dot_d, DOT, transpose="b")
             scan_cu_seqlens_grad_state_tile = tl.load(
                 _at(scan_cu_seqlens_grad_state, (index_5, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & want_g & mask_3
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & want_g
                 & given_cu_seqlens,
                 0.0
             )
@@ -3783,9 +3775,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
         if WANTED:
             tl.atomic_add(
                 _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_6, h)), sum_d,
-                tl.cast(
-                    in_scan_cu_seqlens_read_weight & (want_g & mask_3) & given_cu_seqlens, tl.int1
-                ),
+                tl.cast(in_scan_cu_seqlens_read_weight & want_g & given_cu_seqlens, tl.int1),
                 sem="relaxed"
             )
 
@@ -3794,20 +3784,18 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
 def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_persistent_backward(
     cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
     scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B,
-    T, N, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
-    want_q: tl.constexpr, want_g: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
+    T, N, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr,
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
             scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-            scale, B, T, N, K, HV, V, use_qk_l2norm_in_kernel, want_q, want_g, given_cu_seqlens,
-            given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED,
-            INDEX, OVERLAP, _turn
+            scale, B, T, N, K, HV, V, want_q, want_g, given_cu_seqlens, given_grad_o, PROGRAMS,
+            BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED, INDEX, OVERLAP, _turn
         )
 
 
@@ -6093,13 +6081,12 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         | use_qk_l2norm_in_kernel & want_k
     )
     mask_4 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
-    mask_5 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
-    mask_6 = (
-        mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_5
+    mask_5 = (
+        mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
         | want_initial_state & given_initial_state
     )
     q_tile = tl.load(
-        _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q & mask_6,
+        _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q & mask_5,
         0.0
     )
     q_tile_2 = tl.load(
@@ -6120,14 +6107,17 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
     read_weight = gain * from_start
     index_3 = t - start
-    mask_7 = want_q & mask_5 | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
-    mask_8 = (
-        mask_7 | use_qk_l2norm_in_kernel & want_k | mask_4 | want_beta & use_qk_l2norm_in_kernel
-        | want_g & mask_5
+    mask_6 = (
+        want_q | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_7 = (
+        mask_6 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
+        | want_initial_state & given_initial_state
     )
     tl.store(
         _at(scan_read_weight, (n, chunk, h, index_3)), read_weight,
-        t_ok & (mask_8 | want_initial_state & given_initial_state) & (given_cu_seqlens == 0)
+        t_ok & mask_7 & (given_cu_seqlens == 0)
     )
     gain_2 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
@@ -6135,37 +6125,38 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     )
     gain_3 = -gain_2
     read_weight_2 = gain_3 * from_start
-    mask_9 = (
+    mask_8 = (
         want_k | mask_4 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
         | want_beta & use_qk_l2norm_in_kernel
     )
-    mask_10 = want_q & (use_qk_l2norm_in_kernel == 0)
-    mask_11 = (
-        mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2 | want_g & mask_5
-    )
-    mask_12 = mask_11 | want_initial_state & given_initial_state | want_q & mask_5
+    mask_9 = want_q & (use_qk_l2norm_in_kernel == 0)
+    mask_10 = mask_8 | mask_9 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2
+    mask_11 = mask_10 | want_g | want_initial_state & given_initial_state
     tl.store(
         _at(scan_read_weight_2, (n, chunk, h, index_3)), read_weight_2,
-        t_ok & mask_12 & (given_cu_seqlens == 0)
+        t_ok & (mask_11 | want_q) & (given_cu_seqlens == 0)
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_13 = mask_6 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_q & mask_5
-    tl.store(_at(scan_chunk_decay, (n, chunk, h)), chunk_decay, mask_13 & (given_cu_seqlens == 0))
+    mask_12 = mask_5 | mask_9 | want_q & use_qk_l2norm_in_kernel
+    tl.store(
+        _at(scan_chunk_decay, (n, chunk, h)), chunk_decay,
+        (mask_12 | want_q) & (given_cu_seqlens == 0)
+    )
     strength = gain_2 * beta_tile.to(tl.float32)
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
     tl.store(
         _at(scan_write_weight, (n, chunk, h, index_3)), write_weight,
-        t_ok & mask_13 & (given_cu_seqlens == 0)
+        t_ok & (mask_12 | want_q) & (given_cu_seqlens == 0)
     )
     p = tl.arange(0, 64)
-    mask_14 = p - 0 < stop - start
+    mask_13 = p - 0 < stop - start
     r = start + tl.arange(0, 64)
     r_ok = (r < stop) | EVEN
     index_4 = s - start
-    mask_15 = (
+    mask_14 = (
         tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
     )
     alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
@@ -6175,7 +6166,7 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     )
     weighted = alike * decay * gain_3[None, :] * strength[:, None]
     feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_15, feedback, 0.0))
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_14, feedback, 0.0))
     index_5 = index_3 // 2
     index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
     corner_2 = tl.where(
@@ -6219,15 +6210,15 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         r_ok[:, None],
         tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_14[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    scores = tl.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
-        t_ok[:, None] & mask_6 & (given_cu_seqlens == 0)
+        t_ok[:, None] & mask_5 & (given_cu_seqlens == 0)
     )
-    inverse = tl.where(mask_14[None, :], gather_r, 0.0).to(X)
+    inverse = tl.where(mask_13[None, :], gather_r, 0.0).to(X)
     tl.store(
         _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])), inverse,
-        t_ok[:, None] & mask_13 & (given_cu_seqlens == 0)
+        t_ok[:, None] & (mask_12 | want_q) & (given_cu_seqlens == 0)
     )
 
 
@@ -6277,13 +6268,12 @@ def _scan_prepare_kernel_backward(
         | use_qk_l2norm_in_kernel & want_k
     )
     mask_4 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
-    mask_5 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
-    mask_6 = (
-        mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_5
+    mask_5 = (
+        mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
         | want_initial_state & given_initial_state
     )
     q_tile = tl.load(
-        _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k & mask_6,
+        _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k & mask_5,
         0.0
     )
     gate = tl.where(g_tile < -16384.0, -16384.0, g_tile)
@@ -6297,47 +6287,51 @@ def _scan_prepare_kernel_backward(
     from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
     read_weight = 1.0 * from_start
     index_3 = t - start
-    mask_7 = want_q & mask_5 | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
-    mask_8 = (
-        mask_7 | use_qk_l2norm_in_kernel & want_k | mask_4 | want_beta & use_qk_l2norm_in_kernel
-        | want_g & mask_5
+    mask_6 = (
+        want_q | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_7 = (
+        mask_6 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
+        | want_initial_state & given_initial_state
     )
     tl.store(
         _at(scan_read_weight, (n, chunk, h, index_3)), read_weight,
-        t_ok & (mask_8 | want_initial_state & given_initial_state) & (given_cu_seqlens == 0)
+        t_ok & mask_7 & (given_cu_seqlens == 0)
     )
     read_weight_2 = -1.0 * from_start
-    mask_9 = (
+    mask_8 = (
         want_k | mask_4 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
         | want_beta & use_qk_l2norm_in_kernel
     )
-    mask_10 = want_q & (use_qk_l2norm_in_kernel == 0)
-    mask_11 = (
-        mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2 | want_g & mask_5
-    )
-    mask_12 = mask_11 | want_initial_state & given_initial_state | want_q & mask_5
+    mask_9 = want_q & (use_qk_l2norm_in_kernel == 0)
+    mask_10 = mask_8 | mask_9 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2
+    mask_11 = mask_10 | want_g | want_initial_state & given_initial_state
     tl.store(
         _at(scan_read_weight_2, (n, chunk, h, index_3)), read_weight_2,
-        t_ok & mask_12 & (given_cu_seqlens == 0)
+        t_ok & (mask_11 | want_q) & (given_cu_seqlens == 0)
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_13 = mask_6 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_q & mask_5
-    tl.store(_at(scan_chunk_decay, (n, chunk, h)), chunk_decay, mask_13 & (given_cu_seqlens == 0))
+    mask_12 = mask_5 | mask_9 | want_q & use_qk_l2norm_in_kernel
+    tl.store(
+        _at(scan_chunk_decay, (n, chunk, h)), chunk_decay,
+        (mask_12 | want_q) & (given_cu_seqlens == 0)
+    )
     strength = 1.0 * beta_tile.to(tl.float32)
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
     tl.store(
         _at(scan_write_weight, (n, chunk, h, index_3)), write_weight,
-        t_ok & mask_13 & (given_cu_seqlens == 0)
+        t_ok & (mask_12 | want_q) & (given_cu_seqlens == 0)
     )
     p = tl.arange(0, 64)
-    mask_14 = p - 0 < stop - start
+    mask_13 = p - 0 < stop - start
     r = start + tl.arange(0, 64)
     r_ok = (r < stop) | EVEN
     index_4 = s - start
-    mask_15 = (
+    mask_14 = (
         tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
     )
     alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
@@ -6347,7 +6341,7 @@ def _scan_prepare_kernel_backward(
     )
     weighted = alike * decay * -1.0 * strength[:, None]
     feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_15, feedback, 0.0))
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_14, feedback, 0.0))
     index_5 = index_3 // 2
     index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
     corner_2 = tl.where(
@@ -6391,15 +6385,15 @@ def _scan_prepare_kernel_backward(
         r_ok[:, None],
         tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_14[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    scores = tl.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
-        t_ok[:, None] & mask_6 & (given_cu_seqlens == 0)
+        t_ok[:, None] & mask_5 & (given_cu_seqlens == 0)
     )
-    inverse = tl.where(mask_14[None, :], gather_r, 0.0).to(X)
+    inverse = tl.where(mask_13[None, :], gather_r, 0.0).to(X)
     tl.store(
         _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])), inverse,
-        t_ok[:, None] & mask_13 & (given_cu_seqlens == 0)
+        t_ok[:, None] & (mask_12 | want_q) & (given_cu_seqlens == 0)
     )
 
 
@@ -6526,11 +6520,7 @@ def _scan_backwards_kernel_backward(
         | want_g & use_qk_l2norm_in_kernel
     )
     mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
-    mask_3 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
-    mask_4 = (
-        mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
-        | want_g & mask_3
-    )
+    mask_3 = mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
     index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
     index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
     in_k = index_2 < H
@@ -6563,18 +6553,18 @@ def _scan_backwards_kernel_backward(
         )
         tl.store(
             _at(scan_grad_state_2, (n, h, index_4, i[:, None], d[None, :])), grad_state_2.to(X),
-            i_ok[:, None] & d_ok[None, :] & mask_4 & (given_cu_seqlens == 0)
+            i_ok[:, None] & d_ok[None, :] & (mask_3 | want_g) & (given_cu_seqlens == 0)
         )
         value = grad_state_2 * scan_chunk_decay_value
         scan_inverse_tile = tl.load(
             _at(scan_inverse, (n, index_4, h, index_5[:, None], p[None, :])),
             t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
-        mask_5 = index_3 < tl.cast(t_end, INDEX) - t_first
+        mask_4 = index_3 < tl.cast(t_end, INDEX) - t_first
         dot_i = _dot(
             k_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
         )
-        value_2 = tl.where(mask_5[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
+        value_2 = tl.where(mask_4[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
         dot_p = _dot(scan_inverse_tile, value_2, None, DOT)
         scan_scores_tile = tl.load(
             _at(scan_scores, (n, index_4, h, index_5[:, None], p[None, :])),
@@ -6584,7 +6574,7 @@ def _scan_backwards_kernel_backward(
             _at(grad_o, (n, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
         )
-        value_3 = tl.where(mask_5[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_3 = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
         dot_p_2 = _dot(scan_scores_tile, value_3, None, DOT)
         value_4 = (dot_p + tl.where(given_grad_o, dot_p_2, 0.0)) * scan_read_weight_2_tile[:, None]
         value_5 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_4, 0.0).to(X)
@@ -6687,9 +6677,9 @@ def _scan_grad_q_persistent_backward(
 def _scan_grad_scan_read_weight_kernel_backward(
     q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_chunk_decay_sum,
     scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
-    use_qk_l2norm_in_kernel: tl.constexpr, want_g: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, H, K, HV, V = (
@@ -6717,7 +6707,6 @@ def _scan_grad_scan_read_weight_kernel_backward(
     sum_d = tl.zeros((64,), tl.float32)
     sum_d_2 = tl.zeros((), tl.float32)
     mask = V % BLOCK_D == 0
-    mask_2 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
     for d_start in range(0, V, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)
         d_ok = (d < V) | mask
@@ -6736,7 +6725,7 @@ def _scan_grad_scan_read_weight_kernel_backward(
         sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value, 0.0), 0)
         scan_grad_state_2_tile = tl.load(
             _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & want_g & mask_2 & (given_cu_seqlens == 0), 0.0
+            i_ok[:, None] & d_ok[None, :] & want_g & (given_cu_seqlens == 0), 0.0
         )
         sum_d_2 = (
             sum_d_2
@@ -6764,8 +6753,7 @@ def _scan_grad_scan_read_weight_kernel_backward(
         t_ok & (given_cu_seqlens == 0)
     )
     tl.store(
-        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), sum_d_2,
-        want_g & mask_2 & (given_cu_seqlens == 0)
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), sum_d_2, want_g & (given_cu_seqlens == 0)
     )
 
 
@@ -6773,15 +6761,15 @@ def _scan_grad_scan_read_weight_kernel_backward(
 def _scan_grad_scan_read_weight_persistent_backward(
     q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_chunk_decay_sum,
     scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
-    use_qk_l2norm_in_kernel: tl.constexpr, want_g: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _scan_grad_scan_read_weight_kernel_backward(
             q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum,
-            grad_scan_chunk_decay_sum, scale, T, H, K, HV, V, use_qk_l2norm_in_kernel, want_g,
-            given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
+            grad_scan_chunk_decay_sum, scale, T, H, K, HV, V, want_g, given_cu_seqlens,
+            given_grad_o, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
 
@@ -8048,8 +8036,7 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
                 want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -8125,8 +8112,7 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_resize_backward(
             want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -8165,8 +8151,7 @@ def _scan_cu_seqlens_prepare_launch_backward(
                 want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -8242,8 +8227,7 @@ def _scan_cu_seqlens_prepare_resize_backward(
             want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -8279,8 +8263,7 @@ def _scan_cu_seqlens_states_launch_backward(
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
                 or want_q and use_qk_l2norm_in_kernel or want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k)
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_q
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
@@ -8364,8 +8347,7 @@ def _scan_cu_seqlens_states_resize_backward(
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel or want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_q
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
         )
         else 0,
         (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
@@ -8402,8 +8384,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
                 want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
             )
             else 0,
@@ -8488,8 +8469,7 @@ def _scan_cu_seqlens_backwards_resize_backward(
             want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -8511,22 +8491,15 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "K": K, "HV": HV, "V": V, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
-                "want_q": want_q, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT,
-                "WANTED": want_g
-                and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-                and given_cu_seqlens,
-                "OVERLAP": _gpu.since_hopper,
+                "K": K, "HV": HV, "V": V, "want_q": want_q, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": want_g and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * HV * PROGRAMS
-            if given_cu_seqlens
-            and (want_q or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel))
-            else 0,
+            programs=N * HV * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0,
             held=BLOCK_I * 64,
             dots=((BLOCK_I, 64),),
             plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
@@ -8595,11 +8568,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward(
 ):
     PROGRAMS = _config["programs"]
     return (
-        N * HV * PROGRAMS
-        if given_cu_seqlens
-        and (want_q or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel))
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        N * HV * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -8738,11 +8708,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
             },
             modes=(DOT,),
             programs=N * HV * PROGRAMS
-            if given_cu_seqlens
-            and (
-                want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-                or want_q and use_qk_l2norm_in_kernel
-            )
+            if given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
             else 0,
             held=BLOCK_D * 64,
             dots=((BLOCK_D, 64),),
@@ -8809,11 +8775,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward(
     PROGRAMS = _config["programs"]
     return (
         N * HV * PROGRAMS
-        if given_cu_seqlens
-        and (
-            want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-            or want_q and use_qk_l2norm_in_kernel
-        )
+        if given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
         else 0,
         (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
     )
@@ -10037,12 +9999,10 @@ def _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
             if not given_cu_seqlens
             and use_qk_l2norm_in_kernel
             and (
-                want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k
-                or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -10108,12 +10068,10 @@ def _scan_prepare_use_qk_l2norm_in_kernel_resize_backward(
         if not given_cu_seqlens
         and use_qk_l2norm_in_kernel
         and (
-            want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k or want_v
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -10147,12 +10105,10 @@ def _scan_prepare_launch_backward(
             if not given_cu_seqlens
             and not use_qk_l2norm_in_kernel
             and (
-                want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k
-                or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -10217,12 +10173,10 @@ def _scan_prepare_resize_backward(
         if not given_cu_seqlens
         and not use_qk_l2norm_in_kernel
         and (
-            want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k or want_v
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -10254,9 +10208,7 @@ def _scan_states_launch_backward(
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
                 or want_q and use_qk_l2norm_in_kernel
-                or not use_qk_l2norm_in_kernel and (want_g or want_k)
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-                or want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
@@ -10327,9 +10279,7 @@ def _scan_states_resize_backward(
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-            or want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
         )
         else 0,
         (T, S), 0, (T % 64 == 0,)
@@ -10363,8 +10313,7 @@ def _scan_backwards_launch_backward(
                 want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel
-                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
                 or want_initial_state and given_initial_state
             )
             else 0,
@@ -10437,8 +10386,7 @@ def _scan_backwards_resize_backward(
             want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel
-            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -10463,11 +10411,7 @@ def _scan_grad_q_launch_backward(
                 "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(T, 64)
-            if want_q
-            and not given_cu_seqlens
-            and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-            else 0,
+            programs=B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens else 0,
             held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
             dots=((64, BLOCK_I),),
             staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
@@ -10522,12 +10466,8 @@ def _scan_grad_q_resize_backward(
     want_g, want_beta, want_initial_state
 ):
     return (
-        B * H * _cdiv(T, 64)
-        if want_q
-        and not given_cu_seqlens
-        and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-        else 0,
-        (T,), H * HV + HV, (T % 64 == 0,)
+        B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens else 0, (T,), H * HV + HV,
+        (T % 64 == 0,)
     )
 
 
@@ -10542,19 +10482,14 @@ def _scan_grad_scan_read_weight_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "V": V,
-                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_g": want_g,
+                "H": H, "K": K, "HV": HV, "V": V, "want_g": want_g,
                 "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
                 "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
             programs=B * HV * _cdiv(T, 64)
-            if not given_cu_seqlens
-            and (
-                want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-                or want_q and use_qk_l2norm_in_kernel
-            )
+            if not given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
             else 0,
             held=BLOCK_D * 64,
             dots=((BLOCK_D, 64),),
@@ -10610,11 +10545,7 @@ def _scan_grad_scan_read_weight_resize_backward(
 ):
     return (
         B * HV * _cdiv(T, 64)
-        if not given_cu_seqlens
-        and (
-            want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
-            or want_q and use_qk_l2norm_in_kernel
-        )
+        if not given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
         else 0,
         (T,), 0, (T % 64 == 0,)
     )
@@ -14997,7 +14928,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):

@@ -2747,35 +2747,32 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         mild_sum = torch.cumsum(masked_3, 0)
         from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
         index_5 = t - start
-        mask = ~hl.full([], given_skip, torch.bool) | given_skip
-        mask_2 = ~hl.full([], given_skip, torch.bool) & want_x
-        mask_3 = ~hl.full([], given_skip, torch.bool) & (want_dt | want_rate)
-        mask_4 = given_skip & (want_dt | want_rate)
-        mask_5 = mask_2 | (want_dt | want_rate | want_into) | given_skip & want_x | mask_3 | mask_4
-        mask_6 = mask_5 | want_initial_state & given_initial_state
-        mask_7 = (
-            mask & want_out_of | ~hl.full([], given_skip, torch.bool) & mask_6 | mask_6 & given_skip
-        )
+        mask = ~hl.full([], given_skip, torch.bool) & want_x
+        mask_2 = ~hl.full([], given_skip, torch.bool) & (want_dt | want_rate)
+        mask_3 = given_skip & (want_dt | want_rate)
+        mask_4 = mask | (want_dt | want_rate | want_into) | given_skip & want_x | mask_2 | mask_3
+        mask_5 = mask_4 | want_initial_state & given_initial_state
+        mask_6 = ~hl.full([], given_skip, torch.bool) & mask_5 | want_out_of | mask_5 & given_skip
         hl.store(
             scan_cu_seqlens_from_start, [slot, h, index_5], from_start,
-            extra_mask=t_ok & mask_7 & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & mask_6 & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked_2, 0)
         sum_t_2 = torch.sum(masked_3, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_8 = ~hl.full([], given_skip, torch.bool) & want_out_of
-        mask_9 = mask_6 & mask | want_dt | want_rate | mask_8 | mask_3 | given_skip & want_out_of
+        mask_7 = ~hl.full([], given_skip, torch.bool) & want_out_of
         hl.store(
             scan_cu_seqlens_chunk_decay, [slot, h], chunk_decay,
-            extra_mask=(mask_9 | mask_4) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=(mask_5 | mask_7 | given_skip & want_out_of)
+            & hl.full([], given_cu_seqlens, torch.bool)
         )
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
-        mask_10 = mask_2 | want_into | given_skip & want_x | want_dt | want_rate | mask_8 | mask_3
+        mask_8 = mask | want_into | given_skip & want_x | want_dt | want_rate | mask_7 | mask_2
         hl.store(
             scan_cu_seqlens_write_weight, [slot, h, index_5], write_weight,
             extra_mask=t_ok
-            & (mask_10 | given_skip & want_out_of | mask_4)
+            & (mask_8 | given_skip & want_out_of | mask_3)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
@@ -2788,13 +2785,13 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         into_tile = hl.load(
             into, [0, t, group, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
-            & hl.full([], want_x, torch.bool) & mask
+            & hl.full([], want_x, torch.bool)
         )
         s_ok = s < stop
         out_of_tile = hl.load(
             out_of, [0, s, group, i],
             extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
-            & hl.full([], want_x, torch.bool) & mask
+            & hl.full([], want_x, torch.bool)
         )
         alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
         decay = torch.exp2(
@@ -2806,7 +2803,9 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         scores = torch.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_5, p], scores,
-            extra_mask=t_ok[:, None] & (mask & want_x) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None]
+            & hl.full([], want_x, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -6271,18 +6270,15 @@ def _scan_prepare_kernel_backward(
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
         in_into = hl.full([], group, INDEX) < G
-        mask = ~hl.full([], given_skip, torch.bool) | given_skip
         into_tile = hl.load(
             into, [n, t, group, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & in_into & hl.full([], want_x, torch.bool)
-            & mask
         )
         s = start + hl.arange(64)
         s_ok = (s < stop) | EVEN
         out_of_tile = hl.load(
             out_of, [n, s, group, i],
             extra_mask=s_ok[:, None] & i_ok[None, :] & in_into & hl.full([], want_x, torch.bool)
-            & mask
         )
         value = strength * rate[h]
         gate = torch.where(value < -16384.0, -16384.0, value)
@@ -6295,36 +6291,34 @@ def _scan_prepare_kernel_backward(
         mild_sum = torch.cumsum(masked_2, 0)
         from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
         index_2 = t - start
-        mask_2 = ~hl.full([], given_skip, torch.bool) & want_x
-        mask_3 = (
-            mask_2
+        mask = ~hl.full([], given_skip, torch.bool) & want_x
+        mask_2 = (
+            mask
             | (want_dt | want_rate | want_into)
             | want_x & given_skip
             | want_initial_state & given_initial_state
         )
-        mask_4 = (
-            mask & want_out_of | ~hl.full([], given_skip, torch.bool) & mask_3 | mask_3 & given_skip
-        )
+        mask_3 = ~hl.full([], given_skip, torch.bool) & mask_2 | want_out_of | mask_2 & given_skip
         hl.store(
             scan_from_start, [n, chunk, h, index_2], from_start,
-            extra_mask=t_ok & mask_4 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked, 0)
         sum_t_2 = torch.sum(masked_2, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_5 = ~hl.full([], given_skip, torch.bool) & want_out_of
-        mask_6 = mask_3 & mask | want_dt | want_rate | mask_5 | want_out_of & given_skip
+        mask_4 = ~hl.full([], given_skip, torch.bool) & want_out_of
         hl.store(
             scan_chunk_decay, [n, chunk, h], chunk_decay,
-            extra_mask=mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=(mask_2 | mask_4 | want_out_of & given_skip)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
-        mask_7 = mask_2 | want_into | want_x & given_skip | want_dt | want_rate
-        mask_8 = mask_7 | mask_5 | want_out_of & given_skip
+        mask_5 = mask | want_into | want_x & given_skip | want_dt | want_rate
+        mask_6 = mask_5 | mask_4 | want_out_of & given_skip
         hl.store(
             scan_write_weight, [n, chunk, h, index_2], write_weight,
-            extra_mask=t_ok & mask_8 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
         alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
@@ -6337,7 +6331,9 @@ def _scan_prepare_kernel_backward(
         scores = torch.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_2, p], scores,
-            extra_mask=t_ok[:, None] & (mask & want_x) & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None]
+            & hl.full([], want_x, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -7620,7 +7616,7 @@ def _scan_cu_seqlens_prepare_launch_backward(
             programs=(_cdiv(T, 64) + N) * H
             if given_cu_seqlens
             and (
-                want_out_of and (not given_skip or given_skip)
+                want_out_of
                 or not given_skip
                 and (
                     want_dt or want_rate or want_into or not given_skip and want_x
@@ -7635,17 +7631,11 @@ def _scan_cu_seqlens_prepare_launch_backward(
                     or given_skip and (want_dt or want_rate)
                     or want_initial_state and given_initial_state
                 )
-                or (
-                    want_dt or want_rate or want_into or not given_skip and want_x
-                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                    or given_skip and (want_dt or want_rate)
-                    or want_initial_state and given_initial_state
-                )
-                and (not given_skip or given_skip)
-                or want_dt or want_rate or not given_skip and want_out_of
-                or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
-                or given_skip and (want_dt or want_rate) or want_into or not given_skip and want_x
-                or given_skip and want_x or want_x and (not given_skip or given_skip)
+                or want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state or not given_skip and want_out_of
+                or given_skip and want_out_of or want_x
             )
             else 0,
             held=4096,
@@ -7703,7 +7693,7 @@ def _scan_cu_seqlens_prepare_resize_backward(
         (_cdiv(T, 64) + N) * H
         if given_cu_seqlens
         and (
-            want_out_of and (not given_skip or given_skip)
+            want_out_of
             or not given_skip
             and (
                 want_dt or want_rate or want_into or not given_skip and want_x
@@ -7718,17 +7708,10 @@ def _scan_cu_seqlens_prepare_resize_backward(
                 or given_skip and (want_dt or want_rate)
                 or want_initial_state and given_initial_state
             )
-            or (
-                want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
-                or want_initial_state and given_initial_state
-            )
-            and (not given_skip or given_skip)
-            or want_dt or want_rate or not given_skip and want_out_of
-            or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
-            or given_skip and (want_dt or want_rate) or want_into or not given_skip and want_x
-            or given_skip and want_x or want_x and (not given_skip or given_skip)
+            or want_dt or want_rate or want_into or not given_skip and want_x
+            or given_skip and want_x or not given_skip and (want_dt or want_rate)
+            or given_skip and (want_dt or want_rate) or want_initial_state and given_initial_state
+            or not given_skip and want_out_of or given_skip and want_out_of or want_x
         )
         else 0,
         (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
@@ -9764,7 +9747,7 @@ def _scan_prepare_launch_backward(
             programs=B * _cdiv(T, 64) * H
             if not given_cu_seqlens
             and (
-                want_out_of and (not given_skip or given_skip)
+                want_out_of
                 or not given_skip
                 and (
                     want_dt or want_rate or want_into or want_x and not given_skip
@@ -9775,14 +9758,9 @@ def _scan_prepare_launch_backward(
                     want_dt or want_rate or want_into or want_x and not given_skip
                     or want_x and given_skip or want_initial_state and given_initial_state
                 )
-                or (
-                    want_dt or want_rate or want_into or want_x and not given_skip
-                    or want_x and given_skip or want_initial_state and given_initial_state
-                )
-                and (not given_skip or given_skip)
-                or want_dt or want_rate or want_out_of and not given_skip
-                or want_out_of and given_skip or want_into or want_x and not given_skip
-                or want_x and given_skip or want_x and (not given_skip or given_skip)
+                or want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+                or want_out_of and not given_skip or want_out_of and given_skip or want_x
             )
             else 0,
             held=4096,
@@ -9835,7 +9813,7 @@ def _scan_prepare_resize_backward(
         B * _cdiv(T, 64) * H
         if not given_cu_seqlens
         and (
-            want_out_of and (not given_skip or given_skip)
+            want_out_of
             or not given_skip
             and (
                 want_dt or want_rate or want_into or want_x and not given_skip
@@ -9846,14 +9824,9 @@ def _scan_prepare_resize_backward(
                 want_dt or want_rate or want_into or want_x and not given_skip
                 or want_x and given_skip or want_initial_state and given_initial_state
             )
-            or (
-                want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
-            )
-            and (not given_skip or given_skip)
-            or want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip
-            or want_into or want_x and not given_skip or want_x and given_skip
-            or want_x and (not given_skip or given_skip)
+            or want_dt or want_rate or want_into or want_x and not given_skip
+            or want_x and given_skip or want_initial_state and given_initial_state
+            or want_out_of and not given_skip or want_out_of and given_skip or want_x
         )
         else 0,
         (B, T), 0, (T % 64 == 0,)
@@ -15008,7 +14981,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):
@@ -15499,9 +15472,8 @@ mamba2.unwatched = _call
 # Looks for loaded subscripts of `scan` that are out of range, under GENCODE_CHECK_BOUNDS.
 def _check_scan_kernel(
     cu_seqlens, scan_strays, scan_strays_strides, T, N, bound, H: hl.constexpr, V: hl.constexpr,
-    K: hl.constexpr, output_final_state: hl.constexpr, given_skip: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, WANTED: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    K: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_D: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((cu_seqlens.stride(0), scan_strays.stride(0)))
@@ -15522,7 +15494,6 @@ def _check_scan_kernel(
             ),
             hl.full([], T, torch.int64)
         )
-        mask = ~hl.full([], given_skip, torch.bool) | given_skip
         for t_past in hl.grid(
             (torch.maximum(t_end, cu_seqlens_value) - cu_seqlens_value).to(INDEX)
         ):
@@ -15535,11 +15506,11 @@ def _check_scan_kernel(
             scan_strays_tile = torch.where(
                 hl.full([], 0 < K, torch.bool), index_2, -9223372036854775808
             )
-            mask_2 = scan_strays_tile != -9223372036854775808
+            mask = scan_strays_tile != -9223372036854775808
             hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
             hl.store(
                 scan_strays, [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (0,))],
-                scan_strays_tile, extra_mask=d_ok & mask_2
+                scan_strays_tile, extra_mask=d_ok & mask
             )
             scan_strays_tile_2 = torch.where(
                 hl.full([], given_skip, torch.bool), torch.maximum(scan_strays_tile, index_2),
@@ -15554,44 +15525,34 @@ def _check_scan_kernel(
             hl.store(
                 scan_strays,
                 [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (hl.full([], 2, INDEX),))],
-                scan_strays_tile, extra_mask=d_ok & mask_2
+                scan_strays_tile, extra_mask=d_ok & mask
             )
             hl.store(
                 scan_strays,
                 [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (hl.full([], 3, INDEX),))],
-                scan_strays_tile, extra_mask=d_ok & mask_2
+                scan_strays_tile, extra_mask=d_ok & mask
             )
             hl.store(
                 scan_strays,
                 [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (hl.full([], 4, INDEX),))],
                 index_2, extra_mask=d_ok & (index_2 != -9223372036854775808)
             )
-            mask_3 = (mask | output_final_state) & mask_2
-            if WANTED:
-                hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
-                hl.store(
-                    scan_strays, [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (0,))],
-                    scan_strays_tile, extra_mask=d_ok & mask_3
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
-            if WANTED:
-                hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
-                hl.store(
-                    scan_strays, [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (1,))],
-                    scan_strays_tile, extra_mask=d_ok & mask_3
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
-            if WANTED:
-                hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
-                hl.store(
-                    scan_strays,
-                    [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (hl.full([], 2, INDEX),))],
-                    scan_strays_tile, extra_mask=d_ok & mask_3
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
+            hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
+            hl.store(
+                scan_strays, [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (0,))],
+                scan_strays_tile, extra_mask=d_ok & mask
+            )
+            hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
+            hl.store(
+                scan_strays, [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (1,))],
+                scan_strays_tile, extra_mask=d_ok & mask
+            )
+            hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
+            hl.store(
+                scan_strays,
+                [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (hl.full([], 2, INDEX),))],
+                scan_strays_tile, extra_mask=d_ok & mask
+            )
 
 
 def _check_scan_launch(
@@ -15603,9 +15564,8 @@ def _check_scan_launch(
         BLOCK_I = _config["tile i"]
         return _Shape(
             {
-                "H": H, "V": V, "K": K, "output_final_state": output_final_state,
-                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D,
-                "WANTED": given_skip or not given_skip or output_final_state, "_reach": N + B + 1
+                "H": H, "V": V, "K": K, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "_reach": N + B + 1
             },
             programs=(N if given_cu_seqlens else B) * H * _cdiv(V, BLOCK_D),
             plain=BLOCK_D * BLOCK_I,

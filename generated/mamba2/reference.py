@@ -85,8 +85,8 @@ def _kernel_scan(
 
 # Looks for loaded subscripts of `scan` that are out of range, under GENCODE_CHECK_BOUNDS.
 def _kernel_check_scan(
-    x, dt, rate, into, initial_state, cu_seqlens, scan_strays, B, T, H, V, G, K, N,
-    output_final_state, given_skip, given_cu_seqlens
+    x, dt, rate, into, initial_state, cu_seqlens, scan_strays, B, T, H, V, G, K, N, given_skip,
+    given_cu_seqlens
 ):
     x = _Array(x)
     dt = _Array(dt)
@@ -115,16 +115,15 @@ def _kernel_check_scan(
                 scan_strays.store(2, value_2, when=value_3)
                 scan_strays.store(3, value_2, when=value_3)
                 scan_strays.store(4, value, when=(value != -9223372036854775808))
-                value_5 = (given_skip or not given_skip or output_final_state) & value_3
-                scan_strays.store(0, value_2, when=value_5)
-                scan_strays.store(1, value_2, when=value_5)
-                scan_strays.store(2, value_2, when=value_5)
-                value_6 = _where(given_cu_seqlens, 0, n)
-                dt_at = dt[value_6, t, h]
-                value_7 = (
-                    dt_at * x[value_6, t, h, d] * into[value_6, t, _floordiv(h, _floordiv(H, G)), i]
+                scan_strays.store(0, value_2, when=value_3)
+                scan_strays.store(1, value_2, when=value_3)
+                scan_strays.store(2, value_2, when=value_3)
+                value_5 = _where(given_cu_seqlens, 0, n)
+                dt_at = dt[value_5, t, h]
+                value_6 = (
+                    dt_at * x[value_5, t, h, d] * into[value_5, t, _floordiv(h, _floordiv(H, G)), i]
                 )
-                state = torch.exp(dt_at * rate[h]) * state + value_7
+                state = torch.exp(dt_at * rate[h]) * state + value_6
 
 
 @torch.no_grad()
@@ -212,7 +211,7 @@ def _compute(x, dt, rate, into, out_of, skip, initial_state, output_final_state,
             scan_strays = _blank_report(5, _device)
             _kernel_check_scan(
                 x, dt, rate, into, initial_state, cu_seqlens, scan_strays, B, T, H, V, G, K, N,
-                output_final_state, given_skip, given_cu_seqlens
+                given_skip, given_cu_seqlens
             )
             _raise_strays(
                 scan_strays,
@@ -1120,7 +1119,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):

@@ -2459,32 +2459,30 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     mild_sum = tl.cumsum(masked_2, 0)
     from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
     index_2 = t - start
-    mask = (given_skip == 0) | given_skip
-    mask_2 = (given_skip == 0) & want_x
-    mask_3 = (given_skip == 0) & (want_dt | want_rate)
-    mask_4 = given_skip & (want_dt | want_rate)
-    mask_5 = want_dt | want_rate | want_into | mask_2 | given_skip & want_x | mask_3 | mask_4
-    mask_6 = mask_5 | want_initial_state & given_initial_state
-    mask_7 = want_out_of & mask | (given_skip == 0) & mask_6 | given_skip & mask_6
+    mask = (given_skip == 0) & want_x
+    mask_2 = (given_skip == 0) & (want_dt | want_rate)
+    mask_3 = given_skip & (want_dt | want_rate)
+    mask_4 = want_dt | want_rate | want_into | mask | given_skip & want_x | mask_2 | mask_3
+    mask_5 = mask_4 | want_initial_state & given_initial_state
+    mask_6 = want_out_of | (given_skip == 0) & mask_5 | given_skip & mask_5
     tl.store(
         _at(scan_cu_seqlens_from_start, (slot, h, index_2)), from_start,
-        t_ok & mask_7 & given_cu_seqlens
+        t_ok & mask_6 & given_cu_seqlens
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_8 = (given_skip == 0) & want_out_of
-    mask_9 = mask_6 & mask | want_dt | want_rate | mask_8 | mask_3 | given_skip & want_out_of
+    mask_7 = (given_skip == 0) & want_out_of
     tl.store(
         _at(scan_cu_seqlens_chunk_decay, (slot, h)), chunk_decay,
-        (mask_9 | mask_4) & given_cu_seqlens
+        (mask_5 | mask_7 | given_skip & want_out_of) & given_cu_seqlens
     )
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
-    mask_10 = want_into | mask_2 | given_skip & want_x | want_dt | want_rate | mask_8 | mask_3
+    mask_8 = want_into | mask | given_skip & want_x | want_dt | want_rate | mask_7 | mask_2
     tl.store(
         _at(scan_cu_seqlens_write_weight, (slot, h, index_2)), write_weight,
-        t_ok & (mask_10 | given_skip & want_out_of | mask_4) & given_cu_seqlens
+        t_ok & (mask_8 | given_skip & want_out_of | mask_3) & given_cu_seqlens
     )
     p = tl.arange(0, 64)
     s = start + tl.arange(0, 64)
@@ -2495,12 +2493,12 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     in_into = group < G
     into_tile = tl.load(
         _at(into, (0, t[:, None], group, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x & mask, 0.0
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x, 0.0
     )
     s_ok = s < stop
     out_of_tile = tl.load(
         _at(out_of, (0, s[:, None], group, i[None, :])),
-        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x & mask, 0.0
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x, 0.0
     )
     alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
     decay = tl.exp2(
@@ -2512,7 +2510,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     scores = tl.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_scores, (slot, h, index_2[:, None], p[None, :])), scores,
-        t_ok[:, None] & (want_x & mask) & given_cu_seqlens
+        t_ok[:, None] & want_x & given_cu_seqlens
     )
 
 
@@ -5318,16 +5316,15 @@ def _scan_prepare_kernel_backward(
     i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
     in_into = group < G
-    mask = (given_skip == 0) | given_skip
     into_tile = tl.load(
         _at(into, (n, t[:, None], group, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & in_into & want_x & mask, 0.0
+        t_ok[:, None] & i_ok[None, :] & in_into & want_x, 0.0
     )
     s = start + tl.arange(0, 64)
     s_ok = (s < stop) | EVEN
     out_of_tile = tl.load(
         _at(out_of, (n, s[:, None], group, i[None, :])),
-        s_ok[:, None] & i_ok[None, :] & in_into & want_x & mask, 0.0
+        s_ok[:, None] & i_ok[None, :] & in_into & want_x, 0.0
     )
     value = strength * tl.load(_at(rate, (h,)))
     gate = tl.where(value < -16384.0, -16384.0, value)
@@ -5340,29 +5337,31 @@ def _scan_prepare_kernel_backward(
     mild_sum = tl.cumsum(masked_2, 0)
     from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
     index_2 = t - start
-    mask_2 = want_x & (given_skip == 0)
-    mask_3 = (
-        want_dt | want_rate | want_into | mask_2 | want_x & given_skip
+    mask = want_x & (given_skip == 0)
+    mask_2 = (
+        want_dt | want_rate | want_into | mask | want_x & given_skip
         | want_initial_state & given_initial_state
     )
-    mask_4 = want_out_of & mask | (given_skip == 0) & mask_3 | given_skip & mask_3
+    mask_3 = want_out_of | (given_skip == 0) & mask_2 | given_skip & mask_2
     tl.store(
         _at(scan_from_start, (n, chunk, h, index_2)), from_start,
-        t_ok & mask_4 & (given_cu_seqlens == 0)
+        t_ok & mask_3 & (given_cu_seqlens == 0)
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_5 = want_out_of & (given_skip == 0)
-    mask_6 = mask_3 & mask | want_dt | want_rate | mask_5 | want_out_of & given_skip
-    tl.store(_at(scan_chunk_decay, (n, chunk, h)), chunk_decay, mask_6 & (given_cu_seqlens == 0))
+    mask_4 = want_out_of & (given_skip == 0)
+    tl.store(
+        _at(scan_chunk_decay, (n, chunk, h)), chunk_decay,
+        (mask_2 | mask_4 | want_out_of & given_skip) & (given_cu_seqlens == 0)
+    )
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
-    mask_7 = want_into | mask_2 | want_x & given_skip | want_dt | want_rate
-    mask_8 = mask_7 | mask_5 | want_out_of & given_skip
+    mask_5 = want_into | mask | want_x & given_skip | want_dt | want_rate
+    mask_6 = mask_5 | mask_4 | want_out_of & given_skip
     tl.store(
         _at(scan_write_weight, (n, chunk, h, index_2)), write_weight,
-        t_ok & mask_8 & (given_cu_seqlens == 0)
+        t_ok & mask_6 & (given_cu_seqlens == 0)
     )
     p = tl.arange(0, 64)
     alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
@@ -5375,7 +5374,7 @@ def _scan_prepare_kernel_backward(
     scores = tl.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_2[:, None], p[None, :])), scores,
-        t_ok[:, None] & (want_x & mask) & (given_cu_seqlens == 0)
+        t_ok[:, None] & want_x & (given_cu_seqlens == 0)
     )
 
 
@@ -6712,7 +6711,7 @@ def _scan_cu_seqlens_prepare_launch_backward(
             programs=(_cdiv(T, 64) + N) * H
             if given_cu_seqlens
             and (
-                want_out_of and (not given_skip or given_skip)
+                want_out_of
                 or not given_skip
                 and (
                     want_dt or want_rate or want_into or not given_skip and want_x
@@ -6727,17 +6726,11 @@ def _scan_cu_seqlens_prepare_launch_backward(
                     or given_skip and (want_dt or want_rate)
                     or want_initial_state and given_initial_state
                 )
-                or (
-                    want_dt or want_rate or want_into or not given_skip and want_x
-                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                    or given_skip and (want_dt or want_rate)
-                    or want_initial_state and given_initial_state
-                )
-                and (not given_skip or given_skip)
-                or want_dt or want_rate or not given_skip and want_out_of
-                or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
-                or given_skip and (want_dt or want_rate) or want_into or not given_skip and want_x
-                or given_skip and want_x or want_x and (not given_skip or given_skip)
+                or want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state or not given_skip and want_out_of
+                or given_skip and want_out_of or want_x
             )
             else 0,
             held=4096,
@@ -6795,7 +6788,7 @@ def _scan_cu_seqlens_prepare_resize_backward(
         (_cdiv(T, 64) + N) * H
         if given_cu_seqlens
         and (
-            want_out_of and (not given_skip or given_skip)
+            want_out_of
             or not given_skip
             and (
                 want_dt or want_rate or want_into or not given_skip and want_x
@@ -6810,17 +6803,10 @@ def _scan_cu_seqlens_prepare_resize_backward(
                 or given_skip and (want_dt or want_rate)
                 or want_initial_state and given_initial_state
             )
-            or (
-                want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
-                or want_initial_state and given_initial_state
-            )
-            and (not given_skip or given_skip)
-            or want_dt or want_rate or not given_skip and want_out_of
-            or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
-            or given_skip and (want_dt or want_rate) or want_into or not given_skip and want_x
-            or given_skip and want_x or want_x and (not given_skip or given_skip)
+            or want_dt or want_rate or want_into or not given_skip and want_x
+            or given_skip and want_x or not given_skip and (want_dt or want_rate)
+            or given_skip and (want_dt or want_rate) or want_initial_state and given_initial_state
+            or not given_skip and want_out_of or given_skip and want_out_of or want_x
         )
         else 0,
         (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
@@ -8861,7 +8847,7 @@ def _scan_prepare_launch_backward(
             programs=B * _cdiv(T, 64) * H
             if not given_cu_seqlens
             and (
-                want_out_of and (not given_skip or given_skip)
+                want_out_of
                 or not given_skip
                 and (
                     want_dt or want_rate or want_into or want_x and not given_skip
@@ -8872,14 +8858,9 @@ def _scan_prepare_launch_backward(
                     want_dt or want_rate or want_into or want_x and not given_skip
                     or want_x and given_skip or want_initial_state and given_initial_state
                 )
-                or (
-                    want_dt or want_rate or want_into or want_x and not given_skip
-                    or want_x and given_skip or want_initial_state and given_initial_state
-                )
-                and (not given_skip or given_skip)
-                or want_dt or want_rate or want_out_of and not given_skip
-                or want_out_of and given_skip or want_into or want_x and not given_skip
-                or want_x and given_skip or want_x and (not given_skip or given_skip)
+                or want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+                or want_out_of and not given_skip or want_out_of and given_skip or want_x
             )
             else 0,
             held=4096,
@@ -8932,7 +8913,7 @@ def _scan_prepare_resize_backward(
         B * _cdiv(T, 64) * H
         if not given_cu_seqlens
         and (
-            want_out_of and (not given_skip or given_skip)
+            want_out_of
             or not given_skip
             and (
                 want_dt or want_rate or want_into or want_x and not given_skip
@@ -8943,14 +8924,9 @@ def _scan_prepare_resize_backward(
                 want_dt or want_rate or want_into or want_x and not given_skip
                 or want_x and given_skip or want_initial_state and given_initial_state
             )
-            or (
-                want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
-            )
-            and (not given_skip or given_skip)
-            or want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip
-            or want_into or want_x and not given_skip or want_x and given_skip
-            or want_x and (not given_skip or given_skip)
+            or want_dt or want_rate or want_into or want_x and not given_skip
+            or want_x and given_skip or want_initial_state and given_initial_state
+            or want_out_of and not given_skip or want_out_of and given_skip or want_x
         )
         else 0,
         (T,), 0, (T % 64 == 0,)
@@ -14050,7 +14026,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):
@@ -14542,8 +14518,8 @@ mamba2.unwatched = _call
 @triton.jit
 def _check_scan_kernel(
     cu_seqlens, scan_strays, T, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
-    output_final_state: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_D: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         T, N, H, V, K = (
@@ -14563,7 +14539,6 @@ def _check_scan_kernel(
         given_cu_seqlens, tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0),
         tl.cast(T, tl.int64)
     )
-    mask = given_skip | (given_skip == 0)
     for t_past in range(tl.cast(tl.maximum(t_end, cu_seqlens_value) - cu_seqlens_value, INDEX)):
         t = cu_seqlens_value + tl.cast(t_past, tl.int64)
         index_2 = tl.where(
@@ -14571,10 +14546,10 @@ def _check_scan_kernel(
             -9223372036854775808
         )
         scan_strays_tile = tl.where(0 < K, index_2, -9223372036854775808)
-        mask_2 = scan_strays_tile != -9223372036854775808
+        mask = scan_strays_tile != -9223372036854775808
         tl.debug_barrier()
         tl.store(
-            _at(scan_strays, (0,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile, d_ok & mask_2
+            _at(scan_strays, (0,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile, d_ok & mask
         )
         scan_strays_tile_2 = tl.where(
             given_skip, tl.maximum(scan_strays_tile, index_2), scan_strays_tile
@@ -14586,34 +14561,27 @@ def _check_scan_kernel(
         )
         tl.debug_barrier()
         tl.store(
-            _at(scan_strays, (2,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile, d_ok & mask_2
+            _at(scan_strays, (2,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile, d_ok & mask
         )
         tl.store(
-            _at(scan_strays, (3,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile, d_ok & mask_2
+            _at(scan_strays, (3,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile, d_ok & mask
         )
         tl.store(
             _at(scan_strays, (4,)) + tl.zeros((BLOCK_D,), tl.int32), index_2,
             d_ok & (index_2 != -9223372036854775808)
         )
-        mask_3 = (mask | output_final_state) & mask_2
-        if WANTED:
-            tl.debug_barrier()
-            tl.store(
-                _at(scan_strays, (0,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile,
-                d_ok & mask_3
-            )
-        if WANTED:
-            tl.debug_barrier()
-            tl.store(
-                _at(scan_strays, (1,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile,
-                d_ok & mask_3
-            )
-        if WANTED:
-            tl.debug_barrier()
-            tl.store(
-                _at(scan_strays, (2,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile,
-                d_ok & mask_3
-            )
+        tl.debug_barrier()
+        tl.store(
+            _at(scan_strays, (0,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile, d_ok & mask
+        )
+        tl.debug_barrier()
+        tl.store(
+            _at(scan_strays, (1,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile, d_ok & mask
+        )
+        tl.debug_barrier()
+        tl.store(
+            _at(scan_strays, (2,)) + tl.zeros((BLOCK_D,), tl.int32), scan_strays_tile, d_ok & mask
+        )
 
 
 def _check_scan_launch(
@@ -14625,9 +14593,8 @@ def _check_scan_launch(
         BLOCK_I = _config["tile i"]
         return _Shape(
             {
-                "H": H, "V": V, "K": K, "output_final_state": output_final_state,
-                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D,
-                "WANTED": given_skip or not given_skip or output_final_state,
+                "H": H, "V": V, "K": K, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D,
                 "OVERLAP": _gpu.since_hopper, "_reach": N + B + 1
             },
             programs=(N if given_cu_seqlens else B) * H * _cdiv(V, BLOCK_D),

@@ -101,7 +101,7 @@ def _run(q, kv, kv_scale, kv_indptr, scale):
     D = q.shape[2]
     N = kv.shape[0]
     _device = q.device
-    if not (not D % 2 != 0):
+    if not (D % 2 == 0):
         raise ValueError(
             'kv has elements of 4 bits, so its last dimension must be even, not ' + str(D)
         )
@@ -776,7 +776,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):
@@ -890,7 +890,7 @@ def _results(q, kv, kv_scale, kv_indptr):
     D = q.shape[2]
     N = kv.shape[0]
     _device = q.device
-    if not (not D % 2 != 0):
+    if not (D % 2 == 0):
         raise ValueError(
             'kv has elements of 4 bits, so its last dimension must be even, not ' + str(D)
         )
@@ -967,7 +967,7 @@ def _operator_out_autograd(o, q, kv, kv_scale, kv_indptr, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "mla_decode_mxfp4_2ede355f_out",
+    "mla_decode_mxfp4_2926e131_out",
     "(Tensor(b1!) o, Tensor q, Tensor kv, Tensor kv_scale, Tensor kv_indptr, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -975,7 +975,7 @@ _OPERATOR_OUT = _register(
 )
 _run.into = _into
 _OPERATOR = _register(
-    "mla_decode_mxfp4_2ede355f",
+    "mla_decode_mxfp4_2926e131",
     "(Tensor q, Tensor kv, Tensor kv_scale, Tensor kv_indptr, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -256,7 +256,7 @@ def _prepare(x, w, scale):
     K = x.shape[1]
     N = w.shape[0]
     _device = x.device
-    if not (not K % 2 != 0):
+    if not (K % 2 == 0):
         raise ValueError(
             'w has elements of 4 bits, so its last dimension must be even, not ' + str(K)
         )
@@ -2081,7 +2081,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):
@@ -2256,7 +2256,7 @@ def _results(x, w, scale):
     K = x.shape[1]
     N = w.shape[0]
     _device = x.device
-    if not (not K % 2 != 0):
+    if not (K % 2 == 0):
         raise ValueError(
             'w has elements of 4 bits, so its last dimension must be even, not ' + str(K)
         )
@@ -2282,7 +2282,7 @@ def _sharding(_parts, x, w, scale):
     K = x.shape[1]
     N = w.shape[0]
     _device = x.device
-    if not (not K % 2 != 0):
+    if not (K % 2 == 0):
         raise ValueError(
             'w has elements of 4 bits, so its last dimension must be even, not ' + str(K)
         )
@@ -2352,7 +2352,7 @@ def _operator_out_autograd(y, x, w, scale):
 
 
 _OPERATOR_OUT = _register(
-    "mxfp4_3930dc78_out",
+    "mxfp4_bb827132_out",
     "(Tensor(b1!) y, Tensor x, Tensor w, Tensor scale) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -2360,7 +2360,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mxfp4_3930dc78",
+    "mxfp4_bb827132",
     "(Tensor x, Tensor w, Tensor scale) -> Tensor",
     _operator_real,
     _operator_fake,

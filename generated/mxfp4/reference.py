@@ -53,7 +53,7 @@ def _run(x, w, scale):
     K = x.shape[1]
     N = w.shape[0]
     _device = x.device
-    if not (not K % 2 != 0):
+    if not (K % 2 == 0):
         raise ValueError(
             'w has elements of 4 bits, so its last dimension must be even, not ' + str(K)
         )
@@ -645,7 +645,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):
@@ -743,7 +743,7 @@ def _results(x, w, scale):
     K = x.shape[1]
     N = w.shape[0]
     _device = x.device
-    if not (not K % 2 != 0):
+    if not (K % 2 == 0):
         raise ValueError(
             'w has elements of 4 bits, so its last dimension must be even, not ' + str(K)
         )
@@ -769,7 +769,7 @@ def _sharding(_parts, x, w, scale):
     K = x.shape[1]
     N = w.shape[0]
     _device = x.device
-    if not (not K % 2 != 0):
+    if not (K % 2 == 0):
         raise ValueError(
             'w has elements of 4 bits, so its last dimension must be even, not ' + str(K)
         )
@@ -839,7 +839,7 @@ def _operator_out_autograd(y, x, w, scale):
 
 
 _OPERATOR_OUT = _register(
-    "mxfp4_3930dc78_out",
+    "mxfp4_bb827132_out",
     "(Tensor(b1!) y, Tensor x, Tensor w, Tensor scale) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -847,7 +847,7 @@ _OPERATOR_OUT = _register(
 )
 _run.into = _into
 _OPERATOR = _register(
-    "mxfp4_3930dc78",
+    "mxfp4_bb827132",
     "(Tensor x, Tensor w, Tensor scale) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -310,7 +310,7 @@ def _moved(tensor, wanted, is_changed, axis):
     if held == wanted or held.is_replicate() and not is_changed:
         return 0
     size = tensor.numel() * tensor.element_size()
-    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+    return int(size * (1 + wanted.is_replicate()) * (1 + held.is_partial()))
 
 
 def _placed(tensor, placements):
@@ -374,7 +374,7 @@ def _results(x, w, scale, zero):
     N = w.shape[0]
     X = x.dtype
     _device = x.device
-    if not (not K % 2 != 0):
+    if not (K % 2 == 0):
         raise ValueError(
             'w has elements of 4 bits, so its last dimension must be even, not ' + str(K)
         )
@@ -404,7 +404,7 @@ def _sharding(_parts, x, w, scale, zero):
     N = w.shape[0]
     X = x.dtype
     _device = x.device
-    if not (not K % 2 != 0):
+    if not (K % 2 == 0):
         raise ValueError(
             'w has elements of 4 bits, so its last dimension must be even, not ' + str(K)
         )
@@ -471,7 +471,7 @@ def _operator_out_autograd(y, x, w, scale, zero):
 
 
 _OPERATOR_OUT = _register(
-    "w4a16_b81a538d_out",
+    "w4a16_6d2a5fa0_out",
     "(Tensor(b1!) y, Tensor x, Tensor w, Tensor scale, Tensor zero) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -479,7 +479,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "w4a16_b81a538d",
+    "w4a16_6d2a5fa0",
     "(Tensor x, Tensor w, Tensor scale, Tensor zero) -> Tensor",
     _operator_real,
     _operator_fake,

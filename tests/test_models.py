@@ -134,14 +134,14 @@ def beyond(gaps, within=WITHIN):
 
 
 @kernels
-@families
+@pytest.mark.parametrize("family", ["llama", pytest.param("qwen3_next", marks=slow)])
 def test_logits_and_every_gradient_match_with_padding_on_both_sides(family, backend):
     with calling(backend, family, *TRAINING[family]):
         assert beyond(training_gaps(*pair(family), batch((2, 5, 0), (0, 4, 3)))) == {}
 
 
 @kernels
-@families
+@pytest.mark.parametrize("family", [pytest.param("llama", marks=slow), "qwen3_next"])
 def test_greedy_generation_with_a_cache_matches(family, backend):
     with calling(backend, family, *DECODING[family]):
         assert generated(*pair(family), batch((2, 3, 0), (0, 5, 0)))[1] < WITHIN

@@ -90,7 +90,8 @@ def _finish(
     trained = training(op) if op.gradient else None
     passes = _passes(trained, own, templates, trace, path) if trained else {}
     fp8 = any(may_use_fp8(x.plan) for x in (own, *passes.values()))
-    contexts = {backend: own.context(backend, fp8) for backend in own.backends}
+    backends = own.backends(templates)
+    contexts = {backend: own.context(backend, fp8) for backend in backends}
     if trained:
         for backend, parts in contexts.items():
             home = BACKENDS[BACKENDS[backend].kernels]
@@ -130,9 +131,16 @@ class _Planned:
         plan = make_plan(op, trace, templates.folders)
         return cls(op, plan, *usable(op, plan, record), borrowed(op, plan, path))
 
-    @property
-    def backends(self) -> list[str]:
-        return [*PRINTERS, *["aiter"] * bool(self.plan.detour)]
+    def backends(self, templates: Templates) -> list[str]:
+        """Edited templates that predate pipelines are at fault only if the spec asks for those."""
+        asked = BACKENDS[self.plan.choices["nvidia"].backend].pipelines
+        printed = (
+            name
+            for name in PRINTERS
+            if not BACKENDS[name].pipelines
+            or self.plan.has_pipelines and (asked or not templates.lacks("pipelines"))
+        )
+        return [*printed, *["aiter"] * bool(self.plan.detour)]
 
     def context(self, backend: str, fp8: bool = False) -> dict[str, Any]:
         if self.plan.detour and backend == "aiter":
@@ -145,7 +153,7 @@ class _Planned:
         @cache
         def made() -> Build:
             files = {"reference.py": reference.render(self.op, templates, self.plan.checks)}
-            for row in (BACKENDS[backend] for backend in PRINTERS):
+            for row in (BACKENDS[x] for x in self.backends(templates) if x in PRINTERS):
                 files[row.filename] = templates.render(row.template, **self.context(row.name))
             return Build(self.op, self.plan, files, (*self.plan.warnings, *self.stale))
 

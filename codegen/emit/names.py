@@ -65,6 +65,9 @@ class Names:
         self._taken.add(name)
         return name
 
+    def take(self, names: Iterable[str]) -> None:
+        self._taken |= set(names)
+
     def release(self, names: Iterable[str]) -> None:
         self._taken -= set(names)
 

@@ -45,6 +45,7 @@ _CHOICE = ("vetting", "configs", "model", "gpu")
 _LAUNCH = ("direct", "descriptors", "wide", "launch", "lending")
 _HOST = (*_LAUNCH, *_CHOICE, *_CALL, "submission", "interpreter", "controls")
 _TRITON = ("triton_device", *_DEVICE, "triton_launch", *_HOST)
+_GLUON = ("gluon_names", "gluon_device", "gluon_launch", *_TRITON)
 _HELION = ("helion_device", *_DEVICE, "helion_launch", *_HOST)
 _PATTERNS = ("aiter_mla", "aiter_mla_kernels", "aiter_moe", "aiter_norm")
 _AITER = ("aiter_library", *_PATTERNS, "aiter_weights")
@@ -59,6 +60,7 @@ KINDS = {
     ),
     "triton_kernel.py.jinja": Kind(_TRITON, "triton_dialect.jinja", ("_Launch",)),
     "helion_kernel.py.jinja": Kind(_HELION, "helion_dialect.jinja", ("_Launch",)),
+    "gluon_kernel.py.jinja": Kind(_GLUON, "triton_dialect.jinja", ("_Launch",)),
     "aiter_kernel.py.jinja": Kind((*_AITER, *_TRITON), "triton_dialect.jinja", ("_Launch",)),
 }
 
@@ -80,6 +82,7 @@ def _own_facts(context: Mapping[str, Any]) -> dict[str, Any]:
     op, launches = context["op"], context.get("launches", ())
     checks = [check.kernel for launch in launches for check in launch.checks]
     wide = [other for launch in launches if launch.wide for other in launch.wide.launches]
+    pipelines = any(launch.pipeline for launch in launches)
     return {
         "_OP_NAME": op.name,
         "_GRADED": ", ".join(op.graded),
@@ -92,8 +95,9 @@ def _own_facts(context: Mapping[str, Any]) -> dict[str, Any]:
         "_HAS_INTEGERS": any(x.python_type == "int" for x in op.scalars),
         "_HAS_CHECKS": bool(checks) or any(x.checks for x in context.get("kernels", ())),
         "_HAS_PRODUCTS": bool(context.get("modes")),
-        "_HAS_BLOCKS": any(x.source.blocks for x in (*launches, *checks, *wide)),
-        "_HAS_COPIES": any("tma" in x.defaults for x in (*launches, *wide)),
+        "_HAS_PIPELINES": pipelines,
+        "_HAS_BLOCKS": pipelines or any(x.source.blocks for x in (*launches, *checks, *wide)),
+        "_HAS_COPIES": pipelines or any("tma" in x.defaults for x in (*launches, *wide)),
         "_HAS_CODES": op.has_codes,
         "_IN_SEQUENCE": len(launches) > 1,
         "_OVERLAPS": len(launches) > 1 or bool(wide),

@@ -9,6 +9,7 @@ class Backend:
     name: str
     serves: tuple[str, ...]
     kernels: str  # the back end whose printer spells its own kernels
+    pipelines: bool = False  # it gives kernels a pipelined form, and has a file only if one fits
 
     @property
     def filename(self) -> str:
@@ -29,10 +30,11 @@ BACKENDS = {
     for backend in (
         Backend("helion", ("nvidia",), "helion"),
         Backend("triton", ("nvidia", "amd", "generic"), "triton"),
+        Backend("gluon", ("nvidia",), "gluon", pipelines=True),
         Backend("aiter", ("amd",), "triton"),
     )
 }
-# Those that every op has.
+# Those with kernels of their own, and so with tuning records.
 PRINTED = tuple(name for name, backend in BACKENDS.items() if not backend.is_library)
 # For each kind of device, the back ends that a spec may ask for, the most specialised first.
 SERVED = {

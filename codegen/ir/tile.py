@@ -214,7 +214,12 @@ class Assign(Step):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Write(Step):
+class Effect(Step):
+    """A step that stays, although it defines nothing."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Write(Effect):
     """Stores or adds args[1] at the Access args[0]. It may not overtake earlier accesses if
     `fenced`, since other threads of the program may have made them."""
 
@@ -246,6 +251,8 @@ class Loop(Step):
     unrolled: bool = False  # its few iterations are known when the kernel is compiled
     recurrence: bool = False  # each iteration waits for the last, so all its loads should run ahead
     blockwise: bool = False  # a recurrence whose dots wait for nothing, as in one long product
+    # The next loop takes the tiles after its own. The last of such loops has masks for any tile.
+    continued: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

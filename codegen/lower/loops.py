@@ -25,7 +25,12 @@ class Loops:
 
     @contextmanager
     def loop(
-        self, index: Index, *bounds: Expr, scope: Scope | None = None, comment: str = ""
+        self,
+        index: Index,
+        *bounds: Expr,
+        scope: Scope | None = None,
+        comment: str = "",
+        continued: bool = False,
     ) -> Iterator[Scope]:
         """Opens a loop over `bounds`, by default the whole of an index's range."""
         bounds = bounds or self._values.hull(index)
@@ -37,7 +42,9 @@ class Loops:
         counter = scope.counters.setdefault(index, self._values.new_counter(index))
         with self._values.scopes.inside(scope):
             yield scope
-        step = tile.Loop(counter=counter, args=args, body=tuple(scope.body), comment=comment)
+        step = tile.Loop(
+            counter=counter, args=args, body=tuple(scope.body), comment=comment, continued=continued
+        )
         values, inner = [known(bound) for bound in bounds], list(tile.steps(step.body))
         if (
             index.variant == "each"

@@ -135,9 +135,8 @@ class Reductions:
         }
         riders = self._riders.take(axis, list(group), lambda x: self._precedes(x, wanted))
         running: dict[Expr, Variable] = {}
-        for lo, hi, interior in (
-            self._values.masks.stretches(axis) if peel else [(*self._values.hull(axis), False)]
-        ):
+        parts = self._values.masks.stretches(axis) if peel else [(*self._values.hull(axis), False)]
+        for place, (lo, hi, interior) in enumerate(parts, 1):
             self._values.hints.setdefault(
                 hi, f"{label(axis)}_{'interior_end' if interior else 'end'}"
             )
@@ -147,7 +146,7 @@ class Reductions:
             by_hand = late or interior and known(lo) is None
             step = [self._values.masks.size(axis)] if by_hand else []
             scope.counters |= {axis: counter} if late else {}
-            with self._loops.loop(axis, lo, hi, *step, scope=scope):
+            with self._loops.loop(axis, lo, hi, *step, scope=scope, continued=place < len(parts)):
                 self._step(totals, weights)
                 self._riders.write(riders)
         done = scopes.current.done

@@ -10,20 +10,25 @@ _LARGEST_STATEMENT = 15
 
 
 def tidy(program: tile.Program) -> tile.Program:
-    body = _prune(program.body, _live(program.body))
+    body = pruned(program.body)
     uses = Counter(tile.values_in(Variable, body))
     return replace(program, body=_inline(body, uses))
 
 
+def pruned(body: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Without the steps that no effect depends on."""
+    return _prune(body, _live(body))
+
+
 def _live(body: tuple[Step, ...]) -> set[Value]:
-    """The variables that some write depends on."""
+    """The variables that some effect depends on."""
     sources: dict[Value | None, list[Value]] = {}
 
     def collect(block: tuple[Step, ...], around: tuple[Value, ...]) -> None:
         for step in block:
             if step.body:
                 collect(step.body, around + step.args)
-            elif isinstance(step, Assign | tile.Write):
+            elif isinstance(step, Assign | tile.Effect):
                 target = step.target if isinstance(step, Assign) else None
                 sources.setdefault(target, []).extend(around + step.args)
 
@@ -45,7 +50,7 @@ def _prune(body: tuple[Step, ...], live: set[Value]) -> tuple[Step, ...]:
         if (
             step.target in live
             if isinstance(step, Assign)
-            else step.body or isinstance(step, tile.Write)
+            else step.body or isinstance(step, tile.Effect)
         ):
             kept.append(step)
     return tuple(kept)
@@ -86,6 +91,8 @@ def _put(step: Step, variable: Value, source: Step) -> Step:
 
 def _disturbs(step: Step, source: Step | None) -> bool:
     """Whether `source` could give another value after `step`, or would be better before it."""
+    if isinstance(step, tile.Effect) and not isinstance(step, tile.Write):
+        return True
     if not (
         step.body
         or isinstance(step, tile.Write)

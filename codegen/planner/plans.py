@@ -14,7 +14,9 @@ from codegen.ir.derived import Product, Setting, parts_of
 from codegen.ir.knobs import Knob
 from codegen.ir.maths import Expr, Index, Kernel, Tensor
 from codegen.ir.op import Op
+from codegen.ir.pipeline import Pipeline, Unfit
 from codegen.library.calls import Call
+from codegen.lower.pipeline import pipelined
 from codegen.passes.chunks import Stepwise
 from codegen.plan.backend import Choice
 from codegen.plan.footprint import Footprint
@@ -81,6 +83,15 @@ class KernelPlan:
         return tile.Program(self.program.grid, body, reach)
 
     @cached_property
+    def pipeline(self) -> Pipeline | Unfit:
+        """Its second form, for Hopper."""
+        if self.part:
+            return Unfit("its sum is split among programs")
+        if "persistent" not in self.knobs and tile.values_in(tile.Matmul, self.program.body):
+            return Unfit("it has no loop of products, or only a recurrence")
+        return pipelined(self.program)
+
+    @cached_property
     def knobs(self) -> dict[str, Knob]:
         """All that a config may set, by key."""
         precisions = (Knob("precision", name) for name in self.precisions)
@@ -129,6 +140,10 @@ class Plan:
     def every_form(self) -> list[KernelPlan]:
         """Its kernels, each followed by those of its wide form."""
         return [x for k in self.kernels for x in (k, *(k.wide.kernels if k.wide else ()))]
+
+    @property
+    def has_pipelines(self) -> bool:
+        return any(isinstance(kernel.pipeline, Pipeline) for kernel in self.kernels)
 
     def launched(self, names: Container[str]) -> list[KernelPlan]:
         """The kernels of a call, with the wide forms that are named."""

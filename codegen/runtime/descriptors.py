@@ -7,10 +7,14 @@ from typing import Any
 import torch
 import triton
 
+from codegen.runtime.facts import _HAS_PIPELINES
+
 
 def _describer(at: int, example: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
     """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
     kind: Any = type(example)
+    if _HAS_PIPELINES and hasattr(example, "order"):
+        shape, strides = ([x[dim] for dim in example.order] for x in (shape, strides))
     fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
 
     def make(tensors: Sequence[torch.Tensor]) -> Any:

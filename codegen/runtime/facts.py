@@ -10,6 +10,7 @@ _HAS_ABSENT = True  # an argument or a result may be None
 _HAS_CHECKS = True  # a loaded subscript may be out of range
 _HAS_INTEGERS = True  # among the scalar arguments
 _HAS_PRODUCTS = True
+_HAS_PIPELINES = True  # a kernel has a second form, in Gluon
 _HAS_BLOCKS = True  # the copy engine may load a tile
 _HAS_COPIES = True  # or Helion may ask it to
 _HAS_CODES = True  # a tensor may have one of torch's own dtypes for fp4 and e8m0

@@ -12,7 +12,7 @@ from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config, _Shape
 from codegen.runtime.descriptors import _describer
 from codegen.runtime.direct import _kind
-from codegen.runtime.facts import _HAS_BLOCKS, _HAS_GRADIENTS, _HAS_LISTS, _IN_SEQUENCE, _OVERLAPS
+from codegen.runtime.facts import _HAS_BLOCKS, _HAS_GRADIENTS, _HAS_LISTS, _HAS_PIPELINES, _IN_SEQUENCE, _OVERLAPS
 from codegen.runtime.gpu import _has
 from codegen.runtime.launch import (
     Again,
@@ -34,6 +34,8 @@ _TYPES: dict[Any, Any] = printed.value("_TYPES", globals())
 
 def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> Start:
     """The function that launches a kernel on tensors laid out like these."""
+    if _HAS_PIPELINES and "pipeline" in launch.options and launch.config.get("pipelined"):
+        return launch.options["pipeline"].bind(launch, shape, tensors)  # type: ignore[no-any-return]
     wide = _is_wide(tensors) or _reaches_far(shape)
     config, index = launch.config, tl.int64 if wide else tl.int32
     named: dict[Any, Any] = shape.constants | {launch.options.get("index"): index}
@@ -67,6 +69,8 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
         for n, (at, block) in enumerate(shape.blocks.items()):
             if _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16:
                 copied[n] = at, block
+    if _HAS_PIPELINES and config.get("pipelined"):
+        kernel, copied, options["maxnreg"] = launch.kernel, launch.options["copies"], 168
     compiled: Any = None
 
     def learn(tensors: Sequence[Any], scalars: Sequence[float]) -> Again:
@@ -104,6 +108,8 @@ def _grid(launch: _Launch, config: Config, programs: int) -> tuple[Any, tuple[An
     """The grid, and the last argument of a kernel that may be persistent."""
     if config.get("persistent"):
         return (min(config["persistent"] * launch.gpu.sms, programs), 1, 1), (programs,)
+    if _HAS_PIPELINES and config.get("pipelined"):
+        return (programs, 1, 1), (programs,)
     return (programs, 1, 1), (None,) * ("persistent" in config)
 
 
@@ -115,6 +121,8 @@ def _again(launch: _Launch, config: Config, copied: list[Any], constants: int, f
     def again(programs: int, sizes: Any, tensors: Sequence[Any], scalars: Any) -> Any:
         grid, last = _grid(launch, config, programs)
         if config.get("persistent") and _kind(programs) != _kind(first):
+            return None
+        if _HAS_PIPELINES and config.get("pipelined") and _kind(programs) != _kind(first):
             return None
         rest = (*sizes, *skipped, *last)
         if _HAS_LISTS:
@@ -143,7 +151,9 @@ def _again(launch: _Launch, config: Config, copied: list[Any], constants: int, f
     return again
 
 
-def _blocks(tensor: torch.Tensor, block: Sequence[int]) -> Any:
+def _blocks(tensor: torch.Tensor, block: Any) -> Any:
+    if _HAS_PIPELINES and hasattr(block, "describe"):
+        return block.describe(tensor)
     from triton.tools.tensor_descriptor import TensorDescriptor
 
     return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None

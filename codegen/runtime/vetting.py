@@ -6,7 +6,7 @@ from typing import Any
 import triton
 
 from codegen.runtime.configs import Config, _Guess
-from codegen.runtime.facts import _HAS_PRODUCTS
+from codegen.runtime.facts import _HAS_PIPELINES, _HAS_PRODUCTS
 
 
 def _spills(binary: Any) -> int:
@@ -55,6 +55,8 @@ class _Vetted:
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
+        if _HAS_PIPELINES and self.config.get("pipelined"):  # it places its own waits
+            return self.kernel.run(*args, **options)
         if _HAS_PRODUCTS:
             options |= _overrides(binary)
         return self.kernel.run(*args, **options)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from codegen.emit.checks import describe_check
 from codegen.emit.host import Host
 from codegen.emit.interface import describe
+from codegen.emit.kernels.gluon import describe_pipeline
 from codegen.emit.kernels.helion import HelionPrinter
 from codegen.emit.kernels.launch import Form, Launch, describe_launch
 from codegen.emit.kernels.printer import Printer
@@ -13,8 +14,10 @@ from codegen.emit.kernels.symbols import Symbols, constant_name, reachable_modes
 from codegen.emit.kernels.triton import TritonPrinter
 from codegen.emit.kernels.varying import exact, varying
 from codegen.emit.names import Names, safe
+from codegen.ir.backends import BACKENDS
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Op
+from codegen.ir.pipeline import Pipeline
 from codegen.ir.types import Type
 from codegen.ir.walk import writes
 from codegen.planner import KernelPlan, Plan
@@ -24,6 +27,7 @@ from codegen.records.format import Entry
 PRINTERS: dict[str, Callable[[KernelPlan, Symbols], Printer]] = {
     "helion": HelionPrinter,
     "triton": TritonPrinter,
+    "gluon": TritonPrinter,  # its file has each kernel's Triton form, beside any pipeline
 }
 
 
@@ -51,10 +55,13 @@ def context(
         names.declare(name)
     shared = {k.parts: names.fresh(constant_name(k.parts)) for k in plan.every_form if k.parts}
 
-    def launch_of(kernel: KernelPlan) -> Launch:
+    def launch_of(kernel: KernelPlan, pipelined: bool = False) -> Launch:
         symbols = Symbols(plan, kernel, names, shared)
         symbols.uses_fp8 |= fp8
-        return describe_launch(kernel, PRINTERS[backend](kernel, symbols).source(), symbols)
+        launch = describe_launch(kernel, PRINTERS[backend](kernel, symbols).source(), symbols)
+        if pipelined and isinstance(form := kernel.pipeline, Pipeline):
+            return replace(launch, pipeline=describe_pipeline(kernel, form, symbols, launch.source))
+        return launch
 
     host = Symbols(plan, plan.kernels[0], names, shared)
 
@@ -66,7 +73,7 @@ def context(
     for kernel in plan.kernels:
         mine = [x for x in plan.checks if x.before == kernel.kernel.name]
         checks = [describe_check(x.check, launch_of(x.planned), Host(names)) for x in mine]
-        launch = launch_of(kernel)
+        launch = launch_of(kernel, BACKENDS[backend].pipelines)
         launches.append(replace(launch, checks=checks, continued=launch.name in continued))
         if wide := kernel.wide:
             parts = (x.kernel for x in plan.kernels if x.kernel.name in wide.replaces[:-1])
@@ -83,14 +90,25 @@ def context(
     return {
         "op": describe(written, names),
         "launches": launches,
+        "features": ["pipelines"] * BACKENDS[backend].pipelines,
         "allocations": [_allocation(t, host) for t in op.tensors if t.role in ("out", "tmp")],
         "fp8_inputs": [names[t.name] for t in op.inputs if "fp8" in t.type.options],
         "makes_fp8": any(t.type.name == "fp8" for t in op.tensors if t.role in ("out", "tmp")),
         "modes": reachable_modes(plan) | ({"fp8"} if fp8 else set()),
         "has_lists": any(tensor.listed for tensor in op.inputs),
-        "tuning": _tuning(op, host, every_form, [x for x in entries if x.backend == backend])
+        "tuning": _tuning(op, host, every_form, _own(entries, backend))
         | {"borrowed": [x for each in lent if (x := _borrowed(op, host, each, backend))["rows"]]},
     }
+
+
+def _own(entries: Sequence[Entry], backend: str) -> list[Entry]:
+    """A file of pipelines takes Triton's entries too, for the cases that it has none of."""
+    own = [entry for entry in entries if entry.backend == backend]
+    if not BACKENDS[backend].pipelines:
+        return own
+    keys = {entry.key for entry in own}
+    lent = (entry for entry in entries if entry.backend == "triton")
+    return [*own, *(x for x in lent if replace(x, backend=backend).key not in keys)]
 
 
 def _allocation(tensor: Tensor, host: Host) -> tuple[object, ...]:
@@ -121,7 +139,7 @@ def _borrowed(op: Op, host: Host, lent: Borrowed, backend: str) -> dict[str, obj
     )
     types = (call.types[type.name] for type in call.op.types)
     fixed += [_type_name(type, host) for type in types]
-    rows = [_row(call.op, op, entry) for entry in lent.entries if entry.backend == backend]
+    rows = [_row(call.op, op, entry) for entry in _own(lent.entries, backend)]
     return {"op": call.op.name, "fixed": fixed, "dynamic": dynamic, "rows": rows}
 
 

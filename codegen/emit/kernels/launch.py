@@ -7,6 +7,7 @@ from functools import partial
 from codegen.emit.checks import Checker
 from codegen.emit.code import Code, Level, fill, group
 from codegen.emit.host import Host
+from codegen.emit.kernels.gluon import Pipelined
 from codegen.emit.kernels.printer import Source
 from codegen.emit.kernels.symbols import Symbols
 from codegen.emit.kernels.work import describe_work, elements, in_bytes
@@ -62,6 +63,7 @@ class Launch:
     continued: bool = False
     plain: "Form | None" = None
     wide: "Form | None" = None
+    pipeline: Pipelined | None = None
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,8 @@ class Printer(ABC):
                         self.line(line)
                 case tile.Write(args=(Access() as access, value)):
                     self.write(step, access, value)
+                case tile.Effect():
+                    self.effect(step)
                 case tile.Loop():
                     self.open_loop(step)
                 case tile.If(args=(condition,)):
@@ -130,6 +132,9 @@ class Printer(ABC):
             if step.body:
                 self.block(step.body)
                 self.dedent(step)
+
+    def effect(self, step: tile.Effect) -> None:
+        raise AssertionError(f"cannot print {step}")
 
     def assign(self, target: Variable, value: Value) -> None:
         code = self.code(value)

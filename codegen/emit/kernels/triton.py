@@ -12,7 +12,7 @@ from codegen.ir.derived import identifier
 from codegen.ir.maths import Symbol, Tensor
 from codegen.ir.operators import spellings
 from codegen.ir.ranges import Width, width
-from codegen.ir.tile import Access, Counter, Lanes, Value
+from codegen.ir.tile import Access, Counter, Lanes, Program, Value
 from codegen.ir.types import STORED
 from codegen.lower.counting import from_zero
 from codegen.lower.tidy import tidy
@@ -38,7 +38,11 @@ class TritonPrinter(Printer):
         }
     )
 
-    def __init__(self, plan: KernelPlan, symbols: Symbols) -> None:
+    def __init__(self, plan: KernelPlan, symbols: Symbols, role: Program | None = None) -> None:
+        """A `role` of the kernel's pipeline is printed in the place of its program."""
+        if role:
+            super().__init__(plan, symbols, role)
+            return
         shapes = blocks(plan.program)
 
         def mark(value: Value) -> Value:
@@ -82,10 +86,7 @@ class TritonPrinter(Printer):
         if not any(self._is_used(counter) for counter in grid):
             return
         pid = self.local("pid")
-        if "persistent" in self.plan.knobs:
-            self.line(f"{pid} = tl.cast(_program({self._turn}), {self.symbols.index()})")
-        else:
-            self.line(f"{pid} = tl.program_id(0).to({self.symbols.index()})")
+        self.line(f"{pid} = {self.program_number()}")
         rest = Code(pid)
         if "group" in self.plan.knobs:
             pair, grid = grid[-2:], grid[:-2]
@@ -99,6 +100,11 @@ class TritonPrinter(Printer):
             self._define(counter, fill("{0} % {1}", rest, self._count(counter)) if grid else rest)
             if any(self._is_used(counter) for counter in grid):
                 self.line(f"{pid} //= {self._count(counter)}")
+
+    def program_number(self) -> str:
+        if "persistent" in self.plan.knobs:
+            return f"tl.cast(_program({self._turn}), {self.symbols.index()})"
+        return f"tl.program_id(0).to({self.symbols.index()})"
 
     def _is_used(self, counter: Counter) -> bool:
         return counter.start in self.used or counter.values in self.used
@@ -120,7 +126,7 @@ class TritonPrinter(Printer):
 
     def _values(self, counter: Counter, start: Code) -> None:
         if counter.lane and counter.values and counter.values in self.used:
-            lanes = fill(self.forms["iota"], self.size(counter.lane.size))
+            lanes = self.code(tile.Iota(dtype="i32", lanes=(counter.lane,)))
             self.line(f"{self.name(counter.values)} = {fill('{0} + {1}', start, lanes)}")
 
     def open_loop(self, loop: tile.Loop) -> None:

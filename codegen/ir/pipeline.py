@@ -1,0 +1,139 @@
+"""The pipeline IR: one program's work, shared among groups of warps that wait for each other.
+
+A loader copies tiles into rings of buffers. Each of two consumers takes half of the program's rows,
+and runs dots on those buffers asynchronously. Both roles are Tile IR, with the further values and
+steps below. A ring's tiles are counted from 0 over the whole life of a thread block, and that count
+alone says which buffer a tile is in, and which phase of its barriers to wait for.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from codegen.ir.maths import Expr, Tensor
+from codegen.ir.tile import Effect, Lane, Program, Value, Variable
+
+CONSUMERS = 2
+Use = Literal["looped", "held", "stored"]
+
+
+@dataclass(frozen=True, eq=False)
+class Ring:
+    """Buffers for the tiles of one access. A stored tile has one for each consumer."""
+
+    tensor: Tensor
+    use: Use
+    dims: tuple[int, ...]  # the tensor's two dimensions that a buffer's lie along
+    sizes: tuple[Expr, ...]  # of a whole tile along those
+    # For each: sizes, one of which divides each term of where a tile starts along it.
+    steps: tuple[tuple[Expr, ...], ...]
+    halved: bool  # its first dimension is the rows, so each consumer has a buffer of its own
+    multiplied: bool  # a dot reads it
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OnRing(Effect):
+    ring: Ring
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fill(OnRing):
+    """Waits until the buffer of tile args[0] is free, and starts a copy from the corner args[1:].
+
+    What lies outside the tensor becomes 0.
+    """
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Filled(Value):
+    """This consumer's buffer of tile args[0], once its copy has ended."""
+
+    ring: Ring
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Clear(OnRing):
+    """Zeroes tile args[0] from place args[1] of a dimension on: what lies there may be NaN."""
+
+    dim: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Release(OnRing):
+    """This consumer is done with tile args[0]. It does nothing unless args[1] holds, if given."""
+
+    read: bool = False  # its threads have loaded from the buffer themselves
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Put(OnRing):
+    """Stores args[0] at the corner args[1:], but for what lies outside the tensor."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Read(Value):
+    """The buffer args[0], in registers."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Operand(Value):
+    """args[0], rounded and laid out as the first operand of a dot with these columns."""
+
+    columns: Lane
+    like: Ring  # of the second operand, whose type it takes
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Issue(Value):
+    """Starts a `Matmul` whose second operand is a buffer. Until a `Settle` has seen it end, its
+    result can only be the start of another, and its operands must stay as they are."""
+
+    turned: bool  # that buffer's second dimension is the summed one
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Settle(Effect):
+    """Waits until only the last `running` dots may not have ended. `args` are variables: the
+    results that are wanted, and the operands in registers that those dots were reading."""
+
+    running: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Beside(OnRing):
+    """Keeps the arithmetic before it ahead of the next `Settle`, which ptxas would hoist. It waits
+    again for tile args[0], which it holds: that ends at once, but is a loop that nothing crosses."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TakeTurn(Effect):
+    """Waits for this consumer's turn number args[0] to issue dots. The first consumer begins."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PassTurn(Effect):
+    pass
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowsEnd(Value):
+    """Where this consumer's rows end, counted from the program's first."""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    rows: Lane
+    rings: tuple[Ring, ...]
+    counts: tuple[Variable, ...]  # 0 at first, and kept from one of a block's programs to the next
+    loader: Program
+    consumer: Program
+    # What a consumer holds in registers as it loops: bytes an element, and columns.
+    held: tuple[tuple[int, Expr], ...]
+    overlapped: bool  # one tile's arithmetic runs beside dots, so the consumers take turns
+    even: bool  # every program loops as long as any other
+
+
+@dataclass(frozen=True)
+class Unfit:
+    """Why a kernel has no pipeline."""
+
+    reason: str

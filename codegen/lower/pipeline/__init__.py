@@ -1,0 +1,198 @@
+"""Shares a kernel's work between a loader and two consumers, where its loops' dots allow that.
+
+    for j:                                  loader:    for j: fill(k); fill(v)
+      s = dot(q, load(k))
+      p, shrink = f(s)              ==>     consumer:  s = dot(q, k[0]); p, shrink = f(s)
+      o = dot(p, load(v), o * shrink)                  for j from 1:
+                                                         issue s = dot(q, k[j])
+                                                         issue o = dot(p, v[j - 1], o)
+                                                         settle s; next, shrink = f(s)
+                                                         settle o; p = next; o = o * shrink
+                                                       o = dot(p, v[last], o)
+"""
+
+from dataclasses import replace
+
+from codegen.ir import pipeline, tile
+from codegen.ir.derived import Setting
+from codegen.ir.maths import Expr, Symbol
+from codegen.ir.pipeline import Pipeline, Unfit
+from codegen.ir.tile import Access, Assign, Lane, Loop, Matmul, Program, Step, Value
+from codegen.lower.counting import from_zero
+from codegen.lower.pipeline.common import Refusal, advance, define, number, read_by, renamed
+from codegen.lower.pipeline.loops import Body, DotLoop
+from codegen.lower.pipeline.stages import separated
+from codegen.lower.pipeline.tiles import Tile, Tiles
+from codegen.lower.tidy import pruned, tidy
+
+_BUFFERS = pipeline.Filled | pipeline.Issue | pipeline.Read | pipeline.Operand | pipeline.RowsEnd
+_PLAIN = (
+    tile.Literal
+    | tile.Param
+    | tile.Flag
+    | tile.Variable
+    | tile.Elementwise
+    | tile.Convert
+    | tile.Arrange
+    | tile.Iota
+    | tile.Fold
+    | Access
+)
+
+
+def pipelined(program: Program) -> Pipeline | Unfit:
+    """Requires a program that has not been tidied. Guarantees that the two consumers together
+    store what it does, and that each sum is taken in the same order."""
+    try:
+        rows = _rows(program)
+        body = separated(pruned(program.body))
+        assigns = (step for step in tile.steps(body) if isinstance(step, Assign))
+        dots = (step.target for step in assigns if isinstance(step.args[0], Matmul))
+        body = renamed(body, {dot: replace(dot, named=True) for dot in dots})
+        return _Roles(replace(program, body=body), rows).pipeline()
+    except Refusal as refusal:
+        return Unfit(str(refusal))
+
+
+def _rows(program: Program) -> Lane:
+    """The lane that the consumers share out."""
+    dots = tile.values_in(Matmul, program.body)
+    if not dots:
+        raise Refusal("it has no matrix product")
+    if any(dot.scaled or dot.unpacked or dot.shuffled or dot.dtype != "f32" for dot in dots):
+        raise Refusal("it multiplies operands of fewer than 16 bits")
+    if any(len(x.lanes) != 2 for dot in dots for x in (dot, *dot.args[:2])):
+        raise Refusal("a product has more than rows, columns and terms")
+    rows = dots[0].lanes[0]
+    if any(dot.lanes[0] is not rows for dot in dots):
+        raise Refusal("its products do not all have the same rows")
+    steps = list(tile.steps(program.body))
+    looped = {step.counter.lane for step in steps if isinstance(step, Loop)}
+    if rows in looped or not isinstance(rows.size, Setting):
+        raise Refusal("the rows of its products are not a tile of a `parallel` index")
+    writes = [step for step in steps if isinstance(step, tile.Write)]
+    if any(x.tensor.in_place for x in tile.values_in(Access, program.body)) or any(
+        write.fenced for write in writes
+    ):
+        raise Refusal("it updates a tensor in place, or stores to one place twice")
+    if any(rows not in write.args[0].lanes for write in writes):
+        raise Refusal("it stores a value that lacks the rows of its products")
+    return rows
+
+
+class _Roles:
+    def __init__(self, program: Program, rows: Lane) -> None:
+        self._program, self._rows, self._tiles = program, rows, Tiles(program, rows)
+        self._turn = define("turn", number(0), mutable=True).target
+        self._counts = [self._turn]
+        self._loops: list[DotLoop] = []
+
+    def pipeline(self) -> Pipeline:
+        roles = self._block(self._program.body, {})
+        loader, consumer = (tidy(from_zero(replace(self._program, body=x))) for x in roles)
+        _check_consumer(consumer, self._rows)
+        if any(
+            not isinstance(x, _PLAIN) or len(x.lanes) > 1 or self._rows in x.lanes
+            for x in tile.values_in(Value, loader.body)
+        ):
+            raise Refusal("what it loads depends on its rows, or on its products")
+        held: list[tuple[int, Expr]] = max((loop.held for loop in self._loops), key=len)
+        loops = (s for s in tile.steps(self._program.body) if isinstance(s, Loop))
+        return Pipeline(
+            self._rows,
+            tuple(self._tiles.rings),
+            tuple(self._counts),
+            loader,
+            consumer,
+            tuple(held),
+            any(loop.overlapped for loop in self._loops),
+            all(loop.counter.index.fixed for loop in loops),
+        )
+
+    def _block(self, body: Body, outer: dict[Value, Tile]) -> tuple[Body, Body]:
+        """The loader's steps and a consumer's. A tile is released after its last reader."""
+        loader: list[Step] = []
+        consumer: list[Step] = []
+        held, counts = dict(outer), dict[Tile, tile.Variable]()
+        units = _units(body)
+        for place, unit in enumerate(units):
+            if found := self._tiles.of(unit[0], "held"):
+                count = define(f"{found.ring.tensor.name}_count", number(0), mutable=True).target
+                self._counts.append(count)
+                held[found.variable], counts[found] = found, count
+                loader += unit[0], found.fill(count), advance(count)
+                consumer += *found.clear(count), found.wait(count), *found.load()
+            else:
+                steps = self._unit(unit, held)
+                loader += steps[0]
+                consumer += steps[1]
+            later = read_by(step for unit in units[place + 1 :] for step in unit)
+            for done in [x for x in counts if x.variable not in later]:
+                consumer += done.release(counts[done]), advance(counts.pop(done))
+        return tuple(loader), tuple(consumer)
+
+    def _unit(self, unit: Body, held: dict[Value, Tile]) -> tuple[list[Step], list[Step]]:
+        step = unit[-1]
+        if isinstance(step, tile.Write):
+            return [], self._tiles.store(step)
+        if not tile.values_in(Matmul, unit):
+            return list(_without_writes(unit)), list(unit)
+        if not step.body:
+            raise Refusal("it has a product outside any loop")
+        if not (isinstance(step, Loop) and _has_own_dots(step)):
+            if isinstance(step, tile.If | tile.Else):
+                raise Refusal("its products are under a condition")
+            loader, consumer = self._block(step.body, held)
+            return [replace(step, body=loader)], [replace(step, body=consumer)]
+        lane = step.counter.lane
+        if not (lane and isinstance(lane.size, Symbol)) or step.counter.start.dtype == "i64":
+            raise Refusal("its loop of products does not walk an axis in tiles")
+        loops = [x for x in unit if isinstance(x, Loop)]
+        between = tuple(x for x in unit if x not in loops)
+        if any(not isinstance(x, Assign) or x.target.mutable for x in between):
+            raise Refusal("it has work between the stretches of a loop")
+        loop = DotLoop(loops, self._tiles, held, self._turn)
+        self._loops.append(loop)
+        self._counts.append(loop.count)
+        return loop.loader(between), loop.consumer(between)
+
+
+def _has_own_dots(loop: Loop) -> bool:
+    return any(step.args and isinstance(step.args[0], Matmul) for step in loop.body)
+
+
+def _units(body: Body) -> list[Body]:
+    """Each step alone, but the stretches of a loop together with what stands between them."""
+    units: list[Body] = []
+    is_open = False
+    for step in body:
+        units.append((*units.pop(), step) if is_open else (step,))
+        is_open = step.continued if isinstance(step, Loop) else is_open
+    return units
+
+
+def _without_writes(body: Body) -> Body:
+    kept = (step for step in body if not isinstance(step, tile.Write))
+    return tuple(replace(step, body=_without_writes(step.body)) for step in kept)
+
+
+def _check_consumer(consumer: Program, rows: Lane) -> None:
+    """A consumer sees only its own rows, and holds a matrix as a dot's result is laid out."""
+    buffers = {
+        step.target
+        for step in tile.steps(consumer.body)
+        if isinstance(step, Assign) and isinstance(step.args[0], pipeline.Filled)
+    }
+    values = tile.values_in(Value, consumer.body)
+    columns = {lane for x in values if rows in x.lanes for lane in x.lanes}
+    for value in values:
+        if value in buffers or isinstance(value, pipeline.Filled):
+            continue
+        if not isinstance(value, _PLAIN | _BUFFERS) or any(x.coarse for x in value.lanes):
+            raise Refusal("it moves values between the places of a tile")
+        if len(value.lanes) > 1 + (rows in value.lanes):
+            raise Refusal("it computes on a tile that is not its rows by one other index")
+        if isinstance(value, tile.Fold) and value.lane is rows:
+            raise Refusal("it reduces across the rows of its products")
+        if isinstance(value, tile.Fold) and value.lane in columns and value.lane in value.lanes:
+            raise Refusal("it scans along the columns of a product")

@@ -1,0 +1,119 @@
+"""The loads that go through rings, and the stores that go through a buffer."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from codegen.ir import pipeline, tile
+from codegen.ir.pipeline import Ring, Use
+from codegen.ir.tile import Access, Assign, Lane, Matmul, Program, Step, Value, Variable
+from codegen.lower.pipeline.boxes import Box, Boxes
+from codegen.lower.pipeline.common import Refusal, compute, define, variables
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A load that the loader makes."""
+
+    variable: Variable  # that held it in the Tile IR
+    box: Box
+    ring: Ring
+    summed: frozenset[Lane]  # by the dots that take it
+    read: bool  # it is wanted in registers too
+    buffer: Variable
+
+    def fill(self, count: Value) -> Step:
+        return pipeline.Fill(ring=self.ring, args=(count, *self.box.corner))
+
+    def filled(self, count: Value) -> Value:
+        lanes = self.box.lanes
+        return pipeline.Filled(dtype="f32", lanes=lanes, args=(count,), ring=self.ring)
+
+    def wait(self, count: Value) -> Assign:
+        return Assign(target=self.buffer, args=(self.filled(count),))
+
+    def clear(self, count: Value) -> list[Step]:
+        """Padding along a lane that no dot sums stays in the padding of the result."""
+        return [
+            pipeline.Clear(ring=self.ring, args=(count, kept), dim=self.box.lanes.index(lane))
+            for lane, kept in self.box.kept
+            if lane in self.summed
+        ]
+
+    def load(self) -> list[Step]:
+        value: Value = pipeline.Read(dtype="f32", lanes=self.box.lanes, args=(self.buffer,))
+        if self.box.kept:
+            mask = reduce(lambda a, b: compute("and", a, b), self.box.access.masks)
+            zero = tile.Literal(dtype="f32", value=0.0)
+            value = tile.Elementwise(
+                dtype="f32", lanes=value.lanes, args=(mask, value, zero), op="where"
+            )
+        return [Assign(target=self.variable, args=(value,))] if self.read else []
+
+    def release(self, *count_and_condition: Value) -> Step:
+        return pipeline.Release(ring=self.ring, args=count_and_condition, read=self.read)
+
+
+class Tiles:
+    """Requires a program that is `separated`."""
+
+    def __init__(self, program: Program, rows: Lane) -> None:
+        self._boxes, self._rows = Boxes(program, rows), rows
+        self._dots = tile.values_in(Matmul, program.body)
+        self._read: set[Value] = set()
+        for step in tile.steps(program.body):
+            is_dot = step.args and isinstance(step.args[0], Matmul)
+            self._read |= variables(*(step.args[0].args[2:] if is_dot else step.args))
+        self.rings: list[Ring] = []
+
+    def of(self, step: Step, use: Use, like: list[Ring] | None = None) -> Tile | None:
+        """None if the consumers make the load themselves. It takes the first ring `like` it."""
+        if not isinstance(step, Assign) or step.target.mutable:
+            return None
+        access, target = step.args[0], step.target
+        if not isinstance(access, Access):
+            return None
+        summed = frozenset(dot.lane for dot in self._dots if target in dot.args[:2])
+        streamed = use == "looped" and self._rows in access.lanes and not access.tensor.when
+        box = self._boxes.box(access) if summed or streamed else None
+        if summed and not {"f16", "bf16"} & set(access.tensor.type.options):
+            raise Refusal(f"it multiplies `{access.tensor.name}`, which is neither f16 nor bf16")
+        if summed and not box:
+            raise Refusal(f"it multiplies a tile of `{access.tensor.name}` that is no rectangle")
+        if not box:
+            return None
+        ring = self._ring(box.ring(use, self._rows, bool(summed)), like or [])
+        hint = f"{access.tensor.name}_buffer" if target in self._read else target.hint
+        buffer = replace(target, lanes=box.lanes, hint=hint, named=True)
+        return Tile(target, box, ring, summed, target in self._read, buffer)
+
+    def _ring(self, ring: Ring, others: list[Ring]) -> Ring:
+        for other in others:
+            if vars(other) == vars(ring):
+                others.remove(other)
+                return other
+        self.rings.append(ring)
+        return ring
+
+    def store(self, write: tile.Write) -> list[Step]:
+        """By the copy engine, wherever the masks hide nothing inside the tensor."""
+        access, value = write.args
+        assert isinstance(access, Access)
+        box = None if write.add or write.wanted else self._boxes.box(access)
+        if not box or box.dims[1] != len(access.subscripts) - 1 or len(value.lanes) != 2:
+            return [write]
+        if any(lane is not self._rows for lane, _ in box.kept):
+            return [write]
+        ring = self._ring(box.ring("stored", self._rows), [])
+        tests = [compute("ge", kept, pipeline.RowsEnd(dtype="i32")) for _, kept in box.kept]
+        tests += box.conditions
+        if not tests:
+            return [pipeline.Put(ring=ring, args=(value, *box.corner), comment=write.comment)]
+        stored = define("stored", value)
+        put = pipeline.Put(ring=ring, args=(stored.target, *box.corner))
+        whole = tile.If(args=(reduce(lambda a, b: compute("and", a, b), tests),), body=(put,))
+        masked = replace(write, args=(access, stored.target), comment="")
+        return [
+            replace(stored, comment=write.comment),
+            whole,
+            tile.Else(body=(masked,), compiled=False),
+        ]

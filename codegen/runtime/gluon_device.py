@@ -1,0 +1,197 @@
+"""The functions that only pipelined kernels call.
+
+A ring is its buffers, a barrier for each slot that says it is full, and one that says it is free.
+Tile number `count` is in slot `count % SLOTS`, in that slot's phase `count // SLOTS`.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from codegen.runtime import dialect as d
+from codegen.runtime.gluon_names import _gl
+
+
+@triton.constexpr_function
+def _result_layout(columns: int) -> Any:
+    """How four warps hold the result of a dot."""
+    return _gl.NVMMADistributedLayout([3, 0], [4, 1], [16, min(max(columns, 8), 256), 16])
+
+
+@triton.constexpr_function
+def _buffer_layout(blocks: Any, turned: int) -> Any:
+    return _gl.NVMMASharedLayout(blocks.swizzle_byte_width, blocks.element_bitwidth, 2, bool(turned))
+
+
+@_gl.jit
+def _barriers(COUNT: d.Constant, ARRIVALS: d.Constant) -> Any:
+    barriers = _gl.allocate_shared_memory(tl.int64, [COUNT, 1], _gl.MBarrierLayout())
+    for n in tl.static_range(COUNT):
+        _gl.init(barriers.index(n), ARRIVALS)
+    return barriers
+
+
+@_gl.jit
+def _buffers(blocks: Any, COUNT: d.Constant, TURNED: d.Constant) -> Any:
+    """A tensor is TURNED if its memory runs along the first dimension of a tile."""
+    ROWS: d.Constant = blocks.block_shape[-1 if TURNED else -2]
+    COLUMNS: d.Constant = blocks.block_shape[-2 if TURNED else -1]
+    LAYOUT: d.Constant = _buffer_layout(blocks.layout, TURNED)
+    return _gl.allocate_shared_memory(blocks.dtype, [COUNT, ROWS, COLUMNS], LAYOUT)
+
+
+@_gl.jit
+def _ring(blocks: Any, SLOTS: d.Constant, PARTS: d.Constant, TURNED: d.Constant) -> Any:
+    """The loader alone fills a slot, and both consumers free it."""
+    return _buffers(blocks, SLOTS * PARTS, TURNED), _barriers(SLOTS, 1), _barriers(SLOTS, 2)
+
+
+@_gl.jit
+def _slot(ring: Any, count: Any) -> Any:
+    """The slot of a tile, and the parity of its phase."""
+    SLOTS: d.Constant = ring[1].shape[0]
+    count = count.to(tl.uint32)
+    return (count % SLOTS).to(tl.int32), (count // SLOTS & 1).to(tl.int32)
+
+
+@_gl.jit
+def _fill(ring: Any, blocks: Any, count: Any, corner: Any) -> None:
+    buffers, full, free = ring
+    PARTS: d.Constant = buffers.shape[0] // full.shape[0]
+    slot, phase = _slot(ring, count)
+    _gl.wait(free.index(slot), phase ^ 1)  # a new barrier counts as past the phase before its first
+    _gl.expect(full.index(slot), PARTS * blocks.block_type.nbytes)
+    for part in tl.static_range(PARTS):
+        buffer = buffers.index(slot * PARTS + part)
+        row = corner[-2] + part * buffer.shape[0]
+        if buffer.layout.transposed:
+            start = [tl.cast(x, tl.int32) for x in corner[:-2] + (corner[-1], row)]
+            _gl.async_copy_global_to_shared(blocks, start, full.index(slot), buffer.permute((1, 0)))
+        else:
+            start = [tl.cast(x, tl.int32) for x in corner[:-2] + (row, corner[-1])]
+            _gl.async_copy_global_to_shared(blocks, start, full.index(slot), buffer)
+
+
+@_gl.jit
+def _filled(ring: Any, count: Any, HALF: d.Constant) -> Any:
+    buffers, full, _ = ring
+    PARTS: d.Constant = buffers.shape[0] // full.shape[0]
+    slot, phase = _slot(ring, count)
+    _gl.wait(full.index(slot), phase)
+    return buffers.index(slot * PARTS + HALF % PARTS)
+
+
+@_gl.jit
+def _release(ring: Any, count: Any, wanted: Any = True, READ: d.Constant = False) -> None:
+    """One thread arrives for its four warps, so it must wait for their own loads, if they READ."""
+    if READ:
+        _gl.fence_async_shared()
+        _gl.thread_barrier()
+    _gl.arrive(ring[2].index(_slot(ring, count)[0]), pred=wanted)
+
+
+@_gl.jit
+def _clear(ring: Any, count: Any, HALF: d.Constant, kept: Any, DIM: d.Constant) -> None:
+    """Zeroes a tile from place `kept` of DIM on. Consumers that share it write the same bits."""
+    if kept < ring[0].shape[1 + DIM]:
+        buffer = _filled(ring, count, HALF)
+        # In strips, for the sake of registers. A strip is whole along the memory.
+        INNER: d.Constant = 0 if buffer.layout.transposed else 1
+        PIECES: d.Constant = _gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
+        view = buffer.permute((1, 0)) if INNER == 0 else buffer
+        LENGTH: d.Constant = view.shape[0]
+        for first in tl.static_range(0, LENGTH, 16):
+            strip = view.slice(first, 16)
+            if DIM == INNER:
+                places = _gl.arange(0, view.shape[1], _gl.SliceLayout(0, PIECES))[None, :]
+            else:
+                places = _gl.arange(first, first + 16, _gl.SliceLayout(1, PIECES))[:, None]
+            strip.store(tl.where(places < kept, strip.load(PIECES), 0.0))
+        _gl.fence_async_shared()
+        _gl.thread_barrier()
+
+
+@_gl.jit
+def _put(buffers: Any, blocks: Any, HALF: d.Constant, corner: Any, tile: Any) -> None:
+    """Stores a consumer's rows through its buffer, as many columns at a time as that has."""
+    ROWS: d.Constant = tile.shape[0]
+    if tile.shape[1] > buffers.shape[2]:
+        WIDTH: d.Constant = tile.shape[1] // 2
+        left, right = tile.reshape(ROWS, 2, WIDTH).permute(0, 2, 1).split()
+        _put(buffers, blocks, HALF, corner, left)
+        _put(buffers, blocks, HALF, corner[:-1] + (corner[-1] + WIDTH,), right)
+    else:
+        _gl.store_wait(0)  # for the last copy from this buffer, which only one thread knows of
+        _gl.thread_barrier()
+        buffers.index(HALF).store(tile.to(blocks.dtype))
+        _gl.fence_async_shared()
+        _gl.thread_barrier()
+        start = corner[:-2] + (corner[-2] + HALF * ROWS, corner[-1])
+        start = [tl.cast(x, tl.int32) for x in start]
+        _gl.async_copy_shared_to_global(blocks, start, buffers.index(HALF))
+
+
+@_gl.jit
+def _as_operand(tile: Any, ring: Any, RESULT: d.Constant) -> Any:
+    return _gl.convert_layout(tile.to(ring[0].dtype), _gl.DotOperandLayout(0, RESULT, 2))
+
+
+@_gl.jit
+def _issue(a: Any, b: Any, start: Any = None) -> Any:
+    """Starts `start + a @ b`, which only `warpgroup_mma_wait` may turn into a tile."""
+    if start is None:
+        unread = _gl.full([a.shape[0], b.shape[1]], 0.0, tl.float32, _result_layout(b.shape[1]))
+        running = _gl.warpgroup_mma(a, b, unread, use_acc=False, is_async=True)
+    else:
+        running = _gl.warpgroup_mma(a, b, start, is_async=True)
+    return running
+
+
+@_gl.jit
+def _stay_beside(ring: Any, count: Any, BESIDE: d.Constant) -> None:
+    """ptxas would hoist the wait for a dot above the arithmetic that is meant to run beside it,
+    but moves nothing across a loop. This one ends at once: the tile has come already."""
+    if BESIDE:
+        _filled(ring, count, 0)
+
+
+@_gl.jit
+def _take_turn(turns: Any, count: Any, HALF: d.Constant, TURNS: d.Constant) -> None:
+    if TURNS:
+        _gl.wait(turns.index(HALF), (count & 1) ^ (1 - HALF))
+
+
+@_gl.jit
+def _pass_turn(turns: Any, HALF: d.Constant, TURNS: d.Constant) -> None:
+    if TURNS:
+        _gl.arrive(turns.index(1 - HALF))
+
+
+@_gl.jit
+def _down(rows: Any, RESULT: d.Constant) -> Any:
+    """A value for each row, beside a tile of this layout. No data moves."""
+    return _gl.convert_layout(rows, _gl.SliceLayout(1, RESULT))[:, None]
+
+
+@_gl.jit
+def _in_wave(wave: Any) -> Any:
+    """The program that this block stands in for. Every other wave runs backwards, which evens out
+    programs that get shorter and shorter."""
+    blocks, own = tl.num_programs(0), tl.program_id(0)
+    return wave * blocks + tl.where(wave % 2 == 0, own, blocks - 1 - own)
+
+
+@_gl.jit
+def _waves(programs: Any) -> Any:
+    whole = programs // tl.num_programs(0)
+    return whole + (_in_wave(whole) < programs).to(tl.int32)
+
+
+@_gl.jit
+def _banded(pid: Any, programs: Any, tiles: Any, BAND: d.Constant) -> Any:
+    """Takes BAND runs of `tiles` programs side by side, so that all the longest start early."""
+    first = pid // (BAND * tiles) * BAND
+    height = tl.minimum(programs // tiles - first, BAND)
+    place = pid % (BAND * tiles)
+    return (first + place % height) * tiles + place // height

@@ -1,0 +1,193 @@
+"""Picks a pipelined kernel's config and launches it, or else leaves a call to its Triton form."""
+
+import itertools
+import math
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from codegen.runtime.configs import Config, _Guess, _Nearby, _Shape, _Tile
+from codegen.runtime.gluon_names import _gl
+from codegen.runtime.gpu import _Gpu
+from codegen.runtime.launch import (
+    Start,
+    _copyable,
+    _is_aligned,
+    _is_wide,
+    _Launch,
+    _reaches_far,
+)
+from codegen.runtime.triton_launch import _TYPES, _bind
+
+_HALF_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
+_ROW_BYTES = 256  # of the buffer that a stored tile goes through
+_MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thread has
+_SPARE_BYTES = 2048  # of shared memory, for barriers and reductions
+
+
+class _Box(typing.NamedTuple):
+    """The tiles of one access, which go through shared memory."""
+
+    at: int  # the tensor's place among the arguments
+    dtype: torch.dtype
+    use: str  # "looped", "held" for one that is loaded outside the loop, or "stored"
+    dims: tuple[int, int]
+    sizes: tuple[int, int]
+    steps: tuple[tuple[int, ...], ...] = ((), ())  # that a tile's start along each is made of
+    halved: bool = False  # each consumer has half of the first dimension
+    multiplied: bool = False
+
+    @property
+    def block(self) -> tuple[int, int]:
+        """What one copy moves."""
+        most = _ROW_BYTES // self.dtype.itemsize if self.use == "stored" else self.sizes[1]
+        return self.sizes[0] // (1 + self.halved), min(self.sizes[1], most)
+
+    def shared_bytes(self, config: Config) -> int:
+        slots: int = {"looped": config["stages"], "held": config["ahead"], "stored": 1}[self.use]
+        return slots * (1 + self.halved) * math.prod(self.block) * self.dtype.itemsize
+
+    def placed(self, tensor: torch.Tensor, gpu: _Gpu) -> "_Copy | None":
+        """How the copy engine (TMA) can address a tensor that is laid out like this one."""
+        others = [dim for dim in range(tensor.ndim) if dim not in self.dims]
+        for turned in (False,) if self.use == "stored" else (False, True):
+            way = -1 if turned else 1
+            order, block = (*others, *self.dims[::way]), self.block[::way]
+            # A store is cut off at the tensor's edge in whole words.
+            whole = [*self.steps[::way][1], *[tensor.shape[-1]] * (self.use == "stored")]
+            aligned = not any(n * self.dtype.itemsize % 16 for n in whole)
+            if aligned and _copyable(tensor.permute(order), gpu):
+                return _Copy(order, (*[1] * len(others), *block), turned)
+        return None
+
+
+class _Copy(typing.NamedTuple):
+    order: tuple[int, ...]  # of the tensor's dimensions, as the copy engine is given them
+    block: tuple[int, ...]
+    turned: bool
+
+    def describe(self, tensor: torch.Tensor) -> Any:
+        block, view = list(self.block), tensor.permute(self.order)
+        layout = _gl.NVMMASharedLayout.get_default_for(block, _TYPES[tensor.dtype])
+        described = _gl.TensorDescriptor(tensor, list(view.shape), view.stride(), block, layout)
+        described.order = self.order
+        return described
+
+
+class _Pipeline(typing.NamedTuple):
+    """A kernel's second form. A config with `pipelined` is for that one."""
+
+    kernel: typing.Any
+    # For a config: its boxes, and the bytes that a consumer holds in registers for each row.
+    needs: typing.Any
+    plain: typing.Any  # for a record: the configs of the Triton form
+    rows: str  # the tile that the consumers share out
+    overlapped: bool = False  # arithmetic runs beside its dots
+    even: bool = False  # its programs all take as long
+    banded: bool = False  # if not, whether they get shorter along the last index of the grid
+
+    def choices(
+        self,
+        gpu: _Gpu,
+        tiles: Mapping[str, _Tile],
+        shape: Callable[[Config], _Shape],
+        recorded: Config,
+        pins: Config,
+    ) -> Iterator[Config]:
+        """The configs of this form that can run here, the best first, and then the other's."""
+        precisions = {k: x for k, x in recorded.items() if k.startswith("precision")}
+        plain = self.plain(precisions if recorded.get("pipelined") else recorded)
+        usual = next(plain)
+        if gpu.arch in _gl.archs and recorded.get("pipelined", 1):
+            kept = {k: x for k, x in pins.items() if k in tiles or k in ("group", "persistent")}
+            found = self._candidates(gpu, tiles, shape, usual, kept)
+            if recorded.get("pipelined") and found:
+                theirs = self._fitted(gpu, shape, found[0] | recorded | kept)
+                covers = all(x.role != "whole" or theirs and theirs[k] >= x.largest for k, x in tiles.items())
+                if theirs and covers and not isinstance(recorded, _Nearby):
+                    yield theirs
+                found = [theirs, *found] if theirs and covers else found
+            for config in found[:3]:
+                guess = _Guess(config)
+                guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
+                yield guess
+        yield usual
+        yield from plain
+
+    def _candidates(
+        self,
+        gpu: _Gpu,
+        tiles: Mapping[str, _Tile],
+        shape: Callable[[Config], _Shape],
+        usual: Config,
+        pins: Config,
+    ) -> list[Config]:
+        def sizes(knob: str, tile: _Tile) -> Sequence[int]:
+            if knob in pins or tile.role == "whole":
+                return [usual[knob]]
+            most = 256 if tile.role == "grid" else 128 if self.overlapped else 64
+            fitting = max(tile._replace(most=most).largest, 64)
+            return [128] if knob == self.rows else [n for n in (256, 128, 64, 32) if n <= fitting]
+
+        def cost(config: Config) -> float:
+            """Whole waves of programs, each of which pays for its edges."""
+            time = math.ceil(shape(config).programs / gpu.sms)
+            for knob, tile in tiles.items():
+                time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
+            return time
+
+        loops = [x.extent for x in tiles.values() if x.role == "loop"]
+        longest = max((math.inf if extent is None else extent for extent in loops), default=0)
+        # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
+        short = self.banded and longest <= 2048
+        band = max(gpu.sms // 4, 1) if short else 2 if 8192 < longest < math.inf else 8
+        config = usual | {"pipelined": 1, "warps": 4, "stages": 3 if self.overlapped else 6}
+        config |= {"persistent": int(self.even or short), "group": band if self.banded else 8}
+        config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
+        options = itertools.product(*itertools.starmap(sizes, tiles.items()))
+        fitted = (self._fitted(gpu, shape, config | dict(zip(tiles, x, strict=True))) for x in options)
+        return sorted(filter(None, fitted), key=cost)
+
+    def _fitted(self, gpu: _Gpu, shape: Callable[[Config], _Shape], config: Config) -> Config | None:
+        """With no more stages than there is room for. None if it cannot run."""
+        (boxes, held), modes, rows = self.needs(config), shape(config).modes, config[self.rows]
+        types = {*map(_HALF_TYPES.get, modes), *(box.dtype for box in boxes if box.multiplied)}
+        if len(types) > 1 or rows not in (128, 256) or held * rows / 1024 > _MOST_HELD:
+            return None
+        if not all(32 <= size * 2 <= 512 for box in boxes for size in box.sizes):
+            return None
+        for stages in range(config["stages"], 1, -1):
+            for ahead in (2, 1) if config["persistent"] else (1,):
+                fitted = config | {"stages": stages, "ahead": ahead}
+                if sum(box.shared_bytes(fitted) for box in boxes) + _SPARE_BYTES <= gpu.shared:
+                    return fitted
+        return None
+
+    def bind(self, launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> Start:
+        """Tensors that the copy engine refuses go to a launch of the Triton form."""
+        config, boxes = launch.config, self.needs(launch.config)[0]
+        copies = [box.placed(tensors[box.at], launch.gpu) for box in boxes]
+        precisions = {k: x for k, x in config.items() if k.startswith("precision")}
+        options = {name: x for name, x in launch.options.items() if name != "pipeline"}
+        same = launch.shape, launch.sizes, launch.layouts
+        others: list[_Launch] = []
+
+        def plainly(tensors: Sequence[Any], scalars: Sequence[float]) -> None:
+            if not others:
+                choices = self.plain(precisions)
+                others.append(_Launch(launch.kernel, launch.gpu, choices, *same, **options))
+            others[0](tensors, scalars)
+
+        if not all(copies) or _is_wide(tensors) or _reaches_far(shape):
+            return plainly
+        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True)]
+        own = _Launch(self.kernel, launch.gpu, iter([config]), *same, **options, copies=placed)
+        constants = {f"_{k.upper()}": config[k] for k in ("stages", "ahead", "turns", "beside")}
+        constants["_BAND"] = config["group"]
+        constants["_TURNED"] = sum(x.turned << n for n, x in enumerate(copies) if x)
+        start = _bind(own, shape._replace(constants=shape.constants | constants, blocks={}), tensors)
+        return lambda tensors, scalars: (
+            start if all(_is_aligned(tensors[box.at]) for box in boxes) else plainly
+        )(tensors, scalars)

@@ -1,0 +1,113 @@
+"""Specs whose kernels are pipelined, each with cases that are small but reach every stretch."""
+
+import re
+from functools import cache
+
+from tests.support import build, example, only
+
+_ATTENTION = """op f {{
+  type X = f16 | bf16
+  dynamic B, T
+  in  q: X[B, H, T, D]
+  in  k, v: X[B, {heads}, {keys}, D]
+  out o: X[B, H, T, D]
+  {more}
+  kernel attend {{
+    parallel b in B, h in H, i in T by auto {{
+      axis j in {axis} by auto
+      axis d in D
+      kh = {kh}
+      s = sum(d: q[b, h, i, d] * k[b, kh, j, d]) * D ** -0.5
+      z = {score}
+      o[b, h, i, d] = sum(j: {weights} * v[b, kh, j, d])
+      {store}
+    }}
+  }}
+  test {test}
+  bench {bench}
+}}"""
+_PRODUCT = """op f {{
+  dynamic M
+  in  a: bf16[M, K]
+  {more}
+  kernel multiply {{
+    parallel m in M by auto, n in N by auto {{
+      axis k in {axis} by auto
+      c[m, n] = {value}
+    }}
+  }}
+  test {test}
+  bench M = 4096, K = 4096, N = 4096
+}}"""
+
+
+def attention(sizes="", small="", **parts):
+    usual = {"heads": "H", "keys": "T", "more": "", "axis": "i + 1", "kh": "h", "score": "s"}
+    usual |= {"weights": "softmax(j: z)", "store": ""}
+    usual["test"] = f"B = 1, H = 2, T = 300, D = 64{small}"
+    usual["bench"] = f"B = 2, H = 32, T = 8192, D = 128, X = bf16{sizes}"
+    return _ATTENTION.format(**usual | parts)
+
+
+def product(value, more, axis="K", test="M = 300, K = 200, N = 264"):
+    return _PRODUCT.format(value=value, more=more, axis=axis, test=test)
+
+
+def with_test(name, line, trained=False):
+    text = re.sub(r"(?m)^  test .*\n", "", example(name, trained))
+    return re.sub(r"(?m)^  bench ", f"  test {line}\n  bench ", text, count=1)
+
+
+SPECS = {
+    "causal": with_test("attention", "B = 1, H = 2, T = 400, D = 40, X = f16"),
+    "matmul": with_test("matmul", "M = 300, K = 456, N = 264"),
+    "packed": with_test(
+        "attention_varlen", "B = 4, T = 500, H = 2, KH = 1, D = 64, want_lse = true"
+    ),
+    "packed window": with_test(
+        "attention_varlen", "B = 2, T = 700, H = 1, KH = 1, D = 32, window = 270"
+    ).replace("  bench B = 64", "  # B = 64"),
+    "capped window": attention(
+        ", KH = 8",
+        heads="KH",
+        kh="h // (H // KH)",
+        axis="max(0, i - 269) .. i + 1",
+        score="30 * tanh(s / 30)",
+        test="B = 1, H = 2, KH = 1, T = 520, D = 64",
+    ),
+    "bias": attention(
+        ", S = 8192", ", S = 200", keys="S", axis="S", more="in bias: X[H, T, S]", score="s + bias[h, i, j]"
+    ),
+    "sigmoid": attention(weights="sigmoid(z - 3)"),
+    "logsumexp": attention(more="out lse: f32[B, H, T]", store="lse[b, h, i] = logsumexp(j: z)"),
+    "lengths": attention(
+        more="in lengths: i32[B]\n  sample lengths = randint(0, T)",
+        axis="lengths[b]",
+        test="B = 3, H = 1, T = 300, D = 64",
+    ),
+    "slopes": attention(more="in slope: f32[H]", score="s - abs(slope[h]) * (i - j)"),
+    "wide heads": attention(
+        test="B = 1, H = 1, T = 200, D = 256", bench="B = 2, H = 8, T = 4096, D = 256"
+    ),
+    "narrow heads": attention(bench="B = 16, H = 16, T = 1024, D = 64"),
+    "gated": product(
+        "silu(sum(k: a[m, k] * w[n, k]) + bias[n]) * sum(k: a[m, k] * w[N + n, k])",
+        "in w: bf16[2 * N, K]\n  in bias: f32[N]\n  out c: bf16[M, N]",
+    ),
+    "residual": product(
+        "max(sum(k: a[m, k] * b[k, n]), 0) * scale[m] + r[m, n]",
+        "in b: bf16[K, N]\n  in scale: f32[M]\n  in r: bf16[M, N]\n  out c: f32[M, N]",
+    ),
+    "part of k": product(
+        "sum(k: a[m, k] * b[k, n])", "in b: bf16[K, N]\n  out c: bf16[M, N]", axis="K - 19"
+    ),
+    "rectified": product(
+        "sum(k: bf16(max(a[m, k], 0)) * b[k, n])", "in b: bf16[K, N]\n  out c: bf16[M, N]"
+    ),
+}
+
+
+@cache
+def built(text):
+    with only("gluon"):
+        return build(text)

@@ -6,10 +6,10 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from benchmarks.ratios import RATIOS
-from benchmarks.results import BACKENDS, Figures
+from benchmarks.results import BACKENDS, Figures, measured
 
-_COLOURS = ("#0072b2", "#e69f00")
-_BAR = 0.38
+_COLOURS = ("#0072b2", "#e69f00", "#009e73")
+_BARS = 0.76  # the height of one figure's bars together
 
 
 def draw(figures: Figures, path: Path) -> bool:
@@ -24,10 +24,13 @@ def draw(figures: Figures, path: Path) -> bool:
         return False
     figure = Figure(figsize=(8.5, 1.2 + 0.45 * len(ratios)), layout="constrained")
     axes = figure.subplots()
-    for n, (backend, colour) in enumerate(zip(BACKENDS, _COLOURS, strict=True)):
+    backends = measured(figures)
+    bar = _BARS / len(backends)
+    for n, backend in enumerate(backends):
+        colour = _COLOURS[BACKENDS.index(backend)]
         widths = [values[backend] or 0 for values in ratios.values()]
-        places = [row + (n - 0.5) * _BAR for row in range(len(ratios))]
-        bars = axes.barh(places, widths, _BAR, color=colour, label=backend)
+        places = [row + (n - (len(backends) - 1) / 2) * bar for row in range(len(ratios))]
+        bars = axes.barh(places, widths, bar, color=colour, label=backend)
         axes.bar_label(bars, [f"{x:.2f}" if x else "" for x in widths], padding=3, fontsize=8)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(ratios)), list(ratios))

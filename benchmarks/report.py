@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from benchmarks.ratios import RATIOS
-from benchmarks.results import BACKENDS, SUITES, Cell, Figures, Row, Table
+from benchmarks.results import BACKENDS, SUITES, Cell, Figures, Row, Table, measured
 
 _MISSING = "–"
 _HEADINGS = {"setup": "Setup", "ratios": "Summary", "chart": "Speed-ups", "host": "Host time"}
@@ -59,14 +59,14 @@ def _setup(tables: Figures) -> str:
 
 
 def _ratios(figures: Figures) -> str:
-    rows = []
+    rows, backends = [], measured(figures)
     for ratio in RATIOS:
-        values = [each(figures, name) for each in (ratio.mean, ratio.worst) for name in BACKENDS]
+        values = [each(figures, name) for each in (ratio.mean, ratio.worst) for name in backends]
         if any(values):
             rows.append(
                 [ratio.suite, ratio.label, *(f"{x:.2f}" if x else _MISSING for x in values)]
             )
-    head = ["Suite", "Peer", *BACKENDS, *(f"{name}, worst" for name in BACKENDS)]
+    head = ["Suite", "Peer", *backends, *(f"{name}, worst" for name in backends)]
     caption = "The peer's time over ours: the geometric mean over the shapes, and the worst shape."
     return f"{caption}\n\n{_markdown(head, rows, left=2)}"
 

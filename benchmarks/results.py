@@ -28,7 +28,7 @@ TRAINED = tuple(
     )
 )
 SUITES = (*TUNED, *UNTUNED, *QUANTISED, *RECURRENT, *TRAINED)
-BACKENDS = ("Helion", "Triton")
+BACKENDS = ("Helion", "Triton", "Gluon")
 
 _VERSION = 1
 
@@ -74,6 +74,12 @@ class Table:
 
 
 Figures = dict[str, Table]
+
+
+def measured(figures: Figures) -> list[str]:
+    """The back ends that have a column somewhere."""
+    names = {name for table in figures.values() for row in table.rows for name in row.cells}
+    return [backend for backend in BACKENDS if backend in names]
 
 
 def save(figures: Figures, path: Path) -> None:

@@ -63,7 +63,10 @@ _PEERS = {
         Peer("fp16 layer", peers.moe_layer, graph=False, checked=False),
     ],
     "matmul": [Peer("cuBLAS", peers.cublas)],
-    "attention_widths": [Peer("flash", peers.flash)],
+    "attention_widths": [
+        Peer("flash", peers.flash),
+        Peer("cuDNN", partial(peers.sdpa, SDPBackend.CUDNN_ATTENTION)),
+    ],
     **{
         function.__name__: [Peer("torch.compile", partial(peers.compiled, function))]
         for function in (peers.rmsnorm, peers.row_softmax, peers.column_sum)
@@ -174,6 +177,8 @@ def _ours(suite: str, first: bool) -> list[Ours]:
     found = []
     for backend in BACKENDS:
         file = f"{backend.lower()}_kernel.py"
+        if file not in build(suite).files:
+            continue
         text, untuned = build(suite).files[file], build(suite, tuned=False).files[file]
         forms = [Ours(backend, text)]
         if suite in TRAINED:

@@ -23,6 +23,7 @@ from codegen.ir.maths import Number
 from codegen.ir.op import Op
 from codegen.ir.options import needs_options, read_at_run_time
 from codegen.ir.verify import Verifier
+from codegen.plan.backend import unpipelined
 from codegen.planner import Plan, Trace, board_backend, make_plan, untraced
 from codegen.records import format as records
 from codegen.records.borrowed import Borrowed, borrowed
@@ -90,7 +91,8 @@ def _finish(
     trained = training(op) if op.gradient else None
     passes = _passes(trained, own, templates, trace, path) if trained else {}
     fp8 = any(may_use_fp8(x.plan) for x in (own, *passes.values()))
-    backends = own.backends(templates)
+    pipelines = any(x.plan.has_pipelines for x in (own, *passes.values()))
+    backends = own.backends(pipelines and not templates.lacks("pipelines"))
     contexts = {backend: own.context(backend, fp8) for backend in backends}
     if trained:
         for backend, parts in contexts.items():
@@ -109,10 +111,11 @@ def _finish(
         "__init__.py.jinja", op=interface, choices=own.plan.choices, route=route
     )
     warnings = [*warnings, *_stepwise(own.plan), *own.plan.warnings, *own.stale]
+    warnings += () if pipelines else unpipelined(op)
     if trained and op.gradient:
         warnings += passes["backward"].stale
         warnings += passes["backward"].plan.warnings if op.gradient.backward else ()
-    backward = passes["backward"].alone(templates) if trained else None
+    backward = passes["backward"].alone(templates, backends) if trained else None
     return Build(op, own.plan, files, tuple(warnings), trained, backward)
 
 
@@ -131,15 +134,10 @@ class _Planned:
         plan = make_plan(op, trace, templates.folders)
         return cls(op, plan, *usable(op, plan, record), borrowed(op, plan, path))
 
-    def backends(self, templates: Templates) -> list[str]:
-        """Edited templates that predate pipelines are at fault only if the spec asks for those."""
-        asked = BACKENDS[self.plan.choices["nvidia"].backend].pipelines
-        printed = (
-            name
-            for name in PRINTERS
-            if not BACKENDS[name].pipelines
-            or self.plan.has_pipelines and (asked or not templates.lacks("pipelines"))
-        )
+    def backends(self, pipelines: bool) -> list[str]:
+        """Gluon is among them with `pipelines` to print, and wherever the spec asks for it."""
+        asked = self.plan.choices["nvidia"].backend
+        printed = (x for x in PRINTERS if pipelines or x == asked or not BACKENDS[x].pipelines)
         return [*printed, *["aiter"] * bool(self.plan.detour)]
 
     def context(self, backend: str, fp8: bool = False) -> dict[str, Any]:
@@ -147,13 +145,13 @@ class _Planned:
             return aiter.context(self.op, self.plan, self.plan.detour, self.entries, self.lent, fp8)
         return context(self.op, self.plan, backend, self.entries, self.lent, fp8)
 
-    def alone(self, templates: Templates) -> Callable[[], Build]:
+    def alone(self, templates: Templates, backends: list[str]) -> Callable[[], Build]:
         """The build of a pass as an op of its own, which only tools need."""
 
         @cache
         def made() -> Build:
             files = {"reference.py": reference.render(self.op, templates, self.plan.checks)}
-            for row in (BACKENDS[x] for x in self.backends(templates) if x in PRINTERS):
+            for row in (BACKENDS[x] for x in backends if x in PRINTERS):
                 files[row.filename] = templates.render(row.template, **self.context(row.name))
             return Build(self.op, self.plan, files, (*self.plan.warnings, *self.stale))
 

@@ -37,7 +37,9 @@ FEATURES = {
     "lists": Feature("an `inout` list, or a list of any shapes", _OF_CALLS),
     "leading": Feature("leading dimensions", _OF_CALLS),
     "gradients": Feature("gradients", _OF_CALLS),
-    "pipelines": Feature("`backend nvidia = gluon`", ("launch.jinja", "configs.jinja")),
+    "pipelines": Feature(
+        "`backend nvidia = gluon`", ("launch.jinja", "configs.jinja", "triton_runtime.jinja")
+    ),
     "sharding": Feature("a call on DTensors", ("library.jinja",)),
 }
 

@@ -13,10 +13,12 @@ import torch
 
 from codegen.harness import board, modules, prepared, timing, warm
 from codegen.harness import device as devices
+from codegen.harness.advice import advice
 from codegen.harness.built import Built, kernel_files, summarise
 from codegen.harness.checker import Checker, Report
 from codegen.harness.inputs import SampleError, arguments, label
 from codegen.harness.verify import checker_for
+from codegen.ir.backends import NVIDIA_DEFAULT
 from codegen.ir.cost import op_cost
 from codegen.ir.op import Case, Op
 
@@ -67,9 +69,13 @@ def run(
             rows.append(row)
             if not as_json:
                 print(f"  {row.case:{widths[0]}}  {row.name:{widths[1]}}  {_show(row)}", flush=True)
+    times = {(x.name, x.case): x.us for x in rows if x.ours and x.us and not x.problem}
+    better = advice(times, op.backends.get("nvidia", NVIDIA_DEFAULT))
     if as_json:
         record = {"op": op.name, "gpu": devices.describe(device), "rows": list(map(asdict, rows))}
-        print(json.dumps(record, indent=2))
+        print(json.dumps(record | ({"advice": better} if better else {}), indent=2))
+    elif better:
+        print(better)
     return all(row.us is not None and not (row.ours and row.problem) for row in rows)
 
 

@@ -5,7 +5,8 @@ from typing import Protocol
 
 import torch
 
-from codegen.ir.backends import BACKENDS, PRINTED
+from codegen.harness import device as devices
+from codegen.ir.backends import BACKENDS, UNIVERSAL
 from codegen.ir.op import Op
 
 
@@ -18,10 +19,16 @@ class Built(Protocol):
 
 
 def kernel_files(build: Built, backends: Sequence[str] | None = None) -> dict[str, str]:
-    """The text of each back end's file. By default aiter's is among them on an AMD GPU."""
+    """The text of each back end's file. By default, any that has kernels for this machine."""
     on_amd = torch.version.hip and torch.cuda.is_available()
-    usual = [*PRINTED, *["aiter"] * bool(on_amd and BACKENDS["aiter"].filename in build.files)]
+    own = ["aiter"] * bool(on_amd) + ["gluon"] * is_hopper()
+    usual = [*UNIVERSAL, *(name for name in own if BACKENDS[name].filename in build.files)]
     return {backend: build.files[BACKENDS[backend].filename] for backend in backends or usual}
+
+
+def is_hopper() -> bool:
+    on_nvidia = devices.prepare().type == "cuda" and not torch.version.hip
+    return on_nvidia and torch.cuda.get_device_capability() == (9, 0)
 
 
 def summarise(error: BaseException) -> str:

@@ -31,11 +31,11 @@ def entry(module: ModuleType, op: Op) -> Callable[..., Any]:
 
 
 def refusals(module: ModuleType) -> list[str]:
-    """Why the calls so far did not reach aiter."""
-    return _ask(module, "refusals") or []
+    """Why the calls so far did not reach aiter, or a pipeline."""
+    return _ask(module, "refusals") or _ask(module, "unpipelined") or []
 
 
 def _ask(module: ModuleType, question: str) -> Any:
-    """Only the controls of a file that calls a library have an answer."""
+    """Only the controls of a file that can fall back to Triton have an answer."""
     method = getattr(modules.controls(module), question, None)
     return method() if method else None

@@ -36,6 +36,9 @@ BACKENDS = {
 }
 # Those with kernels of their own, and so with tuning records.
 PRINTED = tuple(name for name, backend in BACKENDS.items() if not backend.is_library)
+# Those that every op has.
+UNIVERSAL = tuple(name for name in PRINTED if not BACKENDS[name].pipelines)
+NVIDIA_DEFAULT = "helion"
 # For each kind of device, the back ends that a spec may ask for, the most specialised first.
 SERVED = {
     device: tuple(

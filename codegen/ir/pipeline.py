@@ -13,6 +13,8 @@ from codegen.ir.maths import Expr, Tensor
 from codegen.ir.tile import Effect, Lane, Program, Value, Variable
 
 CONSUMERS = 2
+# Of a config, for a pipeline that is `overlapped`: whether `TakeTurn` and `Beside` take effect.
+SWITCHES = ("turns", "beside")
 Use = Literal["looped", "held", "stored"]
 
 
@@ -101,7 +103,7 @@ class Settle(Effect):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Beside(OnRing):
     """Keeps the arithmetic before it ahead of the next `Settle`, which ptxas would hoist. It waits
-    again for tile args[0], which it holds: that ends at once, but is a loop that nothing crosses."""
+    again for tile args[0], which it holds: that ends at once, but is a loop, and so a wall."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

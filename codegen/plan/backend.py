@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from codegen.diagnostics import Diagnostic
+from codegen.ir.backends import NVIDIA_DEFAULT
 from codegen.ir.op import Op
 
 _UNMATCHED = "no part of the op matches an aiter call"
@@ -38,7 +39,7 @@ def choose_backends(op: Op, offer: Offer) -> dict[str, Choice]:
     """A choice for each kind of device."""
     brief = None if offer.matched else _UNMATCHED
     choices = {
-        "nvidia": Choice("helion", "it is the default on NVIDIA"),
+        "nvidia": Choice(NVIDIA_DEFAULT, "it is the default on NVIDIA"),
         "amd": Choice("aiter" if offer.matched else "triton", offer.reason, brief),
         "generic": Choice("triton", "it runs on any vendor's GPU"),
     }
@@ -51,4 +52,11 @@ def choose_backends(op: Op, offer: Offer) -> dict[str, Choice]:
 def unmet_backends(op: Op, offer: Offer) -> Iterator[Diagnostic]:
     if op.backends.get("amd") == "aiter" and not offer.matched:
         message = f"`backend amd = aiter` is ignored: {_UNMATCHED}"
+        yield Diagnostic("W901", message, op.span, "remove the line, or ask `gencode explain` why")
+
+
+def unpipelined(op: Op) -> Iterator[Diagnostic]:
+    """For an op none of whose kernels fits a pipeline."""
+    if op.backends.get("nvidia") == "gluon":
+        message = "`backend nvidia = gluon` runs only Triton kernels: none fits a pipeline"
         yield Diagnostic("W901", message, op.span, "remove the line, or ask `gencode explain` why")

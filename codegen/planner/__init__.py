@@ -53,5 +53,7 @@ def make_plan(
 def board_backend(board: Leaderboard, plan: Plan) -> str:
     """A board rewrites its inputs between calls, so nothing can be prepared ahead."""
     backend = BACKENDS[plan.choices[board.target].backend]
+    if backend.pipelines:  # a board's GPU is seldom a Hopper
+        return "triton"
     prepares = plan.detour and any(call.pattern.prepared for call in plan.detour.calls)
     return backend.kernels if prepares else backend.name

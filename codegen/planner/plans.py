@@ -91,6 +91,14 @@ class KernelPlan:
             return Unfit("it has no loop of products, or only a recurrence")
         return pipelined(self.program)
 
+    @property
+    def is_banded(self) -> bool:
+        """Whether its pipeline's programs differ in length along the last index of the grid, so
+        that several runs of them start side by side."""
+        form = self.pipeline
+        uneven = isinstance(form, Pipeline) and not form.even and form.rows
+        return uneven is self.program.grid[-1].lane and "group" not in self.knobs
+
     @cached_property
     def knobs(self) -> dict[str, Knob]:
         """All that a config may set, by key."""

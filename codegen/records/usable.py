@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from codegen.diagnostics import Diagnostic
-from codegen.ir.backends import PRINTED
+from codegen.ir.backends import BACKENDS, PRINTED
 from codegen.ir.op import Op
+from codegen.ir.pipeline import SWITCHES
 from codegen.ir.targets import TARGETS
 from codegen.plan.schedules import usual_values
 from codegen.planner import KernelPlan, Plan
@@ -40,6 +41,9 @@ def _powers(least: int, most: int) -> _Values:
 
 _SIZES = _between(0, 2**63 - 1)
 _FEW = {"tma": (0, 1), "persistent": (0, 1, 2, 4, 8, 16, 32)}
+_OF_PIPELINES = dict.fromkeys(("pipelined", *SWITCHES), _one_of((0, 1))) | {
+    "group": _between(1, 1024)
+}
 
 
 def usable(op: Op, plan: Plan, record: Record) -> tuple[list[Entry], list[Diagnostic]]:
@@ -108,6 +112,8 @@ def _faults(op: Op, plan: Plan, maths: str, entry: Entry) -> Iterator[str]:
             yield f'"configs" has {shown(name)}, and the spec has no such kernel'
         else:
             choices = _choices(kernels[name], entry.arch)
+            if BACKENDS[entry.backend].pipelines:
+                choices |= _OF_PIPELINES
             yield from _misfits(f"the config of {shown(name)}", config, choices)
 
 

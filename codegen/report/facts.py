@@ -7,6 +7,7 @@ from codegen.emit.notation import BriefPrinter
 from codegen.ir.cost import op_cost
 from codegen.ir.derived import Dot, label
 from codegen.ir.op import Case, Op
+from codegen.ir.pipeline import Pipeline, Unfit
 from codegen.ir.walk import find, roots
 from codegen.plan.precision import EXACT, Mode, allowed
 from codegen.plan.schedules import choosable, follows
@@ -62,6 +63,7 @@ def _kernel(op: Op, plan: KernelPlan) -> Facts:
         "spared": [tensor.name for tensor in plan.shortcut.spared] if plan.shortcut else [],
         "wide": (wide := plan.wide)
         and {"axes": wide.axes, "kernels": wide.names, "only_balances": wide.only_balances},
+        "pipeline": _pipeline(plan.pipeline),
         "schedule": follows(plan.kernel) if scheduled else None,
         "choices": [*dict.fromkeys(tiles), *(knob.key for knob in plan.options)],
         "pins": [
@@ -69,6 +71,16 @@ def _kernel(op: Op, plan: KernelPlan) -> Facts:
             for pin in plan.pins
         ],
     }
+
+
+def _pipeline(form: Pipeline | Unfit) -> Facts:
+    if isinstance(form, Unfit):
+        return {"unfit": form.reason}
+    tensors = {
+        use: list(dict.fromkeys(x.tensor.name for x in form.rings if x.use == use))
+        for use in ("looped", "held", "stored")
+    }
+    return {"unfit": None, "rows": label(form.rows.index), "overlapped": form.overlapped, **tensors}
 
 
 def _loop(plan: KernelPlan, name: str, printer: BriefPrinter) -> Facts:

@@ -12,7 +12,7 @@ import torch
 from codegen.driver import Build
 from codegen.harness import device as devices
 from codegen.harness import modules, timing
-from codegen.harness.built import summarise
+from codegen.harness.built import kernel_files, summarise
 from codegen.harness.checker import Checker, Report, Results
 from codegen.harness.gradients import GradientChecker, gradients
 from codegen.harness.inputs import arguments, label
@@ -44,7 +44,7 @@ def run(old: Version, new: Version, backends: Sequence[str] | None = None) -> bo
     print(f"on {devices.describe(device)}, with each error as a share of its tolerance{timed}")
     width, passed = max(len(label(case)) for case, _ in cases), True
     for case, timing_too in cases:
-        for backend in backends or PRINTED:
+        for backend in backends or [x for x in kernel_files(new[0]) if x in PRINTED]:
             before, after = (_run(*x, backend, case, device, timing_too) for x in (old, new))
             parts = [f"error {before.error} -> {after.error}", *_moved(before, after)]
             if before.us and after.us:

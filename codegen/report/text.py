@@ -55,6 +55,8 @@ def _kernel(kernel: Facts) -> Iterator[str]:
             yield f"  unless it was tuned with equal parts, it balances {shared}: {kernels}"
         else:
             yield f"  with too few programs to fill the GPU, it shares out {shared}: {kernels}"
+    if kernel["products"]:
+        yield f"  in Gluon: {_pipeline(kernel['pipeline'])}"
     if kernel["schedule"]:
         yield f"  `schedule {kernel['schedule']}` can pin: {', '.join(kernel['choices'])}"
     for pin in kernel["pins"]:
@@ -67,6 +69,14 @@ def _kernel(kernel: Facts) -> Iterator[str]:
 def precision(modes: list[Facts]) -> str:
     """What a product is multiplied in, for each choice of types."""
     return "; ".join(map(_mode, modes))
+
+
+def _pipeline(form: Facts) -> str:
+    if form["unfit"]:
+        return f"it keeps its Triton form, since {form['unfit']}"
+    loaded = ", ".join(dict.fromkeys([*form["held"], *form["looped"]]))
+    beside = ", and run arithmetic beside products" * form["overlapped"]
+    return f"a loader copies {loaded}; two consumers share {form['rows']}{beside}"
 
 
 def _mode(mode: Facts) -> str:

@@ -8,7 +8,7 @@ import torch
 
 from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config
-from codegen.runtime.facts import _CALLS_LIBRARY
+from codegen.runtime.facts import _CALLS_LIBRARY, _HAS_PIPELINES
 from codegen.runtime.gpu import _describe, _Gpu
 from codegen.runtime.replacing import _replacing
 
@@ -37,6 +37,12 @@ class _Controls:
         def refusals(self) -> list[str]:
             """Why the calls so far did not reach the library."""
             return sorted(globals()["_WARNED"] - {globals()["_EMPTY"]})
+
+    if _HAS_PIPELINES:
+
+        def unpipelined(self) -> list[str]:
+            """Why kernels that have a pipeline ran in their Triton form, in the calls so far."""
+            return sorted(globals()["_UNPIPELINED"])
 
     def using(
         self,

@@ -21,7 +21,9 @@ def _result_layout(columns: int) -> Any:
 
 @triton.constexpr_function
 def _buffer_layout(blocks: Any, turned: int) -> Any:
-    return _gl.NVMMASharedLayout(blocks.swizzle_byte_width, blocks.element_bitwidth, 2, bool(turned))
+    return _gl.NVMMASharedLayout(
+        blocks.swizzle_byte_width, blocks.element_bitwidth, 2, bool(turned)
+    )
 
 
 @_gl.jit
@@ -120,7 +122,8 @@ def _put(buffers: Any, blocks: Any, HALF: d.Constant, corner: Any, tile: Any) ->
         WIDTH: d.Constant = tile.shape[1] // 2
         left, right = tile.reshape(ROWS, 2, WIDTH).permute(0, 2, 1).split()
         _put(buffers, blocks, HALF, corner, left)
-        _put(buffers, blocks, HALF, corner[:-1] + (corner[-1] + WIDTH,), right)
+        column = corner[-1] + WIDTH
+        _put(buffers, blocks, HALF, corner[:-1] + (column,), right)
     else:
         _gl.store_wait(0)  # for the last copy from this buffer, which only one thread knows of
         _gl.thread_barrier()

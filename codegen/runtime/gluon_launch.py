@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from codegen.runtime.configs import Config, _Guess, _Nearby, _Shape, _Tile
+from codegen.runtime.configs import Config, _Guess, _Shape, _Tile
 from codegen.runtime.gluon_names import _gl
 from codegen.runtime.gpu import _Gpu
 from codegen.runtime.launch import (
@@ -25,6 +25,11 @@ _HALF_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
 _ROW_BYTES = 256  # of the buffer that a stored tile goes through
 _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thread has
 _SPARE_BYTES = 2048  # of shared memory, for barriers and reductions
+_UNPIPELINED: set[str] = set()  # why kernels ran in their Triton form
+
+
+def _precisions(config: Config) -> Config:
+    return {knob: x for knob, x in config.items() if knob.startswith("precision")}
 
 
 class _Box(typing.NamedTuple):
@@ -97,22 +102,22 @@ class _Pipeline(typing.NamedTuple):
         pins: Config,
     ) -> Iterator[Config]:
         """The configs of this form that can run here, the best first, and then the other's."""
-        precisions = {k: x for k, x in recorded.items() if k.startswith("precision")}
-        plain = self.plain(precisions if recorded.get("pipelined") else recorded)
+        plain = self.plain(_precisions(recorded) if recorded.get("pipelined") else recorded)
         usual = next(plain)
-        if gpu.arch in _gl.archs and recorded.get("pipelined", 1):
-            kept = {k: x for k, x in pins.items() if k in tiles or k in ("group", "persistent")}
-            found = self._candidates(gpu, tiles, shape, usual, kept)
-            if recorded.get("pipelined") and found:
-                theirs = self._fitted(gpu, shape, found[0] | recorded | kept)
-                covers = all(x.role != "whole" or theirs and theirs[k] >= x.largest for k, x in tiles.items())
-                if theirs and covers and not isinstance(recorded, _Nearby):
+        if gpu.arch not in _gl.archs:
+            _UNPIPELINED.add("pipelines need a Hopper GPU and Triton 3.6")
+        elif recorded.get("pipelined", 1):
+            pins = {k: x for k, x in pins.items() if k in tiles or k in ("group", "persistent")}
+            found = self._candidates(gpu, tiles, shape, usual, pins)[:3]
+            if found and recorded.get("pipelined"):
+                whole = {k: usual[k] for k, tile in tiles.items() if tile.role == "whole"}
+                if theirs := self._fitted(gpu, shape, found[0] | recorded | whole | pins):
                     yield theirs
-                found = [theirs, *found] if theirs and covers else found
-            for config in found[:3]:
-                guess = _Guess(config)
+            for config in found:
+                guess = _Guess(config)  # so it is refused if it spills
                 guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
                 yield guess
+            _UNPIPELINED.add("no config of a pipeline suits these types and sizes")
         yield usual
         yield from plain
 
@@ -147,10 +152,14 @@ class _Pipeline(typing.NamedTuple):
         config |= {"persistent": int(self.even or short), "group": band if self.banded else 8}
         config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
-        fitted = (self._fitted(gpu, shape, config | dict(zip(tiles, x, strict=True))) for x in options)
+        fitted = (
+            self._fitted(gpu, shape, config | dict(zip(tiles, x, strict=True))) for x in options
+        )
         return sorted(filter(None, fitted), key=cost)
 
-    def _fitted(self, gpu: _Gpu, shape: Callable[[Config], _Shape], config: Config) -> Config | None:
+    def _fitted(
+        self, gpu: _Gpu, shape: Callable[[Config], _Shape], config: Config
+    ) -> Config | None:
         """With no more stages than there is room for. None if it cannot run."""
         (boxes, held), modes, rows = self.needs(config), shape(config).modes, config[self.rows]
         types = {*map(_HALF_TYPES.get, modes), *(box.dtype for box in boxes if box.multiplied)}
@@ -169,14 +178,14 @@ class _Pipeline(typing.NamedTuple):
         """Tensors that the copy engine refuses go to a launch of the Triton form."""
         config, boxes = launch.config, self.needs(launch.config)[0]
         copies = [box.placed(tensors[box.at], launch.gpu) for box in boxes]
-        precisions = {k: x for k, x in config.items() if k.startswith("precision")}
         options = {name: x for name, x in launch.options.items() if name != "pipeline"}
         same = launch.shape, launch.sizes, launch.layouts
         others: list[_Launch] = []
 
         def plainly(tensors: Sequence[Any], scalars: Sequence[float]) -> None:
             if not others:
-                choices = self.plain(precisions)
+                _UNPIPELINED.add("the copy engine (TMA) cannot address these tensors")
+                choices = self.plain(_precisions(config))
                 others.append(_Launch(launch.kernel, launch.gpu, choices, *same, **options))
             others[0](tensors, scalars)
 
@@ -187,7 +196,9 @@ class _Pipeline(typing.NamedTuple):
         constants = {f"_{k.upper()}": config[k] for k in ("stages", "ahead", "turns", "beside")}
         constants["_BAND"] = config["group"]
         constants["_TURNED"] = sum(x.turned << n for n, x in enumerate(copies) if x)
-        start = _bind(own, shape._replace(constants=shape.constants | constants, blocks={}), tensors)
+        start = _bind(
+            own, shape._replace(constants=shape.constants | constants, blocks={}), tensors
+        )
         return lambda tensors, scalars: (
             start if all(_is_aligned(tensors[box.at]) for box in boxes) else plainly
         )(tensors, scalars)

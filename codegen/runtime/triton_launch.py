@@ -12,7 +12,14 @@ from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config, _Shape
 from codegen.runtime.descriptors import _describer
 from codegen.runtime.direct import _kind
-from codegen.runtime.facts import _HAS_BLOCKS, _HAS_GRADIENTS, _HAS_LISTS, _HAS_PIPELINES, _IN_SEQUENCE, _OVERLAPS
+from codegen.runtime.facts import (
+    _HAS_BLOCKS,
+    _HAS_GRADIENTS,
+    _HAS_LISTS,
+    _HAS_PIPELINES,
+    _IN_SEQUENCE,
+    _OVERLAPS,
+)
 from codegen.runtime.gpu import _has
 from codegen.runtime.launch import (
     Again,

@@ -2,7 +2,6 @@
 
 import math
 import os
-import statistics
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -16,6 +15,8 @@ from tqdm import tqdm
 from codegen import driver, output
 from codegen.harness import device as devices
 from codegen.harness import modules
+from codegen.harness.advice import advice
+from codegen.harness.built import kernel_files
 from codegen.harness.inputs import label
 from codegen.harness.warm import Job
 from codegen.ir.backends import BACKENDS, PRINTED
@@ -30,7 +31,6 @@ from codegen.tuning.trial import Outcome, Subject, Trial, attempt
 from codegen.tuning.workers import Failure, Workers
 
 _WORKER_BYTES = 2**31  # a context, besides the tensors
-_CLEAR_GAIN = 1.05
 _WORTH_IMBALANCE = 1.03
 
 
@@ -69,20 +69,34 @@ class Tuning:
         self.gpu = controls.gpu(device)
         entries, _ = usable(self.op, self.plan, records.read(path, self.op))
         earlier = [x for x in entries if x.arch == self.gpu.arch]
+        files = kernel_files(build, backends)
         self.problems: list[Problem] = []
         for bench, case in enumerate(self.op.benches):
             subject = Subject(path, text, build.files["reference.py"], bench, backward)
             seeds = [x for x in earlier if (x.sizes, x.types) == (case.sizes, case.types)]
-            for backend in [name for name in PRINTED if name in (backends or PRINTED)]:
+            for backend in [name for name in PRINTED if name in files]:
+                pipelined = (
+                    self._pipelined(files[backend], case) if BACKENDS[backend].pipelines else None
+                )
+                if pipelined == set():  # its file would run Triton's kernels, with their entry
+                    continue
                 seeds.sort(key=lambda x: (x.backend != backend, x.gpu != self.gpu.name))
                 recorded = any((x.backend, x.gpu) == (backend, self.gpu.name) for x in seeds)
                 earlier_configs = [x.configs for x in seeds]
                 for kernels in self._units(controls, case, earlier_configs[:recorded]):
                     names = tuple(kernel.kernel.name for kernel in kernels)
-                    first = Trial(subject, build.files[BACKENDS[backend].filename], names, {})
-                    space = space_of(kernels, case, self.gpu.arch)
+                    first = Trial(subject, files[backend], names, {})
+                    space = space_of(kernels, case, self.gpu.arch, pipelined or ())
                     self.problems.append(Problem(first, backend, space, earlier_configs, recorded))
         self._owners: dict[int, Problem] = {}
+
+    def _pipelined(self, text: str, case: Case) -> set[str]:
+        """The kernels that a call runs in their pipelined form."""
+        controls = modules.controls(modules.load(text))
+        plain: Configs = {kernel.kernel.name: {} for kernel in self.plan.kernels}
+        with controls.using(gpu=self.gpu, configs=plain):
+            launches = Job.of(self.op, case, "").launches(controls, self.gpu.fp8)
+        return {name for name, launch in launches.items() if launch.config.get("pipelined")}
 
     def _units(self, controls: Any, case: Case, recorded: Sequence[Any]) -> list[Unit]:
         """The plain forms, and those that a call takes with its record or without, less what the
@@ -202,15 +216,7 @@ class Tuning:
         return problems
 
     def _advise(self, entries: list[records.Entry]) -> None:
-        times = {(e.backend, str(e.sizes), str(e.types)): e.microseconds for e in entries}
-        gains = [
-            t / times["triton", *key[1:]]
-            for key, t in times.items()
-            if key[0] == "helion" and ("triton", *key[1:]) in times
-        ]
-        on_nvidia = devices.prepare().type == "cuda" and not torch.version.hip
-        on_helion = on_nvidia and self.plan.choices["nvidia"].backend == "helion"
-        if on_helion and gains and (gain := statistics.geometric_mean(gains)) > _CLEAR_GAIN:
-            print(
-                f"Triton measured {gain:.2f}x as fast as Helion: consider `backend nvidia = triton`"
-            )
+        times = {(e.backend, f"{e.sizes} {e.types}"): e.microseconds for e in entries}
+        on_gpu = devices.prepare().type == "cuda"
+        if on_gpu and (better := advice(times, self.plan.choices["nvidia"].backend)):
+            print(better)

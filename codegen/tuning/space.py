@@ -1,11 +1,12 @@
 """The configs that the tuner may try for one kernel, and the steps between them."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from codegen.ir.evaluate import evaluate
 from codegen.ir.op import Case
+from codegen.ir.pipeline import SWITCHES, Pipeline
 from codegen.plan.schedules import Config, choosable
 from codegen.plan.tiles import Tile
 from codegen.planner import KernelPlan
@@ -81,8 +82,11 @@ def units(kernels: Sequence[KernelPlan]) -> list[Unit]:
     return groups
 
 
-def space_of(kernels: Sequence[KernelPlan], case: Case, arch: str) -> Space:
-    """What neither `by`, `split` nor a `schedule` has settled for this case."""
+def space_of(
+    kernels: Sequence[KernelPlan], case: Case, arch: str, pipelined: Container[str] = ()
+) -> Space:
+    """What neither `by`, `split` nor a `schedule` has settled for this case. The kernels that are
+    named `pipelined` are tuned in that form."""
     choices: dict[tuple[str, str], Sequence[Value]] = {}
     for plan in kernels:
         knobs: dict[str, Sequence[Value]] = {}
@@ -99,8 +103,24 @@ def space_of(kernels: Sequence[KernelPlan], case: Case, arch: str) -> Space:
                 not pin.when or evaluate(pin.when, case.values, case.types)
             ):
                 knobs = {knob: values for knob, values in knobs.items() if knob not in pin.config}
+        if plan.kernel.name in pipelined:
+            knobs = _of_pipeline(plan, knobs)
+            choices[plan.kernel.name, "pipelined"] = (1,)  # so that the record says so
         choices |= {(plan.kernel.name, k): values for k, values in knobs.items() if len(values) > 1}
     return Space(choices, frozenset(knob.key for x in kernels for knob in choosable(x.tiles)))
+
+
+def _of_pipeline(plan: KernelPlan, plain: dict[str, Sequence[Value]]) -> dict[str, Sequence[Value]]:
+    form = plan.pipeline
+    assert isinstance(form, Pipeline)
+    knobs = {knob: x for knob, x in plain.items() if knob not in ("warps", "tma")}
+    for knob, tile in choosable(plan.tiles).items():
+        if knob.key in knobs:
+            least = 128 if tile.size is form.rows.size else 32
+            knobs[knob.key] = [size for size in (32, 64, 128, 256) if size >= least]
+    knobs |= {"stages": (2, 3, 4, 5, 6)} | ({"persistent": (0, 1)} if "persistent" in plain else {})
+    knobs |= {"group": (1, 2, 4, 8, 16, 33)} if plan.is_banded else {}
+    return knobs | dict.fromkeys(SWITCHES if form.overlapped else (), (0, 1))
 
 
 def _is_at_stake(plan: KernelPlan, name: str, case: Case) -> bool:

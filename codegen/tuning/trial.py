@@ -122,7 +122,7 @@ def _compile(bench: _Bench, module: Any, trial: Trial) -> tuple[Configs, dict[st
     gpu, run = next(iter(launches.values())).gpu, triton.JITFunction.run
     for launch in launches.values() if trial.configs else ():
         shape, config = launch.shape(launch.config), launch.config
-        if (
+        if not config.get("pipelined") and (
             shape.held > _MOST_HELD * 32 * config["warps"]
             or shape.staged * (config["stages"] - 1) > gpu.shared
         ):

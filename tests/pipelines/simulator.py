@@ -79,7 +79,10 @@ class Descriptor(TensorDescriptor):
         require(buffer.dtype == self.dtype, "a copy has another type than its buffer")
         spans = list(zip(corner, self.block_shape, self.shape, strict=True))
         inside = [slice(min(max(a, 0), n), min(max(a + size, 0), n)) for a, size, n in spans]
-        own = [slice(max(x.start - a, 0), max(x.stop - a, 0)) for x, (a, _, _) in zip(inside, spans, strict=True)]
+        own = [
+            slice(max(x.start - a, 0), max(x.stop - a, 0))
+            for x, (a, _, _) in zip(inside, spans, strict=True)
+        ]
         part = self.base.detach().as_strided(self.shape, self.strides)[tuple(inside)]
         return (part[(0,) * (part.ndim - 2)] if part.numel() else None), tuple(own[-2:])
 
@@ -96,7 +99,11 @@ class Barrier:
         self.gathered |= known
         self.missing, self.bytes = self.missing - arrivals, self.bytes + bytes
         if not (self.missing or self.bytes):
-            self.phase, self.missing, self.published = self.phase + 1, self.count, set(self.gathered)
+            self.phase, self.missing, self.published = (
+                self.phase + 1,
+                self.count,
+                set(self.gathered),
+            )
 
 
 class Array:
@@ -117,7 +124,9 @@ class Buffer:
         self.events = events or SimpleNamespace(copy=None, reads=set(), stores={})
 
     def permute(self, order):
-        return Buffer(self.machine, self.values.T, self.dtype, not self.layout.transposed, self.events)
+        return Buffer(
+            self.machine, self.values.T, self.dtype, not self.layout.transposed, self.events
+        )
 
     def slice(self, start, length):
         part = self.values[start : start + length]
@@ -128,7 +137,9 @@ class Buffer:
         role, events, end = self.machine.role, self.events, object()
         require(events.copy in {None, *role.known}, "a buffer is read before its copy has landed")
         stage = events.stores.get(role, "seen")
-        require(stage == "seen" or not asynchronous, "a store is read without a fence and a barrier")
+        require(
+            stage == "seen" or not asynchronous, "a store is read without a fence and a barrier"
+        )
         events.reads.add(end)
         return end
 

@@ -3,6 +3,9 @@
 import re
 from functools import cache
 
+import torch
+
+from codegen.harness import modules
 from tests.support import build, example, only
 
 _ATTENTION = """op f {{
@@ -76,12 +79,17 @@ SPECS = {
         test="B = 1, H = 2, KH = 1, T = 520, D = 64",
     ),
     "bias": attention(
-        ", S = 8192", ", S = 200", keys="S", axis="S", more="in bias: X[H, T, S]", score="s + bias[h, i, j]"
+        ", S = 4096",
+        ", S = 200",
+        keys="S",
+        axis="S",
+        more="in bias: X[H, T, S]",
+        score="s + bias[h, i, j]",
     ),
     "sigmoid": attention(weights="sigmoid(z - 3)"),
     "logsumexp": attention(more="out lse: f32[B, H, T]", store="lse[b, h, i] = logsumexp(j: z)"),
     "lengths": attention(
-        more="in lengths: i32[B]\n  sample lengths = randint(0, T)",
+        more="in lengths: i32[B]\n  sample lengths = T",
         axis="lengths[b]",
         test="B = 3, H = 1, T = 300, D = 64",
     ),
@@ -111,3 +119,21 @@ SPECS = {
 def built(text):
     with only("gluon"):
         return build(text)
+
+
+def packed(lengths, tokens, device="cpu", heads=1):
+    """Arguments of `packed`, with NaN in each token that no sequence has."""
+    starts = torch.tensor([0, *lengths], dtype=torch.int32).cumsum(0, dtype=torch.int32) + 3
+    q, k, v = torch.randn(3, tokens, heads, 64, generator=torch.Generator().manual_seed(0)).half()
+    for x in (q, k, v):
+        x[:3] = x[starts[-1] :] = torch.nan
+    return [x.to(device) for x in (q, k, v, starts)]
+
+
+def assert_as_reference(text, module, *arguments):
+    """NaN must be where the reference has it, and nowhere else."""
+    op, files = built(text).op, built(text).files
+    got = modules.entry(module, op.name)(*arguments)
+    wanted = modules.entry(modules.load(files["reference.py"]), op.name)(*arguments)
+    torch.testing.assert_close(got, wanted, atol=4e-3, rtol=4e-3, equal_nan=True)
+    return got

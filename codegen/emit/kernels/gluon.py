@@ -61,18 +61,13 @@ def describe_pipeline(
     assert symbols.parameters() == (runtime, fixed), "the two forms share their arguments"
     functions["pipeline"] = function(given, _setup(plan, form, rings, calls))
     assert isinstance(form.rows.size, Setting)
-    flags = {"overlapped": form.overlapped, "even": form.even, "banded": is_banded(plan, form)}
+    flags = {"overlapped": form.overlapped, "even": form.even, "banded": plan.is_banded}
     return Pipelined(
         functions,
         [_box(ring, symbols, plain) for ring in form.rings],
         " + ".join(f"{n} * {symbols.code(size).text}" for n, size in form.held),
         ", ".join([f'"{form.rows.size.knob.key}"', *(f"{x}=True" for x in flags if flags[x])]),
     )
-
-
-def is_banded(plan: KernelPlan, form: Pipeline) -> bool:
-    last = plan.program.grid[-1]
-    return not form.even and last.lane is form.rows and "group" not in plan.knobs
 
 
 class _Named:
@@ -152,7 +147,7 @@ class RolePrinter(TritonPrinter):
         return [*layouts, *self.lines, *["_gl.store_wait(0)"] * puts]
 
     def program_number(self) -> str:
-        if not is_banded(self.plan, self._form):
+        if not self.plan.is_banded:
             return "_in_wave(_wave)"
         return f"_banded(_in_wave(_wave), _programs, {self._count(self.program.grid[-1])}, _BAND)"
 
@@ -171,7 +166,9 @@ class RolePrinter(TritonPrinter):
                 named = self._rings[ring]
                 self.line(f"_fill({named.buffers}, {named.blocks}, {args[0]}, {group(args[1:])})")
             case pipeline.Clear(ring=ring, dim=dim):
-                self.line(f"_clear({self._rings[ring].buffers}, {args[0]}, _HALF, {args[1]}, {dim})")
+                self.line(
+                    f"_clear({self._rings[ring].buffers}, {args[0]}, _HALF, {args[1]}, {dim})"
+                )
             case pipeline.Release(ring=ring):
                 args += ["READ=True"] * step.read
                 self.line(f"_release({self._rings[ring].buffers}, {', '.join(args)})")
@@ -233,7 +230,9 @@ class RolePrinter(TritonPrinter):
         shape = self._shape(lanes)
         if value.lanes:
             return fill("tl.broadcast_to({0}, {1})", self.aligned(value, lanes), shape)
-        return fill("_gl.full({0}, {1}, {2}, {3})", shape, self.code(value), dtype, self._layout(lanes))
+        return fill(
+            "_gl.full({0}, {1}, {2}, {3})", shape, self.code(value), dtype, self._layout(lanes)
+        )
 
     def _pointers(self, access: Access) -> str:
         pointers = f"_at({self._address(access)})"

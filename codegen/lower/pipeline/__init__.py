@@ -1,14 +1,14 @@
 """Shares a kernel's work between a loader and two consumers, where its loops' dots allow that.
 
-    for j:                                  loader:    for j: fill(k); fill(v)
-      s = dot(q, load(k))
-      p, shrink = f(s)              ==>     consumer:  s = dot(q, k[0]); p, shrink = f(s)
-      o = dot(p, load(v), o * shrink)                  for j from 1:
-                                                         issue s = dot(q, k[j])
-                                                         issue o = dot(p, v[j - 1], o)
-                                                         settle s; next, shrink = f(s)
-                                                         settle o; p = next; o = o * shrink
-                                                       o = dot(p, v[last], o)
+for j:                                  loader:    for j: fill(k); fill(v)
+  s = dot(q, load(k))
+  p, shrink = f(s)              ==>     consumer:  s = dot(q, k[0]); p, shrink = f(s)
+  o = dot(p, load(v), o * shrink)                  for j from 1:
+                                                     issue s = dot(q, k[j])
+                                                     issue o = dot(p, v[j - 1], o)
+                                                     settle s; next, shrink = f(s)
+                                                     settle o; p = next; o = o * shrink
+                                                   o = dot(p, v[last], o)
 """
 
 from dataclasses import replace

@@ -166,10 +166,11 @@ def _steps(subscript: Expr) -> tuple[Expr, ...]:
         if len(factors) == 1 and isinstance(factors[0], Index) and is_lane(factors[0]):
             found += _steps(factors[0].lo)
         elif times % _ALIGNED:
-            fixed = [x for x in factors if x.sized and all(map(_is_fixed, find(Symbol, x)))]
+            fixed = [x for x in factors if is_fixed(x)]
             found.append(chain("mul", [*[const(times)] * (times != 1), *fixed], 1))
     return tuple(x for x in dict.fromkeys(found) if (known(x) or 1) % _ALIGNED)
 
 
-def _is_fixed(symbol: Symbol) -> bool:
-    return symbol.kind in ("size", "const", "config")
+def is_fixed(node: Expr) -> bool:
+    """Whether a value is compiled in."""
+    return node.sized and all(x.kind in ("size", "const", "config") for x in find(Symbol, node))

@@ -55,7 +55,7 @@ class DotLoop:
             for step in general.late
             for dot in [dot_of(step)]
         )
-        # For each total whose dot has its first operand in registers, that operand until it is used.
+        # By total: the first operand of its dot, if that is in registers, until it is used.
         self._kept = {
             step.target: define("kept", self._operand(step, _zeros(dot_of(step).args[0])), True)
             for step in general.late
@@ -117,7 +117,10 @@ class DotLoop:
         start = compute("min", lo, compute("sub", hi, size)) if may_overrun(counter.index) else lo
         second = size if _is_zero(start) else compute("add", start, size)
         places = compute("add", counter.start, tile.Iota(dtype="i32", lanes=(counter.lane,)))
-        head = Assign(target=counter.start, args=(lo,)), Assign(target=counter.values, args=(places,))
+        head = (
+            Assign(target=counter.start, args=(lo,)),
+            Assign(target=counter.values, args=(places,)),
+        )
         first = tile.If(args=(any_tile.target,), body=copied((*head, *body(general, True))))
         starts = [second, *(compute("max", loop.args[0], second) for loop in loops[1:])]
         rest = (
@@ -225,7 +228,10 @@ class DotLoop:
     def _late_rings(self, loop: Loop) -> tuple[object, ...]:
         """What a stretch leaves for the next one to finish."""
         return tuple(
-            (step.target, *(x in self._tiles and self._tiles[x].ring for x in dot_of(step).args[:2]))
+            (
+                step.target,
+                *(x in self._tiles and self._tiles[x].ring for x in dot_of(step).args[:2]),
+            )
             for step in self._stages[loop].late
         )
 

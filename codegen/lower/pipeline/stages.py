@@ -116,5 +116,9 @@ def _check_early(early: list[Assign], body: tuple[Step, ...]) -> None:
         chained = [x for x in start if x in results]
         own = Step(args=(a, b, *(x for x in start if x not in chained)))
         shared = set(chained) & read_by(step for step in body if step is not dot)
-        if dot.target.mutable or shared or read_by(_needs([own], body)) & (results | _assigned(body)):
+        if (
+            dot.target.mutable
+            or shared
+            or read_by(_needs([own], body)) & (results | _assigned(body))
+        ):
             raise Refusal("its products wait for each other, or for the last iteration")

@@ -6,7 +6,7 @@ from functools import reduce
 from codegen.ir import pipeline, tile
 from codegen.ir.pipeline import Ring, Use
 from codegen.ir.tile import Access, Assign, Lane, Matmul, Program, Step, Value, Variable
-from codegen.lower.pipeline.boxes import Box, Boxes
+from codegen.lower.pipeline.boxes import Box, Boxes, is_fixed
 from codegen.lower.pipeline.common import Refusal, compute, define, variables
 
 
@@ -101,7 +101,10 @@ class Tiles:
         box = None if write.add or write.wanted else self._boxes.box(access)
         if not box or box.dims[1] != len(access.subscripts) - 1 or len(value.lanes) != 2:
             return [write]
-        if any(lane is not self._rows for lane, _ in box.kept):
+        # The launch checks that rows end with whole words, once for all of its dynamic sizes.
+        if any(lane is not self._rows for lane, _ in box.kept) or not is_fixed(
+            access.tensor.shape[-1]
+        ):
             return [write]
         ring = self._ring(box.ring("stored", self._rows), [])
         tests = [compute("ge", kept, pipeline.RowsEnd(dtype="i32")) for _, kept in box.kept]

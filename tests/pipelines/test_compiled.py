@@ -1,0 +1,87 @@
+"""Every pipeline compiles for sm90 into the loop that it is meant to be."""
+
+import re
+import subprocess
+from dataclasses import replace
+
+import pytest
+import triton
+
+from codegen.ir.pipeline import Pipeline
+from codegen.ir.targets import TARGETS
+from tests.pipelines.specs import SPECS, built
+from tests.support import example_build
+from tests.support.offline import compiled, job_for, planned
+
+pytestmark = pytest.mark.xdist_group("offline")
+slow = pytest.mark.slow
+
+
+def pipelines(build, bench=-1):
+    kernels = compiled(job_for(build, "gluon", bench), "sm90")
+    return [kernel for kernel in kernels if "setmaxnreg" in kernel.assembly]
+
+
+def assembled(kernel, folder):
+    """What ptxas says of a kernel, and its machine code."""
+    tools, ptx, cubin = triton.knobs.nvidia, folder / "kernel.ptx", folder / "kernel.cubin"
+    ptx.write_text(kernel.assembly)
+    command = [tools.ptxas.path, "-v", "--gpu-name=sm_90a", ptx, "-o", cubin]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    return said, subprocess.check_output([tools.cuobjdump.path, "-sass", cubin], text=True)
+
+
+def assert_sound(kernel, folder):
+    said, code = assembled(kernel, folder)
+    assert kernel.shared <= TARGETS["sm90"].shared and not kernel.spills
+    assert not re.search(r"C75\d\d", said) and "HGMMA" in code and "UTMALDG" in code
+    return code
+
+
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[slow] * (x != "matmul")) for x in SPECS])
+def test_the_first_config_fits_and_its_dots_stay_asynchronous(name, tmp_path):
+    build = built(SPECS[name])
+    (kernel,) = pipelines(build)
+    assert_sound(kernel, tmp_path)
+    assert kernel.config == planned(job_for(build, "gluon"), "sm90")[kernel.kernel].config
+
+
+@slow
+@pytest.mark.parametrize(
+    "name", ["attention", "attention_varlen", "matmul", "moe", "linear_cross_entropy"]
+)
+def test_every_pipeline_of_an_example_and_of_its_backward_pass(name, tmp_path):
+    forward = example_build(name, trained=True)
+    for build in forward, forward.backward():
+        fitting = {x.kernel.name for x in build.plan.kernels if isinstance(x.pipeline, Pipeline)}
+        kernels = pipelines(build, 0) if fitting else []
+        assert bool(kernels) == bool(fitting)
+        for kernel in kernels:
+            assert_sound(kernel, tmp_path)
+
+
+@slow
+def test_a_softmax_runs_while_the_second_dot_does(tmp_path):
+    (kernel,) = pipelines(built(SPECS["causal"]))
+    code = assert_sound(kernel, tmp_path)
+    beside = re.findall(r"DEPBAR.LE gsb0, 0x1(.*?)DEPBAR.LE gsb0, 0x0", code, re.DOTALL)
+    assert len(beside) == 4 and all(text.count("MUFU.EX2") >= 64 for text in beside)
+
+
+@pytest.mark.parametrize("arch", ["sm80", pytest.param("sm100", marks=slow)])
+def test_another_architecture_gets_tritons_config(arch):
+    build = example_build("matmul")
+    ours, plain = (planned(job_for(build, x), arch)["multiply"] for x in ("gluon", "triton"))
+    assert ours.config == plain.config
+
+
+@slow
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [('startswith("3.6.")', 'startswith("3.5.")'), ("arange convert_layout", "arange renamed")],
+)
+def test_a_triton_whose_gluon_differs_compiles_the_triton_form(old, new):
+    job = job_for(built(SPECS["matmul"]), "gluon")
+    assert old in job.text
+    (kernel,) = compiled(replace(job, text=job.text.replace(old, new)), "sm90")
+    assert "pipelined" not in kernel.config and "setmaxnreg" not in kernel.assembly

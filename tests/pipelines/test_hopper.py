@@ -1,0 +1,126 @@
+"""The pipelines on a Hopper GPU. A wrong barrier hangs, so they run in a child, under a timeout."""
+
+import multiprocessing
+from functools import cache
+
+import pytest
+import torch
+
+from codegen.harness import modules
+from codegen.harness.built import is_hopper
+from codegen.harness.gradients import GradientChecker
+from codegen.harness.inputs import arguments
+from codegen.harness.verify import checker_for
+from codegen.ir.pipeline import Pipeline
+from tests.pipelines.specs import SPECS, assert_as_reference, built, packed, with_test
+from tests.support import DEVICE, example_build
+from tests.support import SPECS as FOLDER
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not is_hopper(), reason="needs a Hopper GPU")]
+SECONDS, REPEATS = 90, 200
+
+
+@cache
+def child():
+    return multiprocessing.get_context("spawn").Pool(1)
+
+
+def apart(function, *args):
+    try:
+        child().apply_async(function, args).get(SECONDS)
+    except BaseException:  # it hangs, or its device may be broken
+        child().terminate()
+        child.cache_clear()
+        raise
+
+
+def run(build, case, path=FOLDER / "unsaved.kdsl", configs=None):
+    """Checks a case, that it was pipelined, and that every repeat gives the same bits."""
+    module, checker = modules.load(build.files["gluon_kernel.py"]), checker_for(build, path, case, DEVICE)
+    controls, given = modules.controls(module), arguments(build.op, checker.inputs)
+    with controls.using(configs=configs):
+        report = checker.check(module)
+        assert report.passed, report.problems
+        assert not controls.unpipelined()
+        first = modules.entry(module, build.op.name)(*given)
+        for _ in range(REPEATS):
+            again = modules.entry(module, build.op.name)(*given)
+            torch.testing.assert_close(again, first, rtol=0, atol=0, equal_nan=True)
+    return module, checker
+
+
+def variant(name):
+    build = built(SPECS[name])
+    fitting = (x for x in build.plan.kernels if isinstance(x.pipeline, Pipeline))
+    run(build, build.op.tests[0], configs={x.kernel.name: {} for x in fitting})  # no wide form
+
+
+def shipped(name):
+    build = example_build(name)
+    for case in build.op.benches:
+        run(build, case, FOLDER / f"{name}.kdsl")
+
+
+def trained(name, line):
+    build = built(with_test(name, line, trained=True))
+    module, checker = run(build, build.op.tests[0], FOLDER / f"{name}.kdsl")
+    slopes = GradientChecker(build.op, checker.case, build.files["reference.py"], checker.inputs)
+    assert not slopes.check(module).problems
+
+
+def loaded(name):
+    return modules.load(built(SPECS[name]).files["gluon_kernel.py"])
+
+
+def halves(*shape):
+    return torch.randn(shape, device=DEVICE).half()
+
+
+def ragged_attention():
+    module = loaded("causal")
+    for batch, tokens in (0, 5), (2, 0), (1, 1), (3, 63), (70, 129), (2, 255), (1, 2500):
+        assert_as_reference(SPECS["causal"], module, *halves(3, batch, 2, tokens, 64))
+
+
+def ragged_products():
+    module, b = loaded("matmul"), halves(200, 264)
+    for rows in 0, 1, 127, 129, 20000:
+        for a in halves(rows, 200), halves(200, rows).T, halves(rows * 200 + 1)[1:].view(-1, 200):
+            for other in b, b.T.contiguous().T:
+                assert_as_reference(SPECS["matmul"], module, a, other)
+
+
+def ragged_sequences():
+    module = loaded("packed")
+    for window in None, 100:
+        for lengths in (), (0, 0), (1, 0, 129, 64, 200):
+            q, k, v, starts = packed(lengths, 420, DEVICE)
+            assert_as_reference(SPECS["packed"], module, q, k, v, starts, window, True)
+
+
+@pytest.mark.parametrize("name", ["matmul", "attention", "attention_varlen"])
+def test_every_shipped_config(name):
+    apart(shipped, name)
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_each_variant(name):
+    apart(variant, name)
+
+
+@pytest.mark.parametrize("calls", [ragged_attention, ragged_products, ragged_sequences])
+def test_ragged_and_empty_shapes(calls):
+    apart(calls)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("attention", "B = 2, H = 4, T = 1000, D = 128"),
+        ("attention_varlen", "B = 5, T = 2000, H = 4, KH = 2, D = 64"),
+        ("matmul", "M = 2000, K = 2056, N = 2064"),
+        ("moe", "M = 2000, D = 512, E = 8, F = 256, S = 256"),
+    ],
+)
+def test_gradients(name, line):
+    apart(trained, name, line)

@@ -121,6 +121,13 @@ class RowsEnd(Value):
     """Where this consumer's rows end, counted from the program's first."""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Below(Value):
+    """Whether the integers along `lane`, from args[0] on, are below args[1], which lacks it."""
+
+    lane: Lane
+
+
 @dataclass(frozen=True)
 class Pipeline:
     rows: Lane

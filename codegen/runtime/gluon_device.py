@@ -178,6 +178,28 @@ def _down(rows: Any, RESULT: d.Constant) -> Any:
 
 
 @_gl.jit
+def _below(start: Any, bound: Any, COLUMNS: d.Constant, ALONG: d.Constant) -> Any:
+    """Whether each column from `start` on is below a scalar, or a bound for each row.
+
+    Bits 1 and 2 of a column are its thread's. With those moved to the other side, each comparison
+    is with a constant, and the columns take no registers.
+    """
+    room = tl.minimum(tl.maximum(bound, start), start + COLUMNS) - start
+    columns = _gl.arange(0, COLUMNS, ALONG)
+    if len(room.shape) == 2:
+        columns = columns[None, :]
+    return (columns & ~6) < room.to(tl.int32) - (columns & 6)
+
+
+@_gl.jit
+def _tanh(x: Any) -> Any:
+    """Within 1e-5 of its value. That of libdevice branches on each element."""
+    root, square = tl.rsqrt(tl.exp2(x * 2.8853900817779268) + 1.0), x * x
+    series = x + x * square * (square * 0.13333333333333333 - 0.3333333333333333)
+    return tl.where(square < 0.015625, series, 1.0 - 2.0 * root * root)
+
+
+@_gl.jit
 def _in_wave(wave: Any) -> Any:
     """The program that this block stands in for. Every other wave runs backwards, which evens out
     programs that get shorter and shorter."""

@@ -51,12 +51,15 @@ class _Vetted:
 
     def run(self, *args: Any, **options: Any) -> Any:
         binary = self.kernel.run(*args, **options | {"warmup": True})
+        if _HAS_PIPELINES and self.config.get("pipelined"):  # it places its own waits
+            # What the roles have in common waits on the stack, outside their loops.
+            if isinstance(self.config, _Guess) and (spills := _spills(binary)) > 128:
+                raise triton.OutOfResources(spills, 128, "spilled registers")
+            return self.kernel.run(*args, **options)
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        if _HAS_PIPELINES and self.config.get("pipelined"):  # it places its own waits
-            return self.kernel.run(*args, **options)
         if _HAS_PRODUCTS:
             options |= _overrides(binary)
         return self.kernel.run(*args, **options)

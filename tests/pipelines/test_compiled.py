@@ -31,9 +31,22 @@ def assembled(kernel, folder):
     return said, subprocess.check_output([tools.cuobjdump.path, "-sass", cubin], text=True)
 
 
+def loops_of_dots(code):
+    """The instructions of each innermost one."""
+    lines = {int(at, 16): text for at, text in re.findall(r"/\*(\w{4,5})\*/ +(.*?);", code)}
+    jumps = ((re.match(r"@.* BRA .*0x(\w+)", text), at) for at, text in lines.items())
+    spans = [range(int(jump[1], 16), at) for jump, at in jumps if jump]
+    texts = {span: "\n".join(lines[at] for at in span[::16]) for span in spans}
+    spans = [span for span in spans if "GMMA" in texts[span]]
+    return [texts[x] for x in spans if not any(y != x and y.start in x for y in spans)]
+
+
 def assert_sound(kernel, folder):
+    """What the roles have in common may wait on the stack, but no loop of dots goes there."""
     said, code = assembled(kernel, folder)
-    assert kernel.shared <= TARGETS["sm90"].shared and not kernel.spills
+    assert kernel.shared <= TARGETS["sm90"].shared and kernel.spills <= 128
+    loops = loops_of_dots(code)
+    assert len(loops) >= 2 and not any(re.search("STL|LDL", loop) for loop in loops)
     assert not re.search(r"C75\d\d", said) and "HGMMA" in code and "UTMALDG" in code
     return code
 
@@ -65,6 +78,7 @@ def test_a_softmax_runs_while_the_second_dot_does(tmp_path):
     (kernel,) = pipelines(built(SPECS["causal"]))
     code = assert_sound(kernel, tmp_path)
     beside = re.findall(r"DEPBAR.LE gsb0, 0x1(.*?)DEPBAR.LE gsb0, 0x0", code, re.DOTALL)
+    assert not kernel.spills
     assert len(beside) == 4 and all(text.count("MUFU.EX2") >= 64 for text in beside)
 
 

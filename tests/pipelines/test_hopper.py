@@ -36,7 +36,10 @@ def apart(function, *args):
 
 def run(build, case, path=FOLDER / "unsaved.kdsl", configs=None):
     """Checks a case, that it was pipelined, and that every repeat gives the same bits."""
-    module, checker = modules.load(build.files["gluon_kernel.py"]), checker_for(build, path, case, DEVICE)
+    module, checker = (
+        modules.load(build.files["gluon_kernel.py"]),
+        checker_for(build, path, case, DEVICE),
+    )
     controls, given = modules.controls(module), arguments(build.op, checker.inputs)
     with controls.using(configs=configs):
         report = checker.check(module)

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from codegen import driver
-from codegen.emit.templates import PACKAGED, Templates
 from codegen.emit.template_errors import TemplateError
+from codegen.emit.templates import PACKAGED, Templates
 from codegen.frontend import read_op
 from codegen.harness.advice import advice
 from codegen.planner import make_plan
@@ -21,7 +21,9 @@ from tests.support.command import gencode
 PLAIN = "in b: bf16[K, N]\n  out c: bf16[M, N]"
 ASKED = with_line(SPECS["matmul"], "backend nvidia = gluon")
 UNFIT = {
-    "neither f16 nor bf16": product("sum(k: a[m, k] * b[k, n])", "in b: f32[K, N]\n  out c: f32[M, N]"),
+    "neither f16 nor bf16": product(
+        "sum(k: a[m, k] * b[k, n])", "in b: f32[K, N]\n  out c: f32[M, N]"
+    ),
     "`a` that is no rectangle": product(
         "sum(k: a[rows[m], k] * b[k, n])", f"in rows: i32[M]\n  {PLAIN}"
     ),
@@ -68,7 +70,13 @@ def test_what_the_tuner_may_choose_a_record_may_hold():
     case = plain.op.benches[0]
     choices = space_of(plain.plan.kernels, case, "sm90", {"attend"}).choices
     config = {knob: values[-1] for (_, knob), values in choices.items()}
-    assert {"pipelined", "turns", "beside", "group", "stages"} < config.keys() and "warps" not in config
+    assert {
+        "pipelined",
+        "turns",
+        "beside",
+        "group",
+        "stages",
+    } < config.keys() and "warps" not in config
     entry = {"backend": "gluon", "sizes": case.sizes, "types": case.types, "microseconds": 1.0}
     entry |= {"maths": fingerprint(plain.op), "configs": {"attend": config}}
     record = {"version": 1, "gpus": {"NVIDIA H100": {"arch": "sm90", "entries": [entry]}}}
@@ -78,7 +86,9 @@ def test_what_the_tuner_may_choose_a_record_may_hold():
 
 
 @pytest.mark.slow
-def test_an_edited_template_that_predates_pipelines_is_at_fault_only_if_they_are_asked_for(tmp_path):
+def test_an_edited_template_that_predates_pipelines_is_at_fault_only_if_they_are_asked_for(
+    tmp_path,
+):
     older = (PACKAGED / "configs.jinja").read_text().replace("{# supports: pipelines #}", "")
     (tmp_path / "configs.jinja").write_text(older)
     files = driver.build(SPECS["matmul"], templates=Templates(tmp_path)).files

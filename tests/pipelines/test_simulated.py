@@ -22,7 +22,9 @@ def source(name):
 
 
 def halves(*shape):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(len(shape) + shape[-1])).half()
+    return torch.randn(
+        shape, generator=torch.Generator().manual_seed(len(shape) + shape[-1])
+    ).half()
 
 
 def check(text, module):
@@ -160,7 +162,12 @@ BREAKS = {
     "no wait": ("matmul", r"_gl.wait\(full.index\(slot\), phase\)", "pass", "before its copy"),
     "no release": ("causal", r"_release\(k_ring, j_count\)", "pass", "deadlock"),
     "turns": ("causal", r" \^ \(1 - HALF\)", "", "deadlock"),
-    "count": ("causal", r"range\(BLOCK_J, j_interior_end", "range(0, j_interior_end", "deadlock|too soon|under way"),
+    "count": (
+        "causal",
+        r"range\(BLOCK_J, j_interior_end",
+        "range(0, j_interior_end",
+        "deadlock|too soon|under way",
+    ),
     "no fence": ("matmul", r"(?<=dtype\)\))\n +_gl.fence_async_shared\(\)", "", "without a fence"),
     "staging": ("matmul", r"_gl.store_wait\(0\)  #", "#", "reused too soon"),
     "last store": ("matmul", r"(?m)^    _gl.store_wait\(0\)$", "", "store is under way"),

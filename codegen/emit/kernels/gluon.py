@@ -117,6 +117,8 @@ class RolePrinter(TritonPrinter):
     """A matrix always has its rows first, and is laid out as the result of a dot with its columns.
     A vector is laid out to suit the first such matrix that has its lane."""
 
+    forms = {**TritonPrinter.forms, "tanh": "_tanh({0})"}
+
     def __init__(
         self,
         plan: KernelPlan,
@@ -152,12 +154,16 @@ class RolePrinter(TritonPrinter):
         return f"_banded(_in_wave(_wave), _programs, {self._count(self.program.grid[-1])}, _BAND)"
 
     def dedent(self, step: Step) -> None:
-        """No condition here is a constant, so Triton forgets the names of any block."""
-        self._depth -= 1
-        names = self._released.pop()
-        self.names.release(() if getattr(step, "unrolled", False) else names)
-        if not getattr(step, "unrolled", False):
-            self._variables = {x: name for x, name in self._variables.items() if name not in names}
+        """Triton forgets the names under a condition that is a variable, as it does a loop's."""
+        names = self._released[-1]
+        super().dedent(step)
+        if isinstance(step, tile.If) and isinstance(step.args[0], tile.Variable):
+            self.names.release(names)
+            self._ended = [name for name in self._ended if name not in names]
+        elif not isinstance(step, tile.Loop) or step.unrolled:
+            return
+        # The first tile of a loop has the counter of its last stretch.
+        self._variables = {x: name for x, name in self._variables.items() if name not in names}
 
     def effect(self, step: tile.Effect) -> None:
         args = [self.code(arg).text for arg in step.args]
@@ -202,6 +208,10 @@ class RolePrinter(TritonPrinter):
                 return Code(f"_issue({', '.join(map(str, [a, b, *start]))})")
             case pipeline.RowsEnd():
                 return fill("(_HALF + 1) * {0}", Code(f"({self.extent(rows)})"))
+            case pipeline.Below(lane=lane, args=(start, bound)):
+                sides = self.code(start), self.aligned(bound, value.lanes)
+                rest = self.extent(lane), self._layout((lane,))
+                return fill("_below({0}, {1}, {2}, {3})", *sides, *rest)
             case tile.Iota(lanes=(lane,)):
                 places = Code(f"_gl.arange(0, {self.extent(lane)}, {self._layout((lane,))})")
                 half = fill("_HALF * {0}", Code(f"({self.extent(lane)})"))

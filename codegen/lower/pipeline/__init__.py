@@ -25,7 +25,14 @@ from codegen.lower.pipeline.stages import separated
 from codegen.lower.pipeline.tiles import Tile, Tiles
 from codegen.lower.tidy import pruned, tidy
 
-_BUFFERS = pipeline.Filled | pipeline.Issue | pipeline.Read | pipeline.Operand | pipeline.RowsEnd
+_BUFFERS = (
+    pipeline.Filled
+    | pipeline.Issue
+    | pipeline.Read
+    | pipeline.Operand
+    | pipeline.RowsEnd
+    | pipeline.Below
+)
 _PLAIN = (
     tile.Literal
     | tile.Param

@@ -24,12 +24,14 @@ class DotLoop:
     A loop that only adds up products of loaded tiles issues each iteration's before the last one's
     have ended. In any other, the late dots lag by one iteration, and run beside the arithmetic on
     the early ones' results. Its first iteration has no late dots, so it stands before the loop.
+    Several late dots do not lag, and then only the other consumer's dots run beside arithmetic.
     """
 
     def __init__(
         self, loops: Sequence[Loop], tiles: Tiles, held: Mapping[Value, Tile], turn: Variable
     ) -> None:
-        self._loops, self._turn = loops, turn
+        self._loops = loops = [_with_cheap_masks(loop) for loop in loops]
+        self._turn = turn
         self.count = define(f"{loops[0].counter.index.name}_count", number(0), True).target
         self._last = compute("sub", self.count, number(1))
         self._stages = {loop: sort(loop.body) for loop in loops}
@@ -55,6 +57,8 @@ class DotLoop:
             for step in general.late
             for dot in [dot_of(step)]
         )
+        # Lagging keeps the late dots' operands in registers beside the early dots' results.
+        self._lags = self.overlapped and (len(general.late) == 1 or not general.early)
         # By total: the first operand of its dot, if that is in registers, until it is used.
         self._kept = {
             step.target: define("kept", self._operand(step, _zeros(dot_of(step).args[0])), True)
@@ -67,17 +71,18 @@ class DotLoop:
             x.ring: (x.box.lanes.index(lane), define("real", _size(lane.size), True))
             for x in self._late_tiles(last)
             for lane, _ in x.box.kept
-            if self.overlapped and x not in self._now(last) and x.summed == {last.counter.lane}
+            if self._lags and x not in self._now(last) and x.summed == {last.counter.lane}
             if lane in x.summed
         }
 
     @property
     def held(self) -> list[tuple[int, Expr]]:
         dots = [dot_of(step) for step in (*self._general.early, *self._general.late)]
+        waiting = dots if self._lags else dots[: len(self._general.early)]
         read = [x for x in self._own[self._loops[-1]] if x.read]
         return [
             *((4, dot.lanes[1].size) for dot in dots if not self._is_chained(dot)),
-            *((2, dot.lane.size) for dot in dots if dot.args[0] not in self._tiles),
+            *((2, dot.lane.size) for dot in waiting if dot.args[0] not in self._tiles),
             *((2, x.box.lanes[1].size) for x in read),
         ]
 
@@ -93,7 +98,7 @@ class DotLoop:
 
     def consumer(self, between: Body) -> list[Step]:
         if self.overlapped:
-            steps, any_tile = self._walk(self._lagging)
+            steps, any_tile = self._walk(self._overlapping)
             last = [tile.If(args=(any_tile,), body=self._drain())] if any_tile else []
             cuts = (step for _, step in self._cuts.values())
             return [*between, *self._kept.values(), *cuts, *steps, *last]
@@ -108,7 +113,7 @@ class DotLoop:
         """The loops, and the test that they have a tile if the first is taken apart. Both roles get
         theirs here, so that they count the same tiles whatever the bounds."""
         loops, general = self._loops, self._loops[-1]
-        if not (self.overlapped and self._general.late):
+        if not self._lags:
             return [replace(x, body=body(x, False), recurrence=False) for x in loops], None
         counter, lo, hi = general.counter, loops[0].args[0], general.args[1]
         assert counter.lane and counter.values
@@ -142,7 +147,7 @@ class DotLoop:
             advance(self.count),
         )
 
-    def _lagging(self, loop: Loop, first: bool) -> Body:
+    def _overlapping(self, loop: Loop, first: bool) -> Body:
         stages, own = self._stages[loop], self._own[loop]
         late, now = self._late_tiles(loop), self._now(loop)
         operands = {
@@ -153,7 +158,8 @@ class DotLoop:
         firsts = {step: x.target for step, x in operands.items()}
         starts = {x for step in stages.early for x in dot_of(step).args[2:]}
         wanted = (*(s.target for s in stages.early if s.target not in starts), *firsts.values())
-        waits, issues, ends = ([], [], []) if first else self._late_dots(loop)
+        lagging = self._lags and not first
+        waits, issues, ends = self._late_dots(loop, self._last) if lagging else ([], [], [])
         return (
             *self._arrival(loop, now),
             *operands.values(),
@@ -168,11 +174,12 @@ class DotLoop:
             *(step for x in own if x.read for step in x.load()),
             *stages.middle,
             *(x.release(self.count) for x in own if x.read and x not in late),
-            *(pipeline.Beside(ring=x.ring, args=(self._last,)) for x in late[:1] if not first),
+            *(pipeline.Beside(ring=x.ring, args=(self._last,)) for x in late[:1] if lagging),
             *ends,
             *stages.totals,
             *self._handover(stages),
             *(step for x in late if x not in now for step in self._cut(x)),
+            *(step for x in self._late_dots(loop, self.count) for step in x if not self._lags),
             advance(self.count),
         )
 
@@ -185,10 +192,10 @@ class DotLoop:
         arrivals = ((*x.clear(self.count), x.wait(self.count)) for x in tiles)
         return [*ahead, *(step for steps in arrivals for step in steps)]
 
-    def _late_dots(self, loop: Loop) -> tuple[list[Step], list[Step], list[Step]]:
-        """For the last iteration's: the waits for their tiles, their issue, and their end."""
+    def _late_dots(self, loop: Loop, count: Value) -> tuple[list[Step], list[Step], list[Step]]:
+        """For those of an iteration: the waits for their tiles, their issue, and their end."""
         late, tiles = self._stages[loop].late, self._late_tiles(loop)
-        waits = {x.variable: define(f"last_{x.variable.hint}", x.filled(self._last)) for x in tiles}
+        waits = {x.variable: define(f"late_{x.variable.hint}", x.filled(count)) for x in tiles}
         issues: list[Step] = []
         for step in late:
             kept = self._kept.get(step.target)
@@ -197,7 +204,7 @@ class DotLoop:
             operands = (waits[old].target if old in waits else new for old, new in sides)
             issues.append(replace(step, args=(replace(issue, args=(*operands, step.target)),)))
         wanted = *(step.target for step in late), *(x.target for x in self._kept.values())
-        ends = [pipeline.Settle(args=wanted, running=0), *(x.release(self._last) for x in tiles)]
+        ends = [pipeline.Settle(args=wanted, running=0), *(x.release(count) for x in tiles)]
         return list(waits.values()), issues, ends if late else []
 
     def _handover(self, stages: Stages) -> list[Step]:
@@ -218,7 +225,7 @@ class DotLoop:
         return [replace(self._cuts[late.ring][1], args=(convert(real, TYPES["i32"]),))]
 
     def _drain(self) -> Body:
-        waits, issues, ends = self._late_dots(self._loops[-1])
+        waits, issues, ends = self._late_dots(self._loops[-1], self._last)
         clears = (
             pipeline.Clear(ring=ring, args=(self._last, real.target), dim=dim)
             for ring, (dim, real) in self._cuts.items()
@@ -261,6 +268,31 @@ class DotLoop:
         args = first or self._tiles[dot.args[0]].buffer, second.buffer, *dot.args[2:]
         turned = second.box.lanes[1] is dot.lane
         return pipeline.Issue(dtype="f32", lanes=dot.lanes, args=args, turned=turned)
+
+
+def _with_cheap_masks(loop: Loop) -> Loop:
+    """A mask on the loop's index, as a test that needs only where the tile starts."""
+    counter = loop.counter
+
+    def cheap(value: Value) -> Value:
+        match value:
+            case tile.Elementwise(op="lt" | "ge" as op, args=(index, bound)) if (
+                index is counter.values
+                and counter.lane
+                and counter.lane not in bound.lanes
+                and bound.dtype != "f32"
+                and not may_overrun(counter.index)
+            ):
+                args = counter.start, bound
+                below = pipeline.Below(
+                    dtype="bool", lanes=value.lanes, args=args, lane=counter.lane
+                )
+                return below if op == "lt" else replace(value, op="not", args=(below,))
+        return value
+
+    is_load = (step.args and isinstance(step.args[0], tile.Access) for step in loop.body)
+    pairs = zip(loop.body, tile.map_steps(loop.body, cheap), is_load, strict=True)
+    return replace(loop, body=tuple(old if keep else new for old, new, keep in pairs))
 
 
 def _zeros(like: Value) -> Value:

@@ -1,7 +1,7 @@
 """Says when a spec would be better off with another back end."""
 
 import statistics
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 
 import torch
 
@@ -10,7 +10,7 @@ from codegen.ir.backends import SERVED
 _CLEAR_GAIN = 1.05
 
 
-def advice(times: Mapping[tuple[str, Hashable], float], chosen: str) -> str | None:
+def advice(times: Mapping[tuple[str, str], float], chosen: str) -> str | None:
     """`times` are by back end and case, on NVIDIA. `chosen` is what the op runs on there.
 
     A gain is the geometric mean over the cases that both back ends ran.

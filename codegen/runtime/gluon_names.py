@@ -26,11 +26,13 @@ def _import_gluon() -> Any:
     under another Triton, where a barrier that means something else would hang the GPU."""
     found = type(triton)("gluon")
     vars(found).update(jit=triton.jit, archs=())
-    if triton.__version__.startswith("3.6.") and not triton.knobs.runtime.interpret:
+    if triton.__version__.startswith("3.6."):
         homes = {x: importlib.import_module(f"triton.experimental.gluon{x}") for x in _GLUON_NAMES}
         names = {n: getattr(homes[x], n, None) for x in homes for n in _GLUON_NAMES[x].split()}
         if all(names.values()):
             vars(found).update(names, archs=("sm90",))
+    if triton.knobs.runtime.interpret:  # Gluon has no interpreter
+        vars(found).update(jit=triton.jit)
     return found
 
 

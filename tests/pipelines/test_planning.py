@@ -31,7 +31,7 @@ UNFIT = {
         "sum(k: a[m, k] * bf16(abs(b[k, n])))", PLAIN
     ),
     "in place": product("c[m, n] + sum(k: a[m, k] * b[k, n])", PLAIN.replace("out", "inout")),
-    "lacks the rows": attention(more="out t: f32[B, H, D]", store="t[b, h, d] += sum(j: z)"),
+    "lacks the rows": attention(more="out t: f32[B, H, D] = 0", store="t[b, h, d] += sum(j: z)"),
 }
 
 

@@ -156,6 +156,13 @@ def matmul_calls(sizes):
     return ((empty(m, 64, dtype=torch.float16), b) for m in sizes)
 
 
+def turned_calls(sizes):
+    """With `b` by rows, by columns, and off a 16-byte boundary."""
+    for a, b in matmul_calls(sizes):
+        shifted = empty(b.numel() + 1, dtype=b.dtype)[1:].view(b.shape)
+        yield from ((a, x) for x in (b, b.T.contiguous().T, shifted))
+
+
 def attention_calls(sizes):
     return ([empty(2, 2, t, 64, dtype=torch.bfloat16) for _ in "qkv"] for t in sizes)
 

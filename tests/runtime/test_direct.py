@@ -89,6 +89,8 @@ slow = pytest.mark.slow
         pytest.param((LISTS, "helion", launchers.list_calls, FEW), marks=slow),
         (example("matmul"), "triton", launchers.matmul_calls, SIZES, COPYING),
         (example("attention"), "triton", launchers.attention_calls, SIZES),
+        pytest.param((example("matmul"), "gluon", launchers.turned_calls, SIZES), marks=slow),
+        pytest.param((example("attention"), "gluon", launchers.attention_calls, SIZES), marks=slow),
         pytest.param((example("moe"), "triton", launchers.moe_calls, SIZES), marks=slow),
         pytest.param((SHIFT, "helion", launchers.shift_calls, FEW), marks=slow),
         pytest.param((PICK, "helion", launchers.pick_calls, FEW), marks=slow),

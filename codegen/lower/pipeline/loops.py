@@ -199,7 +199,7 @@ class DotLoop:
         issues: list[Step] = []
         for step in late:
             kept = self._kept.get(step.target)
-            issue = self._issue(step, kept and kept.target)
+            issue = self._issue(step, kept.target if kept else None)
             sides = zip(dot_of(step).args[:2], issue.args, strict=False)
             operands = (waits[old].target if old in waits else new for old, new in sides)
             issues.append(replace(step, args=(replace(issue, args=(*operands, step.target)),)))

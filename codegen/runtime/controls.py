@@ -38,12 +38,6 @@ class _Controls:
             """Why the calls so far did not reach the library."""
             return sorted(globals()["_WARNED"] - {globals()["_EMPTY"]})
 
-    if _HAS_PIPELINES:
-
-        def unpipelined(self) -> list[str]:
-            """Why kernels that have a pipeline ran in their Triton form, in the calls so far."""
-            return sorted(globals()["_UNPIPELINED"])
-
     def using(
         self,
         gpu: tuple[str, str, int, int] | None = None,
@@ -61,6 +55,12 @@ class _Controls:
         if gpu or configs is not None:
             parts |= {"_LAUNCHERS": {}, "_PLANS": {}, "_VARIANTS": {}, "_recent": None}
         return _replacing(globals(), parts)
+
+    if _HAS_PIPELINES:
+
+        def unpipelined(self) -> list[str]:
+            """Why kernels that have a pipeline ran in their Triton form, in the calls so far."""
+            return sorted(globals()["_UNPIPELINED"])
 
 
 __gencode__ = _Controls()

@@ -30,6 +30,7 @@ class Ring:
     steps: tuple[tuple[Expr, ...], ...]
     halved: bool  # its first dimension is the rows, so each consumer has a buffer of its own
     multiplied: bool  # a dot reads it
+    along: int | None = None  # which of the two memory must run along, if a dot cannot turn it
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,6 +140,7 @@ class Pipeline:
     held: tuple[tuple[int, Expr], ...]
     overlapped: bool  # one tile's arithmetic runs beside dots, so the consumers take turns
     even: bool  # every program loops as long as any other
+    condition: Expr | None = None  # on the sizes and the config, without which it may not run
 
 
 @dataclass(frozen=True)

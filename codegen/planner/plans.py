@@ -89,6 +89,9 @@ class KernelPlan:
             return Unfit("its sum is split among programs")
         if "persistent" not in self.knobs and tile.values_in(tile.Matmul, self.program.body):
             return Unfit("it has no loop of products, or only a recurrence")
+        short = self.shortcut
+        if short and not short.whole and isinstance(form := pipelined(short.program), Pipeline):
+            return replace(form, condition=short.condition)
         return pipelined(self.program)
 
     @property

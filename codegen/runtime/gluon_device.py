@@ -14,9 +14,9 @@ from codegen.runtime.gluon_names import _gl
 
 
 @triton.constexpr_function
-def _result_layout(columns: int) -> Any:
-    """How four warps hold the result of a dot."""
-    return _gl.NVMMADistributedLayout([3, 0], [4, 1], [16, min(max(columns, 8), 256), 16])
+def _result_layout(columns: int, bits: int = 16) -> Any:
+    """How four warps hold the result of a dot whose operands have these bits."""
+    return _gl.NVMMADistributedLayout([3, 0], [4, 1], [16, min(max(columns, 8), 256), 256 // bits])
 
 
 @triton.constexpr_function
@@ -144,7 +144,8 @@ def _as_operand(tile: Any, ring: Any, RESULT: d.Constant) -> Any:
 def _issue(a: Any, b: Any, start: Any = None) -> Any:
     """Starts `start + a @ b`, which only `warpgroup_mma_wait` may turn into a tile."""
     if start is None:
-        unread = _gl.full([a.shape[0], b.shape[1]], 0.0, tl.float32, _result_layout(b.shape[1]))
+        RESULT: d.Constant = _result_layout(b.shape[1], b.dtype.primitive_bitwidth)
+        unread = _gl.full([a.shape[0], b.shape[1]], 0.0, tl.float32, RESULT)
         running = _gl.warpgroup_mma(a, b, unread, use_acc=False, is_async=True)
     else:
         running = _gl.warpgroup_mma(a, b, start, is_async=True)

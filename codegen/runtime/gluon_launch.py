@@ -21,7 +21,7 @@ from codegen.runtime.launch import (
 )
 from codegen.runtime.triton_launch import _TYPES, _bind
 
-_HALF_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
+_MULTIPLIED = {"f16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.float8_e4m3fn}
 _ROW_BYTES = 256  # of the buffer that a stored tile goes through
 _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thread has
 _SPARE_BYTES = 2048  # of shared memory, for barriers and reductions
@@ -30,6 +30,23 @@ _UNPIPELINED: set[str] = set()  # why kernels ran in their Triton form
 
 def _precisions(config: Config) -> Config:
     return {knob: x for knob, x in config.items() if knob.startswith("precision")}
+
+
+def _longest(tiles: Mapping[str, _Tile]) -> float:
+    loops = [tile.extent for tile in tiles.values() if tile.role == "loop"]
+    return max((math.inf if extent is None else extent for extent in loops), default=0)
+
+
+def _is_sparse(
+    gpu: _Gpu,
+    tiles: Mapping[str, _Tile],
+    shape: Callable[[Config], _Shape],
+    config: Config,
+    usual: Config,
+) -> bool:
+    """Whether its large tiles leave half of the GPU idle for long, where the usual ones do not."""
+    programs = 2 * shape(config).programs
+    return 1024 < _longest(tiles) < math.inf and programs <= min(gpu.sms, shape(usual).programs)
 
 
 class _Box(typing.NamedTuple):
@@ -43,6 +60,7 @@ class _Box(typing.NamedTuple):
     steps: tuple[tuple[int, ...], ...] = ((), ())  # that a tile's start along each is made of
     halved: bool = False  # each consumer has half of the first dimension
     multiplied: bool = False
+    along: int | None = None  # which of its two dimensions memory must run along
 
     @property
     def block(self) -> tuple[int, int]:
@@ -57,7 +75,8 @@ class _Box(typing.NamedTuple):
     def placed(self, tensor: torch.Tensor, gpu: _Gpu) -> "_Copy | None":
         """How the copy engine (TMA) can address a tensor that is laid out like this one."""
         others = [dim for dim in range(tensor.ndim) if dim not in self.dims]
-        for turned in (False,) if self.use == "stored" else (False, True):
+        along = 1 if self.use == "stored" else self.along
+        for turned in (False, True) if along is None else (along == 0,):
             way = -1 if turned else 1
             order, block = (*others, *self.dims[::way]), self.block[::way]
             # A store is cut off at the tensor's edge in whole words.
@@ -85,7 +104,7 @@ class _Pipeline(typing.NamedTuple):
     """A kernel's second form. A config with `pipelined` is for that one."""
 
     kernel: typing.Any
-    # For a config: its boxes, and the bytes that a consumer holds in registers for each row.
+    # For a config: its boxes, unless it may not run, and a consumer's bytes in registers for a row.
     needs: typing.Any
     plain: typing.Any  # for a record: the configs of the Triton form
     rows: str  # the tile that the consumers share out
@@ -113,7 +132,7 @@ class _Pipeline(typing.NamedTuple):
                 whole = {k: usual[k] for k, tile in tiles.items() if tile.role == "whole"}
                 if theirs := self._fitted(gpu, shape, found[0] | recorded | whole | pins):
                     yield theirs
-            for config in found:
+            for config in (x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)):
                 guess = _Guess(config)  # so it is refused if it spills
                 guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
                 yield guess
@@ -134,7 +153,10 @@ class _Pipeline(typing.NamedTuple):
                 return [usual[knob]]
             most = 256 if tile.role == "grid" else 128 if self.overlapped else 64
             fitting = max(tile._replace(most=most).largest, 64)
-            return [128] if knob == self.rows else [n for n in (256, 128, 64, 32) if n <= fitting]
+            usable = [
+                n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
+            ]
+            return [128] if knob == self.rows else usable
 
         def cost(config: Config) -> float:
             """Whole waves of programs, each of which pays for its edges."""
@@ -143,36 +165,41 @@ class _Pipeline(typing.NamedTuple):
                 time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
             return time
 
-        loops = [x.extent for x in tiles.values() if x.role == "loop"]
-        longest = max((math.inf if extent is None else extent for extent in loops), default=0)
+        longest = _longest(tiles)
         # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
         short = self.banded and longest <= 2048
         band = max(gpu.sms // 4, 1) if short else 2 if 8192 < longest < math.inf else 8
-        config = usual | {"pipelined": 1, "warps": 4, "stages": 3 if self.overlapped else 6}
+        config = usual | {"pipelined": 1, "warps": 4, "stages": 6}
         config |= {"persistent": int(self.even or short), "group": band if self.banded else 8}
         config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
         fitted = (
             self._fitted(gpu, shape, config | dict(zip(tiles, x, strict=True))) for x in options
         )
-        return sorted(filter(None, fitted), key=cost)
+        return sorted((x for x in fitted if x), key=cost)
 
     def _fitted(
         self, gpu: _Gpu, shape: Callable[[Config], _Shape], config: Config
     ) -> Config | None:
         """With no more stages than there is room for. None if it cannot run."""
         (boxes, held), modes, rows = self.needs(config), shape(config).modes, config[self.rows]
-        types = {*map(_HALF_TYPES.get, modes), *(box.dtype for box in boxes if box.multiplied)}
-        if len(types) > 1 or rows not in (128, 256) or held * rows / 1024 > _MOST_HELD:
+        types = {*map(_MULTIPLIED.get, modes), *(box.dtype for box in boxes if box.multiplied)}
+        if not boxes or len(types) > 1 or rows not in (128, 256) or held * rows / 1024 > _MOST_HELD:
             return None
-        if not all(32 <= size * 2 <= 512 for box in boxes for size in box.sizes):
+        if not all(
+            max(32 // box.dtype.itemsize, 16) <= size <= 256 for box in boxes for size in box.sizes
+        ):
             return None
-        for stages in range(config["stages"], 1, -1):
-            for ahead in (2, 1) if config["persistent"] else (1,):
-                fitted = config | {"stages": stages, "ahead": ahead}
-                if sum(box.shared_bytes(fitted) for box in boxes) + _SPARE_BYTES <= gpu.shared:
-                    return fitted
-        return None
+        depths = itertools.product(
+            range(2, config["stages"] + 1), (1, 1 + bool(config["persistent"]))
+        )
+        options = (config | {"stages": stages, "ahead": ahead} for stages, ahead in depths)
+        room = gpu.shared - _SPARE_BYTES
+        fitting = (x for x in options if sum(box.shared_bytes(x) for box in boxes) <= room)
+        # Past three stages, it pays more to load the next program's own tiles ahead.
+        return max(
+            fitting, key=lambda x: (min(x["stages"], 3), x["ahead"], x["stages"]), default=None
+        )
 
     def bind(self, launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> Start:
         """Tensors that the copy engine refuses go to a launch of the Triton form."""

@@ -25,14 +25,14 @@ def _import_gluon() -> Any:
     """A module, since a kernel may read no other global. `archs` are those that it serves: none
     under another Triton, where a barrier that means something else would hang the GPU."""
     found = type(triton)("gluon")
-    vars(found).update(jit=triton.jit, archs=())
+    found.__dict__.update(jit=triton.jit, archs=())
     if triton.__version__.startswith("3.6."):
         homes = {x: importlib.import_module(f"triton.experimental.gluon{x}") for x in _GLUON_NAMES}
         names = {n: getattr(homes[x], n, None) for x in homes for n in _GLUON_NAMES[x].split()}
         if all(names.values()):
-            vars(found).update(names, archs=("sm90",))
+            found.__dict__.update(names, archs=("sm90",))
     if triton.knobs.runtime.interpret:  # Gluon has no interpreter
-        vars(found).update(jit=triton.jit)
+        found.__dict__.update(jit=triton.jit)
     return found
 
 

@@ -21,6 +21,7 @@ from triton.runtime.interpreter import TensorHandle
 from codegen.harness import modules
 
 TYPES = {torch.float16: tl.float16, torch.bfloat16: tl.bfloat16, torch.float32: tl.float32}
+TYPES[torch.float8_e4m3fn] = tl.float8e4nv
 # How eager each is: the first consumer, the second, the loader, and the copy engine.
 ADVERSARIES = {
     "random": (1, 1, 1, 1),
@@ -264,6 +265,8 @@ class Machine:
 
     def warpgroup_mma(self, a, b, start, use_acc=True, is_async=False):
         require(a.dtype == b.dtype and integer(a.shape[0]) % 64 == 0, "no such instruction")
+        turned = a.dtype.is_fp8() and (a.layout.transposed or not b.layout.transposed)
+        require(not turned, "fp8 operands must run along their terms")
         reads = {x.read() for x in (a, b) if isinstance(x, Buffer)}
         values = (a.values if isinstance(a, Buffer) else floats(a)) @ b.values
         if use_acc:

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 
 from codegen.harness import modules
-from tests.support import build, example, only
+from tests.support import ROOT, build, example, only
 
 _ATTENTION = """op f {{
   type X = f16 | bf16
@@ -109,6 +109,17 @@ SPECS = {
     "part of k": product(
         "sum(k: a[m, k] * b[k, n])", "in b: bf16[K, N]\n  out c: bf16[M, N]", axis="K - 19"
     ),
+    "block scales": (ROOT / "benchmarks/specs/block_gemm.kdsl")
+    .read_text()
+    .replace(
+        "test M = 32, K = 256, N = 128",
+        "test M = 200, K = 896, N = 264\n  bench M = 4096, K = 7168, N = 4096",
+    ),
+    "fp8": product(
+        "sum(k: a[m, k] * b[n, k])",
+        "in b: fp8[N, K]\n  out c: bf16[M, N]",
+        test="M = 300, K = 400, N = 264",
+    ).replace("a: bf16", "a: fp8"),
     "rectified": product(
         "sum(k: bf16(max(a[m, k], 0)) * b[k, n])", "in b: bf16[K, N]\n  out c: bf16[M, N]"
     ),

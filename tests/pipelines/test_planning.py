@@ -21,7 +21,7 @@ from tests.support.command import gencode
 PLAIN = "in b: bf16[K, N]\n  out c: bf16[M, N]"
 ASKED = with_line(SPECS["matmul"], "backend nvidia = gluon")
 UNFIT = {
-    "neither f16 nor bf16": product(
+    "not f16, bf16 or fp8": product(
         "sum(k: a[m, k] * b[k, n])", "in b: f32[K, N]\n  out c: f32[M, N]"
     ),
     "`a` that is no rectangle": product(

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from codegen.emit.code import Code, fill, group
+from codegen.emit.code import Code, Level, fill, group
 from codegen.emit.kernels.printer import Source
 from codegen.emit.kernels.symbols import Symbols
 from codegen.emit.kernels.triton import TritonPrinter
@@ -32,6 +32,7 @@ class Pipelined:
     functions: dict[str, Function]  # by the end of their names
     boxes: list[str]
     held: str
+    condition: str  # empty if it has none
     options: str  # the last arguments of its `_Pipeline`
 
 
@@ -66,6 +67,7 @@ def describe_pipeline(
         functions,
         [_box(ring, symbols, plain) for ring in form.rings],
         " + ".join(f"{n} * {symbols.code(size).text}" for n, size in form.held),
+        symbols.code(form.condition).at(Level.NOT) if form.condition else "",
         ", ".join([f'"{form.rows.size.knob.key}"', *(f"{x}=True" for x in flags if flags[x])]),
     )
 
@@ -106,10 +108,12 @@ def _box(ring: Ring, symbols: Symbols, plain: Source) -> str:
     def sizes(nodes: tuple[Expr, ...]) -> str:
         return group([symbols.code(node).text for node in nodes])
 
-    fields = [str(plain.tensors.index(ring.tensor)), symbols.dtype(ring.tensor.type)]
+    dtype = symbols.dtype(ring.tensor.type) if ring.along is None else "_gpu.fp8"
+    fields = [str(plain.tensors.index(ring.tensor)), dtype]
     fields += f'"{ring.use}"', repr(ring.dims), sizes(ring.sizes)
     fields += [group([sizes(x) for x in ring.steps])] * any(ring.steps)
     fields += ["halved=True"] * ring.halved + ["multiplied=True"] * ring.multiplied
+    fields += [f"along={ring.along}"] * (ring.along is not None)
     return f"_Box({', '.join(fields)})"
 
 
@@ -264,7 +268,8 @@ class RolePrinter(TritonPrinter):
         rows, last = self._form.rows, self._ordered(lanes)[-1]
         hint = identifier(last.index).upper()
         if len(lanes) == 2:
-            text, hint = f"_result_layout({self.extent(last)})", f"BY_{hint}"
+            bits = ", 8" * any(ring.along is not None for ring in self._rings)
+            text, hint = f"_result_layout({self.extent(last)}{bits})", f"BY_{hint}"
         elif last is rows:
             text = f"_gl.SliceLayout(1, {self._layout((rows, self._columns[0]))})"
         elif last in self._columns:

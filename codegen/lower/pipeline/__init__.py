@@ -15,13 +15,13 @@ from dataclasses import replace
 
 from codegen.ir import pipeline, tile
 from codegen.ir.derived import Setting
-from codegen.ir.maths import Expr, Symbol
+from codegen.ir.maths import Expr
 from codegen.ir.pipeline import Pipeline, Unfit
 from codegen.ir.tile import Access, Assign, Lane, Loop, Matmul, Program, Step, Value
 from codegen.lower.counting import from_zero
 from codegen.lower.pipeline.common import Refusal, advance, define, number, read_by, renamed
 from codegen.lower.pipeline.loops import Body, DotLoop
-from codegen.lower.pipeline.stages import separated
+from codegen.lower.pipeline.stages import is_fp8, separated
 from codegen.lower.pipeline.tiles import Tile, Tiles
 from codegen.lower.tidy import pruned, tidy
 
@@ -67,7 +67,9 @@ def _rows(program: Program) -> Lane:
     if not dots:
         raise Refusal("it has no matrix product")
     if any(dot.scaled or dot.unpacked or dot.shuffled or dot.dtype != "f32" for dot in dots):
-        raise Refusal("it multiplies operands of fewer than 16 bits")
+        raise Refusal("it multiplies integers, or operands that have to be unpacked")
+    if len(set(map(is_fp8, dots))) > 1:
+        raise Refusal("only some of its products are in fp8")
     if any(len(x.lanes) != 2 for dot in dots for x in (dot, *dot.args[:2])):
         raise Refusal("a product has more than rows, columns and terms")
     rows = dots[0].lanes[0]
@@ -151,9 +153,8 @@ class _Roles:
                 raise Refusal("its products are under a condition")
             loader, consumer = self._block(step.body, held)
             return [replace(step, body=loader)], [replace(step, body=consumer)]
-        lane = step.counter.lane
-        if not (lane and isinstance(lane.size, Symbol)) or step.counter.start.dtype == "i64":
-            raise Refusal("its loop of products does not walk an axis in tiles")
+        if step.counter.start.dtype == "i64":
+            raise Refusal("its loop of products counts in 64 bits")
         loops = [x for x in unit if isinstance(x, Loop)]
         between = tuple(x for x in unit if x not in loops)
         if any(not isinstance(x, Assign) or x.target.mutable for x in between):

@@ -11,7 +11,7 @@ from codegen.ir.ranges import may_overrun
 from codegen.ir.tile import Assign, Loop, Step, Value, Variable
 from codegen.ir.types import TYPES
 from codegen.lower.pipeline.common import Refusal, advance, compute, copied, define, number
-from codegen.lower.pipeline.stages import Stages, dot_of, sort
+from codegen.lower.pipeline.stages import Stages, dot_of, is_fp8, sort
 from codegen.lower.pipeline.tiles import Tile, Tiles
 from codegen.lower.shapes import convert
 
@@ -48,6 +48,11 @@ class DotLoop:
         for dot in (dot_of(step) for x in self._stages.values() for step in (*x.early, *x.late)):
             if dot.args[1] not in self._tiles:
                 raise Refusal("the second operand of a product is computed, or is converted")
+            loaded = (
+                self._tiles[x].ring.along is not None for x in dot.args[:2] if x in self._tiles
+            )
+            if sum(loaded) != 2 * is_fp8(dot):
+                raise Refusal("it multiplies fp8 by something other than a loaded tile of fp8")
         if not rings:
             raise Refusal("its loop of products loads no tile for them")
         if len({self._late_rings(loop) for loop in loops}) > 1:
@@ -59,6 +64,8 @@ class DotLoop:
         )
         # Lagging keeps the late dots' operands in registers beside the early dots' results.
         self._lags = self.overlapped and (len(general.late) == 1 or not general.early)
+        lane = loops[-1].counter.lane
+        self._lags &= bool(general.late and lane and isinstance(lane.size, Symbol))
         # By total: the first operand of its dot, if that is in registers, until it is used.
         self._kept = {
             step.target: define("kept", self._operand(step, _zeros(dot_of(step).args[0])), True)

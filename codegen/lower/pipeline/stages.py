@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from codegen.ir import tile
 from codegen.ir.tile import Access, Assign, Matmul, Step, Value, Variable
+from codegen.ir.types import TYPES
 from codegen.lower.pipeline.common import Refusal, read_by, variables
 
 
@@ -24,6 +25,10 @@ def dot_of(step: Assign) -> Matmul:
     return step.args[0]
 
 
+def is_fp8(dot: Matmul) -> bool:
+    return dot.product.left == dot.product.right == TYPES["fp8"]
+
+
 def separated(body: tuple[Step, ...]) -> tuple[Step, ...]:
     """With a step of its own for each dot, each of its two operands, and each loaded matrix."""
     done: list[Step] = []
@@ -40,6 +45,12 @@ def separated(body: tuple[Step, ...]) -> tuple[Step, ...]:
         if isinstance(value, Matmul):
             args[:2] = (named(arg, "operand") for arg in args[:2])
         value = value if tuple(args) == value.args else replace(value, args=tuple(args))
+        if isinstance(value, Matmul) and is_fp8(value) and value.args[2:]:
+            # Hopper's fp8 instruction sums in fewer bits than f32, so it gets one tile at a time.
+            part = named(replace(value, args=value.args[:2]), "part")
+            return tile.Elementwise(
+                dtype="f32", lanes=value.lanes, args=(value.args[2], part), op="add"
+            )
         if top:
             return value
         if isinstance(value, Access) and len(value.lanes) > 1:

@@ -74,14 +74,21 @@ class Tiles:
             return None
         summed = frozenset(dot.lane for dot in self._dots if target in dot.args[:2])
         streamed = use == "looped" and self._rows in access.lanes and not access.tensor.when
+        streamed &= "fp8" not in access.tensor.type.options
         box = self._boxes.box(access) if summed or streamed else None
-        if summed and not {"f16", "bf16"} & set(access.tensor.type.options):
-            raise Refusal(f"it multiplies `{access.tensor.name}`, which is neither f16 nor bf16")
+        options = access.tensor.type.options
+        if summed and not ({"f16", "bf16"} & set(options) or options == ("fp8",)):
+            raise Refusal(f"it multiplies `{access.tensor.name}`, which is not f16, bf16 or fp8")
         if summed and not box:
             raise Refusal(f"it multiplies a tile of `{access.tensor.name}` that is no rectangle")
         if not box:
             return None
-        ring = self._ring(box.ring(use, self._rows, bool(summed)), like or [])
+        ring = box.ring(use, self._rows, bool(summed))
+        if summed and options == ("fp8",):
+            if len(summed) > 1 or any(lane in summed for lane, _ in box.kept):
+                raise Refusal(f"its sum covers only a part of the fp8 tile of `{ring.tensor.name}`")
+            ring = replace(ring, along=box.lanes.index(*summed))
+        ring = self._ring(ring, like or [])
         hint = f"{access.tensor.name}_buffer" if target in self._read else target.hint
         buffer = replace(target, lanes=box.lanes, hint=hint, named=True)
         return Tile(target, box, ring, summed, target in self._read, buffer)
@@ -98,7 +105,11 @@ class Tiles:
         """By the copy engine, wherever the masks hide nothing inside the tensor."""
         access, value = write.args
         assert isinstance(access, Access)
-        box = None if write.add or write.wanted else self._boxes.box(access)
+        box = (
+            None
+            if write.add or write.wanted or "fp8" in access.tensor.type.options
+            else self._boxes.box(access)
+        )
         if not box or box.dims[1] != len(access.subscripts) - 1 or len(value.lanes) != 2:
             return [write]
         # The launch checks that rows end with whole words, once for all of its dynamic sizes.

@@ -5,21 +5,6 @@ from typing import Any
 
 import triton
 
-# By module of `triton.experimental.gluon`, the names that `_gl` gives, as Triton 3.6 has them.
-_GLUON_NAMES = {
-    "": "jit",
-    ".language": (
-        "BlockedLayout DotOperandLayout NVMMADistributedLayout NVMMASharedLayout SliceLayout "
-        "allocate_shared_memory arange convert_layout full thread_barrier warp_specialize"
-    ),
-    ".language.nvidia.hopper": "fence_async_shared warpgroup_mma warpgroup_mma_wait",
-    ".language.nvidia.hopper.mbarrier": "MBarrierLayout arrive expect init wait",
-    ".language.nvidia.hopper.tma": (
-        "async_copy_global_to_shared async_copy_shared_to_global store_wait"
-    ),
-    ".nvidia.hopper": "TensorDescriptor",
-}
-
 
 def _import_gluon() -> Any:
     """A module, since a kernel may read no other global. `archs` are those that it serves: none
@@ -36,4 +21,18 @@ def _import_gluon() -> Any:
     return found
 
 
+# By module of `triton.experimental.gluon`, the names that `_gl` gives, as Triton 3.6 has them.
+_GLUON_NAMES = {
+    "": "jit",
+    ".language": (
+        "BlockedLayout DotOperandLayout NVMMADistributedLayout NVMMASharedLayout SliceLayout "
+        "allocate_shared_memory arange convert_layout full thread_barrier warp_specialize"
+    ),
+    ".language.nvidia.hopper": "fence_async_shared warpgroup_mma warpgroup_mma_wait",
+    ".language.nvidia.hopper.mbarrier": "MBarrierLayout arrive expect init wait",
+    ".language.nvidia.hopper.tma": (
+        "async_copy_global_to_shared async_copy_shared_to_global store_wait"
+    ),
+    ".nvidia.hopper": "TensorDescriptor",
+}
 _gl = _import_gluon()

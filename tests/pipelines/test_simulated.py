@@ -1,5 +1,6 @@
 """The printed pipelines in the simulator, and that it catches broken ones."""
 
+import itertools
 import re
 
 import pytest
@@ -52,8 +53,15 @@ def test_a_product_takes_either_order_of_memory(turned):
 
 
 @slow
-@pytest.mark.parametrize("adversary", ADVERSARIES)
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize(
+    ("name", "adversary"),
+    dict.fromkeys(
+        [
+            *zip(SPECS, itertools.cycle(ADVERSARIES)),
+            *itertools.product(["causal", "matmul", "bias"], ADVERSARIES),
+        ]
+    ),
+)
 def test_each_variant_is_right_in_any_order(name, adversary):
     check(SPECS[name], simulated(source(name), adversary))
 

@@ -251,6 +251,7 @@ class Machine:
             barrier.signal({landed}, bytes=-blocks.block_type.nbytes)
 
         self.flying.append(land)
+        self.copies.add(landed)
 
     def async_copy_shared_to_global(self, blocks, corner, buffer):
         require(min(map(integer, corner)) >= 0, "a store starts before its tensor")
@@ -285,7 +286,7 @@ class Machine:
         return tiles if len(tiles) > 1 else tiles[0]
 
     def warp_specialize(self, functions, warps, registers):
-        self.blocks, self.flying, self.fault = self.blocks + 1, [], None
+        self.blocks, self.flying, self.copies, self.fault = self.blocks + 1, [], set(), None
         roles = [Role() for _ in functions]
         threads = [
             threading.Thread(target=self._play, args=(role, *function), daemon=True)
@@ -296,7 +297,8 @@ class Machine:
         try:
             while not (self.fault or all(role.done for role in roles)):
                 self._step(roles)
-            require(self.fault or not self.flying, "a block ends while a copy is under way")
+            awaited = self.copies <= set().union(*(role.known for role in roles))
+            require(self.fault or awaited, "a block ends while a copy may be under way")
         except Fault as fault:
             self.fault = fault
         for role, thread in zip(roles, threads, strict=True):

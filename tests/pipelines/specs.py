@@ -128,17 +128,27 @@ SPECS = {
 
 @cache
 def built(text):
-    with only("gluon"):
+    with only("gluon", "triton"):
         return build(text)
 
 
-def packed(lengths, tokens, device="cpu", heads=1):
-    """Arguments of `packed`, with NaN in each token that no sequence has."""
-    starts = torch.tensor([0, *lengths], dtype=torch.int32).cumsum(0, dtype=torch.int32) + 3
-    q, k, v = torch.randn(3, tokens, heads, 64, generator=torch.Generator().manual_seed(0)).half()
+def assert_packed(module, lengths, window, device="cpu"):
+    """Tokens of no sequence are NaN, and so is all of a fourth sequence. Neither may spread, and
+    the rows of those tokens must stay as they are."""
+    starts = torch.tensor([3, *lengths]).cumsum(0).int().to(device)
+    drawn = torch.randn(3, 420, 1, 64, generator=torch.Generator().manual_seed(0))
+    (q, k, v), rows = drawn.half().to(device), slice(3, 3 + sum(lengths))
     for x in (q, k, v):
-        x[:3] = x[starts[-1] :] = torch.nan
-    return [x.to(device) for x in (q, k, v, starts)]
+        x[:3] = x[rows.stop :] = x[3 + sum(lengths[:3]) : 3 + sum(lengths[:4])] = torch.nan
+    o, lse = torch.full_like(q, 7), torch.full((1, 420), 7.0, device=device)
+    module.attention_varlen(q, k, v, starts, window, True, out=(o, lse))
+    reference = modules.load(built(SPECS["packed"]).files["reference.py"])
+    for got, right in zip(
+        (o, lse.T), reference.attention_varlen(q, k, v, starts, window, True), strict=True
+    ):
+        wanted = torch.full_like(got, 7)
+        wanted[rows] = (right if right.ndim == 3 else right.T)[rows]
+        torch.testing.assert_close(got, wanted, atol=4e-3, rtol=4e-3, equal_nan=True)
 
 
 def assert_as_reference(text, module, *arguments):

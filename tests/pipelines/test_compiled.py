@@ -7,9 +7,11 @@ from dataclasses import replace
 import pytest
 import triton
 
+from codegen.harness.warm import Job
 from codegen.ir.pipeline import Pipeline
 from codegen.ir.targets import TARGETS
-from tests.pipelines.specs import SPECS, built
+from tests.pipelines.specs import SPECS, built, with_test
+from tests.pipelines.turned import Turned
 from tests.support import example_build
 from tests.support.offline import compiled, job_for, planned
 
@@ -71,6 +73,29 @@ def test_every_pipeline_of_an_example_and_of_its_backward_pass(name, tmp_path):
         assert bool(kernels) == bool(fitting)
         for kernel in kernels:
             assert_sound(kernel, tmp_path)
+
+
+@slow
+@pytest.mark.parametrize("name", ["matmul", "part of k", "rectified"])
+def test_matrices_that_lie_by_columns(name, tmp_path):
+    (kernel,) = compiled(Turned(**vars(job_for(built(SPECS[name]), "gluon"))), "sm90")
+    assert_sound(kernel, tmp_path)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("attention", "B = 1, H = 1, T = 1, D = 8"),
+        ("attention_varlen", "B = 1, T = 90, H = 2, KH = 1, D = 16, window = 20, want_lse = true"),
+        ("matmul", "M = 1, K = 8, N = 8"),
+    ],
+)
+def test_the_smallest_sizes_compile(name, line):
+    """Triton compiles in an argument that is 1."""
+    build = built(with_test(name, line))
+    job = Job.of(build.op, build.op.tests[0], build.files["gluon_kernel.py"])
+    assert ["setmaxnreg" in kernel.assembly for kernel in compiled(job, "sm90")] == [True]
 
 
 @slow

@@ -12,7 +12,7 @@ from codegen.harness.gradients import GradientChecker
 from codegen.harness.inputs import arguments
 from codegen.harness.verify import checker_for
 from codegen.ir.pipeline import Pipeline
-from tests.pipelines.specs import SPECS, assert_as_reference, built, packed, with_test
+from tests.pipelines.specs import SPECS, assert_as_reference, assert_packed, built, with_test
 from tests.support import DEVICE, example_build
 from tests.support import SPECS as FOLDER
 
@@ -97,8 +97,7 @@ def ragged_sequences():
     module = loaded("packed")
     for window in None, 100:
         for lengths in (), (0, 0), (1, 0, 129, 64, 200):
-            q, k, v, starts = packed(lengths, 420, DEVICE)
-            assert_as_reference(SPECS["packed"], module, q, k, v, starts, window, True)
+            assert_packed(module, lengths, window, DEVICE)
 
 
 @pytest.mark.parametrize("name", ["matmul", "attention", "attention_varlen"])

@@ -10,7 +10,7 @@ from codegen.harness import modules
 from codegen.harness.gradients import GradientChecker
 from codegen.harness.verify import checker_for
 from tests.pipelines.simulator import ADVERSARIES, Fault, simulated
-from tests.pipelines.specs import SPECS, assert_as_reference, built, packed, with_test
+from tests.pipelines.specs import SPECS, assert_as_reference, assert_packed, built, with_test
 from tests.support import DEVICE
 from tests.support import SPECS as FOLDER
 
@@ -114,12 +114,8 @@ def test_gradients_go_through_pipelines_too(name, line):
 @pytest.mark.parametrize("window", [None, 1, 100])
 @pytest.mark.parametrize("lengths", [(), (0, 0), (1, 0, 129, 64, 200)])
 def test_packed_sequences_see_and_touch_nothing_of_their_neighbours(lengths, window):
-    q, k, v, starts = packed(lengths, 420)
-    if len(lengths) > 3:
-        k[starts[3] : starts[4]] = v[starts[3] : starts[4]] = torch.nan
     module = simulated(source("packed"))
-    o, _ = assert_as_reference(SPECS["packed"], module, q, k, v, starts, window, True)
-    assert o.isnan().any(2).sum() == 64 * (len(lengths) > 3)
+    assert_packed(module, lengths, window)
     assert module.machine.blocks or not lengths
 
 

@@ -216,7 +216,7 @@ class _Pipeline(typing.NamedTuple):
                 others.append(_Launch(launch.kernel, launch.gpu, choices, *same, **options))
             others[0](tensors, scalars)
 
-        if not all(copies) or _is_wide(tensors) or _reaches_far(shape):
+        if not (copies and all(copies)) or _is_wide(tensors) or _reaches_far(shape):
             return plainly
         placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True)]
         own = _Launch(self.kernel, launch.gpu, iter([config]), *same, **options, copies=placed)

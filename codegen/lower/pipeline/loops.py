@@ -87,7 +87,9 @@ class DotLoop:
         dots = [dot_of(step) for step in (*self._general.early, *self._general.late)]
         waiting = dots if self._lags else dots[: len(self._general.early)]
         read = [x for x in self._own[self._loops[-1]] if x.read]
+        carried = (s.target for s in self._general.middle if isinstance(s, Assign))
         return [
+            *((4, x.lanes[1].size) for x in carried if x.mutable and len(x.lanes) == 2),
             *((4, dot.lanes[1].size) for dot in dots if not self._is_chained(dot)),
             *((2, dot.lane.size) for dot in waiting if dot.args[0] not in self._tiles),
             *((2, x.box.lanes[1].size) for x in read),

@@ -87,7 +87,7 @@ class Tiles:
         if summed and options == ("fp8",):
             if len(summed) > 1 or any(lane in summed for lane, _ in box.kept):
                 raise Refusal(f"its sum covers only a part of the fp8 tile of `{ring.tensor.name}`")
-            ring = replace(ring, along=box.lanes.index(*summed))
+            ring = replace(ring, along=box.lanes.index(next(iter(summed))))
         ring = self._ring(ring, like or [])
         hint = f"{access.tensor.name}_buffer" if target in self._read else target.hint
         buffer = replace(target, lanes=box.lanes, hint=hint, named=True)

@@ -219,7 +219,9 @@ class _Pipeline(typing.NamedTuple):
         if not (copies and all(copies)) or _is_wide(tensors) or _reaches_far(shape):
             return plainly
         placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True)]
-        own = _Launch(self.kernel, launch.gpu, iter([config]), *same, **options, copies=placed)
+        own = _Launch(
+            self.kernel, launch.gpu, itertools.repeat(config), *same, **options, copies=placed
+        )
         constants = {f"_{k.upper()}": config[k] for k in ("stages", "ahead", "turns", "beside")}
         constants["_BAND"] = config["group"]
         constants["_TURNED"] = sum(x.turned << n for n, x in enumerate(copies) if x)

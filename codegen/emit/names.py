@@ -33,8 +33,11 @@ def public(name: str) -> str:
 
 
 def safe(name: str) -> str:
-    """A name that hides nothing which generated code needs. `given(a)` becomes `given_a`."""
-    name = name.replace("(", "_").replace(")", "")
+    """A name that hides nothing which generated code needs.
+
+    `given(a)` becomes `given_a`, and `k#2`, the second index of that name, `k_2`.
+    """
+    name = name.replace("(", "_").replace(")", "").replace("#", "_")
     return f"{name}_" if name in RESERVED else public(name)
 
 

@@ -30,7 +30,19 @@ from dataclasses import replace
 from itertools import combinations, product
 
 from codegen.ir.build import apply, chain, const, convert, known
-from codegen.ir.maths import Apply, Expr, Index, Kernel, Load, Reduce, Symbol
+from codegen.ir.maths import (
+    Apply,
+    Expr,
+    For,
+    Index,
+    Kernel,
+    Load,
+    Reduce,
+    State,
+    Statement,
+    Store,
+    Symbol,
+)
 from codegen.ir.op import Op
 from codegen.ir.walk import Rewrite, find, map_kernel, rewriter, roots
 from codegen.passes.common import factors, unused
@@ -64,7 +76,23 @@ def suffix(chosen: Mapping[Symbol, bool]) -> str:
 
 
 def settled(kernel: Kernel, chosen: Mapping[Symbol, bool]) -> Kernel:
-    return map_kernel(kernel, _settle(chosen))
+    """A subscript stays as it is if it would lose an axis, which its store runs along."""
+    settle = _settle(chosen)
+    made = map_kernel(kernel, settle)
+
+    def subscript(at: Expr) -> Expr:
+        if all(settle(x) in settle(at).free for x in at.free if x.role == "axis"):
+            return settle(at)
+        return rewriter(given={x: settle(x) for x in (*find(Index, at), *find(State, at))})(at)
+
+    def restored(old: Statement, new: Statement) -> Statement:
+        if isinstance(old, For) and isinstance(new, For):
+            return replace(new, body=tuple(map(restored, old.body, new.body)))
+        if isinstance(old, Store) and isinstance(new, Store):
+            return replace(new, subscripts=tuple(map(subscript, old.subscripts)))
+        return new
+
+    return replace(made, body=tuple(map(restored, kernel.body, made.body)))
 
 
 def _shaping(op: Op, kernel: Kernel) -> list[Symbol]:

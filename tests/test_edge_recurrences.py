@@ -148,3 +148,45 @@ def test_real_sizes_are_right_and_repeat_bit_for_bit(backend, name, form):
     for got, want in zip(runs[0], wanted, strict=True):
         assert error(got, want) < 6e-3
     assert all(x.equal(y) for run in runs[1:] for x, y in zip(run, runs[0], strict=True))
+
+
+SEEN_THROUGH_NOTHING = """op f {
+in k, q: f32[T, K]
+in v: f32[T, V]
+out o: f32[T, V]
+kernel scan { parallel d in V by 16 {
+axis i in K
+var state = 0
+for t in T by 16 {
+state = state + k[t, i] * v[t, d]
+o[t, d] = sum(i: q[t, i] * state) + 1
+}}}}"""
+
+
+@pytest.mark.slow
+@kernel_backends
+def test_a_state_of_no_rows_reads_as_0_whatever_is_written(backend):
+    none = tensor([[], []])
+    expect(function(SEEN_THROUGH_NOTHING, backend)(none, none, tensor([[math.nan], [1]])), 1)
+
+
+TWO_STATES = """op f {
+in k: f32[T, K]
+in v: f32[T, V]
+out o: f32[T, V]
+kernel scan { parallel d in V by 16 {
+axis i in K
+var a = 0
+var b = 0
+for t in T by 2 split 2 {
+a = a + k[t, i] * (v[t, d] - sum(i: k[t, i] * a))
+b = b + k[t, i] * (1 - sum(i: k[t, i] * b))
+o[t, d] = sum(i: k[t, i] * a) + sum(i: k[t, i] * b)
+}}}}"""
+
+
+@pytest.mark.slow
+@kernel_backends
+def test_two_states_with_feedback_along_one_axis_are_split(backend):
+    found = function(TWO_STATES, backend)(tensor([[1]] * 4), tensor([[1], [2], [3], [4]]))
+    expect(found, [[2], [3], [4], [5]], within=1e-3)

@@ -180,6 +180,37 @@ def test_steps_that_have_no_room_give_nan_and_not_a_wrong_number():
     expect(found, [[1, 2], [math.nan] * 2], within=1e-6)
 
 
+EMPTY_SUM = spec(
+    "in x: f32[M]\nin w: f32[N]\nout y: f32[M, N]",
+    "parallel m in M by 4 {\naxis n in N\ny[m, n] = exp(x[m]) * w[n]",
+)
+
+
+@pytest.mark.slow
+@kernel_backends
+def test_nan_that_reaches_no_result_has_a_gradient_of_0(backend):
+    x = tensor([math.nan, 1]).requires_grad_()
+    function(EMPTY_SUM, backend)(x, tensor([])).sum().backward()
+    expect(x.grad, [0, 0])
+
+
+ABSENT_IDS = spec(
+    "in x: f32[M, K]\nin w: f32[V]\nin z: f32[N]\nin ids: i32[N, K] = none\nout y: f32[M, N]",
+    """parallel m in M by 16, n in N by 16 {
+    axis k in K
+    y[m, n] = sum(k: x[m, k] * w[ids[n, k]]) ** 2 * z[n]""",
+    grad="x, w, z",
+    test="M = 1, N = 1, K = 2, V = 2",
+)
+
+
+@pytest.mark.slow
+@kernel_backends
+def test_a_gather_by_absent_ids_gives_all_to_the_first_element(backend):
+    found = slopes(ABSENT_IDS, backend, tensor([[1, 2]]), tensor([2, 5]), tensor([1]))
+    expect(found[1], [36, 0], within=1e-4)
+
+
 MASKED_ROWS = spec(
     "in x: f32[M, K]\nin w: f32[K, N]\nin keep: i32[M]\nout y: f32[M, N]\nsample keep = 2",
     """parallel m in M by 16, n in N by 16 {

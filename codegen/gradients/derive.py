@@ -112,5 +112,4 @@ def _sums(op: Op, kernel: Kernel) -> Sums:
     line = op.precision_lines(kernel.origin or kernel.name).get("dot")
     ruled = any(x.name == line for x in op.precisions)
     half = halves.pop() if len(halves) == 1 else None
-    fleeting = frozenset(b.size for b in op.bindings if all(x.tensor.when for x in (b, *b.others)))
-    return Sums(frozenset(op.inputs), half, ruled, None if line == "dot" else line, fleeting)
+    return Sums(frozenset(op.inputs), half, ruled, None if line == "dot" else line)

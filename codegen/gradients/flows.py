@@ -8,10 +8,10 @@ from codegen.ir.algebra import polynomial
 from codegen.ir.bounds import at_most, below
 from codegen.ir.build import Operand, apply, cast, chain, const, extents, known, reduce
 from codegen.ir.derived import lanes
-from codegen.ir.maths import Apply, Expr, Index, Load, Reduce, Symbol, Tensor
+from codegen.ir.maths import Apply, Expr, Index, Load, Reduce, Tensor
 from codegen.ir.types import Type
 from codegen.ir.walk import find, flatten
-from codegen.passes.common import Factor, factors, partition, product
+from codegen.passes.common import Factor, factors, nonempty, partition, product
 from codegen.passes.contract import stored_type
 
 Tests = tuple[Expr, ...]
@@ -35,6 +35,11 @@ class Flow:
     def where(self, *tests: Expr) -> "Flow":
         more = (x for test in tests for x in flatten("and", test) if known(x) is not True)
         return replace(self, tests=tuple(dict.fromkeys([*self.tests, *more])))
+
+    def along(self, indices: Iterable[Index]) -> "Flow":
+        """Without the tests that hold wherever these have values."""
+        certain = set(map(nonempty, indices))
+        return replace(self, tests=tuple(x for x in self.tests if x not in certain))
 
     def parted(self, index: Index) -> tuple[Tests, "Flow"]:
         """The tests that vary with an index, and the flow without them."""
@@ -80,6 +85,7 @@ def masked(value: Expr, tests: Iterable[Expr], otherwise: float = 0.0) -> Expr:
     if not otherwise and len(parts) == 1 and not parts[0].divides:
         alone = parts[0].value
         own = inside(alone.tensor, alone.subscripts) if isinstance(alone, Load) else []
+        own += [nonempty(alone.axis)] if isinstance(alone, Reduce) and alone.op == "sum" else []
         tests = [test for test in tests if test not in (*own, nonzero(alone))]
     tests = list(tests)
     return apply("where", chain("and", tests, True), value, otherwise) if tests else value
@@ -107,17 +113,12 @@ class Sums:
     half: Type | None  # the 16-bit type of those, for products that only `tmp`s feed
     ruled: bool  # a `precision` line decides instead
     line: str | None = None  # if the kernel is a called op's, what stands for its `dot`
-    fleeting: frozenset[Symbol] = frozenset()  # sizes that are 0 when some tensor is absent
 
     def total(self, flow: Flow, index: Index) -> Flow:
         tests, rest = flow.parted(index)
         terms = self.terms(replace(flow, tests=_with_loaded(flow, tests, index)), index)
         value = reduce("sum", index, terms, flow.precision or self.line)
-        if tests:
-            return rest.of(value).where(nonzero(value))
-        usual = index.fixed and self.fleeting.isdisjoint(find(Symbol, index))
-        certain = usual or below(index.lo, index.hi)
-        return rest.of(value).where(*[apply("lt", index.lo, index.hi)] * (not certain))
+        return rest.of(value).where(nonzero(value) if tests else nonempty(index))
 
     def terms(self, flow: Flow, index: Index) -> Expr:
         """Its masked value, in a form whose sum over `index` is a dot if any is."""

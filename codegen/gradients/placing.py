@@ -166,7 +166,7 @@ class Placer:
         flow = flow.where(*scatter.tests)
         for index in reversed(scatter.summed):
             flow = self._sums.total(flow, index)
-        value = flow.masked
+        value = flow.along(scatter.kept).masked
         axes = summed_in(value) | {x for x in find(Index, value) if x.role == "axis"}
         if any(is_ragged(x, axes) for x in nodes(value)):
             return None

@@ -57,7 +57,7 @@ def sweep(
         if step.node in leading:
             for index in reversed(ordered(step.over - reached(step.node))):
                 flow = sums.total(flow, index)
-            waiting[step.node].append(flow)
+            waiting[step.node].append(flow.along(reached(step.node)))
 
     found: dict[Expr, Flow] = {}
     for seed in seeds:

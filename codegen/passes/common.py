@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from codegen.ir.bounds import below
 from codegen.ir.build import apply, chain, const, convert
 from codegen.ir.maths import Apply, Expr, Index, Kernel
 from codegen.ir.op import Op
@@ -29,6 +30,11 @@ def tensor_name(op: Op, wanted: str) -> str:
 
 def index_name(kernel: Kernel, wanted: str) -> str:
     return unused(wanted, (index.name for index in find(Index, *roots(kernel))))
+
+
+def nonempty(index: Index) -> Expr:
+    """That an index has any value."""
+    return const(True) if below(index.lo, index.hi) else apply("lt", index.lo, index.hi)
 
 
 @dataclass(frozen=True)

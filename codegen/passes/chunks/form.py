@@ -115,6 +115,7 @@ class Form:
         self.expose: Rewrite = rewriter(self._as_reads)  # turns the sums of the state into Reads
         self.decay: Expr = ONE
         self.terms: list[Term] = []
+        self.sums: set[Expr] = set()  # what `expose` has made of each sum of the state
 
     def find_decay(self, update: Expr) -> None:
         """Comes before `expose`. Like it, and all below, it raises Obstacle."""
@@ -176,7 +177,8 @@ class Form:
                 found.append(times(replace(node, body=_product(along)), _product(others)))
         except Obstacle:  # as when it holds another var
             found.append(replace(node, body=rest or ZERO))
-        return total(found)
+        self.sums.add(exposed := total(found))
+        return exposed
 
     def _read(self, along: list[Factor], others: list[Factor], after: bool) -> Expr:
         when, parts = "after" if after else "before", Counter([*along, *others])

@@ -24,6 +24,7 @@ from codegen.ir.walk import Rewrite, expressions, find, map_body, nodes, ordered
 from codegen.passes.chunks.chunk import Chunk, unwidened
 from codegen.passes.chunks.form import Form, Obstacle, Read, affine, times, total
 from codegen.passes.chunks.matrices import Matrices
+from codegen.passes.common import nonempty
 
 LONGEST = {"a solve": 64, "matrix products": 128, "a scan": 256}  # chunks, by how they are taken
 _LARGEST_SCANNED = 256  # elements of a var, if a program is to hold its value at every step
@@ -116,6 +117,9 @@ class Steps:
         def chunked(node: Expr) -> Expr:
             return matrices.read(node) if isinstance(node, Read) and node.state is state else node
 
+        if known(test := nonempty(axis)) is not True:  # an empty sum is 0, whatever is written
+            sums = (x for x in form.sums if find(Read, x))
+            self._rewrite(rewriter(given={x: apply("where", test, x, 0.0) for x in sums}))
         self._rewrite(rewriter(chunked))
         fed = any(term.reads for term in form.terms)
         self.methods[state.name] = "a solve" if fed else "matrix products"

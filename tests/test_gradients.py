@@ -180,6 +180,21 @@ def test_steps_that_have_no_room_give_nan_and_not_a_wrong_number():
     expect(found, [[1, 2], [math.nan] * 2], within=1e-6)
 
 
+@pytest.mark.slow
+@kernel_backends
+@pytest.mark.parametrize("by", ["", "by 16"])
+def test_steps_past_the_end_of_the_tensors_scale_the_last_state(backend, by):
+    text = spec(
+        "in x: f32[M, N]\nin g: f32[M]\nin n: i32[M]\nout y: f32[M]",
+        f"parallel m in M {{\nvar s = 0.0\nfor t in n[m] {by} {{\ns = s * g[m] + x[m, t]\n}}\n"
+        "y[m] = s",
+        grad="x, g",
+    )
+    dx, dg = slopes(text, backend, tensor([[1, 3]] * 3), tensor([-2] * 3), ints([1, 2, 5]))
+    expect(dx, [[1, 0], [-2, 1], [16, -8]], within=1e-4)
+    expect(dg, [0, 1, 4 * -8 + 3 * 3 * 4], within=1e-4)
+
+
 EMPTY_SUM = spec(
     "in x: f32[M]\nin w: f32[N]\nout y: f32[M, N]",
     "parallel m in M by 4 {\naxis n in N\ny[m, n] = exp(x[m]) * w[n]",

@@ -6,6 +6,7 @@ from itertools import product
 
 from codegen.gradients.derive import derive
 from codegen.gradients.groups import in_turn
+from codegen.gradients.overruns import without_overruns
 from codegen.gradients.pieces import Workshop, fused, needed, with_tensors
 from codegen.gradients.rows import in_one_pass
 from codegen.gradients.slabs import in_slabs
@@ -40,7 +41,9 @@ def derived(
     found = Derived(list(results.values()), settled=options)
     for values in product((True, False), repeat=len(options)):
         chosen = dict(zip(options, values, strict=True))
-        shop = _workshop(op, chosen, names) if loops else Workshop(op, names=names)
+        shop = (
+            _workshop(op, chosen, names) if loops else Workshop(without_overruns(op), names=names)
+        )
         made = derive(shop, seeds, results)
         kernels = in_one_pass(shop, in_slabs(shop, fused(needed(shop.pieces, made))))
         kernels = [in_turn(shop, kernel) for kernel in kernels]
@@ -62,7 +65,7 @@ def _workshop(op: Op, chosen: Mapping[Symbol, bool], names: set[str]) -> Worksho
     kernels = (
         replace(settled(x, chosen), name=x.name + suffix(chosen), origin=x.name) for x in op.kernels
     )
-    plain = replace(op, kernels=tuple(kernels))
+    plain = without_overruns(replace(op, kernels=tuple(kernels)))
     chunked = chunks(plain, guarded=False)
     shop = Workshop(op, names=names, saves=None, slots=chunked.slots, chunked=chunked.changed)
     added = {

@@ -53,19 +53,19 @@ def grid_of(kernel: Kernel, loop: For) -> frozenset[Index] | None:
     index = loop.index
     if kernel.positions or all(getattr(x, "index", None) is not index for x in kernel.body):
         return None
-    ragged = len(index.range_free) < 2 and index.range_free <= plain and _spanned(loop)
+    ragged = len(index.range_free) < 2 and index.range_free <= plain and spanned(loop)
     return plain if index.fixed or ragged and not find(State, index) else None
 
 
 def clamped(loop: For) -> Index:
     """A loaded range, cut to the tensor that it runs along. Nothing in it then needs 64 bits."""
-    size = _spanned(loop)[0][1]
+    size = spanned(loop)[0][1]
     ends = (apply("min", apply("max", end, 0), size) for end in loop.index.operands)
     lo, hi = (end if end.dtype == "i32" else whole_number(end) for end in ends)
     return replace(loop.index, dtype="i32", lo=lo, hi=hi)
 
 
-def _spanned(loop: For) -> list[tuple[Load, Expr]]:
+def spanned(loop: For) -> list[tuple[Load, Expr]]:
     """The loads that a loop's index runs along, each with the size of that dimension."""
     used = [x for statement in statements([loop]) for x in expressions(statement)]
     dimensions = ((x, zip(x.subscripts, x.tensor.shape, strict=True)) for x in find(Load, *used))
@@ -120,7 +120,7 @@ def _around(
     """The indices that go before the chunk's, and those that go after it as they do in memory."""
     needed = frozenset().union(*map(reached, values)) - {slots.batch if slots else None}
     later: set[Index] = set()
-    for access, _ in _spanned(written):
+    for access, _ in spanned(written):
         place = next(k for k, at in enumerate(access.subscripts) if written.index in at.free)
         later.update(x for at in access.subscripts[place + 1 :] for x in at.free)
     indices = [x for x in kernel.parallel if x in needed]
@@ -130,7 +130,7 @@ def _around(
 def slots_of(kernel: Kernel, written: For, chunk: Chunk) -> Slots:
     """There is room for ranges that lie within their tensor, and that do not overlap in it."""
     batch = next(iter(written.index.range_free), None)
-    access, size = _spanned(written)[0]
+    access, size = spanned(written)[0]
     count, mine = apply("cdiv", size, chunk.size), chunk.number.hi
     order = max(index.order for index in find(Index, *roots(kernel)))
     if batch:

@@ -941,14 +941,13 @@ def _attend_grad_k_mask_kernel_backward(
             hl.full([], H // KH > 0, torch.bool), hl.full([], H // KH, INDEX), hl.full([], H, INDEX)
         )
         index_2 = hl.full([], h, INDEX) * index
-        h_2_end = torch.minimum(index, H - index_2)
         index_3 = max(0, j.begin - S + T)
         index_4 = max(0, min(j.begin + BLOCK_J, S) - 1 - S + T) - index_3
         index_5 = index_3 + (max(index_4, 0) + BLOCK_I - 1) // BLOCK_I * BLOCK_I
         i_end = min(index_5, T)
         index_6 = torch.maximum(hl.zeros([], torch.int32), hl.tile_index(j) - S + T)
         i_interior_end = index_5 + max(T - index_5, 0) // BLOCK_I * BLOCK_I
-        for h_2 in hl.grid(h_2_end):
+        for h_2 in hl.grid(torch.minimum(index, H - index_2)):
             dot_i = total
             dot_i_2 = total_2
             index_7 = index_2 + hl.full([], h_2, INDEX)
@@ -1098,14 +1097,13 @@ def _attend_grad_k_mask_kernel_backward(
             total = dot_i
             total_2 = dot_i_2
         mask_4 = index_6 < T
-        mask_5 = 0 < h_2_end
-        grad_k_tile = torch.where((mask_tile & mask_4 & mask_5)[:, None], total * scale, 0.0)
+        grad_k_tile = torch.where((mask_tile & mask_4)[:, None], total * scale, 0.0)
         hl.store(
             grad_k, [b, h, j, d], grad_k_tile.to(X),
             extra_mask=d_ok[None, :] & hl.full([], want_k, torch.bool)
         )
         hl.store(
-            grad_v, [b, h, j, d], torch.where((mask_4 & mask_5)[:, None], total_2, 0.0).to(X),
+            grad_v, [b, h, j, d], torch.where(mask_4[:, None], total_2, 0.0).to(X),
             extra_mask=d_ok[None, :] & hl.full([], want_v, torch.bool)
         )
 
@@ -1136,14 +1134,13 @@ def _attend_grad_k_kernel_backward(
             hl.full([], H // KH > 0, torch.bool), hl.full([], H // KH, INDEX), hl.full([], H, INDEX)
         )
         index_2 = hl.full([], h, INDEX) * index
-        h_2_end = torch.minimum(index, H - index_2)
         index_3 = max(0, j.begin - S + T)
         index_4 = max(0, min(j.begin + BLOCK_J, S) - 1 - S + T) - index_3
         index_5 = index_3 + (max(index_4, 0) + BLOCK_I - 1) // BLOCK_I * BLOCK_I
         i_end = min(index_5, T)
         index_6 = torch.maximum(hl.zeros([], torch.int32), hl.tile_index(j) - S + T)
         i_interior_end = index_5 + max(T - index_5, 0) // BLOCK_I * BLOCK_I
-        for h_2 in hl.grid(h_2_end):
+        for h_2 in hl.grid(torch.minimum(index, H - index_2)):
             dot_i = total
             dot_i_2 = total_2
             index_7 = index_2 + hl.full([], h_2, INDEX)
@@ -1261,7 +1258,7 @@ def _attend_grad_k_kernel_backward(
                 dot_i_2 = _dot(value_14, grad_o_tile_3, dot_i_2, DOT)
             total = dot_i
             total_2 = dot_i_2
-        mask_4 = (index_6 < T) & (0 < h_2_end)
+        mask_4 = index_6 < T
         hl.store(
             grad_k, [b, h, j, d], torch.where(mask_4[:, None], total * scale, 0.0).to(X),
             extra_mask=d_ok[None, :] & hl.full([], want_k, torch.bool)
@@ -3999,7 +3996,7 @@ def _operator_out_autograd(o, q, k, v, mask=None, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "attention_padded_55a64380_out",
+    "attention_padded_bd22b021_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor? mask=None, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4007,7 +4004,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_padded_55a64380",
+    "attention_padded_bd22b021",
     "(Tensor q, Tensor k, Tensor v, Tensor? mask=None, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

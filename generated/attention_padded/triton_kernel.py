@@ -1121,14 +1121,13 @@ def _attend_grad_k_mask_kernel_backward(
     total_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
     index = tl.where(H // KH > 0, H // KH, H)
     index_2 = h * index
-    h_2_end = tl.minimum(index, H - index_2)
     index_3 = tl.maximum(0, j_start - S + T)
     index_4 = tl.maximum(0, tl.minimum(j_start + BLOCK_J, S) - 1 - S + T) - index_3
     index_5 = index_3 + tl.cdiv(tl.maximum(index_4, 0), BLOCK_I) * BLOCK_I
     i_end = tl.minimum(index_5, T)
     index_6 = tl.maximum(0, j - S + T)
     i_interior_end = index_5 + tl.maximum(T - index_5, 0) // BLOCK_I * BLOCK_I
-    for h_2 in range(h_2_end):
+    for h_2 in range(tl.minimum(index, H - index_2)):
         dot_i = total
         dot_i_2 = total_2
         index_7 = index_2 + h_2
@@ -1244,15 +1243,13 @@ def _attend_grad_k_mask_kernel_backward(
         total = dot_i
         total_2 = dot_i_2
     mask_2 = index_6 < T
-    mask_3 = 0 < h_2_end
-    grad_k_tile = tl.where((mask_tile & mask_2 & mask_3)[:, None], total * scale, 0.0)
+    grad_k_tile = tl.where((mask_tile & mask_2)[:, None], total * scale, 0.0)
     tl.store(
         _at(grad_k, (b, h, j[:, None], d[None, :])), grad_k_tile.to(X),
         j_ok[:, None] & d_ok[None, :] & want_k
     )
     tl.store(
-        _at(grad_v, (b, h, j[:, None], d[None, :])),
-        tl.where((mask_2 & mask_3)[:, None], total_2, 0.0).to(X),
+        _at(grad_v, (b, h, j[:, None], d[None, :])), tl.where(mask_2[:, None], total_2, 0.0).to(X),
         j_ok[:, None] & d_ok[None, :] & want_v
     )
 
@@ -1303,14 +1300,13 @@ def _attend_grad_k_kernel_backward(
     total_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
     index = tl.where(H // KH > 0, H // KH, H)
     index_2 = h * index
-    h_2_end = tl.minimum(index, H - index_2)
     index_3 = tl.maximum(0, j_start - S + T)
     index_4 = tl.maximum(0, tl.minimum(j_start + BLOCK_J, S) - 1 - S + T) - index_3
     index_5 = index_3 + tl.cdiv(tl.maximum(index_4, 0), BLOCK_I) * BLOCK_I
     i_end = tl.minimum(index_5, T)
     index_6 = tl.maximum(0, j - S + T)
     i_interior_end = index_5 + tl.maximum(T - index_5, 0) // BLOCK_I * BLOCK_I
-    for h_2 in range(h_2_end):
+    for h_2 in range(tl.minimum(index, H - index_2)):
         dot_i = total
         dot_i_2 = total_2
         index_7 = index_2 + h_2
@@ -1386,7 +1382,7 @@ def _attend_grad_k_kernel_backward(
             dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
         total = dot_i
         total_2 = dot_i_2
-    mask_2 = (index_6 < T) & (0 < h_2_end)
+    mask_2 = index_6 < T
     tl.store(
         _at(grad_k, (b, h, j[:, None], d[None, :])),
         tl.where(mask_2[:, None], total * scale, 0.0).to(X), j_ok[:, None] & d_ok[None, :] & want_k
@@ -4092,7 +4088,7 @@ def _operator_out_autograd(o, q, k, v, mask=None, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "attention_padded_55a64380_out",
+    "attention_padded_bd22b021_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor? mask=None, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4100,7 +4096,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_padded_55a64380",
+    "attention_padded_bd22b021",
     "(Tensor q, Tensor k, Tensor v, Tensor? mask=None, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

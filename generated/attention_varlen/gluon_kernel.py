@@ -2856,6 +2856,7 @@ def _attend_grad_q_window_consumer_backward(
             + tl.minimum(B, 128)
         )
         ends = tl.cumsum(slots.to(INDEX), 0)
+        mask = given_grad_o & (0 < D)
         d = _gl.arange(0, BLOCK_D, ALONG_D)
         d_ok = (d < D) | (D == BLOCK_D)
         for turn_2 in range(
@@ -2878,7 +2879,7 @@ def _attend_grad_q_window_consumer_backward(
             i_row = (
                 i_row_start + (_gl.arange(0, BLOCK_I // 2, ALONG_I_ROW) + _HALF * (BLOCK_I // 2))
             )
-            mask = (i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o)
+            mask_2 = (i_row >= 0) & (i_row < T) & (given_grad_lse | mask)
             dot_j = _gl.full((BLOCK_I // 2, BLOCK_D), 0.0, tl.float32, BY_D)
             index_8 = first_row + 1
             index_9 = tl.maximum(cu_seqlens_value, index_8 - tl.maximum(window, 1))
@@ -2895,12 +2896,11 @@ def _attend_grad_q_window_consumer_backward(
             i_row_ok = i_row < end_row
             grad_lse_tile = tl.load(
                 _at(grad_lse, (h, i_row)),
-                i_row_ok & want_q & (given_grad_lse | given_grad_o) & given_grad_lse, 0.0
+                i_row_ok & want_q & (given_grad_lse | mask) & given_grad_lse, 0.0
             )
             q_tile = _filled(q_ring, q_count, _HALF)
             attend_logsumexp_tile = tl.load(
-                _at(attend_logsumexp, (i_row, h)),
-                i_row_ok & want_q & (given_grad_lse | given_grad_o), 0.0
+                _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | mask), 0.0
             )
             value = tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
             grad_o_buffer = _filled(grad_o_ring, grad_o_count, _HALF)
@@ -2935,7 +2935,7 @@ def _attend_grad_q_window_consumer_backward(
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
-                    + tl.where(given_grad_o, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
+                    + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
                 kept = _as_operand(
                     tl.where(
@@ -2968,7 +2968,7 @@ def _attend_grad_q_window_consumer_backward(
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
-                    + tl.where(given_grad_o, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
+                    + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
                 value_4 = tl.where(
                     (_below(j_start, _down(index_13, BY_J), BLOCK_J, ALONG_J) == 0)
@@ -3001,7 +3001,7 @@ def _attend_grad_q_window_consumer_backward(
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
-                    + tl.where(given_grad_o, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
+                    + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
                 value_4 = value_3.to(X)
                 _stay_beside(k_ring, j_count - 1, _BESIDE)
@@ -3031,7 +3031,7 @@ def _attend_grad_q_window_consumer_backward(
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
-                    + tl.where(given_grad_o, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
+                    + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
                 value_4 = tl.where(
                     (_below(j_start, _down(index_13, BY_J), BLOCK_J, ALONG_J) == 0)
@@ -3052,7 +3052,7 @@ def _attend_grad_q_window_consumer_backward(
             q_count = q_count + 1
             _release(grad_o_ring, grad_o_count, READ=True)
             grad_o_count = grad_o_count + 1
-            stored = tl.where(mask[:, None], dot_j * tl.rsqrt(tl.cast(D, tl.float32)), 0.0).to(X)
+            stored = tl.where(mask_2[:, None], dot_j * tl.rsqrt(tl.cast(D, tl.float32)), 0.0).to(X)
             if (end_row - i_row_start >= (_HALF + 1) * (BLOCK_I // 2)) & want_q:
                 _put(grad_q_out, grad_q_blocks, _HALF, (h, i_row_start, 0), stored)
             else:
@@ -3256,6 +3256,7 @@ def _attend_grad_q_consumer_backward(
             + tl.minimum(B, 128)
         )
         ends = tl.cumsum(slots.to(INDEX), 0)
+        mask = given_grad_o & (0 < D)
         d = _gl.arange(0, BLOCK_D, ALONG_D)
         d_ok = (d < D) | (D == BLOCK_D)
         for turn_2 in range(
@@ -3278,7 +3279,7 @@ def _attend_grad_q_consumer_backward(
             i_row = (
                 i_row_start + (_gl.arange(0, BLOCK_I // 2, ALONG_I_ROW) + _HALF * (BLOCK_I // 2))
             )
-            mask = (i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o)
+            mask_2 = (i_row >= 0) & (i_row < T) & (given_grad_lse | mask)
             dot_j = _gl.full((BLOCK_I // 2, BLOCK_D), 0.0, tl.float32, BY_D)
             j_interior_end = (
                 cu_seqlens_value
@@ -3290,12 +3291,11 @@ def _attend_grad_q_consumer_backward(
             i_row_ok = i_row < end_row
             grad_lse_tile = tl.load(
                 _at(grad_lse, (h, i_row)),
-                i_row_ok & want_q & (given_grad_lse | given_grad_o) & given_grad_lse, 0.0
+                i_row_ok & want_q & (given_grad_lse | mask) & given_grad_lse, 0.0
             )
             q_tile = _filled(q_ring, q_count, _HALF)
             attend_logsumexp_tile = tl.load(
-                _at(attend_logsumexp, (i_row, h)),
-                i_row_ok & want_q & (given_grad_lse | given_grad_o), 0.0
+                _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | mask), 0.0
             )
             value = tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
             grad_o_buffer = _filled(grad_o_ring, grad_o_count, _HALF)
@@ -3328,7 +3328,7 @@ def _attend_grad_q_consumer_backward(
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
-                    + tl.where(given_grad_o, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
+                    + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
                 kept = _as_operand(
                     tl.where(
@@ -3356,7 +3356,7 @@ def _attend_grad_q_consumer_backward(
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
-                    + tl.where(given_grad_o, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
+                    + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
                 value_4 = value_3.to(X)
                 _stay_beside(k_ring, j_count - 1, _BESIDE)
@@ -3386,7 +3386,7 @@ def _attend_grad_q_consumer_backward(
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
-                    + tl.where(given_grad_o, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
+                    + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
                 value_4 = tl.where(
                     _below(j_start, _down(index_8, BY_J), BLOCK_J, ALONG_J),
@@ -3406,7 +3406,7 @@ def _attend_grad_q_consumer_backward(
             q_count = q_count + 1
             _release(grad_o_ring, grad_o_count, READ=True)
             grad_o_count = grad_o_count + 1
-            stored = tl.where(mask[:, None], dot_j * tl.rsqrt(tl.cast(D, tl.float32)), 0.0).to(X)
+            stored = tl.where(mask_2[:, None], dot_j * tl.rsqrt(tl.cast(D, tl.float32)), 0.0).to(X)
             if (end_row - i_row_start >= (_HALF + 1) * (BLOCK_I // 2)) & want_q:
                 _put(grad_q_out, grad_q_blocks, _HALF, (h, i_row_start, 0), stored)
             else:
@@ -3615,9 +3615,7 @@ def _attend_grad_k_consumer_backward(
         index_7 = h * index_6
         h_2_end = tl.minimum(index_6, H - index_7)
         d_ok = (d < D) | (D == BLOCK_D)
-        mask = 0 < h_2_end
-        mask_2 = (given_grad_lse | given_grad_o) & mask
-        mask_3 = given_grad_o & mask
+        mask = given_grad_o & (0 < D)
         for turn_2 in range(
             tl.cdiv(
                 tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker,
@@ -3669,7 +3667,7 @@ def _attend_grad_k_consumer_backward(
                     i_start = tl.cast(i_start, INDEX)
                     i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
                     i_ok = _below(i_start, index_11, BLOCK_I, ALONG_I)
-                    mask_4 = _below(i_start, T, BLOCK_I, ALONG_I)
+                    mask_2 = _below(i_start, T, BLOCK_I, ALONG_I)
                     _clear(q_ring, i_count, _HALF, index_11 - i_start, 0)
                     q_tile = _filled(q_ring, i_count, _HALF)
                     _clear(grad_o_ring, i_count, _HALF, index_11 - i_start, 0)
@@ -3681,18 +3679,18 @@ def _attend_grad_k_consumer_backward(
                     turn = turn + 1
                     dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
                     grad_lse_tile = tl.load(
-                        _at(grad_lse, (index_12, i)), i_ok & mask_4 & given_grad_lse, 0.0
+                        _at(grad_lse, (index_12, i)), i_ok & mask_2 & given_grad_lse, 0.0
                     )
                     attend_logsumexp_tile = tl.load(
-                        _at(attend_logsumexp, (i, index_12)), i_ok & mask_4, 0.0
+                        _at(attend_logsumexp, (i, index_12)), i_ok & mask_2, 0.0
                     )
                     attend_sum_tile = tl.load(
-                        _at(attend_sum, (i, index_12)), i_ok & mask_4 & given_grad_o, 0.0
+                        _at(attend_sum, (i, index_12)), i_ok & mask_2 & given_grad_o, 0.0
                     )
-                    mask_5 = (
+                    mask_3 = (
                         (_below(i_start, _down(j_row, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                     )
-                    mask_6 = (_below(i_start, 0, BLOCK_I, ALONG_I) == 0) & mask_4
+                    mask_4 = (_below(i_start, 0, BLOCK_I, ALONG_I) == 0) & mask_2
                     value = tl.exp2(
                         (
                             dot_d * tl.rsqrt(tl.cast(D, tl.float32))
@@ -3704,18 +3702,18 @@ def _attend_grad_k_consumer_backward(
                     )
                     value_2 = (
                         tl.where(given_grad_lse, grad_lse_tile[None, :] * value, 0.0)
-                        + tl.where(given_grad_o, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
+                        + tl.where(mask, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
                     )
                     kept = _as_operand(
                         tl.where(
-                            mask_5, tl.where(mask_6[None, :], value_2, 0.0).to(X).to(tl.float32),
+                            mask_3, tl.where(mask_4[None, :], value_2, 0.0).to(X).to(tl.float32),
                             0.0
                         ),
                         q_ring, BY_D
                     )
                     kept_2 = _as_operand(
                         tl.where(
-                            mask_5, tl.where(mask_6[None, :], value, 0.0).to(X).to(tl.float32), 0.0
+                            mask_3, tl.where(mask_4[None, :], value, 0.0).to(X).to(tl.float32), 0.0
                         ),
                         grad_o_ring, BY_D
                     )
@@ -3750,7 +3748,7 @@ def _attend_grad_k_consumer_backward(
                     attend_sum_tile = tl.load(
                         _at(attend_sum, (i, index_12)), in_grad_lse & given_grad_o, 0.0
                     )
-                    mask_4 = (_below(i_start, 0, BLOCK_I, ALONG_I) == 0) & in_grad_lse
+                    mask_2 = (_below(i_start, 0, BLOCK_I, ALONG_I) == 0) & in_grad_lse
                     value = tl.exp2(
                         (
                             dot_d * tl.rsqrt(tl.cast(D, tl.float32))
@@ -3762,11 +3760,11 @@ def _attend_grad_k_consumer_backward(
                     )
                     value_2 = (
                         tl.where(given_grad_lse, grad_lse_tile[None, :] * value, 0.0)
-                        + tl.where(given_grad_o, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
+                        + tl.where(mask, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
                     )
-                    kept = _as_operand(tl.where(mask_4[None, :], value_2, 0.0).to(X), q_ring, BY_D)
+                    kept = _as_operand(tl.where(mask_2[None, :], value_2, 0.0).to(X), q_ring, BY_D)
                     kept_2 = _as_operand(
-                        tl.where(mask_4[None, :], value, 0.0).to(X), grad_o_ring, BY_D
+                        tl.where(mask_2[None, :], value, 0.0).to(X), grad_o_ring, BY_D
                     )
                     late_q_tile = _filled(q_ring, i_count, _HALF)
                     late_grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
@@ -3802,10 +3800,10 @@ def _attend_grad_k_consumer_backward(
                     attend_sum_tile = tl.load(
                         _at(attend_sum, (i, index_12)), i_ok & in_grad_lse & given_grad_o, 0.0
                     )
-                    mask_4 = (
+                    mask_2 = (
                         (_below(i_start, _down(j_row, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                     )
-                    mask_5 = (_below(i_start, 0, BLOCK_I, ALONG_I) == 0) & in_grad_lse
+                    mask_3 = (_below(i_start, 0, BLOCK_I, ALONG_I) == 0) & in_grad_lse
                     value = tl.exp2(
                         (
                             dot_d * tl.rsqrt(tl.cast(D, tl.float32))
@@ -3817,18 +3815,18 @@ def _attend_grad_k_consumer_backward(
                     )
                     value_2 = (
                         tl.where(given_grad_lse, grad_lse_tile[None, :] * value, 0.0)
-                        + tl.where(given_grad_o, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
+                        + tl.where(mask, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
                     )
                     kept = _as_operand(
                         tl.where(
-                            mask_4, tl.where(mask_5[None, :], value_2, 0.0).to(X).to(tl.float32),
+                            mask_2, tl.where(mask_3[None, :], value_2, 0.0).to(X).to(tl.float32),
                             0.0
                         ),
                         q_ring, BY_D
                     )
                     kept_2 = _as_operand(
                         tl.where(
-                            mask_4, tl.where(mask_5[None, :], value, 0.0).to(X).to(tl.float32), 0.0
+                            mask_2, tl.where(mask_3[None, :], value, 0.0).to(X).to(tl.float32), 0.0
                         ),
                         grad_o_ring, BY_D
                     )
@@ -3848,7 +3846,9 @@ def _attend_grad_k_consumer_backward(
             k_count = k_count + 1
             _release(v_ring, v_count)
             v_count = v_count + 1
-            stored = tl.where(mask_2, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0).to(X)
+            stored = tl.where(
+                given_grad_lse | mask, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0
+            ).to(X)
             if (end_row - j_row_start >= (_HALF + 1) * (BLOCK_J // 2)) & want_k:
                 _put(grad_k_out, grad_k_blocks, _HALF, (h, j_row_start, 0), stored)
             else:
@@ -3856,7 +3856,7 @@ def _attend_grad_k_consumer_backward(
                     _at(grad_k, (j_row[:, None], h, d[None, :])), stored,
                     j_row_ok[:, None] & d_ok[None, :] & want_k
                 )
-            stored_2 = tl.where(mask_3, total_2, 0.0).to(X)
+            stored_2 = tl.where(given_grad_o, total_2, 0.0).to(X)
             if (end_row - j_row_start >= (_HALF + 1) * (BLOCK_J // 2)) & want_v:
                 _put(grad_v_out, grad_v_blocks, _HALF, (h, j_row_start, 0), stored_2)
             else:
@@ -3961,6 +3961,7 @@ def _attend_grad_q_window_kernel_backward(
         + tl.minimum(B, 128)
     )
     ends = tl.cumsum(slots.to(INDEX), 0)
+    mask = given_grad_o & (0 < D)
     d = tl.arange(0, BLOCK_D)
     d_ok = (d < D) | (D == BLOCK_D)
     index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
@@ -3995,16 +3996,15 @@ def _attend_grad_q_window_kernel_backward(
         index_15 = tl.maximum(cu_seqlens_value, index_14.to(INDEX) - tl.maximum(window, 1))
         i_row_ok = i_row < end_row
         grad_lse_tile = tl.load(
-            _at(grad_lse, (h, i_row)),
-            i_row_ok & want_q & (given_grad_lse | given_grad_o) & given_grad_lse, 0.0
+            _at(grad_lse, (h, i_row)), i_row_ok & want_q & (given_grad_lse | mask) & given_grad_lse,
+            0.0
         )
         q_tile = tl.load(
             _at(q, (i_row[:, None], h, d[None, :])),
-            i_row_ok[:, None] & d_ok[None, :] & want_q & (given_grad_lse | given_grad_o), 0.0
+            i_row_ok[:, None] & d_ok[None, :] & want_q & (given_grad_lse | mask), 0.0
         )
         attend_logsumexp_tile = tl.load(
-            _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | given_grad_o),
-            0.0
+            _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | mask), 0.0
         )
         value = tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
         grad_o_tile = tl.load(
@@ -4025,13 +4025,13 @@ def _attend_grad_q_window_kernel_backward(
             k_tile = tl.load(
                 _at(k, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o),
+                & (given_grad_lse | mask),
                 0.0
             )
             v_tile = tl.load(
                 _at(v, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o) & given_grad_o,
+                & (given_grad_lse | mask) & given_grad_o,
                 0.0
             )
             value_2 = (
@@ -4043,7 +4043,7 @@ def _attend_grad_q_window_kernel_backward(
             )
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
-                + tl.where(given_grad_o, value_4, 0.0)
+                + tl.where(mask, value_4, 0.0)
             ).to(X)
             value_6 = tl.where(
                 (j[None, :] >= index_15[:, None]) & (j[None, :] < index_14[:, None]),
@@ -4059,12 +4059,11 @@ def _attend_grad_q_window_kernel_backward(
             in_k_2 = j >= 0
             k_tile = tl.load(
                 _at(k, (j[:, None], index_7, d[None, :])),
-                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o),
-                0.0
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | mask), 0.0
             )
             v_tile = tl.load(
                 _at(v, (j[:, None], index_7, d[None, :])),
-                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o)
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | mask)
                 & given_grad_o,
                 0.0
             )
@@ -4077,7 +4076,7 @@ def _attend_grad_q_window_kernel_backward(
             )
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
-                + tl.where(given_grad_o, value_4, 0.0)
+                + tl.where(mask, value_4, 0.0)
             ).to(X)
             dot_j = _dot(value_5, k_tile, dot_j, DOT)
         for j_start in range(tl.cast(j_interior_end, INDEX), end_row, BLOCK_J):
@@ -4088,13 +4087,13 @@ def _attend_grad_q_window_kernel_backward(
             k_tile = tl.load(
                 _at(k, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o),
+                & (given_grad_lse | mask),
                 0.0
             )
             v_tile = tl.load(
                 _at(v, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o) & given_grad_o,
+                & (given_grad_lse | mask) & given_grad_o,
                 0.0
             )
             value_2 = (
@@ -4106,7 +4105,7 @@ def _attend_grad_q_window_kernel_backward(
             )
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
-                + tl.where(given_grad_o, value_4, 0.0)
+                + tl.where(mask, value_4, 0.0)
             ).to(X)
             value_6 = tl.where(
                 (j[None, :] >= index_15[:, None]) & (j[None, :] < index_14[:, None]),
@@ -4115,7 +4114,7 @@ def _attend_grad_q_window_kernel_backward(
             dot_j = _dot(value_6, k_tile, dot_j, DOT)
         value_2 = dot_j * tl.rsqrt(tl.cast(D, tl.float32))
         grad_q_tile = tl.where(
-            ((i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o))[:, None], value_2, 0.0
+            ((i_row >= 0) & (i_row < T) & (given_grad_lse | mask))[:, None], value_2, 0.0
         )
         tl.store(
             _at(grad_q, (i_row[:, None], h, d[None, :])), grad_q_tile.to(X),
@@ -4181,6 +4180,7 @@ def _attend_grad_q_kernel_backward(
         + tl.minimum(B, 128)
     )
     ends = tl.cumsum(slots.to(INDEX), 0)
+    mask = given_grad_o & (0 < D)
     d = tl.arange(0, BLOCK_D)
     d_ok = (d < D) | (D == BLOCK_D)
     index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
@@ -4212,16 +4212,15 @@ def _attend_grad_q_kernel_backward(
         end_row = tl.minimum(first_row + BLOCK_I, index_9)
         i_row_ok = i_row < end_row
         grad_lse_tile = tl.load(
-            _at(grad_lse, (h, i_row)),
-            i_row_ok & want_q & (given_grad_lse | given_grad_o) & given_grad_lse, 0.0
+            _at(grad_lse, (h, i_row)), i_row_ok & want_q & (given_grad_lse | mask) & given_grad_lse,
+            0.0
         )
         q_tile = tl.load(
             _at(q, (i_row[:, None], h, d[None, :])),
-            i_row_ok[:, None] & d_ok[None, :] & want_q & (given_grad_lse | given_grad_o), 0.0
+            i_row_ok[:, None] & d_ok[None, :] & want_q & (given_grad_lse | mask), 0.0
         )
         attend_logsumexp_tile = tl.load(
-            _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | given_grad_o),
-            0.0
+            _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | mask), 0.0
         )
         value = tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
         grad_o_tile = tl.load(
@@ -4239,12 +4238,11 @@ def _attend_grad_q_kernel_backward(
             in_k_2 = j >= 0
             k_tile = tl.load(
                 _at(k, (j[:, None], index_7, d[None, :])),
-                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o),
-                0.0
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | mask), 0.0
             )
             v_tile = tl.load(
                 _at(v, (j[:, None], index_7, d[None, :])),
-                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o)
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | mask)
                 & given_grad_o,
                 0.0
             )
@@ -4257,7 +4255,7 @@ def _attend_grad_q_kernel_backward(
             )
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
-                + tl.where(given_grad_o, value_4, 0.0)
+                + tl.where(mask, value_4, 0.0)
             ).to(X)
             dot_j = _dot(value_5, k_tile, dot_j, DOT)
         index_10 = i_row + 1
@@ -4268,13 +4266,13 @@ def _attend_grad_q_kernel_backward(
             k_tile = tl.load(
                 _at(k, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o),
+                & (given_grad_lse | mask),
                 0.0
             )
             v_tile = tl.load(
                 _at(v, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o) & given_grad_o,
+                & (given_grad_lse | mask) & given_grad_o,
                 0.0
             )
             value_2 = (
@@ -4286,13 +4284,13 @@ def _attend_grad_q_kernel_backward(
             )
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
-                + tl.where(given_grad_o, value_4, 0.0)
+                + tl.where(mask, value_4, 0.0)
             ).to(X)
             value_6 = tl.where(j[None, :] < index_10[:, None], value_5.to(tl.float32), 0.0)
             dot_j = _dot(value_6, k_tile, dot_j, DOT)
         value_2 = dot_j * tl.rsqrt(tl.cast(D, tl.float32))
         grad_q_tile = tl.where(
-            ((i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o))[:, None], value_2, 0.0
+            ((i_row >= 0) & (i_row < T) & (given_grad_lse | mask))[:, None], value_2, 0.0
         )
         tl.store(
             _at(grad_q, (i_row[:, None], h, d[None, :])), grad_q_tile.to(X),
@@ -4364,9 +4362,7 @@ def _attend_grad_k_window_kernel_backward(
     index_7 = h * index_6
     h_2_end = tl.minimum(index_6, H - index_7)
     d_ok = (d < D) | (D == BLOCK_D)
-    mask = 0 < h_2_end
-    mask_2 = (given_grad_lse | given_grad_o) & mask
-    mask_3 = given_grad_o & mask
+    mask = given_grad_o & (0 < D)
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -4421,28 +4417,28 @@ def _attend_grad_k_window_kernel_backward(
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
                 i_ok = i < index_12
-                mask_4 = i < T
+                mask_2 = i < T
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_15, i)), i_ok & mask_4 & given_grad_lse, 0.0
+                    _at(grad_lse, (index_15, i)), i_ok & mask_2 & given_grad_lse, 0.0
                 )
                 q_tile = tl.load(
                     _at(q, (i[:, None], index_15, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None], 0.0
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None], 0.0
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_15)), i_ok & mask_4, 0.0
+                    _at(attend_logsumexp, (i, index_15)), i_ok & mask_2, 0.0
                 )
                 grad_o_tile = tl.load(
                     _at(grad_o, (i[:, None], index_15, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None] & given_grad_o, 0.0
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & given_grad_o, 0.0
                 )
                 attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_15)), i_ok & mask_4 & given_grad_o, 0.0
+                    _at(attend_sum, (i, index_15)), i_ok & mask_2 & given_grad_o, 0.0
                 )
-                mask_5 = i[None, :] >= j_row[:, None]
-                mask_6 = i[None, :] < index_13[:, None]
-                mask_7 = mask_5 & mask_6
-                mask_8 = (i >= 0) & mask_4
+                mask_3 = i[None, :] >= j_row[:, None]
+                mask_4 = i[None, :] < index_13[:, None]
+                mask_5 = mask_3 & mask_4
+                mask_6 = (i >= 0) & mask_2
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -4464,19 +4460,19 @@ def _attend_grad_k_window_kernel_backward(
                     )
                 )
                 value_4 = tl.where(
-                    mask_8[None, :],
+                    mask_6[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
+                    + tl.where(mask, value_3, 0.0),
                     0.0
                 ).to(X)
-                value_5 = tl.where(mask_7, value_4.to(tl.float32), 0.0)
-                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_5 & mask_6, 1, 0)
+                value_5 = tl.where(mask_5, value_4.to(tl.float32), 0.0)
+                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_3 & mask_4, 1, 0)
                 is_read = tl.max(index_16, 0) > 0
                 dot_i = _dot(
                     value_5, tl.where(is_read[:, None], q_tile.to(tl.float32), 0.0), dot_i, DOT
                 )
                 value_6 = tl.where(
-                    mask_7, tl.where(mask_8[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_5, tl.where(mask_6[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
                 is_read_2 = tl.max(index_16, 0) > 0
                 dot_i_2 = _dot(
@@ -4504,7 +4500,7 @@ def _attend_grad_k_window_kernel_backward(
                 attend_sum_tile = tl.load(
                     _at(attend_sum, (i, index_15)), in_grad_lse & given_grad_o, 0.0
                 )
-                mask_4 = (i >= 0) & in_grad_lse
+                mask_2 = (i >= 0) & in_grad_lse
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -4526,14 +4522,14 @@ def _attend_grad_k_window_kernel_backward(
                     )
                 )
                 value_4 = tl.where(
-                    mask_4[None, :],
+                    mask_2[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
+                    + tl.where(mask, value_3, 0.0),
                     0.0
                 ).to(X)
                 dot_i = _dot(value_4, q_tile, dot_i, DOT)
                 dot_i_2 = _dot(
-                    tl.where(mask_4[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
+                    tl.where(mask_2[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
                 )
             for i_start in range(tl.cast(i_interior_end, INDEX), index_12, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
@@ -4557,10 +4553,10 @@ def _attend_grad_k_window_kernel_backward(
                 attend_sum_tile = tl.load(
                     _at(attend_sum, (i, index_15)), i_ok & in_grad_lse & given_grad_o, 0.0
                 )
-                mask_4 = i[None, :] >= j_row[:, None]
-                mask_5 = i[None, :] < index_13[:, None]
-                mask_6 = mask_4 & mask_5
-                mask_7 = (i >= 0) & in_grad_lse
+                mask_2 = i[None, :] >= j_row[:, None]
+                mask_3 = i[None, :] < index_13[:, None]
+                mask_4 = mask_2 & mask_3
+                mask_5 = (i >= 0) & in_grad_lse
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -4582,19 +4578,19 @@ def _attend_grad_k_window_kernel_backward(
                     )
                 )
                 value_4 = tl.where(
-                    mask_7[None, :],
+                    mask_5[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
+                    + tl.where(mask, value_3, 0.0),
                     0.0
                 ).to(X)
-                value_5 = tl.where(mask_6, value_4.to(tl.float32), 0.0)
-                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_4 & mask_5, 1, 0)
+                value_5 = tl.where(mask_4, value_4.to(tl.float32), 0.0)
+                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_2 & mask_3, 1, 0)
                 is_read = tl.max(index_16, 0) > 0
                 dot_i = _dot(
                     value_5, tl.where(is_read[:, None], q_tile.to(tl.float32), 0.0), dot_i, DOT
                 )
                 value_6 = tl.where(
-                    mask_6, tl.where(mask_7[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_4, tl.where(mask_5[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
                 is_read_2 = tl.max(index_16, 0) > 0
                 dot_i_2 = _dot(
@@ -4603,14 +4599,14 @@ def _attend_grad_k_window_kernel_backward(
                 )
             total = dot_i
             total_2 = dot_i_2
-        grad_k_tile = tl.where(mask_2, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
+        grad_k_tile = tl.where(given_grad_lse | mask, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
         tl.store(
             _at(grad_k, (j_row[:, None], h, d[None, :])), grad_k_tile.to(X),
             j_row_ok[:, None] & d_ok[None, :] & want_k
         )
         tl.store(
-            _at(grad_v, (j_row[:, None], h, d[None, :])), tl.where(mask_3, total_2, 0.0).to(X),
-            j_row_ok[:, None] & d_ok[None, :] & want_v
+            _at(grad_v, (j_row[:, None], h, d[None, :])),
+            tl.where(given_grad_o, total_2, 0.0).to(X), j_row_ok[:, None] & d_ok[None, :] & want_v
         )
 
 
@@ -4677,9 +4673,7 @@ def _attend_grad_k_kernel_backward(
     index_7 = h * index_6
     h_2_end = tl.minimum(index_6, H - index_7)
     d_ok = (d < D) | (D == BLOCK_D)
-    mask = 0 < h_2_end
-    mask_2 = (given_grad_lse | given_grad_o) & mask
-    mask_3 = given_grad_o & mask
+    mask = given_grad_o & (0 < D)
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -4724,79 +4718,26 @@ def _attend_grad_k_kernel_backward(
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
                 i_ok = i < index_11
-                mask_4 = i < T
+                mask_2 = i < T
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_12, i)), i_ok & mask_4 & given_grad_lse, 0.0
+                    _at(grad_lse, (index_12, i)), i_ok & mask_2 & given_grad_lse, 0.0
                 )
                 q_tile = tl.load(
                     _at(q, (i[:, None], index_12, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None], 0.0
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None], 0.0
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_12)), i_ok & mask_4, 0.0
+                    _at(attend_logsumexp, (i, index_12)), i_ok & mask_2, 0.0
                 )
                 grad_o_tile = tl.load(
                     _at(grad_o, (i[:, None], index_12, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None] & given_grad_o, 0.0
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & given_grad_o, 0.0
                 )
                 attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_12)), i_ok & mask_4 & given_grad_o, 0.0
+                    _at(attend_sum, (i, index_12)), i_ok & mask_2 & given_grad_o, 0.0
                 )
-                mask_5 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
-                mask_6 = (i >= 0) & mask_4
-                value = (
-                    _dot(k_tile, q_tile, None, DOT, transpose="b")
-                    * tl.rsqrt(tl.cast(D, tl.float32))
-                )
-                value_2 = tl.exp2(
-                    (
-                        value
-                        - tl.where(
-                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :]
-                    )
-                    * 1.4426950408889634
-                )
-                value_3 = (
-                    value_2
-                    * (
-                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
-                        - attend_sum_tile[None, :]
-                    )
-                )
-                value_4 = tl.where(
-                    mask_6[None, :],
-                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
-                    0.0
-                ).to(X)
-                dot_i = _dot(tl.where(mask_5, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
-                value_5 = tl.where(
-                    mask_5, tl.where(mask_6[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
-                )
-                dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
-            for i_start in range(index_10, tl.cast(i_interior_end, INDEX), BLOCK_I):
-                i_start = tl.cast(i_start, INDEX)
-                i = i_start + tl.arange(0, BLOCK_I)
-                in_grad_lse = i < T
-                grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_12, i)), in_grad_lse & given_grad_lse, 0.0
-                )
-                q_tile = _load(
-                    q, (i[:, None], index_12, d[None, :]), d_ok[None, :] & in_grad_lse[:, None],
-                    q_blocks, (tl.maximum(tl.minimum(i_start, T), -1048576), index_12, d_start)
-                )
-                attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_12)), in_grad_lse, 0.0
-                )
-                grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None], index_12, d[None, :])),
-                    d_ok[None, :] & in_grad_lse[:, None] & given_grad_o, 0.0
-                )
-                attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_12)), in_grad_lse & given_grad_o, 0.0
-                )
-                mask_4 = (i >= 0) & in_grad_lse
+                mask_3 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
+                mask_4 = (i >= 0) & mask_2
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -4820,12 +4761,65 @@ def _attend_grad_k_kernel_backward(
                 value_4 = tl.where(
                     mask_4[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
+                    + tl.where(mask, value_3, 0.0),
+                    0.0
+                ).to(X)
+                dot_i = _dot(tl.where(mask_3, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
+                value_5 = tl.where(
+                    mask_3, tl.where(mask_4[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                )
+                dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
+            for i_start in range(index_10, tl.cast(i_interior_end, INDEX), BLOCK_I):
+                i_start = tl.cast(i_start, INDEX)
+                i = i_start + tl.arange(0, BLOCK_I)
+                in_grad_lse = i < T
+                grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_12, i)), in_grad_lse & given_grad_lse, 0.0
+                )
+                q_tile = _load(
+                    q, (i[:, None], index_12, d[None, :]), d_ok[None, :] & in_grad_lse[:, None],
+                    q_blocks, (tl.maximum(tl.minimum(i_start, T), -1048576), index_12, d_start)
+                )
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (i, index_12)), in_grad_lse, 0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None], index_12, d[None, :])),
+                    d_ok[None, :] & in_grad_lse[:, None] & given_grad_o, 0.0
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i, index_12)), in_grad_lse & given_grad_o, 0.0
+                )
+                mask_2 = (i >= 0) & in_grad_lse
+                value = (
+                    _dot(k_tile, q_tile, None, DOT, transpose="b")
+                    * tl.rsqrt(tl.cast(D, tl.float32))
+                )
+                value_2 = tl.exp2(
+                    (
+                        value
+                        - tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        )[None, :]
+                    )
+                    * 1.4426950408889634
+                )
+                value_3 = (
+                    value_2
+                    * (
+                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                        - attend_sum_tile[None, :]
+                    )
+                )
+                value_4 = tl.where(
+                    mask_2[None, :],
+                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
+                    + tl.where(mask, value_3, 0.0),
                     0.0
                 ).to(X)
                 dot_i = _dot(value_4, q_tile, dot_i, DOT)
                 dot_i_2 = _dot(
-                    tl.where(mask_4[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
+                    tl.where(mask_2[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
                 )
             for i_start in range(tl.cast(i_interior_end, INDEX), index_11, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
@@ -4849,8 +4843,8 @@ def _attend_grad_k_kernel_backward(
                 attend_sum_tile = tl.load(
                     _at(attend_sum, (i, index_12)), i_ok & in_grad_lse & given_grad_o, 0.0
                 )
-                mask_4 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
-                mask_5 = (i >= 0) & in_grad_lse
+                mask_2 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
+                mask_3 = (i >= 0) & in_grad_lse
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -4872,26 +4866,26 @@ def _attend_grad_k_kernel_backward(
                     )
                 )
                 value_4 = tl.where(
-                    mask_5[None, :],
+                    mask_3[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
+                    + tl.where(mask, value_3, 0.0),
                     0.0
                 ).to(X)
-                dot_i = _dot(tl.where(mask_4, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
+                dot_i = _dot(tl.where(mask_2, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
                 value_5 = tl.where(
-                    mask_4, tl.where(mask_5[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_2, tl.where(mask_3[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
                 dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
             total = dot_i
             total_2 = dot_i_2
-        grad_k_tile = tl.where(mask_2, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
+        grad_k_tile = tl.where(given_grad_lse | mask, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
         tl.store(
             _at(grad_k, (j_row[:, None], h, d[None, :])), grad_k_tile.to(X),
             j_row_ok[:, None] & d_ok[None, :] & want_k
         )
         tl.store(
-            _at(grad_v, (j_row[:, None], h, d[None, :])), tl.where(mask_3, total_2, 0.0).to(X),
-            j_row_ok[:, None] & d_ok[None, :] & want_v
+            _at(grad_v, (j_row[:, None], h, d[None, :])),
+            tl.where(given_grad_o, total_2, 0.0).to(X), j_row_ok[:, None] & d_ok[None, :] & want_v
         )
 
 
@@ -8376,7 +8370,7 @@ def _operator_out_autograd(o, lse, q, k, v, cu_seqlens, window=None, want_lse=No
 
 
 _OPERATOR_OUT = _register(
-    "attention_varlen_229e43ed_out",
+    "attention_varlen_44af1a32_out",
     "(Tensor(b1!) o, Tensor(b2!)? lse, Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -8384,7 +8378,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_varlen_229e43ed",
+    "attention_varlen_44af1a32",
     "(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -1579,6 +1579,7 @@ def _attend_grad_q_window_kernel_backward(
         )
         index_7 = index_6 + hl.full([], min(B, 128), INDEX)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        mask = given_grad_o & (0 < D)
         d = hl.arange(BLOCK_D)
         d_ok = (d < D) | (D == BLOCK_D)
         index_8 = H * min(KH, 1) // max(KH, 1)
@@ -1651,7 +1652,7 @@ def _attend_grad_q_window_kernel_backward(
                 grad_lse, [h, i_row],
                 extra_mask=i_row_ok
                 & hl.full([], want_q, torch.bool)
-                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                & hl.full([], given_grad_lse | mask, torch.bool)
                 & hl.full([], given_grad_lse, torch.bool)
             )
             q_tile = hl.load(
@@ -1659,13 +1660,13 @@ def _attend_grad_q_window_kernel_backward(
                 extra_mask=i_row_ok[:, None]
                 & d_ok[None, :]
                 & hl.full([], want_q, torch.bool)
-                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                & hl.full([], given_grad_lse | mask, torch.bool)
             )
             attend_logsumexp_tile = hl.load(
                 attend_logsumexp, [i_row, h],
                 extra_mask=i_row_ok
                 & hl.full([], want_q, torch.bool)
-                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                & hl.full([], given_grad_lse | mask, torch.bool)
             )
             value = torch.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
             grad_o_tile = hl.load(
@@ -1687,13 +1688,13 @@ def _attend_grad_q_window_kernel_backward(
                     k, [j, index_9, d],
                     extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k
                     & hl.full([], want_q, torch.bool)
-                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_lse | mask, torch.bool)
                 )
                 v_tile = hl.load(
                     v, [j, index_9, d],
                     extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k
                     & hl.full([], want_q, torch.bool)
-                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_lse | mask, torch.bool)
                     & hl.full([], given_grad_o, torch.bool)
                 )
                 value_2 = (
@@ -1709,7 +1710,7 @@ def _attend_grad_q_window_kernel_backward(
                         hl.full([], given_grad_lse, torch.bool), grad_lse_tile[:, None] * value_3,
                         0.0
                     )
-                    + torch.where(hl.full([], given_grad_o, torch.bool), value_4, 0.0)
+                    + torch.where(hl.full([], mask, torch.bool), value_4, 0.0)
                 ).to(X)
                 value_6 = torch.where(
                     (hl.tile_index(j)[None, :] >= index_17[:, None])
@@ -1730,13 +1731,13 @@ def _attend_grad_q_window_kernel_backward(
                     k, [j_2, index_9, d],
                     extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
                     & hl.full([], want_q, torch.bool)
-                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_lse | mask, torch.bool)
                 )
                 v_tile_2 = hl.load(
                     v, [j_2, index_9, d],
                     extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
                     & hl.full([], want_q, torch.bool)
-                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_lse | mask, torch.bool)
                     & hl.full([], given_grad_o, torch.bool)
                 )
                 value_7 = (
@@ -1753,7 +1754,7 @@ def _attend_grad_q_window_kernel_backward(
                         hl.full([], given_grad_lse, torch.bool), grad_lse_tile[:, None] * value_8,
                         0.0
                     )
-                    + torch.where(hl.full([], given_grad_o, torch.bool), value_9, 0.0)
+                    + torch.where(hl.full([], mask, torch.bool), value_9, 0.0)
                 ).to(X)
                 dot_j = _dot(value_10, k_tile_2, dot_j, DOT)
             for j_3 in hl.tile(j_interior_end.to(INDEX), end_row, block_size=BLOCK_J):
@@ -1762,13 +1763,13 @@ def _attend_grad_q_window_kernel_backward(
                     k, [j_3, index_9, d],
                     extra_mask=d_ok[None, :] & in_k_4[:, None] & in_k
                     & hl.full([], want_q, torch.bool)
-                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_lse | mask, torch.bool)
                 )
                 v_tile_3 = hl.load(
                     v, [j_3, index_9, d],
                     extra_mask=d_ok[None, :] & in_k_4[:, None] & in_k
                     & hl.full([], want_q, torch.bool)
-                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_lse | mask, torch.bool)
                     & hl.full([], given_grad_o, torch.bool)
                 )
                 value_11 = (
@@ -1785,7 +1786,7 @@ def _attend_grad_q_window_kernel_backward(
                         hl.full([], given_grad_lse, torch.bool), grad_lse_tile[:, None] * value_12,
                         0.0
                     )
-                    + torch.where(hl.full([], given_grad_o, torch.bool), value_13, 0.0)
+                    + torch.where(hl.full([], mask, torch.bool), value_13, 0.0)
                 ).to(X)
                 value_15 = torch.where(
                     (hl.tile_index(j_3)[None, :] >= index_17[:, None])
@@ -1795,8 +1796,7 @@ def _attend_grad_q_window_kernel_backward(
                 dot_j = _dot(value_15, k_tile_3, dot_j, DOT)
             value_16 = dot_j * torch.rsqrt(hl.full([], D, torch.float32))
             grad_q_tile = torch.where(
-                ((i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o))[:, None], value_16,
-                0.0
+                ((i_row >= 0) & (i_row < T) & (given_grad_lse | mask))[:, None], value_16, 0.0
             )
             hl.store(
                 grad_q, [i_row, h, d], grad_q_tile.to(X),
@@ -1865,6 +1865,7 @@ def _attend_grad_q_kernel_backward(
         )
         index_7 = index_6 + hl.full([], min(B, 128), INDEX)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        mask = given_grad_o & (0 < D)
         d = hl.arange(BLOCK_D)
         d_ok = (d < D) | (D == BLOCK_D)
         index_8 = H * min(KH, 1) // max(KH, 1)
@@ -1927,7 +1928,7 @@ def _attend_grad_q_kernel_backward(
                 grad_lse, [h, i_row],
                 extra_mask=i_row_ok
                 & hl.full([], want_q, torch.bool)
-                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                & hl.full([], given_grad_lse | mask, torch.bool)
                 & hl.full([], given_grad_lse, torch.bool)
             )
             q_tile = hl.load(
@@ -1935,13 +1936,13 @@ def _attend_grad_q_kernel_backward(
                 extra_mask=i_row_ok[:, None]
                 & d_ok[None, :]
                 & hl.full([], want_q, torch.bool)
-                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                & hl.full([], given_grad_lse | mask, torch.bool)
             )
             attend_logsumexp_tile = hl.load(
                 attend_logsumexp, [i_row, h],
                 extra_mask=i_row_ok
                 & hl.full([], want_q, torch.bool)
-                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                & hl.full([], given_grad_lse | mask, torch.bool)
             )
             value = torch.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
             grad_o_tile = hl.load(
@@ -1962,13 +1963,13 @@ def _attend_grad_q_kernel_backward(
                     k, [j, index_9, d],
                     extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k
                     & hl.full([], want_q, torch.bool)
-                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_lse | mask, torch.bool)
                 )
                 v_tile = hl.load(
                     v, [j, index_9, d],
                     extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k
                     & hl.full([], want_q, torch.bool)
-                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_lse | mask, torch.bool)
                     & hl.full([], given_grad_o, torch.bool)
                 )
                 value_2 = (
@@ -1984,7 +1985,7 @@ def _attend_grad_q_kernel_backward(
                         hl.full([], given_grad_lse, torch.bool), grad_lse_tile[:, None] * value_3,
                         0.0
                     )
-                    + torch.where(hl.full([], given_grad_o, torch.bool), value_4, 0.0)
+                    + torch.where(hl.full([], mask, torch.bool), value_4, 0.0)
                 ).to(X)
                 dot_j = _dot(value_5, k_tile, dot_j, DOT)
             index_12 = i_row + 1
@@ -1994,13 +1995,13 @@ def _attend_grad_q_kernel_backward(
                     k, [j_2, index_9, d],
                     extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
                     & hl.full([], want_q, torch.bool)
-                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_lse | mask, torch.bool)
                 )
                 v_tile_2 = hl.load(
                     v, [j_2, index_9, d],
                     extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
                     & hl.full([], want_q, torch.bool)
-                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_lse | mask, torch.bool)
                     & hl.full([], given_grad_o, torch.bool)
                 )
                 value_6 = (
@@ -2017,7 +2018,7 @@ def _attend_grad_q_kernel_backward(
                         hl.full([], given_grad_lse, torch.bool), grad_lse_tile[:, None] * value_7,
                         0.0
                     )
-                    + torch.where(hl.full([], given_grad_o, torch.bool), value_8, 0.0)
+                    + torch.where(hl.full([], mask, torch.bool), value_8, 0.0)
                 ).to(X)
                 value_10 = torch.where(
                     hl.tile_index(j_2)[None, :] < index_12[:, None], value_9.to(torch.float32), 0.0
@@ -2025,8 +2026,7 @@ def _attend_grad_q_kernel_backward(
                 dot_j = _dot(value_10, k_tile_2, dot_j, DOT)
             value_11 = dot_j * torch.rsqrt(hl.full([], D, torch.float32))
             grad_q_tile = torch.where(
-                ((i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o))[:, None], value_11,
-                0.0
+                ((i_row >= 0) & (i_row < T) & (given_grad_lse | mask))[:, None], value_11, 0.0
             )
             hl.store(
                 grad_q, [i_row, h, d], grad_q_tile.to(X),
@@ -2102,9 +2102,7 @@ def _attend_grad_k_window_kernel_backward(
         index_9 = hl.full([], h, INDEX) * index_8
         h_2_end = torch.minimum(index_8, H - index_9)
         d_ok = (d < D) | (D == BLOCK_D)
-        mask = 0 < h_2_end
-        mask_2 = mask & (given_grad_lse | given_grad_o)
-        mask_3 = mask & given_grad_o
+        mask = given_grad_o & (0 < D)
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -2178,19 +2176,19 @@ def _attend_grad_k_window_kernel_backward(
                 index_17 = index_9 + hl.full([], h_2, INDEX)
                 for i in hl.tile(first_row, i_end, block_size=BLOCK_I):
                     i_ok = hl.tile_index(i) < index_14
-                    mask_4 = hl.tile_index(i) < T
+                    mask_2 = hl.tile_index(i) < T
                     grad_lse_tile = hl.load(
                         grad_lse, [_offset(grad_lse_strides, (index_17, hl.tile_index(i)))],
-                        extra_mask=i_ok & mask_4 & hl.full([], given_grad_lse, torch.bool)
+                        extra_mask=i_ok & mask_2 & hl.full([], given_grad_lse, torch.bool)
                     )
                     q_tile = hl.load(
                         q, [_offset(q_strides, (hl.tile_index(i)[:, None], index_17, d[None, :]))],
-                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_4[:, None]
+                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_2[:, None]
                     )
                     attend_logsumexp_tile = hl.load(
                         attend_logsumexp,
                         [_offset(attend_logsumexp_strides, (hl.tile_index(i), index_17))],
-                        extra_mask=i_ok & mask_4
+                        extra_mask=i_ok & mask_2
                     )
                     grad_o_tile = hl.load(
                         grad_o,
@@ -2201,17 +2199,17 @@ def _attend_grad_k_window_kernel_backward(
                         ],
                         extra_mask=i_ok[:, None]
                         & d_ok[None, :]
-                        & mask_4[:, None]
+                        & mask_2[:, None]
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     attend_sum_tile = hl.load(
                         attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i), index_17))],
-                        extra_mask=i_ok & mask_4 & hl.full([], given_grad_o, torch.bool)
+                        extra_mask=i_ok & mask_2 & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_5 = hl.tile_index(i)[None, :] >= j_row[:, None]
-                    mask_6 = hl.tile_index(i)[None, :] < index_15[:, None]
-                    mask_7 = mask_5 & mask_6
-                    mask_8 = (hl.tile_index(i) >= 0) & mask_4
+                    mask_3 = hl.tile_index(i)[None, :] >= j_row[:, None]
+                    mask_4 = hl.tile_index(i)[None, :] < index_15[:, None]
+                    mask_5 = mask_3 & mask_4
+                    mask_6 = (hl.tile_index(i) >= 0) & mask_2
                     value = (
                         _dot(k_tile, q_tile, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2237,14 +2235,14 @@ def _attend_grad_k_window_kernel_backward(
                             hl.full([], given_grad_lse, torch.bool),
                             grad_lse_tile[None, :] * value_2, 0.0
                         )
-                        + torch.where(hl.full([], given_grad_o, torch.bool), value_3, 0.0)
+                        + torch.where(hl.full([], mask, torch.bool), value_3, 0.0)
                     )
                     value_5 = torch.where(
-                        mask_7, torch.where(mask_8[None, :], value_4, 0.0).to(X).to(torch.float32),
+                        mask_5, torch.where(mask_6[None, :], value_4, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     index_18 = torch.where(
-                        j_row_ok[:, None] & i_ok[None, :] & mask_5 & mask_6,
+                        j_row_ok[:, None] & i_ok[None, :] & mask_3 & mask_4,
                         hl.full([], 1, torch.int32), 0
                     )
                     is_read = torch.amax(index_18, 0) > 0
@@ -2253,7 +2251,7 @@ def _attend_grad_k_window_kernel_backward(
                         dot_i, DOT
                     )
                     value_6 = torch.where(
-                        mask_7, torch.where(mask_8[None, :], value_2, 0.0).to(X).to(torch.float32),
+                        mask_5, torch.where(mask_6[None, :], value_2, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     is_read_2 = torch.amax(index_18, 0) > 0
@@ -2287,7 +2285,7 @@ def _attend_grad_k_window_kernel_backward(
                         attend_sum, [_offset(attend_sum_strides, (i_2, index_17))],
                         extra_mask=in_grad_lse & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_9 = (i_2 >= 0) & in_grad_lse
+                    mask_7 = (i_2 >= 0) & in_grad_lse
                     value_7 = (
                         _dot(k_tile, q_tile_2, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2314,13 +2312,13 @@ def _attend_grad_k_window_kernel_backward(
                             hl.full([], given_grad_lse, torch.bool),
                             grad_lse_tile_2[None, :] * value_8, 0.0
                         )
-                        + torch.where(hl.full([], given_grad_o, torch.bool), value_9, 0.0)
+                        + torch.where(hl.full([], mask, torch.bool), value_9, 0.0)
                     )
                     dot_i = _dot(
-                        torch.where(mask_9[None, :], value_10, 0.0).to(X), q_tile_2, dot_i, DOT
+                        torch.where(mask_7[None, :], value_10, 0.0).to(X), q_tile_2, dot_i, DOT
                     )
                     dot_i_2 = _dot(
-                        torch.where(mask_9[None, :], value_8, 0.0).to(X), grad_o_tile_2, dot_i_2,
+                        torch.where(mask_7[None, :], value_8, 0.0).to(X), grad_o_tile_2, dot_i_2,
                         DOT
                     )
                 for i_3 in hl.tile(i_interior_end.to(INDEX), index_14, block_size=BLOCK_I):
@@ -2356,10 +2354,10 @@ def _attend_grad_k_window_kernel_backward(
                         attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i_3), index_17))],
                         extra_mask=i_ok_2 & in_grad_lse_2 & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_10 = hl.tile_index(i_3)[None, :] >= j_row[:, None]
-                    mask_11 = hl.tile_index(i_3)[None, :] < index_15[:, None]
-                    mask_12 = mask_10 & mask_11
-                    mask_13 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
+                    mask_8 = hl.tile_index(i_3)[None, :] >= j_row[:, None]
+                    mask_9 = hl.tile_index(i_3)[None, :] < index_15[:, None]
+                    mask_10 = mask_8 & mask_9
+                    mask_11 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
                     value_11 = (
                         _dot(k_tile, q_tile_3, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2386,14 +2384,14 @@ def _attend_grad_k_window_kernel_backward(
                             hl.full([], given_grad_lse, torch.bool),
                             grad_lse_tile_3[None, :] * value_12, 0.0
                         )
-                        + torch.where(hl.full([], given_grad_o, torch.bool), value_13, 0.0)
+                        + torch.where(hl.full([], mask, torch.bool), value_13, 0.0)
                     )
                     value_15 = torch.where(
-                        mask_12,
-                        torch.where(mask_13[None, :], value_14, 0.0).to(X).to(torch.float32), 0.0
+                        mask_10,
+                        torch.where(mask_11[None, :], value_14, 0.0).to(X).to(torch.float32), 0.0
                     )
                     index_19 = torch.where(
-                        j_row_ok[:, None] & i_ok_2[None, :] & mask_10 & mask_11,
+                        j_row_ok[:, None] & i_ok_2[None, :] & mask_8 & mask_9,
                         hl.full([], 1, torch.int32), 0
                     )
                     is_read_3 = torch.amax(index_19, 0) > 0
@@ -2402,8 +2400,8 @@ def _attend_grad_k_window_kernel_backward(
                         dot_i, DOT
                     )
                     value_16 = torch.where(
-                        mask_12,
-                        torch.where(mask_13[None, :], value_12, 0.0).to(X).to(torch.float32), 0.0
+                        mask_10,
+                        torch.where(mask_11[None, :], value_12, 0.0).to(X).to(torch.float32), 0.0
                     )
                     is_read_4 = torch.amax(index_19, 0) > 0
                     dot_i_2 = _dot(
@@ -2414,14 +2412,16 @@ def _attend_grad_k_window_kernel_backward(
                 total = dot_i
                 total_2 = dot_i_2
             grad_k_tile = torch.where(
-                mask_2, total * torch.rsqrt(hl.full([], D, torch.float32)), 0.0
+                hl.full([], given_grad_lse | mask, torch.bool),
+                total * torch.rsqrt(hl.full([], D, torch.float32)), 0.0
             )
             hl.store(
                 grad_k, [j_row, h, d], grad_k_tile.to(X),
                 extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_k, torch.bool)
             )
             hl.store(
-                grad_v, [j_row, h, d], torch.where(mask_3, total_2, 0.0).to(X),
+                grad_v, [j_row, h, d],
+                torch.where(hl.full([], given_grad_o, torch.bool), total_2, 0.0).to(X),
                 extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_v, torch.bool)
             )
 
@@ -2489,9 +2489,7 @@ def _attend_grad_k_kernel_backward(
         index_9 = hl.full([], h, INDEX) * index_8
         h_2_end = torch.minimum(index_8, H - index_9)
         d_ok = (d < D) | (D == BLOCK_D)
-        mask = 0 < h_2_end
-        mask_2 = mask & (given_grad_lse | given_grad_o)
-        mask_3 = mask & given_grad_o
+        mask = given_grad_o & (0 < D)
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -2561,19 +2559,19 @@ def _attend_grad_k_kernel_backward(
                 index_14 = index_9 + hl.full([], h_2, INDEX)
                 for i in hl.tile(first_row, i_end, block_size=BLOCK_I):
                     i_ok = hl.tile_index(i) < index_13
-                    mask_4 = hl.tile_index(i) < T
+                    mask_2 = hl.tile_index(i) < T
                     grad_lse_tile = hl.load(
                         grad_lse, [_offset(grad_lse_strides, (index_14, hl.tile_index(i)))],
-                        extra_mask=i_ok & mask_4 & hl.full([], given_grad_lse, torch.bool)
+                        extra_mask=i_ok & mask_2 & hl.full([], given_grad_lse, torch.bool)
                     )
                     q_tile = hl.load(
                         q, [_offset(q_strides, (hl.tile_index(i)[:, None], index_14, d[None, :]))],
-                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_4[:, None]
+                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_2[:, None]
                     )
                     attend_logsumexp_tile = hl.load(
                         attend_logsumexp,
                         [_offset(attend_logsumexp_strides, (hl.tile_index(i), index_14))],
-                        extra_mask=i_ok & mask_4
+                        extra_mask=i_ok & mask_2
                     )
                     grad_o_tile = hl.load(
                         grad_o,
@@ -2584,15 +2582,15 @@ def _attend_grad_k_kernel_backward(
                         ],
                         extra_mask=i_ok[:, None]
                         & d_ok[None, :]
-                        & mask_4[:, None]
+                        & mask_2[:, None]
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     attend_sum_tile = hl.load(
                         attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i), index_14))],
-                        extra_mask=i_ok & mask_4 & hl.full([], given_grad_o, torch.bool)
+                        extra_mask=i_ok & mask_2 & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_5 = (hl.tile_index(i)[None, :] >= j_row[:, None]) & i_ok[None, :]
-                    mask_6 = (hl.tile_index(i) >= 0) & mask_4
+                    mask_3 = (hl.tile_index(i)[None, :] >= j_row[:, None]) & i_ok[None, :]
+                    mask_4 = (hl.tile_index(i) >= 0) & mask_2
                     value = (
                         _dot(k_tile, q_tile, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2618,15 +2616,15 @@ def _attend_grad_k_kernel_backward(
                             hl.full([], given_grad_lse, torch.bool),
                             grad_lse_tile[None, :] * value_2, 0.0
                         )
-                        + torch.where(hl.full([], given_grad_o, torch.bool), value_3, 0.0)
+                        + torch.where(hl.full([], mask, torch.bool), value_3, 0.0)
                     )
                     value_5 = torch.where(
-                        mask_5, torch.where(mask_6[None, :], value_4, 0.0).to(X).to(torch.float32),
+                        mask_3, torch.where(mask_4[None, :], value_4, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     dot_i = _dot(value_5, q_tile, dot_i, DOT)
                     value_6 = torch.where(
-                        mask_5, torch.where(mask_6[None, :], value_2, 0.0).to(X).to(torch.float32),
+                        mask_3, torch.where(mask_4[None, :], value_2, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     dot_i_2 = _dot(value_6, grad_o_tile, dot_i_2, DOT)
@@ -2655,7 +2653,7 @@ def _attend_grad_k_kernel_backward(
                         attend_sum, [_offset(attend_sum_strides, (i_2, index_14))],
                         extra_mask=in_grad_lse & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_7 = (i_2 >= 0) & in_grad_lse
+                    mask_5 = (i_2 >= 0) & in_grad_lse
                     value_7 = (
                         _dot(k_tile, q_tile_2, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2682,13 +2680,13 @@ def _attend_grad_k_kernel_backward(
                             hl.full([], given_grad_lse, torch.bool),
                             grad_lse_tile_2[None, :] * value_8, 0.0
                         )
-                        + torch.where(hl.full([], given_grad_o, torch.bool), value_9, 0.0)
+                        + torch.where(hl.full([], mask, torch.bool), value_9, 0.0)
                     )
                     dot_i = _dot(
-                        torch.where(mask_7[None, :], value_10, 0.0).to(X), q_tile_2, dot_i, DOT
+                        torch.where(mask_5[None, :], value_10, 0.0).to(X), q_tile_2, dot_i, DOT
                     )
                     dot_i_2 = _dot(
-                        torch.where(mask_7[None, :], value_8, 0.0).to(X), grad_o_tile_2, dot_i_2,
+                        torch.where(mask_5[None, :], value_8, 0.0).to(X), grad_o_tile_2, dot_i_2,
                         DOT
                     )
                 for i_3 in hl.tile(i_interior_end.to(INDEX), index_13, block_size=BLOCK_I):
@@ -2724,8 +2722,8 @@ def _attend_grad_k_kernel_backward(
                         attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i_3), index_14))],
                         extra_mask=i_ok_2 & in_grad_lse_2 & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_8 = (hl.tile_index(i_3)[None, :] >= j_row[:, None]) & i_ok_2[None, :]
-                    mask_9 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
+                    mask_6 = (hl.tile_index(i_3)[None, :] >= j_row[:, None]) & i_ok_2[None, :]
+                    mask_7 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
                     value_11 = (
                         _dot(k_tile, q_tile_3, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2752,29 +2750,31 @@ def _attend_grad_k_kernel_backward(
                             hl.full([], given_grad_lse, torch.bool),
                             grad_lse_tile_3[None, :] * value_12, 0.0
                         )
-                        + torch.where(hl.full([], given_grad_o, torch.bool), value_13, 0.0)
+                        + torch.where(hl.full([], mask, torch.bool), value_13, 0.0)
                     )
                     value_15 = torch.where(
-                        mask_8, torch.where(mask_9[None, :], value_14, 0.0).to(X).to(torch.float32),
+                        mask_6, torch.where(mask_7[None, :], value_14, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     dot_i = _dot(value_15, q_tile_3, dot_i, DOT)
                     value_16 = torch.where(
-                        mask_8, torch.where(mask_9[None, :], value_12, 0.0).to(X).to(torch.float32),
+                        mask_6, torch.where(mask_7[None, :], value_12, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     dot_i_2 = _dot(value_16, grad_o_tile_3, dot_i_2, DOT)
                 total = dot_i
                 total_2 = dot_i_2
             grad_k_tile = torch.where(
-                mask_2, total * torch.rsqrt(hl.full([], D, torch.float32)), 0.0
+                hl.full([], given_grad_lse | mask, torch.bool),
+                total * torch.rsqrt(hl.full([], D, torch.float32)), 0.0
             )
             hl.store(
                 grad_k, [j_row, h, d], grad_k_tile.to(X),
                 extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_k, torch.bool)
             )
             hl.store(
-                grad_v, [j_row, h, d], torch.where(mask_3, total_2, 0.0).to(X),
+                grad_v, [j_row, h, d],
+                torch.where(hl.full([], given_grad_o, torch.bool), total_2, 0.0).to(X),
                 extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_v, torch.bool)
             )
 
@@ -5796,7 +5796,7 @@ def _operator_out_autograd(o, lse, q, k, v, cu_seqlens, window=None, want_lse=No
 
 
 _OPERATOR_OUT = _register(
-    "attention_varlen_229e43ed_out",
+    "attention_varlen_44af1a32_out",
     "(Tensor(b1!) o, Tensor(b2!)? lse, Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -5804,7 +5804,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_varlen_229e43ed",
+    "attention_varlen_44af1a32",
     "(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -1466,6 +1466,7 @@ def _attend_grad_q_window_kernel_backward(
         + tl.minimum(B, 128)
     )
     ends = tl.cumsum(slots.to(INDEX), 0)
+    mask = given_grad_o & (0 < D)
     d = tl.arange(0, BLOCK_D)
     d_ok = (d < D) | (D == BLOCK_D)
     index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
@@ -1500,16 +1501,15 @@ def _attend_grad_q_window_kernel_backward(
         index_15 = tl.maximum(cu_seqlens_value, index_14.to(INDEX) - tl.maximum(window, 1))
         i_row_ok = i_row < end_row
         grad_lse_tile = tl.load(
-            _at(grad_lse, (h, i_row)),
-            i_row_ok & want_q & (given_grad_lse | given_grad_o) & given_grad_lse, 0.0
+            _at(grad_lse, (h, i_row)), i_row_ok & want_q & (given_grad_lse | mask) & given_grad_lse,
+            0.0
         )
         q_tile = tl.load(
             _at(q, (i_row[:, None], h, d[None, :])),
-            i_row_ok[:, None] & d_ok[None, :] & want_q & (given_grad_lse | given_grad_o), 0.0
+            i_row_ok[:, None] & d_ok[None, :] & want_q & (given_grad_lse | mask), 0.0
         )
         attend_logsumexp_tile = tl.load(
-            _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | given_grad_o),
-            0.0
+            _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | mask), 0.0
         )
         value = tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
         grad_o_tile = tl.load(
@@ -1530,13 +1530,13 @@ def _attend_grad_q_window_kernel_backward(
             k_tile = tl.load(
                 _at(k, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o),
+                & (given_grad_lse | mask),
                 0.0
             )
             v_tile = tl.load(
                 _at(v, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o) & given_grad_o,
+                & (given_grad_lse | mask) & given_grad_o,
                 0.0
             )
             value_2 = (
@@ -1548,7 +1548,7 @@ def _attend_grad_q_window_kernel_backward(
             )
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
-                + tl.where(given_grad_o, value_4, 0.0)
+                + tl.where(mask, value_4, 0.0)
             ).to(X)
             value_6 = tl.where(
                 (j[None, :] >= index_15[:, None]) & (j[None, :] < index_14[:, None]),
@@ -1564,12 +1564,11 @@ def _attend_grad_q_window_kernel_backward(
             in_k_2 = j >= 0
             k_tile = tl.load(
                 _at(k, (j[:, None], index_7, d[None, :])),
-                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o),
-                0.0
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | mask), 0.0
             )
             v_tile = tl.load(
                 _at(v, (j[:, None], index_7, d[None, :])),
-                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o)
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | mask)
                 & given_grad_o,
                 0.0
             )
@@ -1582,7 +1581,7 @@ def _attend_grad_q_window_kernel_backward(
             )
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
-                + tl.where(given_grad_o, value_4, 0.0)
+                + tl.where(mask, value_4, 0.0)
             ).to(X)
             dot_j = _dot(value_5, k_tile, dot_j, DOT)
         for j_start in range(tl.cast(j_interior_end, INDEX), end_row, BLOCK_J):
@@ -1593,13 +1592,13 @@ def _attend_grad_q_window_kernel_backward(
             k_tile = tl.load(
                 _at(k, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o),
+                & (given_grad_lse | mask),
                 0.0
             )
             v_tile = tl.load(
                 _at(v, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o) & given_grad_o,
+                & (given_grad_lse | mask) & given_grad_o,
                 0.0
             )
             value_2 = (
@@ -1611,7 +1610,7 @@ def _attend_grad_q_window_kernel_backward(
             )
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
-                + tl.where(given_grad_o, value_4, 0.0)
+                + tl.where(mask, value_4, 0.0)
             ).to(X)
             value_6 = tl.where(
                 (j[None, :] >= index_15[:, None]) & (j[None, :] < index_14[:, None]),
@@ -1620,7 +1619,7 @@ def _attend_grad_q_window_kernel_backward(
             dot_j = _dot(value_6, k_tile, dot_j, DOT)
         value_2 = dot_j * tl.rsqrt(tl.cast(D, tl.float32))
         grad_q_tile = tl.where(
-            ((i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o))[:, None], value_2, 0.0
+            ((i_row >= 0) & (i_row < T) & (given_grad_lse | mask))[:, None], value_2, 0.0
         )
         tl.store(
             _at(grad_q, (i_row[:, None], h, d[None, :])), grad_q_tile.to(X),
@@ -1686,6 +1685,7 @@ def _attend_grad_q_kernel_backward(
         + tl.minimum(B, 128)
     )
     ends = tl.cumsum(slots.to(INDEX), 0)
+    mask = given_grad_o & (0 < D)
     d = tl.arange(0, BLOCK_D)
     d_ok = (d < D) | (D == BLOCK_D)
     index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
@@ -1717,16 +1717,15 @@ def _attend_grad_q_kernel_backward(
         end_row = tl.minimum(first_row + BLOCK_I, index_9)
         i_row_ok = i_row < end_row
         grad_lse_tile = tl.load(
-            _at(grad_lse, (h, i_row)),
-            i_row_ok & want_q & (given_grad_lse | given_grad_o) & given_grad_lse, 0.0
+            _at(grad_lse, (h, i_row)), i_row_ok & want_q & (given_grad_lse | mask) & given_grad_lse,
+            0.0
         )
         q_tile = tl.load(
             _at(q, (i_row[:, None], h, d[None, :])),
-            i_row_ok[:, None] & d_ok[None, :] & want_q & (given_grad_lse | given_grad_o), 0.0
+            i_row_ok[:, None] & d_ok[None, :] & want_q & (given_grad_lse | mask), 0.0
         )
         attend_logsumexp_tile = tl.load(
-            _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | given_grad_o),
-            0.0
+            _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | mask), 0.0
         )
         value = tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
         grad_o_tile = tl.load(
@@ -1744,12 +1743,11 @@ def _attend_grad_q_kernel_backward(
             in_k_2 = j >= 0
             k_tile = tl.load(
                 _at(k, (j[:, None], index_7, d[None, :])),
-                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o),
-                0.0
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | mask), 0.0
             )
             v_tile = tl.load(
                 _at(v, (j[:, None], index_7, d[None, :])),
-                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o)
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | mask)
                 & given_grad_o,
                 0.0
             )
@@ -1762,7 +1760,7 @@ def _attend_grad_q_kernel_backward(
             )
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
-                + tl.where(given_grad_o, value_4, 0.0)
+                + tl.where(mask, value_4, 0.0)
             ).to(X)
             dot_j = _dot(value_5, k_tile, dot_j, DOT)
         index_10 = i_row + 1
@@ -1773,13 +1771,13 @@ def _attend_grad_q_kernel_backward(
             k_tile = tl.load(
                 _at(k, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o),
+                & (given_grad_lse | mask),
                 0.0
             )
             v_tile = tl.load(
                 _at(v, (j[:, None], index_7, d[None, :])),
                 j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
-                & (given_grad_lse | given_grad_o) & given_grad_o,
+                & (given_grad_lse | mask) & given_grad_o,
                 0.0
             )
             value_2 = (
@@ -1791,13 +1789,13 @@ def _attend_grad_q_kernel_backward(
             )
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
-                + tl.where(given_grad_o, value_4, 0.0)
+                + tl.where(mask, value_4, 0.0)
             ).to(X)
             value_6 = tl.where(j[None, :] < index_10[:, None], value_5.to(tl.float32), 0.0)
             dot_j = _dot(value_6, k_tile, dot_j, DOT)
         value_2 = dot_j * tl.rsqrt(tl.cast(D, tl.float32))
         grad_q_tile = tl.where(
-            ((i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o))[:, None], value_2, 0.0
+            ((i_row >= 0) & (i_row < T) & (given_grad_lse | mask))[:, None], value_2, 0.0
         )
         tl.store(
             _at(grad_q, (i_row[:, None], h, d[None, :])), grad_q_tile.to(X),
@@ -1869,9 +1867,7 @@ def _attend_grad_k_window_kernel_backward(
     index_7 = h * index_6
     h_2_end = tl.minimum(index_6, H - index_7)
     d_ok = (d < D) | (D == BLOCK_D)
-    mask = 0 < h_2_end
-    mask_2 = (given_grad_lse | given_grad_o) & mask
-    mask_3 = given_grad_o & mask
+    mask = given_grad_o & (0 < D)
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -1926,28 +1922,28 @@ def _attend_grad_k_window_kernel_backward(
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
                 i_ok = i < index_12
-                mask_4 = i < T
+                mask_2 = i < T
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_15, i)), i_ok & mask_4 & given_grad_lse, 0.0
+                    _at(grad_lse, (index_15, i)), i_ok & mask_2 & given_grad_lse, 0.0
                 )
                 q_tile = tl.load(
                     _at(q, (i[:, None], index_15, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None], 0.0
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None], 0.0
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_15)), i_ok & mask_4, 0.0
+                    _at(attend_logsumexp, (i, index_15)), i_ok & mask_2, 0.0
                 )
                 grad_o_tile = tl.load(
                     _at(grad_o, (i[:, None], index_15, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None] & given_grad_o, 0.0
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & given_grad_o, 0.0
                 )
                 attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_15)), i_ok & mask_4 & given_grad_o, 0.0
+                    _at(attend_sum, (i, index_15)), i_ok & mask_2 & given_grad_o, 0.0
                 )
-                mask_5 = i[None, :] >= j_row[:, None]
-                mask_6 = i[None, :] < index_13[:, None]
-                mask_7 = mask_5 & mask_6
-                mask_8 = (i >= 0) & mask_4
+                mask_3 = i[None, :] >= j_row[:, None]
+                mask_4 = i[None, :] < index_13[:, None]
+                mask_5 = mask_3 & mask_4
+                mask_6 = (i >= 0) & mask_2
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -1969,19 +1965,19 @@ def _attend_grad_k_window_kernel_backward(
                     )
                 )
                 value_4 = tl.where(
-                    mask_8[None, :],
+                    mask_6[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
+                    + tl.where(mask, value_3, 0.0),
                     0.0
                 ).to(X)
-                value_5 = tl.where(mask_7, value_4.to(tl.float32), 0.0)
-                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_5 & mask_6, 1, 0)
+                value_5 = tl.where(mask_5, value_4.to(tl.float32), 0.0)
+                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_3 & mask_4, 1, 0)
                 is_read = tl.max(index_16, 0) > 0
                 dot_i = _dot(
                     value_5, tl.where(is_read[:, None], q_tile.to(tl.float32), 0.0), dot_i, DOT
                 )
                 value_6 = tl.where(
-                    mask_7, tl.where(mask_8[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_5, tl.where(mask_6[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
                 is_read_2 = tl.max(index_16, 0) > 0
                 dot_i_2 = _dot(
@@ -2009,7 +2005,7 @@ def _attend_grad_k_window_kernel_backward(
                 attend_sum_tile = tl.load(
                     _at(attend_sum, (i, index_15)), in_grad_lse & given_grad_o, 0.0
                 )
-                mask_4 = (i >= 0) & in_grad_lse
+                mask_2 = (i >= 0) & in_grad_lse
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -2031,14 +2027,14 @@ def _attend_grad_k_window_kernel_backward(
                     )
                 )
                 value_4 = tl.where(
-                    mask_4[None, :],
+                    mask_2[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
+                    + tl.where(mask, value_3, 0.0),
                     0.0
                 ).to(X)
                 dot_i = _dot(value_4, q_tile, dot_i, DOT)
                 dot_i_2 = _dot(
-                    tl.where(mask_4[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
+                    tl.where(mask_2[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
                 )
             for i_start in range(tl.cast(i_interior_end, INDEX), index_12, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
@@ -2062,10 +2058,10 @@ def _attend_grad_k_window_kernel_backward(
                 attend_sum_tile = tl.load(
                     _at(attend_sum, (i, index_15)), i_ok & in_grad_lse & given_grad_o, 0.0
                 )
-                mask_4 = i[None, :] >= j_row[:, None]
-                mask_5 = i[None, :] < index_13[:, None]
-                mask_6 = mask_4 & mask_5
-                mask_7 = (i >= 0) & in_grad_lse
+                mask_2 = i[None, :] >= j_row[:, None]
+                mask_3 = i[None, :] < index_13[:, None]
+                mask_4 = mask_2 & mask_3
+                mask_5 = (i >= 0) & in_grad_lse
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -2087,19 +2083,19 @@ def _attend_grad_k_window_kernel_backward(
                     )
                 )
                 value_4 = tl.where(
-                    mask_7[None, :],
+                    mask_5[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
+                    + tl.where(mask, value_3, 0.0),
                     0.0
                 ).to(X)
-                value_5 = tl.where(mask_6, value_4.to(tl.float32), 0.0)
-                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_4 & mask_5, 1, 0)
+                value_5 = tl.where(mask_4, value_4.to(tl.float32), 0.0)
+                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_2 & mask_3, 1, 0)
                 is_read = tl.max(index_16, 0) > 0
                 dot_i = _dot(
                     value_5, tl.where(is_read[:, None], q_tile.to(tl.float32), 0.0), dot_i, DOT
                 )
                 value_6 = tl.where(
-                    mask_6, tl.where(mask_7[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_4, tl.where(mask_5[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
                 is_read_2 = tl.max(index_16, 0) > 0
                 dot_i_2 = _dot(
@@ -2108,14 +2104,14 @@ def _attend_grad_k_window_kernel_backward(
                 )
             total = dot_i
             total_2 = dot_i_2
-        grad_k_tile = tl.where(mask_2, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
+        grad_k_tile = tl.where(given_grad_lse | mask, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
         tl.store(
             _at(grad_k, (j_row[:, None], h, d[None, :])), grad_k_tile.to(X),
             j_row_ok[:, None] & d_ok[None, :] & want_k
         )
         tl.store(
-            _at(grad_v, (j_row[:, None], h, d[None, :])), tl.where(mask_3, total_2, 0.0).to(X),
-            j_row_ok[:, None] & d_ok[None, :] & want_v
+            _at(grad_v, (j_row[:, None], h, d[None, :])),
+            tl.where(given_grad_o, total_2, 0.0).to(X), j_row_ok[:, None] & d_ok[None, :] & want_v
         )
 
 
@@ -2182,9 +2178,7 @@ def _attend_grad_k_kernel_backward(
     index_7 = h * index_6
     h_2_end = tl.minimum(index_6, H - index_7)
     d_ok = (d < D) | (D == BLOCK_D)
-    mask = 0 < h_2_end
-    mask_2 = (given_grad_lse | given_grad_o) & mask
-    mask_3 = given_grad_o & mask
+    mask = given_grad_o & (0 < D)
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -2229,79 +2223,26 @@ def _attend_grad_k_kernel_backward(
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
                 i_ok = i < index_11
-                mask_4 = i < T
+                mask_2 = i < T
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_12, i)), i_ok & mask_4 & given_grad_lse, 0.0
+                    _at(grad_lse, (index_12, i)), i_ok & mask_2 & given_grad_lse, 0.0
                 )
                 q_tile = tl.load(
                     _at(q, (i[:, None], index_12, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None], 0.0
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None], 0.0
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_12)), i_ok & mask_4, 0.0
+                    _at(attend_logsumexp, (i, index_12)), i_ok & mask_2, 0.0
                 )
                 grad_o_tile = tl.load(
                     _at(grad_o, (i[:, None], index_12, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None] & given_grad_o, 0.0
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & given_grad_o, 0.0
                 )
                 attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_12)), i_ok & mask_4 & given_grad_o, 0.0
+                    _at(attend_sum, (i, index_12)), i_ok & mask_2 & given_grad_o, 0.0
                 )
-                mask_5 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
-                mask_6 = (i >= 0) & mask_4
-                value = (
-                    _dot(k_tile, q_tile, None, DOT, transpose="b")
-                    * tl.rsqrt(tl.cast(D, tl.float32))
-                )
-                value_2 = tl.exp2(
-                    (
-                        value
-                        - tl.where(
-                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :]
-                    )
-                    * 1.4426950408889634
-                )
-                value_3 = (
-                    value_2
-                    * (
-                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
-                        - attend_sum_tile[None, :]
-                    )
-                )
-                value_4 = tl.where(
-                    mask_6[None, :],
-                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
-                    0.0
-                ).to(X)
-                dot_i = _dot(tl.where(mask_5, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
-                value_5 = tl.where(
-                    mask_5, tl.where(mask_6[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
-                )
-                dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
-            for i_start in range(index_10, tl.cast(i_interior_end, INDEX), BLOCK_I):
-                i_start = tl.cast(i_start, INDEX)
-                i = i_start + tl.arange(0, BLOCK_I)
-                in_grad_lse = i < T
-                grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_12, i)), in_grad_lse & given_grad_lse, 0.0
-                )
-                q_tile = _load(
-                    q, (i[:, None], index_12, d[None, :]), d_ok[None, :] & in_grad_lse[:, None],
-                    q_blocks, (tl.maximum(tl.minimum(i_start, T), -1048576), index_12, d_start)
-                )
-                attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_12)), in_grad_lse, 0.0
-                )
-                grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None], index_12, d[None, :])),
-                    d_ok[None, :] & in_grad_lse[:, None] & given_grad_o, 0.0
-                )
-                attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_12)), in_grad_lse & given_grad_o, 0.0
-                )
-                mask_4 = (i >= 0) & in_grad_lse
+                mask_3 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
+                mask_4 = (i >= 0) & mask_2
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -2325,12 +2266,65 @@ def _attend_grad_k_kernel_backward(
                 value_4 = tl.where(
                     mask_4[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
+                    + tl.where(mask, value_3, 0.0),
+                    0.0
+                ).to(X)
+                dot_i = _dot(tl.where(mask_3, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
+                value_5 = tl.where(
+                    mask_3, tl.where(mask_4[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                )
+                dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
+            for i_start in range(index_10, tl.cast(i_interior_end, INDEX), BLOCK_I):
+                i_start = tl.cast(i_start, INDEX)
+                i = i_start + tl.arange(0, BLOCK_I)
+                in_grad_lse = i < T
+                grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_12, i)), in_grad_lse & given_grad_lse, 0.0
+                )
+                q_tile = _load(
+                    q, (i[:, None], index_12, d[None, :]), d_ok[None, :] & in_grad_lse[:, None],
+                    q_blocks, (tl.maximum(tl.minimum(i_start, T), -1048576), index_12, d_start)
+                )
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (i, index_12)), in_grad_lse, 0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None], index_12, d[None, :])),
+                    d_ok[None, :] & in_grad_lse[:, None] & given_grad_o, 0.0
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i, index_12)), in_grad_lse & given_grad_o, 0.0
+                )
+                mask_2 = (i >= 0) & in_grad_lse
+                value = (
+                    _dot(k_tile, q_tile, None, DOT, transpose="b")
+                    * tl.rsqrt(tl.cast(D, tl.float32))
+                )
+                value_2 = tl.exp2(
+                    (
+                        value
+                        - tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        )[None, :]
+                    )
+                    * 1.4426950408889634
+                )
+                value_3 = (
+                    value_2
+                    * (
+                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                        - attend_sum_tile[None, :]
+                    )
+                )
+                value_4 = tl.where(
+                    mask_2[None, :],
+                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
+                    + tl.where(mask, value_3, 0.0),
                     0.0
                 ).to(X)
                 dot_i = _dot(value_4, q_tile, dot_i, DOT)
                 dot_i_2 = _dot(
-                    tl.where(mask_4[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
+                    tl.where(mask_2[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
                 )
             for i_start in range(tl.cast(i_interior_end, INDEX), index_11, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
@@ -2354,8 +2348,8 @@ def _attend_grad_k_kernel_backward(
                 attend_sum_tile = tl.load(
                     _at(attend_sum, (i, index_12)), i_ok & in_grad_lse & given_grad_o, 0.0
                 )
-                mask_4 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
-                mask_5 = (i >= 0) & in_grad_lse
+                mask_2 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
+                mask_3 = (i >= 0) & in_grad_lse
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -2377,26 +2371,26 @@ def _attend_grad_k_kernel_backward(
                     )
                 )
                 value_4 = tl.where(
-                    mask_5[None, :],
+                    mask_3[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
+                    + tl.where(mask, value_3, 0.0),
                     0.0
                 ).to(X)
-                dot_i = _dot(tl.where(mask_4, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
+                dot_i = _dot(tl.where(mask_2, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
                 value_5 = tl.where(
-                    mask_4, tl.where(mask_5[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_2, tl.where(mask_3[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
                 dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
             total = dot_i
             total_2 = dot_i_2
-        grad_k_tile = tl.where(mask_2, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
+        grad_k_tile = tl.where(given_grad_lse | mask, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
         tl.store(
             _at(grad_k, (j_row[:, None], h, d[None, :])), grad_k_tile.to(X),
             j_row_ok[:, None] & d_ok[None, :] & want_k
         )
         tl.store(
-            _at(grad_v, (j_row[:, None], h, d[None, :])), tl.where(mask_3, total_2, 0.0).to(X),
-            j_row_ok[:, None] & d_ok[None, :] & want_v
+            _at(grad_v, (j_row[:, None], h, d[None, :])),
+            tl.where(given_grad_o, total_2, 0.0).to(X), j_row_ok[:, None] & d_ok[None, :] & want_v
         )
 
 
@@ -5384,7 +5378,7 @@ def _operator_out_autograd(o, lse, q, k, v, cu_seqlens, window=None, want_lse=No
 
 
 _OPERATOR_OUT = _register(
-    "attention_varlen_229e43ed_out",
+    "attention_varlen_44af1a32_out",
     "(Tensor(b1!) o, Tensor(b2!)? lse, Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -5392,7 +5386,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_varlen_229e43ed",
+    "attention_varlen_44af1a32",
     "(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

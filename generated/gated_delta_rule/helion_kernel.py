@@ -592,7 +592,8 @@ def _scan_cu_seqlens_kernel(
                 v_tile.to(torch.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
             )
             value_2 = torch.where(t_ok[:, None], residual, 0.0)
-            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            gather_p = _dot(scores, value_2, gather_t, DOT)
+            o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(
                 o, [0, t, h, d], o_tile.to(X),
                 extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
@@ -887,7 +888,8 @@ def _scan_kernel(
                 v_tile.to(torch.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
             )
             value_2 = torch.where(t_ok[:, None], residual, 0.0)
-            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            gather_p = _dot(scores, value_2, gather_t, DOT)
+            o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
             inverse = hl.load(
                 scan_inverse,
@@ -1128,7 +1130,7 @@ def _scan_cu_seqlens_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1284,7 +1286,7 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1881,7 +1883,8 @@ def _scan_cu_seqlens_wide_kernel(
                 v_tile.to(torch.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
             )
             value_2 = torch.where(t_ok[:, None], residual, 0.0)
-            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            gather_p = _dot(scores, value_2, gather_t, DOT)
+            o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(
                 o, [0, t, h, d], o_tile.to(X),
                 extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
@@ -1977,7 +1980,7 @@ def _scan_cu_seqlens_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2420,7 +2423,8 @@ def _scan_wide_kernel(
                 v_tile.to(torch.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
             )
             value_2 = torch.where(t_ok[:, None], residual, 0.0)
-            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            gather_p = _dot(scores, value_2, gather_t, DOT)
+            o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
             inverse = hl.load(
                 scan_inverse,
@@ -2483,7 +2487,7 @@ def _scan_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -3198,15 +3202,17 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            chunks = (index_2 + 64 - 1) // 64
+            chunks = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, chunks, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -3250,12 +3256,13 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
             extra_mask=(index_6 < hl.full([], N + 1, INDEX))
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        stop = torch.minimum(
-            start + 64,
-            torch.minimum(
-                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-            ).to(INDEX)
-        )
+        index_7 = torch.minimum(
+            torch.maximum(
+                torch.minimum(end, hl.full([], T, torch.int64)), hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        stop = torch.minimum(start + 64, index_7)
         t_ok = t < stop
         in_q = hl.full([], index_5, INDEX) < H
         q_tile = hl.load(
@@ -3282,7 +3289,7 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         mild_sum = torch.cumsum(masked_3, 0)
         from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
         read_weight = gain * from_start
-        index_7 = t - start
+        index_8 = t - start
         mask = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
         mask_2 = (
             mask
@@ -3296,7 +3303,7 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
             | want_initial_state & given_initial_state
         )
         hl.store(
-            scan_cu_seqlens_read_weight, [slot, h, index_7], read_weight,
+            scan_cu_seqlens_read_weight, [slot, h, index_8], read_weight,
             extra_mask=t_ok & mask_4 & hl.full([], given_cu_seqlens, torch.bool)
         )
         k_tile = hl.load(
@@ -3325,7 +3332,7 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
             mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_k | want_v | mask | want_g
         )
         hl.store(
-            scan_cu_seqlens_read_weight_2, [slot, h, index_7], read_weight_2,
+            scan_cu_seqlens_read_weight_2, [slot, h, index_8], read_weight_2,
             extra_mask=t_ok
             & (mask_7 | want_initial_state & given_initial_state | want_q)
             & hl.full([], given_cu_seqlens, torch.bool)
@@ -3353,7 +3360,7 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
         hl.store(
-            scan_cu_seqlens_write_weight, [slot, h, index_7], write_weight,
+            scan_cu_seqlens_write_weight, [slot, h, index_8], write_weight,
             extra_mask=t_ok & (mask_10 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
@@ -3362,10 +3369,10 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         r = start + hl.arange(64)
         r_ok = r < stop
         mask_12 = s < stop
-        index_8 = s - start
+        index_9 = s - start
         mask_13 = (
-            torch.where(mask_12, index_8, -2)[None, :]
-            == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+            torch.where(mask_12, index_9, -2)[None, :]
+            == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
         )
         k_tile_2 = hl.load(
             k, [0, s, index_5, i],
@@ -3377,40 +3384,40 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
             * 1.4426950408889634
         )
         weighted = alike * decay * gain_3[None, :] * strength[:, None]
-        feedback = torch.where(index_8[None, :] > index_7[:, None], weighted, 0.0)
+        feedback = torch.where(index_9[None, :] > index_8[:, None], weighted, 0.0)
         inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_13, feedback, 0.0))
-        index_9 = index_7 // 2
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        index_10 = index_8 // 2
+        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
         corner_2 = torch.where(
-            torch.where(mask_12, index_8 // 2, -2)[None, :] == index_10[:, None], feedback, 0.0
+            torch.where(mask_12, index_9 // 2, -2)[None, :] == index_11[:, None], feedback, 0.0
         )
         product_2 = _dot(corner_2, inverse_2, None, DOT_2)
         inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_11 = index_7 // 4
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        index_12 = index_8 // 4
+        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
         corner_4 = torch.where(
-            torch.where(mask_12, index_8 // 4, -2)[None, :] == index_12[:, None], feedback, 0.0
+            torch.where(mask_12, index_9 // 4, -2)[None, :] == index_13[:, None], feedback, 0.0
         )
         product_4 = _dot(corner_4, inverse_4, None, DOT_2)
         inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_13 = index_7 // 8
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        index_14 = index_8 // 8
+        index_15 = torch.where(index_14 % 2 == 0, index_14 + 1, -1)
         corner_8 = torch.where(
-            torch.where(mask_12, index_8 // 8, -2)[None, :] == index_14[:, None], feedback, 0.0
+            torch.where(mask_12, index_9 // 8, -2)[None, :] == index_15[:, None], feedback, 0.0
         )
         product_8 = _dot(corner_8, inverse_8, None, DOT_2)
         inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_15 = index_7 // 16
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        index_16 = index_8 // 16
+        index_17 = torch.where(index_16 % 2 == 0, index_16 + 1, -1)
         corner_16 = torch.where(
-            torch.where(mask_12, index_8 // 16, -2)[None, :] == index_16[:, None], feedback, 0.0
+            torch.where(mask_12, index_9 // 16, -2)[None, :] == index_17[:, None], feedback, 0.0
         )
         product_16 = _dot(corner_16, inverse_16, None, DOT_2)
         inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_17 = index_7 // 32
-        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        index_18 = index_8 // 32
+        index_19 = torch.where(index_18 % 2 == 0, index_18 + 1, -1)
         corner_32 = torch.where(
-            torch.where(mask_12, index_8 // 32, -2)[None, :] == index_18[:, None], feedback, 0.0
+            torch.where(mask_12, index_9 // 32, -2)[None, :] == index_19[:, None], feedback, 0.0
         )
         product_32 = _dot(corner_32, inverse_32, None, DOT_2)
         solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
@@ -3426,18 +3433,18 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         value_2 = torch.where(
             r_ok[:, None],
             torch.where(
-                index_8[None, :] >= index_7[:, None], weighted_2, 0.0
+                index_9[None, :] >= index_8[:, None], weighted_2, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
         scores = torch.where(mask_11[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
         hl.store(
-            scan_cu_seqlens_scores, [slot, h, index_7, p], scores,
+            scan_cu_seqlens_scores, [slot, h, index_8, p], scores,
             extra_mask=t_ok[:, None] & mask_9 & hl.full([], given_cu_seqlens, torch.bool)
         )
         inverse = torch.where(mask_11[None, :], gather_r, 0.0).to(X)
         hl.store(
-            scan_cu_seqlens_inverse, [slot, h, index_7, p], inverse,
+            scan_cu_seqlens_inverse, [slot, h, index_8, p], inverse,
             extra_mask=t_ok[:, None]
             & (mask_10 | want_q)
             & hl.full([], given_cu_seqlens, torch.bool)
@@ -3488,15 +3495,17 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            chunks = (index_2 + 64 - 1) // 64
+            chunks = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, chunks, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -3538,12 +3547,13 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             extra_mask=(index_4 < hl.full([], N + 1, INDEX))
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        stop = torch.minimum(
-            start + 64,
-            torch.minimum(
-                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-            ).to(INDEX)
-        )
+        index_5 = torch.minimum(
+            torch.maximum(
+                torch.minimum(end, hl.full([], T, torch.int64)), hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        stop = torch.minimum(start + 64, index_5)
         t_ok = t < stop
         g_tile = hl.load(g, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         gate = torch.where(g_tile < -16384.0, -16384.0, g_tile)
@@ -3556,7 +3566,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         mild_sum = torch.cumsum(masked_3, 0)
         from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
         read_weight = 1.0 * from_start
-        index_5 = t - start
+        index_6 = t - start
         mask = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
         mask_2 = (
             mask
@@ -3570,7 +3580,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             | want_initial_state & given_initial_state
         )
         hl.store(
-            scan_cu_seqlens_read_weight, [slot, h, index_5], read_weight,
+            scan_cu_seqlens_read_weight, [slot, h, index_6], read_weight,
             extra_mask=t_ok & mask_4 & hl.full([], given_cu_seqlens, torch.bool)
         )
         read_weight_2 = -1.0 * from_start
@@ -3585,7 +3595,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_k | want_v | mask | want_g
         )
         hl.store(
-            scan_cu_seqlens_read_weight_2, [slot, h, index_5], read_weight_2,
+            scan_cu_seqlens_read_weight_2, [slot, h, index_6], read_weight_2,
             extra_mask=t_ok
             & (mask_7 | want_initial_state & given_initial_state | want_q)
             & hl.full([], given_cu_seqlens, torch.bool)
@@ -3613,7 +3623,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
         hl.store(
-            scan_cu_seqlens_write_weight, [slot, h, index_5], write_weight,
+            scan_cu_seqlens_write_weight, [slot, h, index_6], write_weight,
             extra_mask=t_ok & (mask_10 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
@@ -3622,22 +3632,22 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         r = start + hl.arange(64)
         r_ok = r < stop
         mask_12 = s < stop
-        index_6 = s - start
+        index_7 = s - start
         mask_13 = (
-            torch.where(mask_12, index_6, -2)[None, :]
-            == torch.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+            torch.where(mask_12, index_7, -2)[None, :]
+            == torch.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
         )
-        index_7 = HV * min(H, 1) // max(H, 1)
-        index_8 = h * min(index_7, 1) // max(index_7, 1)
+        index_8 = HV * min(H, 1) // max(H, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
-        in_k = hl.full([], index_8, INDEX) < H
+        in_k = hl.full([], index_9, INDEX) < H
         k_tile = hl.load(
-            k, [0, t, index_8, i],
+            k, [0, t, index_9, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         k_tile_2 = hl.load(
-            k, [0, s, index_8, i],
+            k, [0, s, index_9, i],
             extra_mask=mask_12[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
@@ -3646,47 +3656,47 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             * 1.4426950408889634
         )
         weighted = alike * decay * -1.0 * strength[:, None]
-        feedback = torch.where(index_6[None, :] > index_5[:, None], weighted, 0.0)
+        feedback = torch.where(index_7[None, :] > index_6[:, None], weighted, 0.0)
         inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_13, feedback, 0.0))
-        index_9 = index_5 // 2
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        index_10 = index_6 // 2
+        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
         corner_2 = torch.where(
-            torch.where(mask_12, index_6 // 2, -2)[None, :] == index_10[:, None], feedback, 0.0
+            torch.where(mask_12, index_7 // 2, -2)[None, :] == index_11[:, None], feedback, 0.0
         )
         product_2 = _dot(corner_2, inverse_2, None, DOT_2)
         inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_11 = index_5 // 4
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        index_12 = index_6 // 4
+        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
         corner_4 = torch.where(
-            torch.where(mask_12, index_6 // 4, -2)[None, :] == index_12[:, None], feedback, 0.0
+            torch.where(mask_12, index_7 // 4, -2)[None, :] == index_13[:, None], feedback, 0.0
         )
         product_4 = _dot(corner_4, inverse_4, None, DOT_2)
         inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_13 = index_5 // 8
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        index_14 = index_6 // 8
+        index_15 = torch.where(index_14 % 2 == 0, index_14 + 1, -1)
         corner_8 = torch.where(
-            torch.where(mask_12, index_6 // 8, -2)[None, :] == index_14[:, None], feedback, 0.0
+            torch.where(mask_12, index_7 // 8, -2)[None, :] == index_15[:, None], feedback, 0.0
         )
         product_8 = _dot(corner_8, inverse_8, None, DOT_2)
         inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_15 = index_5 // 16
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        index_16 = index_6 // 16
+        index_17 = torch.where(index_16 % 2 == 0, index_16 + 1, -1)
         corner_16 = torch.where(
-            torch.where(mask_12, index_6 // 16, -2)[None, :] == index_16[:, None], feedback, 0.0
+            torch.where(mask_12, index_7 // 16, -2)[None, :] == index_17[:, None], feedback, 0.0
         )
         product_16 = _dot(corner_16, inverse_16, None, DOT_2)
         inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_17 = index_5 // 32
-        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        index_18 = index_6 // 32
+        index_19 = torch.where(index_18 % 2 == 0, index_18 + 1, -1)
         corner_32 = torch.where(
-            torch.where(mask_12, index_6 // 32, -2)[None, :] == index_18[:, None], feedback, 0.0
+            torch.where(mask_12, index_7 // 32, -2)[None, :] == index_19[:, None], feedback, 0.0
         )
         product_32 = _dot(corner_32, inverse_32, None, DOT_2)
         solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
         gather_r = solved
         value = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
         q_tile = hl.load(
-            q, [0, s, index_8, i],
+            q, [0, s, index_9, i],
             extra_mask=mask_12[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
             & mask_9
         )
@@ -3695,18 +3705,18 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         value_2 = torch.where(
             r_ok[:, None],
             torch.where(
-                index_6[None, :] >= index_5[:, None], weighted_2, 0.0
+                index_7[None, :] >= index_6[:, None], weighted_2, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
         scores = torch.where(mask_11[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
         hl.store(
-            scan_cu_seqlens_scores, [slot, h, index_5, p], scores,
+            scan_cu_seqlens_scores, [slot, h, index_6, p], scores,
             extra_mask=t_ok[:, None] & mask_9 & hl.full([], given_cu_seqlens, torch.bool)
         )
         inverse = torch.where(mask_11[None, :], gather_r, 0.0).to(X)
         hl.store(
-            scan_cu_seqlens_inverse, [slot, h, index_5, p], inverse,
+            scan_cu_seqlens_inverse, [slot, h, index_6, p], inverse,
             extra_mask=t_ok[:, None]
             & (mask_10 | want_q)
             & hl.full([], given_cu_seqlens, torch.bool)
@@ -3747,12 +3757,18 @@ def _scan_cu_seqlens_states_kernel_backward(
         state = initial_state_tile
         index = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.minimum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.full([], T, torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_2 = torch.minimum(
+        )
+        index_2 = index.to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(
                 hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                 hl.zeros([], torch.int64)
@@ -3769,24 +3785,30 @@ def _scan_cu_seqlens_states_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_3 = torch.minimum(
+            index_4 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_4 = torch.maximum(
+            index_5 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_3,
-                hl.zeros([], torch.int32)
+                - index_4
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_5, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -3797,68 +3819,75 @@ def _scan_cu_seqlens_states_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_6 = torch.minimum(
+            index_7 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_7 = torch.maximum(
+            index_8 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_6,
-                hl.zeros([], torch.int32)
+                - index_7
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_8, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_8 = HV * min(H, 1) // max(H, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
-        in_k = hl.full([], index_9, INDEX) < H
+        index_9 = HV * min(H, 1) // max(H, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
+        in_k = hl.full([], index_10, INDEX) < H
         p = hl.arange(64)
         for chunk in hl.grid(
-            (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         ):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            t_ok = t < torch.minimum(t_first + 64, index)
+            t_ok = t < torch.minimum(t_first + 64, index_2)
             k_tile = hl.load(
-                k, [0, t, index_9, i],
+                k, [0, t, index_10, i],
                 extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
             )
-            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
+            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
             hl.store(
                 scan_cu_seqlens_state,
                 [
                     _offset(
                         scan_cu_seqlens_state_strides,
-                        (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                        (index_11, h, i[:, None], hl.tile_index(d)[None, :])
                     )
                 ],
                 state.to(X),
                 extra_mask=i_ok[:, None]
                 & d_ok[None, :]
-                & (index_10 < index_5)
+                & (index_11 < index_6)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_11 = sum_member + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_chunk_decay = index_11 < index_5
+            index_12 = sum_member + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_chunk_decay = index_12 < index_6
             value = (
                 state
                 * hl.load(
-                    scan_cu_seqlens_chunk_decay, [index_11, h],
+                    scan_cu_seqlens_chunk_decay, [index_12, h],
                     extra_mask=in_scan_cu_seqlens_chunk_decay
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
             )
-            index_12 = t - t_first
+            index_13 = t - t_first
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
                     _offset(
                         scan_cu_seqlens_inverse_strides,
-                        (index_11, h, index_12[None, :], p[:, None])
+                        (index_12, h, index_13[None, :], p[:, None])
                     )
                 ],
                 extra_mask=t_ok[None, :]
@@ -3870,7 +3899,7 @@ def _scan_cu_seqlens_states_kernel_backward(
             )
             scan_cu_seqlens_read_weight_2_tile = hl.load(
                 scan_cu_seqlens_read_weight_2,
-                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_11, h, index_12))],
+                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_12, h, index_13))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -3882,7 +3911,7 @@ def _scan_cu_seqlens_states_kernel_backward(
             value_3 = torch.where(t_ok[:, None], v_tile.to(torch.float32) + value_2, 0.0)
             scan_cu_seqlens_write_weight_tile = hl.load(
                 scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_11, h, index_12))],
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_12, h, index_13))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -3947,19 +3976,27 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         grad_state = grad_final_state_tile
         index = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.minimum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.full([], T, torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_2 = torch.minimum(
+        )
+        index_2 = index.to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(
                 hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
         ).to(INDEX)
-        chunk_back_end = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        chunk_back_end = (
+            (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        )
         sum_member_2 = hl.zeros([], INDEX)
         mask = (
             ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
@@ -3982,24 +4019,30 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 cu_seqlens, [member_2],
                 extra_mask=(mask_3 | want_g) & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_3 = torch.minimum(
+            index_4 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_4 = torch.maximum(
+            index_5 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_3,
-                hl.zeros([], torch.int32)
+                - index_4
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_5, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -4010,83 +4053,90 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_6 = torch.minimum(
+            index_7 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_7 = torch.maximum(
+            index_8 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_6,
-                hl.zeros([], torch.int32)
+                - index_7
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_8, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_8 = HV * min(H, 1) // max(H, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
-        in_k = hl.full([], index_9, INDEX) < H
+        index_9 = HV * min(H, 1) // max(H, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
+        in_k = hl.full([], index_10, INDEX) < H
         p = hl.arange(64)
-        index_10 = p - 0
+        index_11 = p - 0
         mask_4 = (hl.zeros([], torch.int32) < B) & given_grad_o
         for chunk_back in hl.grid(chunk_back_end):
-            index_11 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
-            t_first = index_2 + index_11 * 64
+            index_12 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
+            t_first = index_3 + index_12 * 64
             t = t_first + hl.arange(64)
-            t_end = torch.minimum(t_first + 64, index)
+            t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
             k_tile = hl.load(
-                k, [0, t, index_9, i],
+                k, [0, t, index_10, i],
                 extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
             )
-            index_12 = sum_member_2 + index_11
-            in_scan_cu_seqlens_grad_state = index_12 < index_5
+            index_13 = sum_member_2 + index_12
+            in_scan_cu_seqlens_grad_state = index_13 < index_6
             hl.store(
                 scan_cu_seqlens_grad_state,
                 [
                     _offset(
                         scan_cu_seqlens_grad_state_strides,
-                        (index_12, h, i[:, None], hl.tile_index(d)[None, :])
+                        (index_13, h, i[:, None], hl.tile_index(d)[None, :])
                     )
                 ],
                 grad_state.to(X),
                 extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state
                 & (mask_3 | want_g) & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_13 = sum_member + index_11
-            in_scan_cu_seqlens_chunk_decay = index_13 < index_5
+            index_14 = sum_member + index_12
+            in_scan_cu_seqlens_chunk_decay = index_14 < index_6
             value = (
                 grad_state
                 * hl.load(
-                    scan_cu_seqlens_chunk_decay, [index_13, h],
+                    scan_cu_seqlens_chunk_decay, [index_14, h],
                     extra_mask=in_scan_cu_seqlens_chunk_decay
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
             )
-            index_14 = t - t_first
+            index_15 = t - t_first
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
                     _offset(
                         scan_cu_seqlens_inverse_strides,
-                        (index_13, h, index_14[:, None], p[None, :])
+                        (index_14, h, index_15[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_5 = index_10 < t_end - t_first
+            mask_5 = index_11 < t_end - t_first
             dot_i = _dot(
                 k_tile, torch.where(i_ok[:, None], grad_state.to(X).to(torch.float32), 0.0), None,
                 DOT
             )
             scan_cu_seqlens_write_weight_tile = hl.load(
                 scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_14, h, index_15))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -4099,7 +4149,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 scan_cu_seqlens_scores,
                 [
                     _offset(
-                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
+                        scan_cu_seqlens_scores_strides, (index_14, h, index_15[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -4116,7 +4166,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_3, None, DOT)
             scan_cu_seqlens_read_weight_2_tile = hl.load(
                 scan_cu_seqlens_read_weight_2,
-                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_13, h, index_14))],
+                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_14, h, index_15))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -4130,15 +4180,14 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 k_tile, torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0), value, DOT,
                 transpose="a"
             )
-            mask_6 = t_first < t_end
             q_tile = hl.load(
-                q, [_offset(q_strides, (0, t[None, :], index_9, i[:, None]))],
+                q, [_offset(q_strides, (0, t[None, :], index_10, i[:, None]))],
                 extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_k
                 & hl.full([], given_grad_o, torch.bool)
             )
             scan_cu_seqlens_read_weight_tile = hl.load(
                 scan_cu_seqlens_read_weight,
-                [_offset(scan_cu_seqlens_read_weight_strides, (index_13, h, index_14))],
+                [_offset(scan_cu_seqlens_read_weight_strides, (index_14, h, index_15))],
                 extra_mask=t_ok & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -4150,8 +4199,10 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 ).to(X).to(torch.float32),
                 0.0
             )
-            value_7 = torch.where(mask_6, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
-            grad_state = dot_t + torch.where(mask_4 & mask_6, value_7, 0.0)
+            value_7 = _dot(q_tile, value_6, None, DOT) * scale
+            grad_state = (
+                dot_t + torch.where(mask_4, torch.where(t_first < t_end, value_7, 0.0), 0.0)
+            )
         hl.store(
             scan_cu_seqlens_grad_state_first, [n, h, i, d], grad_state,
             extra_mask=i_ok[:, None]
@@ -4181,19 +4232,19 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
         ))
     for n, h, worker in hl.grid([N, HV, PROGRAMS]):
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         i = hl.arange(BLOCK_I)
         mask = V % BLOCK_D == 0
         sum_member_2 = hl.zeros([], INDEX)
@@ -4206,28 +4257,34 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_2 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
         i_ok = (i < K) | (K == BLOCK_I)
         sum_member = hl.zeros([], INDEX)
@@ -4240,30 +4297,37 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_7 = torch.minimum(
+            index_8 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_8 = torch.maximum(
+            index_9 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_7,
-                hl.zeros([], torch.int32)
+                - index_8
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
             dot_d = hl.zeros([BLOCK_I, 64], torch.float32)
             sum_d = hl.zeros([], torch.float32)
-            index_9 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_9 < index_6
-            t_ok = t < torch.minimum(t_first + 64, index)
+            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_10 < index_7
+            t_ok = t < torch.minimum(t_first + 64, index_2)
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask
                 scan_cu_seqlens_state_tile = hl.load(
@@ -4271,7 +4335,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_state_strides,
-                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -4296,7 +4360,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
@@ -4319,12 +4383,12 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                     0.0
                 )
                 sum_d = sum_d + torch.sum(masked_3, 0)
-            index_10 = sum_member + hl.full([], chunk, INDEX)
-            index_11 = t - t_first
-            in_scan_cu_seqlens_read_weight = index_10 < index_6
+            index_11 = sum_member + hl.full([], chunk, INDEX)
+            index_12 = t - t_first
+            in_scan_cu_seqlens_read_weight = index_11 < index_7
             scan_cu_seqlens_read_weight_tile = hl.load(
                 scan_cu_seqlens_read_weight,
-                [_offset(scan_cu_seqlens_read_weight_strides, (index_10, h, index_11))],
+                [_offset(scan_cu_seqlens_read_weight_strides, (index_11, h, index_12))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_read_weight
                 & hl.full([], want_q, torch.bool)
@@ -4335,7 +4399,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                 dot_d * scale * scan_cu_seqlens_read_weight_tile[None, :], 0.0
             )
             hl.store(
-                scan_cu_seqlens_sum, [n, h, chunk, i, index_11], scan_cu_seqlens_sum_tile,
+                scan_cu_seqlens_sum, [n, h, chunk, i, index_12], scan_cu_seqlens_sum_tile,
                 extra_mask=i_ok[:, None]
                 & t_ok[None, :]
                 & hl.full([], want_q, torch.bool)
@@ -4349,14 +4413,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                             in_scan_cu_seqlens_read_weight
                             & hl.full([], want_g, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_10, h)), 0
+                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_11, h)), 0
                         )
                     ],
                     torch.where(
                         in_scan_cu_seqlens_read_weight
                         & hl.full([], want_g, torch.bool)
                         & hl.full([], given_cu_seqlens, torch.bool),
-                        sum_d, 0
+                        torch.where(hl.full([], 0 < K, torch.bool), sum_d, 0.0), 0
                     )
                 )
             else:
@@ -4365,10 +4429,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
 
 def _scan_cu_seqlens_grad_q_kernel_backward(
     cu_seqlens, scan_cu_seqlens_sum, scan_cu_seqlens_sum_strides, grad_q_sum, grad_q_sum_strides, B,
-    T, N, bound, bound_2, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_q: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
-    BLOCK_CHUNK: hl.constexpr, BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr,
-    BLOCK_T: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    T, N, bound, bound_2, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    want_q: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    PROGRAMS: hl.constexpr, BLOCK_CHUNK: hl.constexpr, BLOCK_H_2: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize(
@@ -4386,24 +4451,30 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
             cu_seqlens, [index_2],
             extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
         )
-        index_3 = torch.minimum(
-            torch.maximum(
-                torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX),
-                hl.zeros([], torch.int32)
-            ),
-            hl.full([], T, INDEX)
+        index_3 = torch.maximum(
+            torch.minimum(
+                torch.maximum(
+                    torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX),
+            hl.zeros([], torch.int32)
         )
-        slots = torch.where(
-            members < N,
-            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
-            // BLOCK_T,
-            0
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(index_3, hl.full([], T, INDEX)) - min(0, T),
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_T
+                - 1
+            )
+            // BLOCK_T
         )
-        index_4 = min(N, 128) * PROGRAMS
-        index_5 = (
+        slots = torch.where(members < N, index_4, 0)
+        index_5 = min(N, 128) * PROGRAMS
+        index_6 = (
             (
                 hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
                 + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
@@ -4411,28 +4482,28 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
             )
             // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
         )
-        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
+        index_7 = index_6 + hl.full([], min(N, 128), INDEX)
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_o & (0 < V)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
-        index_7 = torch.where(
+        index_8 = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index_8 = hl.full([], h, INDEX) * index_7
-        h_2_end = torch.minimum(index_7, HV - index_8)
+        index_9 = hl.full([], h, INDEX) * index_8
+        h_2_end = torch.minimum(index_8, HV - index_9)
         mask_2 = K % BLOCK_I == 0
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
                 - hl.full([], worker, INDEX)
-                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
                 - 1
             )
-            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
         ):
             slot = (
                 hl.full([], worker, INDEX)
-                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
             )
             passed = ends <= slot
             place = torch.maximum(
@@ -4446,22 +4517,27 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_9 = torch.minimum(
+            index_10 = torch.minimum(
                 torch.maximum(
-                    hl.load(
-                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    torch.minimum(
+                        hl.load(
+                            cu_seqlens, [n + 1],
+                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                        ),
+                        hl.full([], T, torch.int64)
                     ),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_10 = torch.minimum(
-                torch.maximum(index_9, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            index_11 = index_10.to(INDEX)
+            index_12 = torch.minimum(
+                torch.maximum(index_11, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
                 (
                     torch.maximum(
-                        index_10 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                        index_12 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
                     )
                     + BLOCK_T
                     - 1
@@ -4470,20 +4546,21 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            index_11 = torch.maximum(
-                hl.load(
-                    cu_seqlens, [n],
-                    extra_mask=hl.full([], given_grad_o, torch.bool)
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                ),
-                hl.zeros([], torch.int64)
+            cu_seqlens_value = hl.load(
+                cu_seqlens, [n],
+                extra_mask=hl.full([], given_grad_o, torch.bool)
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], 0 < V, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_12 = torch.minimum(index_11, hl.full([], T, torch.int64)).to(INDEX)
+            index_13 = torch.minimum(
+                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
             chunk_end = (
-                (torch.maximum(index_9 - index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                (torch.maximum(index_11 - index_13, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
-            end_row = torch.minimum(first_row + BLOCK_T, index_10)
+            end_row = torch.minimum(first_row + BLOCK_T, index_12)
             t_row_ok = t_row < end_row
             for i in hl.tile(K, block_size=BLOCK_I):
                 sum_h_2 = hl.zeros([BLOCK_T, i], torch.float32)
@@ -4491,22 +4568,22 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                 for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
                     h_2_ok = hl.tile_index(h_2) < h_2_end
                     sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
-                    index_13 = index_8 + hl.tile_index(h_2)
+                    index_14 = index_9 + hl.tile_index(h_2)
                     for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                         chunk_ok = hl.tile_index(chunk) < chunk_end
-                        index_14 = index_12 + hl.tile_index(chunk) * 64
-                        index_15 = t_row[:, None] - index_14[None, :]
-                        in_scan_cu_seqlens_sum = (index_15 >= 0) & (index_15 < 64)
+                        index_15 = index_13 + hl.tile_index(chunk) * 64
+                        index_16 = t_row[:, None] - index_15[None, :]
+                        in_scan_cu_seqlens_sum = (index_16 >= 0) & (index_16 < 64)
                         scan_cu_seqlens_sum_tile = hl.load(
                             scan_cu_seqlens_sum,
                             [
                                 _offset(
                                     scan_cu_seqlens_sum_strides,
                                     (
-                                        n, index_13[:, None, None, None],
+                                        n, index_14[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
                                         hl.tile_index(i)[None, None, :, None],
-                                        index_15.T[None, :, None, :]
+                                        index_16.T[None, :, None, :]
                                     )
                                 )
                             ],
@@ -4514,13 +4591,13 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                             & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
                             & in_scan_cu_seqlens_sum.T[None, :, None, :]
                             & hl.full([], given_grad_o, torch.bool)
-                            & (hl.zeros([], torch.int32) < B)
+                            & (hl.zeros([], torch.int32) < B) & hl.full([], 0 < V, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool)
                         )
                         value = torch.where(
                             (
-                                (t_row[:, None] >= index_14[None, :])
-                                & (t_row[:, None] < torch.minimum(index_14 + 64, index_9)[None, :])
+                                (t_row[:, None] >= index_15[None, :])
+                                & (t_row[:, None] < torch.minimum(index_15 + 64, index_11)[None, :])
                             ).T[None, :, None, :],
                             scan_cu_seqlens_sum_tile, 0.0
                         )
@@ -4577,20 +4654,20 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
         ))
     for n, h, worker in hl.grid([N, HV, PROGRAMS]):
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_o & (0 < K)
         mask_2 = V % BLOCK_D == 0
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
@@ -4610,32 +4687,38 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
                 & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_3 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
-        index_7 = HV * min(H, 1) // max(H, 1)
-        index_8 = h * min(index_7, 1) // max(index_7, 1)
-        in_q = hl.full([], index_8, INDEX) < H
+        index_8 = HV * min(H, 1) // max(H, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_q = hl.full([], index_9, INDEX) < H
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -4646,34 +4729,41 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_9 = torch.minimum(
+            index_10 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_10 = torch.maximum(
+            index_11 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_9,
-                hl.zeros([], torch.int32)
+                - index_10
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            t_ok = t < torch.minimum(t_first + 64, index)
+            t_ok = t < torch.minimum(t_first + 64, index_2)
             q_tile = hl.load(
-                q, [0, t, index_8, i],
+                q, [0, t, index_9, i],
                 extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
                 & hl.full([], given_grad_o, torch.bool)
             )
             sum_d = hl.zeros([64], torch.float32)
-            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_11 < index_6
+            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_12 < index_7
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask_2
                 scan_cu_seqlens_state_tile = hl.load(
@@ -4681,7 +4771,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_state_strides,
-                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_12, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
@@ -4706,22 +4796,22 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
             grad_scan_cu_seqlens_read_weight_sum_tile = torch.where(
                 mask, torch.where(hl.full([], 0 < V, torch.bool), sum_d * scale, 0.0), 0.0
             )
-            index_12 = sum_member + hl.full([], chunk, INDEX)
+            index_13 = sum_member + hl.full([], chunk, INDEX)
             if WANTED:
                 hl.atomic_add(
                     grad_scan_cu_seqlens_read_weight_sum,
                     [
                         torch.where(
-                            t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                            t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_read_weight_sum_strides,
-                                (index_12, h, t - t_first)
+                                (index_13, h, t - t_first)
                             ),
                             0
                         )
                     ],
                     torch.where(
-                        t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                        t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
                         grad_scan_cu_seqlens_read_weight_sum_tile, 0
                     )
                 )
@@ -4761,23 +4851,24 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
         ))
     for n, h, worker in hl.grid([N, HV, PROGRAMS]):
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         mask = (hl.zeros([], torch.int32) < B) & given_grad_o
+        mask_2 = mask & (0 < K)
         p = hl.arange(64)
         i = hl.arange(BLOCK_I)
-        mask_2 = V % BLOCK_D == 0
+        mask_3 = V % BLOCK_D == 0
         i_ok = (i < K) | (K == BLOCK_I)
         sum_member_2 = hl.zeros([], INDEX)
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
@@ -4789,32 +4880,38 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        mask_3 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_4 = (
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
-        index_7 = HV * min(H, 1) // max(H, 1)
-        index_8 = h * min(index_7, 1) // max(index_7, 1)
-        in_k = hl.full([], index_8, INDEX) < H
+        index_8 = HV * min(H, 1) // max(H, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_k = hl.full([], index_9, INDEX) < H
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -4825,45 +4922,52 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_9 = torch.minimum(
+            index_10 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_10 = torch.maximum(
+            index_11 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_9,
-                hl.zeros([], torch.int32)
+                - index_10
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_11 = p - 0
-        mask_4 = (
+        index_12 = p - 0
+        mask_5 = (
             ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
             | want_g & use_qk_l2norm_in_kernel
         )
-        mask_5 = mask_4 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
-        mask_6 = (
-            mask_5
+        mask_6 = mask_5 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+        mask_7 = (
+            mask_6
             | ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
             | want_q & use_qk_l2norm_in_kernel
         )
-        mask_7 = (
+        mask_8 = (
             ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
             | want_g & use_qk_l2norm_in_kernel
             | use_qk_l2norm_in_kernel & want_k
         )
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            t_end = torch.minimum(t_first + 64, index)
+            t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
             k_tile = hl.load(
-                k, [0, t, index_8, i],
+                k, [0, t, index_9, i],
                 extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
             )
             dot_d = hl.zeros([64, 64], torch.float32)
@@ -4872,35 +4976,35 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             sum_d_terms = hl.zeros([BLOCK_D, 64], torch.float32)
             dot_d_4 = hl.zeros([64, 64], torch.float32)
             sum_d_terms_2 = hl.zeros([BLOCK_D, 64], torch.float32)
-            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_12 < index_6
-            index_13 = sum_member + hl.full([], chunk, INDEX)
-            index_14 = t - t_first
-            in_scan_cu_seqlens_read_weight_2 = index_13 < index_6
+            index_13 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_13 < index_7
+            index_14 = sum_member + hl.full([], chunk, INDEX)
+            index_15 = t - t_first
+            in_scan_cu_seqlens_read_weight_2 = index_14 < index_7
             scan_cu_seqlens_read_weight_2_tile = hl.load(
                 scan_cu_seqlens_read_weight_2,
-                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_13, h, index_14))],
+                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_14, h, index_15))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_read_weight_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_8 = index_11 < t_end - t_first
+            mask_9 = index_12 < t_end - t_first
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_14, h, index_15))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_read_weight_2
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
                     _offset(
                         scan_cu_seqlens_inverse_strides,
-                        (index_13, h, index_14[:, None], p[None, :])
+                        (index_14, h, index_15[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_read_weight_2
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_cu_seqlens_write_weight_tile = hl.load(
-                scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
-                extra_mask=t_ok
                 & in_scan_cu_seqlens_read_weight_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
@@ -4908,7 +5012,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 scan_cu_seqlens_scores,
                 [
                     _offset(
-                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
+                        scan_cu_seqlens_scores_strides, (index_14, h, index_15[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -4917,14 +5021,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             )
             for d_start in hl.grid(0, V, BLOCK_D):
                 d = d_start + hl.arange(BLOCK_D)
-                d_ok = (d < V) | mask_2
+                d_ok = (d < V) | mask_3
                 v_tile = hl.load(
                     v, [0, t, h, d],
                     extra_mask=t_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
                 )
                 scan_cu_seqlens_state_tile = hl.load(
                     scan_cu_seqlens_state,
-                    [_offset(scan_cu_seqlens_state_strides, (index_12, h, i[:, None], d[None, :]))],
+                    [_offset(scan_cu_seqlens_state_strides, (index_13, h, i[:, None], d[None, :]))],
                     extra_mask=i_ok[:, None]
                     & d_ok[None, :]
                     & in_scan_cu_seqlens_state
@@ -4935,7 +5039,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_12, h, i[:, None], d[None, :])
+                            (index_13, h, i[:, None], d[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -4944,7 +5048,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value = torch.where(
-                    mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
+                    mask_4, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
                 )
                 dot_i = _dot(
                     torch.where(i_ok[:, None], value, 0.0), k_tile, None, DOT, transpose="ab"
@@ -4961,54 +5065,54 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     & hl.full([], given_grad_o, torch.bool)
                 )
                 value_4 = torch.where(
-                    mask_8[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+                    mask_9[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
                 ).to(X)
                 dot_d = _dot(
                     value_3, torch.where(d_ok[None, :], value_4.to(torch.float32), 0.0), dot_d, DOT,
                     transpose="ab"
                 )
-                value_5 = torch.where(
-                    mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                value_5 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
+                value_6 = torch.where(
+                    mask_4, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
                 ).to(X)
+                dot_i_2 = _dot(
+                    torch.where(i_ok[:, None], value_6.to(torch.float32), 0.0), k_tile, None, DOT,
+                    transpose="ab"
+                )
+                value_7 = torch.where(
+                    mask_9[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
+                ).to(X)
+                dot_p = _dot(value_7, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
+                dot_p_2 = _dot(value_4, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
+                mask_10 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
+                value_8 = dot_p + torch.where(mask, dot_p_2, 0.0)
+                value_9 = torch.where(
+                    d_ok[:, None],
+                    torch.where(
+                        mask_10, value_8 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_d_2 = _dot(value_5, value_9, dot_d_2, DOT)
                 gather_p = _dot(
                     torch.where(t_ok[None, :], value_2, 0.0), scan_cu_seqlens_inverse_tile, None,
                     DOT
                 )
-                value_6 = torch.where(
+                value_10 = torch.where(
                     d_ok[:, None],
                     (gather_p * scan_cu_seqlens_write_weight_tile[None, :]).to(X).to(torch.float32),
                     0.0
                 )
-                dot_d_2 = _dot(
-                    torch.where(d_ok[None, :], value_5.to(torch.float32), 0.0), value_6, dot_d_2,
+                dot_d_3 = _dot(
+                    torch.where(d_ok[None, :], value_6.to(torch.float32), 0.0), value_10, dot_d_3,
                     DOT
                 )
-                value_7 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
-                dot_i_2 = _dot(
-                    torch.where(i_ok[:, None], value_5.to(torch.float32), 0.0), k_tile, None, DOT,
-                    transpose="ab"
-                )
-                value_8 = torch.where(
-                    mask_8[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
-                ).to(X)
-                dot_p = _dot(value_8, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
-                dot_p_2 = _dot(value_4, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
-                mask_9 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
-                value_9 = dot_p + torch.where(mask, dot_p_2, 0.0)
-                value_10 = torch.where(
-                    d_ok[:, None],
-                    torch.where(
-                        mask_9, value_9 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_d_3 = _dot(value_7, value_10, dot_d_3, DOT)
                 sum_d_terms = (
                     sum_d_terms
-                    + torch.where(d_ok[:, None], torch.where(mask_9, value_9 * dot_i, 0.0), 0.0)
+                    + torch.where(d_ok[:, None], torch.where(mask_10, value_8 * dot_i, 0.0), 0.0)
                 )
                 dot_d_4 = _dot(
-                    value_3, torch.where(d_ok[:, None], value_8.to(torch.float32), 0.0), dot_d_4,
+                    value_3, torch.where(d_ok[:, None], value_7.to(torch.float32), 0.0), dot_d_4,
                     DOT, transpose="a"
                 )
                 sum_d_terms_2 = sum_d_terms_2 + torch.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
@@ -5019,11 +5123,79 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                         torch.where(
                             t_ok[:, None]
                             & in_scan_cu_seqlens_read_weight_2
-                            & mask_6
+                            & mask_7
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_scores_sum_strides,
-                                (index_13, h, index_14[:, None], p[None, :])
+                                (index_14, h, index_15[:, None], p[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & in_scan_cu_seqlens_read_weight_2
+                        & mask_7
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        torch.where(mask_2, dot_d, 0.0), 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            scan_cu_seqlens_value_2_tile = torch.where(
+                (dot_d_2 != 0.0) | (0 < V), dot_d_3 + dot_d_2, 0.0
+            )
+            hl.store(
+                scan_cu_seqlens_value_2, [n, h, chunk, i, index_15], scan_cu_seqlens_value_2_tile,
+                extra_mask=i_ok[:, None]
+                & t_ok[None, :]
+                & hl.full([], want_k, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_cu_seqlens_read_weight_2_sum_tile = torch.where(
+                hl.full([], 0 < K, torch.bool), torch.sum(sum_d_terms, 0), 0.0
+            )
+            if WANTED_2:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_read_weight_2_sum,
+                    [
+                        torch.where(
+                            t_ok
+                            & in_scan_cu_seqlens_read_weight_2
+                            & mask_8
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_read_weight_2_sum_strides,
+                                (index_14, h, index_15)
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok
+                        & in_scan_cu_seqlens_read_weight_2
+                        & mask_8
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_read_weight_2_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            grad_scan_cu_seqlens_inverse_sum_tile = torch.where(
+                hl.full([], 0 < K, torch.bool), dot_d_4, 0.0
+            )
+            if WANTED_3:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_inverse_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & in_scan_cu_seqlens_read_weight_2
+                            & mask_6
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_inverse_sum_strides,
+                                (index_14, h, index_15[:, None], p[None, :])
                             ),
                             0
                         )
@@ -5033,70 +5205,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                         & in_scan_cu_seqlens_read_weight_2
                         & mask_6
                         & hl.full([], given_cu_seqlens, torch.bool),
-                        torch.where(mask, dot_d, 0.0), 0
+                        grad_scan_cu_seqlens_inverse_sum_tile, 0
                     )
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
-            hl.store(
-                scan_cu_seqlens_value_2, [n, h, chunk, i, index_14], dot_d_2 + dot_d_3,
-                extra_mask=i_ok[:, None]
-                & t_ok[None, :]
-                & hl.full([], want_k, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
+            grad_scan_cu_seqlens_write_weight_sum_tile = torch.where(
+                hl.full([], 0 < K, torch.bool), torch.sum(sum_d_terms_2, 0), 0.0
             )
-            if WANTED_2:
-                hl.atomic_add(
-                    grad_scan_cu_seqlens_read_weight_2_sum,
-                    [
-                        torch.where(
-                            t_ok
-                            & in_scan_cu_seqlens_read_weight_2
-                            & mask_7
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_read_weight_2_sum_strides,
-                                (index_13, h, index_14)
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok
-                        & in_scan_cu_seqlens_read_weight_2
-                        & mask_7
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        torch.sum(sum_d_terms, 0), 0
-                    )
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
-            if WANTED_3:
-                hl.atomic_add(
-                    grad_scan_cu_seqlens_inverse_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & in_scan_cu_seqlens_read_weight_2
-                            & mask_5
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_inverse_sum_strides,
-                                (index_13, h, index_14[:, None], p[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & in_scan_cu_seqlens_read_weight_2
-                        & mask_5
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        dot_d_4, 0
-                    )
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
             if WANTED_3:
                 hl.atomic_add(
                     grad_scan_cu_seqlens_write_weight_sum,
@@ -5104,11 +5220,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                         torch.where(
                             t_ok
                             & in_scan_cu_seqlens_read_weight_2
-                            & mask_5
+                            & mask_6
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_write_weight_sum_strides,
-                                (index_13, h, index_14)
+                                (index_14, h, index_15)
                             ),
                             0
                         )
@@ -5116,9 +5232,9 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     torch.where(
                         t_ok
                         & in_scan_cu_seqlens_read_weight_2
-                        & mask_5
+                        & mask_6
                         & hl.full([], given_cu_seqlens, torch.bool),
-                        torch.sum(sum_d_terms_2, 0), 0
+                        grad_scan_cu_seqlens_write_weight_sum_tile, 0
                     )
                 )
             else:
@@ -5152,19 +5268,19 @@ def _scan_cu_seqlens_value_kernel_backward(
         h = h_tile.begin
         worker = worker_tile.begin
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -5175,29 +5291,36 @@ def _scan_cu_seqlens_value_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_5 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
         p = hl.arange(64)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        index_7 = p - 0
-        index_8 = HV * min(H, 1) // max(H, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_8 = p - 0
+        index_9 = HV * min(H, 1) // max(H, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
         mask = K % BLOCK_I == 0
-        in_k = hl.full([], index_9, INDEX) < H
+        in_k = hl.full([], index_10, INDEX) < H
         sum_member_2 = hl.zeros([], INDEX)
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
             member_2_ok = hl.tile_index(member_2) < N
@@ -5208,61 +5331,67 @@ def _scan_cu_seqlens_value_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_10 = torch.minimum(
+            index_11 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_11 = torch.maximum(
+            index_12 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_10,
-                hl.zeros([], torch.int32)
+                - index_11
             )
             masked_2 = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_11 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
         mask_2 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
         mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_o
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            index_12 = sum_member + hl.full([], chunk, INDEX)
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            index_13 = sum_member + hl.full([], chunk, INDEX)
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            index_13 = t - t_first
-            t_end = torch.minimum(t_first + 64, index)
+            index_14 = t - t_first
+            t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
-            in_scan_cu_seqlens_inverse = index_12 < index_6
+            in_scan_cu_seqlens_inverse = index_13 < index_7
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
                     _offset(
                         scan_cu_seqlens_inverse_strides,
-                        (index_12, h, index_13[:, None], p[None, :])
+                        (index_13, h, index_14[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
                 & in_scan_cu_seqlens_inverse
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_4 = index_7 < t_end - t_first
+            mask_4 = index_8 < t_end - t_first
             dot_i = hl.zeros([64, d], torch.float32)
-            index_14 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_14 < index_6
+            index_15 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_15 < index_7
             for i in hl.tile(K, block_size=BLOCK_I):
                 i_ok = (hl.tile_index(i) < K) | mask
                 k_tile = hl.load(
-                    k, [0, t, index_9, i],
+                    k, [0, t, index_10, i],
                     extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_k
                 )
                 scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state, [index_14, h, i, d],
+                    scan_cu_seqlens_grad_state, [index_15, h, i, d],
                     extra_mask=in_scan_cu_seqlens_grad_state
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
@@ -5276,7 +5405,7 @@ def _scan_cu_seqlens_value_kernel_backward(
                 dot_i = _dot(k_tile, value, dot_i, DOT)
             scan_cu_seqlens_write_weight_tile = hl.load(
                 scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_12, h, index_13))],
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_inverse
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -5289,7 +5418,7 @@ def _scan_cu_seqlens_value_kernel_backward(
                 scan_cu_seqlens_scores,
                 [
                     _offset(
-                        scan_cu_seqlens_scores_strides, (index_12, h, index_13[:, None], p[None, :])
+                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -5309,14 +5438,14 @@ def _scan_cu_seqlens_value_kernel_backward(
                 (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_4, 0.0
             )
             hl.store(
-                scan_cu_seqlens_value, [n, h, chunk, index_13, d], scan_cu_seqlens_value_tile,
+                scan_cu_seqlens_value, [n, h, chunk, index_14, d], scan_cu_seqlens_value_tile,
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
 
 
 def _scan_cu_seqlens_grad_v_kernel_backward(
     cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_strides, grad_v_sum,
-    grad_v_sum_strides, B, T, N, bound, bound_2, HV: hl.constexpr, V: hl.constexpr,
+    grad_v_sum_strides, B, T, N, bound, bound_2, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
     want_v: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr,
     BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -5343,24 +5472,30 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
             cu_seqlens, [index_2],
             extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
         )
-        index_3 = torch.minimum(
-            torch.maximum(
-                torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX),
-                hl.zeros([], torch.int32)
-            ),
-            hl.full([], T, INDEX)
+        index_3 = torch.maximum(
+            torch.minimum(
+                torch.maximum(
+                    torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX),
+            hl.zeros([], torch.int32)
         )
-        slots = torch.where(
-            members < N,
-            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
-            // BLOCK_T,
-            0
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(index_3, hl.full([], T, INDEX)) - min(0, T),
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_T
+                - 1
+            )
+            // BLOCK_T
         )
-        index_4 = min(N, 128) * PROGRAMS
-        index_5 = (
+        slots = torch.where(members < N, index_4, 0)
+        index_5 = min(N, 128) * PROGRAMS
+        index_6 = (
             (
                 hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
                 + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
@@ -5368,21 +5503,21 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
             )
             // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
         )
-        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        index_7 = index_6 + hl.full([], min(N, 128), INDEX)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
         d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
                 - hl.full([], worker, INDEX)
-                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
                 - 1
             )
-            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
         ):
             slot = (
                 hl.full([], worker, INDEX)
-                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
             )
             passed = ends <= slot
             place = torch.maximum(
@@ -5396,22 +5531,27 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_7 = torch.minimum(
+            index_8 = torch.minimum(
                 torch.maximum(
-                    hl.load(
-                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    torch.minimum(
+                        hl.load(
+                            cu_seqlens, [n + 1],
+                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                        ),
+                        hl.full([], T, torch.int64)
                     ),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_8 = torch.minimum(
-                torch.maximum(index_7, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            index_9 = index_8.to(INDEX)
+            index_10 = torch.minimum(
+                torch.maximum(index_9, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
                 (
                     torch.maximum(
-                        index_8 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                        index_10 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
                     )
                     + BLOCK_T
                     - 1
@@ -5420,47 +5560,55 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            grad_v_sum_tile = hl.zeros([BLOCK_T, d], torch.float32)
-            index_9 = torch.minimum(
+            sum_chunk = hl.zeros([BLOCK_T, d], torch.float32)
+            index_11 = torch.minimum(
                 torch.maximum(
-                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.load(
+                        cu_seqlens, [n],
+                        extra_mask=hl.full([], 0 < K, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool)
+                    ),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
-            ).to(INDEX)
-            chunk_end = (torch.maximum(index_7 - index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64
-            end_row = torch.minimum(first_row + BLOCK_T, index_8)
+            )
+            index_12 = index_11.to(INDEX)
+            chunk_end = (
+                (torch.maximum(index_9 - index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            )
+            end_row = torch.minimum(first_row + BLOCK_T, index_10)
             t_row_ok = t_row < end_row
             for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                 chunk_ok = hl.tile_index(chunk) < chunk_end
-                index_10 = index_9 + hl.tile_index(chunk) * 64
-                index_11 = t_row[:, None] - index_10[None, :]
-                in_scan_cu_seqlens_value = (index_11 >= 0) & (index_11 < 64)
+                index_13 = index_12 + hl.tile_index(chunk) * 64
+                index_14 = t_row[:, None] - index_13[None, :]
+                in_scan_cu_seqlens_value = (index_14 >= 0) & (index_14 < 64)
                 scan_cu_seqlens_value_tile = hl.load(
                     scan_cu_seqlens_value,
                     [
                         _offset(
                             scan_cu_seqlens_value_strides,
                             (
-                                n, h, hl.tile_index(chunk)[:, None, None], index_11.T[:, :, None],
+                                n, h, hl.tile_index(chunk)[:, None, None], index_14.T[:, :, None],
                                 hl.tile_index(d)[None, None, :]
                             )
                         )
                     ],
                     extra_mask=chunk_ok[:, None, None] & t_row_ok[None, :, None]
                     & d_ok[None, None, :] & in_scan_cu_seqlens_value.T[:, :, None]
-                    & hl.full([], given_cu_seqlens, torch.bool)
+                    & hl.full([], 0 < K, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value = torch.where(
                     (
-                        (t_row[:, None] >= index_10[None, :])
-                        & (t_row[:, None] < torch.minimum(index_10 + 64, index_7)[None, :])
+                        (t_row[:, None] >= index_13[None, :])
+                        & (t_row[:, None] < torch.minimum(index_13 + 64, index_9)[None, :])
                     ).T[:, :, None],
                     scan_cu_seqlens_value_tile, 0.0
                 )
-                grad_v_sum_tile = (
-                    grad_v_sum_tile + torch.sum(torch.where(chunk_ok[:, None, None], value, 0.0), 0)
+                sum_chunk = (
+                    sum_chunk + torch.sum(torch.where(chunk_ok[:, None, None], value, 0.0), 0)
                 )
+            grad_v_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), sum_chunk, 0.0)
             if WANTED:
                 hl.atomic_add(
                     grad_v_sum,
@@ -5510,24 +5658,30 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
             cu_seqlens, [index_2],
             extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
         )
-        index_3 = torch.minimum(
-            torch.maximum(
-                torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX),
-                hl.zeros([], torch.int32)
-            ),
-            hl.full([], T, INDEX)
+        index_3 = torch.maximum(
+            torch.minimum(
+                torch.maximum(
+                    torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX),
+            hl.zeros([], torch.int32)
         )
-        slots = torch.where(
-            members < N,
-            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
-            // BLOCK_T,
-            0
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(index_3, hl.full([], T, INDEX)) - min(0, T),
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_T
+                - 1
+            )
+            // BLOCK_T
         )
-        index_4 = min(N, 128) * PROGRAMS
-        index_5 = (
+        slots = torch.where(members < N, index_4, 0)
+        index_5 = min(N, 128) * PROGRAMS
+        index_6 = (
             (
                 hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
                 + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
@@ -5535,27 +5689,27 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
             )
             // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
         )
-        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        index_7 = index_6 + hl.full([], min(N, 128), INDEX)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
-        index_7 = torch.where(
+        index_8 = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index_8 = hl.full([], h, INDEX) * index_7
-        h_2_end = torch.minimum(index_7, HV - index_8)
+        index_9 = hl.full([], h, INDEX) * index_8
+        h_2_end = torch.minimum(index_8, HV - index_9)
         mask = K % BLOCK_I == 0
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
                 - hl.full([], worker, INDEX)
-                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
                 - 1
             )
-            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
         ):
             slot = (
                 hl.full([], worker, INDEX)
-                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
             )
             passed = ends <= slot
             place = torch.maximum(
@@ -5569,22 +5723,27 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_9 = torch.minimum(
+            index_10 = torch.minimum(
                 torch.maximum(
-                    hl.load(
-                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    torch.minimum(
+                        hl.load(
+                            cu_seqlens, [n + 1],
+                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                        ),
+                        hl.full([], T, torch.int64)
                     ),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_10 = torch.minimum(
-                torch.maximum(index_9, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            index_11 = index_10.to(INDEX)
+            index_12 = torch.minimum(
+                torch.maximum(index_11, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
                 (
                     torch.maximum(
-                        index_10 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                        index_12 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
                     )
                     + BLOCK_T
                     - 1
@@ -5593,7 +5752,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            index_11 = torch.minimum(
+            index_13 = torch.minimum(
                 torch.maximum(
                     hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                     hl.zeros([], torch.int64)
@@ -5601,9 +5760,9 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             chunk_end = (
-                (torch.maximum(index_9 - index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                (torch.maximum(index_11 - index_13, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
-            end_row = torch.minimum(first_row + BLOCK_T, index_10)
+            end_row = torch.minimum(first_row + BLOCK_T, index_12)
             t_row_ok = t_row < end_row
             for i in hl.tile(K, block_size=BLOCK_I):
                 grad_k_sum_tile = hl.zeros([BLOCK_T, i], torch.float32)
@@ -5611,22 +5770,22 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                 for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
                     h_2_ok = hl.tile_index(h_2) < h_2_end
                     sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
-                    index_12 = index_8 + hl.tile_index(h_2)
+                    index_14 = index_9 + hl.tile_index(h_2)
                     for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                         chunk_ok = hl.tile_index(chunk) < chunk_end
-                        index_13 = index_11 + hl.tile_index(chunk) * 64
-                        index_14 = t_row[:, None] - index_13[None, :]
-                        in_scan_cu_seqlens_value_2 = (index_14 >= 0) & (index_14 < 64)
+                        index_15 = index_13 + hl.tile_index(chunk) * 64
+                        index_16 = t_row[:, None] - index_15[None, :]
+                        in_scan_cu_seqlens_value_2 = (index_16 >= 0) & (index_16 < 64)
                         scan_cu_seqlens_value_2_tile = hl.load(
                             scan_cu_seqlens_value_2,
                             [
                                 _offset(
                                     scan_cu_seqlens_value_2_strides,
                                     (
-                                        n, index_12[:, None, None, None],
+                                        n, index_14[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
                                         hl.tile_index(i)[None, None, :, None],
-                                        index_14.T[None, :, None, :]
+                                        index_16.T[None, :, None, :]
                                     )
                                 )
                             ],
@@ -5637,8 +5796,8 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                         )
                         value = torch.where(
                             (
-                                (t_row[:, None] >= index_13[None, :])
-                                & (t_row[:, None] < torch.minimum(index_13 + 64, index_9)[None, :])
+                                (t_row[:, None] >= index_15[None, :])
+                                & (t_row[:, None] < torch.minimum(index_15 + 64, index_11)[None, :])
                             ).T[None, :, None, :],
                             scan_cu_seqlens_value_2_tile, 0.0
                         )
@@ -5697,8 +5856,9 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
         cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        cu_seqlens_value_2 = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
         )
         sum_member_2 = hl.zeros([], INDEX)
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
@@ -5710,41 +5870,44 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index = torch.minimum(
+            index_2 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_3 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index_2
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_2 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_3 = torch.minimum(
+        index_4 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_4 = torch.maximum(
+        index_5 = torch.maximum(
             torch.minimum(
-                torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
+                torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index_3,
+            - index_4,
             hl.zeros([], torch.int32)
         )
         mask = (
-            sum_member_2 + (index_4 + 64 - 1) // 64
+            sum_member_2 + (index_5 + 64 - 1) // 64
             <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
-        mask_2 = (
-            (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= hl.full([], T, torch.int64)) & mask
-        )
+        mask_2 = (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask
         in_grad_initial_state = hl.full([], n, INDEX) < S
         for i in hl.tile(K, block_size=BLOCK_I):
             scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -5793,15 +5956,17 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            index_3 = (index_2 + 64 - 1) // 64
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, index_3, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -5846,16 +6011,19 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         index_6 = hl.full([], h, INDEX) * index_5
         s = t_first + hl.arange(64)
         index_7 = sum_member + 1
-        index_8 = torch.maximum(
+        index_8 = torch.minimum(
             hl.load(
                 cu_seqlens, [index_7.to(INDEX)],
                 extra_mask=(index_7 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
-            hl.zeros([], torch.int64)
+            hl.full([], T, torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_8, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64,
+            torch.minimum(
+                torch.maximum(index_8, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
         )
         t_ok = t < t_end
         p = hl.arange(64)
@@ -6065,15 +6233,17 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            index_3 = (index_2 + 64 - 1) // 64
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, index_3, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -6118,16 +6288,19 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         index_6 = hl.full([], h, INDEX) * index_5
         s = t_first + hl.arange(64)
         index_7 = sum_member + 1
-        index_8 = torch.maximum(
+        index_8 = torch.minimum(
             hl.load(
                 cu_seqlens, [index_7.to(INDEX)],
                 extra_mask=(index_7 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
-            hl.zeros([], torch.int64)
+            hl.full([], T, torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_8, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64,
+            torch.minimum(
+                torch.maximum(index_8, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
         )
         t_ok = t < t_end
         p = hl.arange(64)
@@ -6301,15 +6474,17 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            index_3 = (index_2 + 64 - 1) // 64
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, index_3, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -6346,16 +6521,19 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         )
         t = t_first + hl.arange(64)
         index_5 = sum_member + 1
-        index_6 = torch.maximum(
+        index_6 = torch.minimum(
             hl.load(
                 cu_seqlens, [index_5.to(INDEX)],
                 extra_mask=(index_5 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
-            hl.zeros([], torch.int64)
+            hl.full([], T, torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64,
+            torch.minimum(
+                torch.maximum(index_6, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
         )
         t_ok = t < t_end
         g_tile = hl.load(g, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
@@ -6566,12 +6744,9 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         gather_t_5 = _take(
             torch.cumsum(torch.where(t_ok, gather_t_4, 0.0), 0), index_21.to(torch.int32), 0
         )
-        value_27 = (
-            torch.where(t_first < t_end, torch.sum(torch.where(t_ok, value_6, 0.0), 0), 0.0)
-            + value_7
-            + gather_t_5
+        grad_g_tile = torch.where(
+            ~mask_2, torch.sum(torch.where(t_ok, value_6, 0.0), 0) + value_7 + gather_t_5, 0.0
         )
-        grad_g_tile = torch.where(~mask_2, value_27, 0.0)
         if WANTED:
             hl.atomic_add(
                 grad_g,
@@ -6619,23 +6794,23 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         sum_s = torch.sum(
             torch.where(s_ok[None, :], torch.where(mask_7, gather_r_2 * value_16, 0.0), 0.0), 1
         )
-        value_28 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
-        value_29 = (
+        value_27 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
+        value_28 = (
             torch.sum(
                 torch.where(s_ok[None, :], torch.where(mask_6, dot_r * value_11, 0.0), 0.0), 1
             )
             + sum_s
-            + value_28
+            + value_27
         )
-        value_30 = (
+        value_29 = (
             torch.sum(
                 torch.where(t_ok[:, None], torch.where(mask_6, value_21 * value_9, 0.0), 0.0), 0
             )
             + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_26
         )
-        value_31 = value * value * value * -0.5
+        value_30 = value * value * value * -0.5
         scan_cu_seqlens_prepare_value_3_tile = (
-            (value_29 * beta_tile.to(torch.float32) + value_30 * -1.0) * value_31
+            (value_28 * beta_tile.to(torch.float32) + value_29 * -1.0) * value_30
         )
         hl.store(
             scan_cu_seqlens_prepare_value_3, [slot, h, index_7],
@@ -6644,7 +6819,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             & hl.full([], want_k, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        grad_beta_sum_tile = value_29 * value
+        grad_beta_sum_tile = value_28 * value
         if WANTED_2:
             hl.atomic_add(
                 grad_beta_sum,
@@ -6724,15 +6899,17 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            index_3 = (index_2 + 64 - 1) // 64
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, index_3, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -6769,16 +6946,19 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         )
         t = t_first + hl.arange(64)
         index_5 = sum_member + 1
-        index_6 = torch.maximum(
+        index_6 = torch.minimum(
             hl.load(
                 cu_seqlens, [index_5.to(INDEX)],
                 extra_mask=(index_5 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
-            hl.zeros([], torch.int64)
+            hl.full([], T, torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64,
+            torch.minimum(
+                torch.maximum(index_6, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
         )
         t_ok = t < t_end
         g_tile = hl.load(g, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
@@ -6798,21 +6978,7 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         sum_t_2 = torch.sum(masked_3, 0)
         cumsum_t_2 = torch.cumsum(masked_3, 0)
         value_3 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
-        value_4 = torch.where(
-            t_first < t_end,
-            torch.sum(
-                torch.where(
-                    t_ok,
-                    grad_scan_cu_seqlens_write_weight_sum_tile
-                    * beta_tile.to(torch.float32)
-                    * value_3,
-                    0.0
-                ),
-                0
-            ),
-            0.0
-        )
-        value_5 = (
+        value_4 = (
             hl.load(
                 grad_scan_cu_seqlens_chunk_decay_sum, [slot, h],
                 extra_mask=hl.full([], want_g, torch.bool)
@@ -6844,52 +7010,52 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        value_6 = torch.exp2(
+        value_5 = torch.exp2(
             (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
             * 1.4426950408889634
         )
-        value_7 = dot_i * value_6
-        value_8 = value_7 * -1.0
-        value_9 = 1.0 * beta_tile.to(torch.float32)
-        value_10 = torch.where(mask_4, value_8 * value_9[:, None], 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, value_10, 0.0))
+        value_6 = dot_i * value_5
+        value_7 = value_6 * -1.0
+        value_8 = 1.0 * beta_tile.to(torch.float32)
+        value_9 = torch.where(mask_4, value_7 * value_8[:, None], 0.0)
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, value_9, 0.0))
         index_11 = index_7 // 2
         index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
         corner_2 = torch.where(
-            torch.where(s_ok, index_8 // 2, -2)[None, :] == index_12[:, None], value_10, 0.0
+            torch.where(s_ok, index_8 // 2, -2)[None, :] == index_12[:, None], value_9, 0.0
         )
         product_2 = _dot(corner_2, inverse_2, None, DOT_2)
         inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
         index_13 = index_7 // 4
         index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
         corner_4 = torch.where(
-            torch.where(s_ok, index_8 // 4, -2)[None, :] == index_14[:, None], value_10, 0.0
+            torch.where(s_ok, index_8 // 4, -2)[None, :] == index_14[:, None], value_9, 0.0
         )
         product_4 = _dot(corner_4, inverse_4, None, DOT_2)
         inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
         index_15 = index_7 // 8
         index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
         corner_8 = torch.where(
-            torch.where(s_ok, index_8 // 8, -2)[None, :] == index_16[:, None], value_10, 0.0
+            torch.where(s_ok, index_8 // 8, -2)[None, :] == index_16[:, None], value_9, 0.0
         )
         product_8 = _dot(corner_8, inverse_8, None, DOT_2)
         inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
         index_17 = index_7 // 16
         index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
         corner_16 = torch.where(
-            torch.where(s_ok, index_8 // 16, -2)[None, :] == index_18[:, None], value_10, 0.0
+            torch.where(s_ok, index_8 // 16, -2)[None, :] == index_18[:, None], value_9, 0.0
         )
         product_16 = _dot(corner_16, inverse_16, None, DOT_2)
         inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
         index_19 = index_7 // 32
         index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
         corner_32 = torch.where(
-            torch.where(s_ok, index_8 // 32, -2)[None, :] == index_20[:, None], value_10, 0.0
+            torch.where(s_ok, index_8 // 32, -2)[None, :] == index_20[:, None], value_9, 0.0
         )
         product_32 = _dot(corner_32, inverse_32, None, DOT_2)
         dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
         gather_t = dot_t
-        value_11 = torch.where(r_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        value_10 = torch.where(r_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
         p = hl.arange(64)
         grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
             grad_scan_cu_seqlens_inverse_sum, [slot, h, index_7, p],
@@ -6900,51 +7066,51 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             grad_scan_cu_seqlens_scores_sum, [slot, h, index_7, p],
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_12 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+        value_11 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
         mask_5 = index_8[None, :] >= index_7[:, None]
         q_tile = hl.load(
             q, [0, s, index_10, i],
             extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        value_13 = dot_i_2 * value_6 * 1.0
-        value_14 = torch.where(
+        value_12 = dot_i_2 * value_5 * 1.0
+        value_13 = torch.where(
             s_ok[None, :],
-            torch.where(mask_5, value_13 * value_9[:, None], 0.0).to(X).to(torch.float32), 0.0
+            torch.where(mask_5, value_12 * value_8[:, None], 0.0).to(X).to(torch.float32), 0.0
         )
         gather_r = _dot(
-            torch.where(s_ok[None, :], value_12.to(torch.float32), 0.0), value_14, None, DOT,
+            torch.where(s_ok[None, :], value_11.to(torch.float32), 0.0), value_13, None, DOT,
             transpose="b"
         )
-        value_15 = torch.where(
+        value_14 = torch.where(
             (gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0
         ).to(X)
-        value_16 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
+        value_15 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
         gather_s_ = _dot(
-            torch.where(s_ok[None, :], value_15.to(torch.float32), 0.0), value_16, None, DOT,
+            torch.where(s_ok[None, :], value_14.to(torch.float32), 0.0), value_15, None, DOT,
             transpose="b"
         )
         dot_r = _dot(
-            value_11, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
+            value_10, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
             transpose="a"
         )
         mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
-        value_17 = torch.where(t_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        value_16 = torch.where(t_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
         gather_r_2 = _dot(
-            value_17, torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), None, DOT,
+            value_16, torch.where(t_ok[:, None], value_11.to(torch.float32), 0.0), None, DOT,
             transpose="a"
         )
         mask_7 = (gather_r_2 != 0.0) & mask_5
         mask_8 = mask_6 | mask_7
-        value_18 = dot_r * value_9[:, None]
-        value_19 = torch.where(mask_7, gather_r_2 * value_9[:, None] * 1.0 * dot_i_2, 0.0)
-        value_20 = (torch.where(mask_6, value_18 * -1.0 * dot_i, 0.0) + value_19) * value_6
-        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_8, value_20, 0.0), 0.0), 0)
-        value_21 = grad_scan_cu_seqlens_write_weight_sum_tile * value_9 * value_3 * -1.0
-        value_22 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_8, value_20 * -1.0, 0.0), 0.0), 1)
+        value_17 = dot_r * value_8[:, None]
+        value_18 = torch.where(mask_7, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
+        value_19 = (torch.where(mask_6, value_17 * -1.0 * dot_i, 0.0) + value_18) * value_5
+        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_8, value_19, 0.0), 0.0), 0)
+        value_20 = grad_scan_cu_seqlens_write_weight_sum_tile * value_8 * value_3 * -1.0
+        value_21 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_8, value_19 * -1.0, 0.0), 0.0), 1)
             + gather_s
-            + value_21
+            + value_20
         )
         grad_scan_cu_seqlens_read_weight_2_sum_tile = hl.load(
             grad_scan_cu_seqlens_read_weight_2_sum, [slot, h, index_7],
@@ -6956,28 +7122,38 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             & hl.full([], want_g, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_23 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        value_22 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
         index_21 = torch.maximum(
             torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
             hl.zeros([], torch.int32)
         )
         gather_t_2 = _take(
-            value_22
+            value_21
             + (
                 grad_scan_cu_seqlens_read_weight_2_sum_tile * -1.0
                 + grad_scan_cu_seqlens_read_weight_sum_tile * 1.0
             )
-            * value_23,
+            * value_22,
             index_21.to(torch.int32), 0
         )
-        value_24 = (
-            value_4
-            + value_5
-            + _take(
-                torch.cumsum(torch.where(t_ok, gather_t_2, 0.0), 0), index_21.to(torch.int32), 0
-            )
+        gather_t_3 = _take(
+            torch.cumsum(torch.where(t_ok, gather_t_2, 0.0), 0), index_21.to(torch.int32), 0
         )
-        grad_g_tile = torch.where(~mask_2, value_24, 0.0)
+        value_23 = (
+            torch.sum(
+                torch.where(
+                    t_ok,
+                    grad_scan_cu_seqlens_write_weight_sum_tile
+                    * beta_tile.to(torch.float32)
+                    * value_3,
+                    0.0
+                ),
+                0
+            )
+            + value_4
+            + gather_t_3
+        )
+        grad_g_tile = torch.where(~mask_2, value_23, 0.0)
         if WANTED:
             hl.atomic_add(
                 grad_g,
@@ -6995,7 +7171,7 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         else:
             hl.inline_triton("pass", args=(), output_like=None)
         scan_cu_seqlens_prepare_value_tile = torch.where(
-            mask_6, dot_r * value_6 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
+            mask_6, dot_r * value_5 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
         ).to(X)
         hl.store(
             scan_cu_seqlens_prepare_value, [slot, h, index_7, index_8],
@@ -7006,7 +7182,7 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         scan_cu_seqlens_prepare_value_2_tile = torch.where(
-            mask_7, gather_r_2 * value_6 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
+            mask_7, gather_r_2 * value_5 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
         ).to(X)
         hl.store(
             scan_cu_seqlens_prepare_value_2, [slot, h, index_7, index_8],
@@ -7017,21 +7193,21 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_s = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask_7, gather_r_2 * value_13, 0.0), 0.0), 1
+            torch.where(s_ok[None, :], torch.where(mask_7, gather_r_2 * value_12, 0.0), 0.0), 1
         )
-        value_25 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
-        value_26 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, dot_r * value_8, 0.0), 0.0), 1)
+        value_24 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
+        value_25 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, dot_r * value_7, 0.0), 0.0), 1)
             + sum_s
-            + value_25
+            + value_24
         )
-        value_27 = (
+        value_26 = (
             torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask_6, value_18 * value_7, 0.0), 0.0), 0
+                torch.where(t_ok[:, None], torch.where(mask_6, value_17 * value_6, 0.0), 0.0), 0
             )
-            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_23
+            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_22
         )
-        value_28 = torch.rsqrt(
+        value_27 = torch.rsqrt(
             torch.sum(
                 torch.where(
                     i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
@@ -7040,9 +7216,9 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             )
             + 1e-06
         )
-        value_29 = value_28 * value_28 * value_28 * -0.5
+        value_28 = value_27 * value_27 * value_27 * -0.5
         scan_cu_seqlens_prepare_value_3_tile = (
-            (value_26 * beta_tile.to(torch.float32) + value_27 * -1.0) * value_29
+            (value_25 * beta_tile.to(torch.float32) + value_26 * -1.0) * value_28
         )
         hl.store(
             scan_cu_seqlens_prepare_value_3, [slot, h, index_7],
@@ -7051,7 +7227,7 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             & hl.full([], want_k, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        grad_beta_sum_tile = value_26 * 1.0
+        grad_beta_sum_tile = value_25 * 1.0
         if WANTED_2:
             hl.atomic_add(
                 grad_beta_sum,
@@ -7111,15 +7287,17 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            index_3 = (index_2 + 64 - 1) // 64
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, index_3, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -7165,16 +7343,19 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
         s = t_first + hl.arange(64)
         index_8 = s - t_first
         index_9 = sum_member + 1
-        index_10 = torch.maximum(
+        index_10 = torch.minimum(
             hl.load(
                 cu_seqlens, [index_9.to(INDEX)],
                 extra_mask=(index_9 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
-            hl.zeros([], torch.int64)
+            hl.full([], T, torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_10, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64,
+            torch.minimum(
+                torch.maximum(index_10, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
         )
         t_ok = t < t_end
         s_ok = s < t_end
@@ -7957,30 +8138,30 @@ def _scan_grad_q_kernel_backward(
             grad_q_sum_2.stride(2), grad_q_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        mask = given_grad_o & (0 < V)
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
         index = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
         index_2 = hl.full([], h, INDEX) * index
-        index_3 = torch.minimum(index, HV - index_2)
-        mask = (0 < index_3) & given_grad_o
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
+        h_2_end = torch.minimum(index, HV - index_2)
         t_ok = (t < min(t_first + 64, T)) | EVEN
         mask_2 = V % BLOCK_D == 0
-        index_4 = t - t_first
+        index_3 = t - t_first
         for i in hl.tile(K, block_size=BLOCK_I):
             sum_h_2 = hl.zeros([64, i], torch.float32)
-            for h_2_each in hl.grid(index_3):
+            for h_2_each in hl.grid(h_2_end):
                 dot_d = hl.zeros([64, i], torch.float32)
-                index_5 = index_2 + hl.full([], h_2_each, INDEX)
+                index_4 = index_2 + hl.full([], h_2_each, INDEX)
                 for d in hl.tile(V, block_size=BLOCK_D):
                     d_ok = (hl.tile_index(d) < V) | mask_2
                     grad_o_tile = hl.load(
                         grad_o,
                         [
                             _offset(
-                                grad_o_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :])
+                                grad_o_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :])
                             )
                         ],
                         extra_mask=t_ok[:, None]
@@ -7988,14 +8169,14 @@ def _scan_grad_q_kernel_backward(
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     scan_state_tile = hl.load(
-                        scan_state, [n, index_5, chunk, i, d],
+                        scan_state, [n, index_4, chunk, i, d],
                         extra_mask=hl.full([], given_grad_o, torch.bool)
                         & ~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
                 scan_read_weight_tile = hl.load(
                     scan_read_weight,
-                    [_offset(scan_read_weight_strides, (n, chunk, index_5, index_4))],
+                    [_offset(scan_read_weight_strides, (n, chunk, index_4, index_3))],
                     extra_mask=t_ok
                     & hl.full([], given_grad_o, torch.bool)
                     & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -8007,8 +8188,9 @@ def _scan_grad_q_kernel_backward(
                         dot_d * scale * scan_read_weight_tile[:, None], 0.0
                     )
                 )
+            grad_q_sum_2_tile = torch.where(hl.full([], mask, torch.bool), sum_h_2, 0.0)
             hl.store(
-                grad_q_sum_2, [n, t, h, i], torch.where(mask, sum_h_2, 0.0),
+                grad_q_sum_2, [n, t, h, i], grad_q_sum_2_tile,
                 extra_mask=t_ok[:, None]
                 & hl.full([], want_q, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -8089,16 +8271,17 @@ def _scan_grad_scan_read_weight_kernel_backward(
                     0
                 )
             )
+        value_2 = torch.where(hl.full([], 0 < V, torch.bool), sum_d * scale, 0.0)
         grad_scan_read_weight_sum_tile = torch.where(
-            hl.full([], given_grad_o, torch.bool),
-            torch.where(hl.full([], 0 < V, torch.bool), sum_d * scale, 0.0), 0.0
+            hl.full([], given_grad_o & (0 < K), torch.bool), value_2, 0.0
         )
         hl.store(
             grad_scan_read_weight_sum, [n, chunk, h, t - t_first], grad_scan_read_weight_sum_tile,
             extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
         )
+        grad_scan_chunk_decay_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), sum_d_2, 0.0)
         hl.store(
-            grad_scan_chunk_decay_sum, [n, chunk, h], sum_d_2,
+            grad_scan_chunk_decay_sum, [n, chunk, h], grad_scan_chunk_decay_sum_tile,
             extra_mask=hl.full([], want_g, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
@@ -8221,7 +8404,9 @@ def _scan_grad_scan_scores_kernel_backward(
             )
             gather_p = _dot(torch.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT)
             sum_d_terms_2 = sum_d_terms_2 + torch.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
-        grad_scan_scores_sum_tile = torch.where(hl.full([], given_grad_o, torch.bool), dot_d, 0.0)
+        grad_scan_scores_sum_tile = torch.where(
+            hl.full([], given_grad_o & (0 < K), torch.bool), dot_d, 0.0
+        )
         mask_4 = (
             ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
             | want_g & use_qk_l2norm_in_kernel
@@ -8236,16 +8421,23 @@ def _scan_grad_scan_scores_kernel_backward(
             grad_scan_scores_sum, [n, chunk, h, index_3, p], grad_scan_scores_sum_tile.to(X),
             extra_mask=t_ok[:, None] & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
+        grad_scan_read_weight_2_sum_tile = torch.where(
+            hl.full([], 0 < K, torch.bool), torch.sum(sum_d_terms, 0), 0.0
+        )
         hl.store(
-            grad_scan_read_weight_2_sum, [n, chunk, h, index_3], torch.sum(sum_d_terms, 0),
+            grad_scan_read_weight_2_sum, [n, chunk, h, index_3], grad_scan_read_weight_2_sum_tile,
             extra_mask=t_ok & mask & ~hl.full([], given_cu_seqlens, torch.bool)
         )
+        grad_scan_inverse_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_d_2, 0.0)
         hl.store(
-            grad_scan_inverse_sum, [n, chunk, h, index_3, p], dot_d_2.to(X),
+            grad_scan_inverse_sum, [n, chunk, h, index_3, p], grad_scan_inverse_sum_tile.to(X),
             extra_mask=t_ok[:, None] & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
+        grad_scan_write_weight_sum_tile = torch.where(
+            hl.full([], 0 < K, torch.bool), torch.sum(sum_d_terms_2, 0), 0.0
+        )
         hl.store(
-            grad_scan_write_weight_sum, [n, chunk, h, index_3], torch.sum(sum_d_terms_2, 0),
+            grad_scan_write_weight_sum, [n, chunk, h, index_3], grad_scan_write_weight_sum_tile,
             extra_mask=t_ok & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
@@ -8310,8 +8502,10 @@ def _scan_grad_v_kernel_backward(
         )
         value_2 = torch.where(mask[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
         dot_p_2 = _dot(scan_scores_tile, value_2, None, DOT)
-        value_3 = dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0)
-        grad_v_tile = torch.where((dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_3, 0.0)
+        mask_2 = ((dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o) & (0 < K)
+        grad_v_tile = torch.where(
+            mask_2, dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0), 0.0
+        )
         hl.store(
             grad_v, [n, t, h, d], grad_v_tile.to(X),
             extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
@@ -8342,84 +8536,70 @@ def _scan_grad_k_kernel_backward(
         t_ok = (t < t_end) | EVEN
         i_ok = (i < K) | (K == BLOCK_I)
         k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+        grad_k_sum_2_tile = hl.zeros([64, BLOCK_I], torch.float32)
         index = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
         index_2 = hl.full([], h, INDEX) * index
-        index_3 = torch.minimum(index, HV - index_2)
-        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
         mask = V % BLOCK_D == 0
         p = hl.arange(64)
-        index_4 = t - t_first
         mask_2 = p - 0 < t_end - t_first
-        for h_2_each in hl.grid(index_3):
-            index_5 = index_2 + hl.full([], h_2_each, INDEX)
-            scan_read_weight_2_tile = hl.load(
-                scan_read_weight_2,
-                [_offset(scan_read_weight_2_strides, (n, chunk, index_5, index_4))],
+        index_3 = t - t_first
+        for h_2_each in hl.grid(torch.minimum(index, HV - index_2)):
+            index_4 = index_2 + hl.full([], h_2_each, INDEX)
+            scan_write_weight_tile = hl.load(
+                scan_write_weight,
+                [_offset(scan_write_weight_strides, (n, chunk, index_4, index_3))],
                 extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_inverse_tile = hl.load(
                 scan_inverse,
-                [_offset(scan_inverse_strides, (n, chunk, index_5, index_4[:, None], p[None, :]))],
+                [_offset(scan_inverse_strides, (n, chunk, index_4, index_3[:, None], p[None, :]))],
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_write_weight_tile = hl.load(
-                scan_write_weight,
-                [_offset(scan_write_weight_strides, (n, chunk, index_5, index_4))],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_scores_tile = hl.load(
                 scan_scores,
-                [_offset(scan_scores_strides, (n, chunk, index_5, index_4[:, None], p[None, :]))],
+                [_offset(scan_scores_strides, (n, chunk, index_4, index_3[:, None], p[None, :]))],
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_read_weight_2_tile = hl.load(
+                scan_read_weight_2,
+                [_offset(scan_read_weight_2_strides, (n, chunk, index_4, index_3))],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             dot_d = hl.zeros([64, BLOCK_I], torch.float32)
             dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask
-                v_tile = hl.load(
-                    v, [_offset(v_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :]))],
-                    extra_mask=t_ok[:, None] & d_ok[None, :]
+                scan_grad_state_2_tile = hl.load(
+                    scan_grad_state_2,
+                    [
+                        _offset(
+                            scan_grad_state_2_strides,
+                            (n, index_4, chunk, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
                 scan_state_tile = hl.load(
                     scan_state,
                     [
                         _offset(
                             scan_state_strides,
-                            (n, index_5, chunk, i[:, None], hl.tile_index(d)[None, :])
+                            (n, index_4, chunk, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
                     & d_ok[None, :]
                     & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
-                scan_grad_state_2_tile = hl.load(
-                    scan_grad_state_2,
-                    [
-                        _offset(
-                            scan_grad_state_2_strides,
-                            (n, index_5, chunk, i[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None]
-                    & d_ok[None, :]
-                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                v_tile = hl.load(
+                    v, [_offset(v_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :]))],
+                    extra_mask=t_ok[:, None] & d_ok[None, :]
                 )
-                value = (
-                    v_tile.to(torch.float32).T
-                    + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
-                    * scan_read_weight_2_tile[None, :]
-                )
-                gather_p = _dot(
-                    torch.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT
-                )
-                value_2 = torch.where(
-                    d_ok[:, None],
-                    (gather_p * scan_write_weight_tile[None, :]).to(X).to(torch.float32), 0.0
-                )
-                dot_d = _dot(value_2, scan_grad_state_2_tile, dot_d, DOT, transpose="ab")
                 gather_t = (
                     _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="ab")
                     * scan_write_weight_tile[None, :]
@@ -8430,26 +8610,40 @@ def _scan_grad_k_kernel_backward(
                 )
                 grad_o_tile = hl.load(
                     grad_o,
-                    [_offset(grad_o_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :]))],
+                    [_offset(grad_o_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :]))],
                     extra_mask=t_ok[:, None] & d_ok[None, :] & hl.full([], given_grad_o, torch.bool)
                 )
-                value_3 = torch.where(
+                value = torch.where(
                     mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
                 ).to(X)
-                dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
-                value_4 = (
+                dot_p_2 = _dot(value, scan_scores_tile, None, DOT, transpose="ab")
+                value_2 = (
                     (dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0))
                     * scan_read_weight_2_tile[None, :]
                 )
-                value_5 = torch.where(
-                    (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_4, 0.0
+                value_3 = torch.where(
+                    (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_2, 0.0
                 ).to(X)
-                dot_d_2 = _dot(
-                    torch.where(d_ok[:, None], value_5.to(torch.float32), 0.0), scan_state_tile,
-                    dot_d_2, DOT, transpose="ab"
+                dot_d = _dot(
+                    torch.where(d_ok[:, None], value_3.to(torch.float32), 0.0), scan_state_tile,
+                    dot_d, DOT, transpose="ab"
                 )
-            sum_h_2 = sum_h_2 + (dot_d + dot_d_2)
-        grad_k_sum_2_tile = torch.where(0 < index_3, sum_h_2, 0.0)
+                value_4 = (
+                    v_tile.to(torch.float32).T
+                    + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
+                    * scan_read_weight_2_tile[None, :]
+                )
+                gather_p = _dot(
+                    torch.where(t_ok[None, :], value_4, 0.0), scan_inverse_tile, None, DOT
+                )
+                value_5 = torch.where(
+                    d_ok[:, None],
+                    (gather_p * scan_write_weight_tile[None, :]).to(X).to(torch.float32), 0.0
+                )
+                dot_d_2 = _dot(value_5, scan_grad_state_2_tile, dot_d_2, DOT, transpose="ab")
+            grad_k_sum_2_tile = (
+                grad_k_sum_2_tile + torch.where((dot_d != 0.0) | (0 < V), dot_d_2 + dot_d, 0.0)
+            )
         hl.store(
             grad_k_sum_2, [n, t, h, i], grad_k_sum_2_tile,
             extra_mask=t_ok[:, None]
@@ -9965,7 +10159,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
             N * HV * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
             + B * T * HV * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4
-            + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
             min(BLOCK_D * X.itemsize, 256),
             (
                 _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 3),
@@ -10033,14 +10227,14 @@ def _scan_cu_seqlens_grad_q_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK,
-                "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T,
-                "WANTED": want_q and given_cu_seqlens,
+                "H": H, "K": K, "HV": HV, "V": V, "want_q": want_q,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
+                "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_q and given_cu_seqlens,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
                 )
             },
             programs=max(
@@ -10067,7 +10261,9 @@ def _scan_cu_seqlens_grad_q_launch_backward(
             )
             * _cdiv(N, 128)
             * H,
-            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * H * K * 4,
+            (N + 1) * 8
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
+            + B * T * H * K * 4,
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
@@ -10083,7 +10279,7 @@ def _scan_cu_seqlens_grad_q_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2)
-                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
                     operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
                     + BLOCK_T * BLOCK_H_2 * BLOCK_I,
@@ -10096,7 +10292,9 @@ def _scan_cu_seqlens_grad_q_launch_backward(
         "tile t": _Tile("grid", None, 2, 1024, wide=True),
         "tile h_2": _Tile("loop", _divide(HV, H) if _divide(HV, H) > 0 else HV, 2, 8192),
         "tile i": _Tile("loop", K, 2, 8192),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+        "tile chunk": _Tile(
+            "loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192, wide=True
+        ),
     }
     _pins = {"tile h_2": 2}
     _choices = _candidates(
@@ -10128,7 +10326,7 @@ def _scan_cu_seqlens_grad_q_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
         ),
         ()
     )
@@ -10304,13 +10502,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
             + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
             + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
             + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8
-            + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, 256),
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
                     stored=32768 + BLOCK_I * 64 * 4 + 512,
-                    operations=BLOCK_D * 64 * 2 + 4096 + BLOCK_I * 64, folds=2, folded=128
+                    operations=BLOCK_D * 64 * 2 + 8192 + BLOCK_I * 64 * 2 + 128, folds=2, folded=128
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
@@ -10325,10 +10523,10 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
                     loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
                     operations=BLOCK_D * BLOCK_I * 13 + BLOCK_D * 64 * 36,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
-                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D, DOT),
-                        (64, 64, BLOCK_D, DOT)
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT),
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_I, 64, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
                     )
                 )
             )
@@ -10418,7 +10616,7 @@ def _scan_cu_seqlens_value_launch_backward(
             (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
             + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
             + (_cdiv(T, 64) + N) * HV * 64 * 4 + B * T * HV * V * X.itemsize
-            + N * HV * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4,
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4,
             min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
@@ -10488,13 +10686,13 @@ def _scan_cu_seqlens_grad_v_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "HV": HV, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "K": K, "HV": HV, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
                 "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
                 "BLOCK_T": BLOCK_T, "WANTED": want_v and given_cu_seqlens,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
                 )
             },
             programs=max(
@@ -10522,15 +10720,17 @@ def _scan_cu_seqlens_grad_v_launch_backward(
             * _cdiv(N, 128)
             * HV
             * _cdiv(V, BLOCK_D),
-            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * HV * V * 4,
+            (N + 1) * 8
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
+            + B * T * HV * V * 4,
             BLOCK_D * 4,
             (
                 _Phase(
-                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
-                    folded=3 + 128
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4,
+                    operations=512 + BLOCK_D * BLOCK_T, folds=4, folded=3 + 128
                 ),
                 _Phase(
-                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
                     operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
                     folded=BLOCK_D * BLOCK_T
@@ -10541,7 +10741,7 @@ def _scan_cu_seqlens_grad_v_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile t": _Tile("grid", None, 2, 1024),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
     }
     _pins = {}
     _choices = _candidates(
@@ -10575,7 +10775,7 @@ def _scan_cu_seqlens_grad_v_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
         ),
         ()
     )
@@ -10627,7 +10827,9 @@ def _scan_cu_seqlens_grad_k_launch_backward(
             )
             * _cdiv(N, 128)
             * H,
-            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * H * K * 4,
+            (N + 1) * 8
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
+            + B * T * H * K * 4,
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
@@ -10641,7 +10843,7 @@ def _scan_cu_seqlens_grad_k_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2)
-                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
                     operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
                     + BLOCK_T * BLOCK_H_2 * BLOCK_I,
@@ -10654,7 +10856,9 @@ def _scan_cu_seqlens_grad_k_launch_backward(
         "tile t": _Tile("grid", None, 2, 1024, wide=True),
         "tile h_2": _Tile("loop", _divide(HV, H) if _divide(HV, H) > 0 else HV, 2, 8192),
         "tile i": _Tile("loop", K, 2, 8192),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+        "tile chunk": _Tile(
+            "loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192, wide=True
+        ),
     }
     _pins = {"tile h_2": 2}
     _choices = _candidates(
@@ -12041,8 +12245,8 @@ def _scan_grad_scan_scores_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
-                    stored=8192 * X.itemsize + 512, operations=BLOCK_D * 64 * 2 + 12288, folds=2,
-                    folded=128
+                    stored=8192 * X.itemsize + 512, operations=BLOCK_D * 64 * 2 + 16384 + 128,
+                    folds=2, folded=128
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
@@ -12196,7 +12400,7 @@ def _scan_grad_k_launch_backward(
             programs=B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0,
             held=BLOCK_D * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
             dots=((BLOCK_D, 64), (64, BLOCK_I)),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
         )
 
     def _work(_config):
@@ -12206,26 +12410,24 @@ def _scan_grad_k_launch_backward(
         return _Work(
             B * H * _cdiv(T, 64),
             B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * K * 4,
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * T * H * K * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
             (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64
-                ),
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=512 + 8192 * X.itemsize,
-                    operations=BLOCK_I * 64 * 2
+                    operations=BLOCK_I * 64 * 3
                 ),
                 _Phase(
                     (_divide(HV, H) if _divide(HV, H) > 0 else HV) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
                     operations=BLOCK_D * 64 * 22,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
                         (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
+                        (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
                     )
                 )
             )
@@ -12789,16 +12991,22 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_2 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             scan_cu_seqlens_grad_initial_state_wide_sum_tile = (
@@ -12841,7 +13049,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
                 ),
             )
         )
@@ -12908,8 +13116,9 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
         cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        cu_seqlens_value_2 = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
         )
         sum_part = hl.full([], 0, torch.int64)
         mask = SPLIT_MEMBER_2 % BLOCK_PART == 0
@@ -12922,19 +13131,18 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
                     torch.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0
                 )
             ).to(torch.int64)
-        index = torch.minimum(
+        index_2 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.maximum(
+        index_3 = torch.maximum(
             torch.minimum(
-                torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
+                torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index,
+            - index_2,
             hl.zeros([], torch.int32)
         )
         mask_2 = (
-            sum_part + (index_2 + 64 - 1) // 64
+            sum_part + (index_3 + 64 - 1) // 64
             <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
         scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -12942,7 +13150,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             extra_mask=hl.full([], given_cu_seqlens, torch.bool), eviction_policy="evict_first"
         )
         grad_initial_state_tile = torch.where(
-            (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= hl.full([], T, torch.int64)) & mask_2,
+            (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask_2,
             scan_cu_seqlens_grad_state_first_tile, float("nan")
         )
         hl.store(
@@ -13971,17 +14179,23 @@ def _prepare_backward(
         )
         scan_cu_seqlens_sum = (_lend or _allocate)(
             "scan_cu_seqlens_sum",
-            (N, HV, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         scan_cu_seqlens_value = (_lend or _allocate)(
             "scan_cu_seqlens_value",
-            (N, HV, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         scan_cu_seqlens_value_2 = (_lend or _allocate)(
             "scan_cu_seqlens_value_2",
-            (N, HV, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         grad_scan_cu_seqlens_read_weight_sum = (_lend or _allocate)(
@@ -16916,7 +17130,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_d2f5bcf0_out",
+    "gated_delta_rule_0492d59b_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -16924,7 +17138,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_d2f5bcf0",
+    "gated_delta_rule_0492d59b",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

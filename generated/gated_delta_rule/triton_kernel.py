@@ -444,7 +444,8 @@ def _scan_cu_seqlens_kernel(
         # What each step would write, if no step before it in the chunk had.
         residual = v_tile.to(tl.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
         value_2 = tl.where(t_ok[:, None], residual, 0.0)
-        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        gather_p = _dot(scores, value_2, gather_t, DOT)
+        o_tile = tl.where(0 < K, gather_p, 0.0) * scale
         tl.store(
             _at(o, (0, t[:, None], h, d[None, :])), o_tile.to(X),
             t_ok[:, None] & d_ok[None, :] & (0 < B)
@@ -711,7 +712,8 @@ def _scan_kernel(
         # What each step would write, if no step before it in the chunk had.
         residual = v_tile.to(tl.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
         value_2 = tl.where(t_ok[:, None], residual, 0.0)
-        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        gather_p = _dot(scores, value_2, gather_t, DOT)
+        o_tile = tl.where(0 < K, gather_p, 0.0) * scale
         tl.store(
             _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
@@ -948,7 +950,7 @@ def _scan_cu_seqlens_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1106,7 +1108,7 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1601,7 +1603,8 @@ def _scan_cu_seqlens_wide_kernel(
         # What each step would write, if no step before it in the chunk had.
         residual = v_tile.to(tl.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
         value_2 = tl.where(t_ok[:, None], residual, 0.0)
-        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        gather_p = _dot(scores, value_2, gather_t, DOT)
+        o_tile = tl.where(0 < K, gather_p, 0.0) * scale
         tl.store(
             _at(o, (0, t[:, None], h, d[None, :])), o_tile.to(X),
             t_ok[:, None] & d_ok[None, :] & (0 < B)
@@ -1679,7 +1682,7 @@ def _scan_cu_seqlens_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2110,7 +2113,8 @@ def _scan_wide_kernel(
         # What each step would write, if no step before it in the chunk had.
         residual = v_tile.to(tl.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
         value_2 = tl.where(t_ok[:, None], residual, 0.0)
-        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        gather_p = _dot(scores, value_2, gather_t, DOT)
+        o_tile = tl.where(0 < K, gather_p, 0.0) * scale
         tl.store(
             _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
@@ -2172,7 +2176,7 @@ def _scan_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2875,13 +2879,15 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        chunks = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
+        chunks = tl.cdiv(index_2, 64)
         masked = tl.where(member_ok, chunks, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
@@ -2908,7 +2914,11 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     index_3 = n + 1
     end = tl.load(_at(cu_seqlens, (index_3,)), (index_3 < N + 1) & given_cu_seqlens, 0)
     stop = tl.minimum(
-        start + 64, tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+        start + 64,
+        tl.cast(
+            tl.minimum(tl.maximum(tl.minimum(end, tl.cast(T, tl.int64)), 0), tl.cast(T, tl.int64)),
+            INDEX
+        )
     )
     t_ok = t < stop
     in_q = index_2 < H
@@ -3105,13 +3115,15 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        chunks = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
+        chunks = tl.cdiv(index_2, 64)
         masked = tl.where(member_ok, chunks, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
@@ -3136,7 +3148,11 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     index = n + 1
     end = tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0)
     stop = tl.minimum(
-        start + 64, tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+        start + 64,
+        tl.cast(
+            tl.minimum(tl.maximum(tl.minimum(end, tl.cast(T, tl.int64)), 0), tl.cast(T, tl.int64)),
+            INDEX
+        )
     )
     t_ok = t < stop
     g_tile = tl.load(_at(g, (0, t, h)), t_ok & (0 < B), 0.0)
@@ -3324,7 +3340,12 @@ def _scan_cu_seqlens_states_kernel_backward(
     state = initial_state_tile
     index = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.maximum(
+                tl.minimum(
+                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+                ),
+                0
+            ),
             tl.cast(T, tl.int64)
         ),
         INDEX
@@ -3344,19 +3365,16 @@ def _scan_cu_seqlens_states_kernel_backward(
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
         index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_4 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_3,
-                0
-            ),
-            64
+        index_4 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_3,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
     index_3 = tl.cdiv(T, 64) + N
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
@@ -3365,19 +3383,16 @@ def _scan_cu_seqlens_states_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_4,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     index_4 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
     index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
     in_k = index_5 < H
@@ -3474,7 +3489,12 @@ def _scan_cu_seqlens_backwards_kernel_backward(
     grad_state = grad_final_state_tile
     index = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.maximum(
+                tl.minimum(
+                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+                ),
+                0
+            ),
             tl.cast(T, tl.int64)
         ),
         INDEX
@@ -3505,19 +3525,16 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             _at(cu_seqlens, (member_2,)), member_2_ok & (mask_3 | want_g) & given_cu_seqlens, 0
         )
         index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_4 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_3,
-                0
-            ),
-            64
+        index_4 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_3,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
     index_3 = tl.cdiv(T, 64) + N
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
@@ -3526,19 +3543,16 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_4,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     index_4 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
     index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
     in_k = index_5 < H
@@ -3609,7 +3623,6 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         dot_t = _dot(
             k_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), value, DOT, transpose="a"
         )
-        mask_6 = t_first < t_end
         q_tile = tl.load(
             _at(q, (0, t[None, :], index_5, i[:, None])),
             t_ok[None, :] & i_ok[:, None] & (0 < B) & in_k & given_grad_o, 0.0
@@ -3625,8 +3638,8 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             ).to(X).to(tl.float32),
             0.0
         )
-        value_7 = tl.where(mask_6, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
-        grad_state = dot_t + tl.where(mask_4 & mask_6, value_7, 0.0)
+        value_7 = _dot(q_tile, value_6, None, DOT) * scale
+        grad_state = dot_t + tl.where(mask_4, tl.where(t_first < t_end, value_7, 0.0), 0.0)
     tl.store(
         _at(scan_cu_seqlens_grad_state_first, (n, h, i[:, None], d[None, :])), grad_state,
         i_ok[:, None]
@@ -3658,11 +3671,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
     h = pid % HV
     pid //= HV
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
     i = tl.arange(0, BLOCK_I)
     mask = V % BLOCK_D == 0
     sum_member_2 = tl.zeros((), INDEX)
@@ -3673,25 +3688,22 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_4 = tl.cdiv(T, 64) + N
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_5 = tl.cdiv(T, 64) + N
     mask_2 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
     i_ok = (i < K) | (K == BLOCK_I)
     sum_member = tl.zeros((), INDEX)
@@ -3700,33 +3712,30 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_5,
-                0
-            ),
-            64
+        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_7 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_6,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    for chunk in range(worker, index_4, PROGRAMS):
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
         dot_d = tl.zeros((BLOCK_I, 64), tl.float32)
         sum_d = tl.zeros((), tl.float32)
-        index_5 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_5 < index_4
-        t_ok = t < tl.minimum(t_first + 64, index)
+        index_6 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_6 < index_5
+        t_ok = t < tl.minimum(t_first + 64, index_2)
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
             scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_5, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
             )
             grad_o_tile = tl.load(
@@ -3737,7 +3746,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
             dot_d = _dot(value_2, grad_o_tile, dot_d, DOT, transpose="b")
             scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_5, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & want_g
                 & given_cu_seqlens,
                 0.0
@@ -3758,23 +3767,24 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                 0.0
             )
             sum_d = sum_d + tl.sum(masked, 0)
-        index_6 = sum_member + chunk
-        index_7 = t - t_first
-        in_scan_cu_seqlens_read_weight = index_6 < index_4
+        index_7 = sum_member + chunk
+        index_8 = t - t_first
+        in_scan_cu_seqlens_read_weight = index_7 < index_5
         scan_cu_seqlens_read_weight_tile = tl.load(
-            _at(scan_cu_seqlens_read_weight, (index_6, h, index_7)),
+            _at(scan_cu_seqlens_read_weight, (index_7, h, index_8)),
             t_ok & in_scan_cu_seqlens_read_weight & want_q & given_cu_seqlens, 0.0
         )
         scan_cu_seqlens_sum_tile = tl.where(
             0 < V, dot_d * scale * scan_cu_seqlens_read_weight_tile[None, :], 0.0
         )
         tl.store(
-            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_7[None, :])),
+            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_8[None, :])),
             scan_cu_seqlens_sum_tile, i_ok[:, None] & t_ok[None, :] & want_q & given_cu_seqlens
         )
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_6, h)), sum_d,
+                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_7, h)),
+                tl.where(0 < K, sum_d, 0.0),
                 tl.cast(in_scan_cu_seqlens_read_weight & want_g & given_cu_seqlens, tl.int1),
                 sem="relaxed"
             )
@@ -3802,15 +3812,15 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_persistent_backward(
 @triton.jit
 def _scan_cu_seqlens_grad_q_kernel_backward(
     cu_seqlens, scan_cu_seqlens_sum, grad_q_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr,
     given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr,
     BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, T, N, H, K, HV = (
+        B, T, N, H, K, HV, V = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(K, INDEX), tl.cast(HV, INDEX)
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
@@ -3825,7 +3835,14 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
     index_2 = members + 1
     cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
     index_3 = tl.minimum(
-        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+        tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX),
+            0
+        ),
+        T
     )
     slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
     index_4 = tl.minimum(N, 128) * PROGRAMS
@@ -3833,7 +3850,7 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
         tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_T), INDEX), tl.maximum(tl.cdiv(N, 128), 1))
         + tl.minimum(N, 128)
     )
-    mask = given_grad_o & (0 < B)
+    mask = given_grad_o & (0 < B) & (0 < V)
     ends = tl.cumsum(slots.to(INDEX), 0)
     index_6 = tl.where(HV // H > 0, HV // H, HV)
     index_7 = h * index_6
@@ -3851,7 +3868,13 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
         n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
         index_8 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.minimum(
+                        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0),
+                        tl.cast(T, tl.int64)
+                    ),
+                    0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -3860,16 +3883,17 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
         tiles = tl.cdiv(tl.maximum(index_9 - tl.minimum(0, T), 0), BLOCK_T)
         first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
         t_row = first_row + tl.arange(0, BLOCK_T)
-        index_10 = tl.cast(
-            tl.minimum(
-                tl.maximum(
-                    tl.load(_at(cu_seqlens, (n,)), given_grad_o & (0 < B) & given_cu_seqlens, 0), 0
+        index_10 = tl.minimum(
+            tl.maximum(
+                tl.load(
+                    _at(cu_seqlens, (n,)), given_grad_o & (0 < B) & (0 < V) & given_cu_seqlens, 0
                 ),
-                tl.cast(T, tl.int64)
+                0
             ),
-            INDEX
+            tl.cast(T, tl.int64)
         )
-        chunk_end = tl.cdiv(tl.maximum(index_8 - index_10, 0), 64)
+        index_11 = tl.cast(index_10, INDEX)
+        chunk_end = tl.cdiv(tl.maximum(index_8 - index_11, 0), 64)
         end_row = tl.minimum(first_row + BLOCK_T, index_9)
         t_row_ok = t_row < end_row
         for i_start in range(0, K, BLOCK_I):
@@ -3880,31 +3904,31 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                 h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
                 h_2_ok = h_2 < h_2_end
                 sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
-                index_11 = index_7 + h_2
+                index_12 = index_7 + h_2
                 for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
                     chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
                     chunk_ok = chunk < chunk_end
-                    index_12 = index_10 + chunk * 64
-                    index_13 = t_row[:, None] - index_12[None, :]
-                    in_scan_cu_seqlens_sum = (index_13 >= 0) & (index_13 < 64)
+                    index_13 = index_11 + chunk * 64
+                    index_14 = t_row[:, None] - index_13[None, :]
+                    in_scan_cu_seqlens_sum = (index_14 >= 0) & (index_14 < 64)
                     scan_cu_seqlens_sum_tile = tl.load(
                         _at(
                             scan_cu_seqlens_sum,
                             (
-                                n, index_11[:, None, None, None], chunk[None, :, None, None],
-                                i[None, None, :, None], tl.trans(index_13)[None, :, None, :]
+                                n, index_12[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_14)[None, :, None, :]
                             )
                         ),
                         h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                         & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
                         & tl.trans(in_scan_cu_seqlens_sum)[None, :, None, :] & given_grad_o
-                        & (0 < B) & given_cu_seqlens,
+                        & (0 < B) & (0 < V) & given_cu_seqlens,
                         0.0
                     )
                     value = tl.where(
                         tl.trans(
-                            (t_row[:, None] >= index_12[None, :])
-                            & (t_row[:, None] < tl.minimum(index_12 + 64, index_8)[None, :])
+                            (t_row[:, None] >= index_13[None, :])
+                            & (t_row[:, None] < tl.minimum(index_13 + 64, index_8)[None, :])
                         )[None, :, None, :],
                         scan_cu_seqlens_sum_tile, 0.0
                     )
@@ -3946,12 +3970,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
     h = pid % HV
     pid //= HV
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
-    mask = given_grad_o & (0 < B)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
+    mask = given_grad_o & (0 < B) & (0 < K)
     mask_2 = V % BLOCK_D == 0
     i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
@@ -3966,65 +3992,59 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
         cu_seqlens_tile_2 = tl.load(
             _at(cu_seqlens, (member_2,)), member_2_ok & given_grad_o & (0 < B) & given_cu_seqlens, 0
         )
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_4 = tl.cdiv(T, 64) + N
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_5 = tl.cdiv(T, 64) + N
     mask_3 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
-    index_5 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
-    in_q = index_6 < H
+    index_6 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    in_q = index_7 < H
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_8 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_7,
-                0
-            ),
-            64
+        index_8 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_9 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_8,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_9, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    for chunk in range(worker, index_4, PROGRAMS):
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        t_ok = t < tl.minimum(t_first + 64, index)
+        t_ok = t < tl.minimum(t_first + 64, index_2)
         q_tile = tl.load(
-            _at(q, (0, t[:, None], index_6, i[None, :])),
+            _at(q, (0, t[:, None], index_7, i[None, :])),
             t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q & given_grad_o, 0.0
         )
         sum_d = tl.zeros((64,), tl.float32)
-        index_7 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_7 < index_4
+        index_8 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_8 < index_5
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask_2
             scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_7, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_state, (index_8, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_grad_o & (0 < B)
                 & given_cu_seqlens,
                 0.0
@@ -4045,12 +4065,12 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
         grad_scan_cu_seqlens_read_weight_sum_tile = tl.where(
             mask, tl.where(0 < V, sum_d * scale, 0.0), 0.0
         )
-        index_8 = sum_member + chunk
+        index_9 = sum_member + chunk
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_read_weight_sum, (index_8, h, t - t_first)),
+                _at(grad_scan_cu_seqlens_read_weight_sum, (index_9, h, t - t_first)),
                 grad_scan_cu_seqlens_read_weight_sum_tile,
-                t_ok & (index_8 < index_4) & given_cu_seqlens, sem="relaxed"
+                t_ok & (index_9 < index_5) & given_cu_seqlens, sem="relaxed"
             )
 
 
@@ -4097,15 +4117,18 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
     h = pid % HV
     pid //= HV
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
     mask = given_grad_o & (0 < B)
+    mask_2 = mask & (0 < K)
     p = tl.arange(0, 64)
     i = tl.arange(0, BLOCK_I)
-    mask_2 = V % BLOCK_D == 0
+    mask_3 = V % BLOCK_D == 0
     i_ok = (i < K) | (K == BLOCK_I)
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
@@ -4115,68 +4138,62 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_4 = tl.cdiv(T, 64) + N
-    mask_3 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_5 = tl.cdiv(T, 64) + N
+    mask_4 = (
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
-    index_5 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
-    in_k = index_6 < H
+    index_6 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    in_k = index_7 < H
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_8 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_7,
-                0
-            ),
-            64
+        index_8 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_9 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_8,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_7 = p - 0
-    mask_4 = (
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_9, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_8 = p - 0
+    mask_5 = (
         (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
         | want_g & use_qk_l2norm_in_kernel
     )
-    mask_5 = mask_4 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
-    mask_6 = mask_5 | want_q & (use_qk_l2norm_in_kernel == 0) | want_q & use_qk_l2norm_in_kernel
-    mask_7 = (
+    mask_6 = mask_5 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+    mask_7 = mask_6 | want_q & (use_qk_l2norm_in_kernel == 0) | want_q & use_qk_l2norm_in_kernel
+    mask_8 = (
         (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
         | want_g & use_qk_l2norm_in_kernel
         | use_qk_l2norm_in_kernel & want_k
     )
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
+    for chunk in range(worker, index_4, PROGRAMS):
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        t_end = tl.minimum(t_first + 64, index)
+        t_end = tl.minimum(t_first + 64, index_2)
         t_ok = t < t_end
         k_tile = tl.load(
-            _at(k, (0, t[:, None], index_6, i[None, :])),
+            _at(k, (0, t[:, None], index_7, i[None, :])),
             t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
         )
         dot_d = tl.zeros((64, 64), tl.float32)
@@ -4185,43 +4202,43 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
         sum_d_terms = tl.zeros((BLOCK_D, 64), tl.float32)
         dot_d_4 = tl.zeros((64, 64), tl.float32)
         sum_d_terms_2 = tl.zeros((BLOCK_D, 64), tl.float32)
-        index_8 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_8 < index_4
-        index_9 = sum_member + chunk
-        index_10 = t - t_first
-        in_scan_cu_seqlens_read_weight_2 = index_9 < index_4
+        index_9 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_9 < index_5
+        index_10 = sum_member + chunk
+        index_11 = t - t_first
+        in_scan_cu_seqlens_read_weight_2 = index_10 < index_5
         scan_cu_seqlens_read_weight_2_tile = tl.load(
-            _at(scan_cu_seqlens_read_weight_2, (index_9, h, index_10)),
+            _at(scan_cu_seqlens_read_weight_2, (index_10, h, index_11)),
             t_ok & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
         )
-        mask_8 = index_7 < t_end - t_first
+        mask_9 = index_8 < t_end - t_first
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_10, h, index_11)),
+            t_ok & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
+        )
         scan_cu_seqlens_inverse_tile = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_9, h, index_10[:, None], p[None, :])),
+            _at(scan_cu_seqlens_inverse, (index_10, h, index_11[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
         )
-        scan_cu_seqlens_write_weight_tile = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
-            t_ok & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
-        )
         scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
+            _at(scan_cu_seqlens_scores, (index_10, h, index_11[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
         )
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask_2
+            d_ok = (d < V) | mask_3
             v_tile = tl.load(
                 _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
             )
             scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_8, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_state, (index_9, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
             )
             scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_grad_state, (index_9, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
             )
-            value = tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
+            value = tl.where(mask_4, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
             dot_i = _dot(tl.where(i_ok[:, None], value, 0.0), k_tile, None, DOT, transpose="ab")
             value_2 = (
                 tl.trans(v_tile.to(tl.float32))
@@ -4232,81 +4249,82 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 _at(grad_o, (0, t[:, None], h, d[None, :])),
                 t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
             )
-            value_4 = tl.where(mask_8[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+            value_4 = tl.where(mask_9[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
             dot_d = _dot(
                 value_3, tl.where(d_ok[None, :], value_4.to(tl.float32), 0.0), dot_d, DOT,
                 transpose="ab"
             )
-            value_5 = tl.where(
-                mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-            ).to(X)
-            gather_p = _dot(
-                tl.where(t_ok[None, :], value_2, 0.0), scan_cu_seqlens_inverse_tile, None, DOT
-            )
+            value_5 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
             value_6 = tl.where(
-                d_ok[:, None],
-                (gather_p * scan_cu_seqlens_write_weight_tile[None, :]).to(X).to(tl.float32), 0.0
-            )
-            dot_d_2 = _dot(
-                tl.where(d_ok[None, :], value_5.to(tl.float32), 0.0), value_6, dot_d_2, DOT
-            )
-            value_7 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
+                mask_4, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+            ).to(X)
             dot_i_2 = _dot(
-                tl.where(i_ok[:, None], value_5.to(tl.float32), 0.0), k_tile, None, DOT,
+                tl.where(i_ok[:, None], value_6.to(tl.float32), 0.0), k_tile, None, DOT,
                 transpose="ab"
             )
-            value_8 = tl.where(
-                mask_8[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
+            value_7 = tl.where(
+                mask_9[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
             ).to(X)
-            dot_p = _dot(value_8, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
+            dot_p = _dot(value_7, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
             dot_p_2 = _dot(value_4, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
-            mask_9 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
-            value_9 = dot_p + tl.where(mask, dot_p_2, 0.0)
-            value_10 = tl.where(
+            mask_10 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
+            value_8 = dot_p + tl.where(mask, dot_p_2, 0.0)
+            value_9 = tl.where(
                 d_ok[:, None],
                 tl.where(
-                    mask_9, value_9 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
+                    mask_10, value_8 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
                 ).to(X).to(tl.float32),
                 0.0
             )
-            dot_d_3 = _dot(value_7, value_10, dot_d_3, DOT)
+            dot_d_2 = _dot(value_5, value_9, dot_d_2, DOT)
+            gather_p = _dot(
+                tl.where(t_ok[None, :], value_2, 0.0), scan_cu_seqlens_inverse_tile, None, DOT
+            )
+            value_10 = tl.where(
+                d_ok[:, None],
+                (gather_p * scan_cu_seqlens_write_weight_tile[None, :]).to(X).to(tl.float32), 0.0
+            )
+            dot_d_3 = _dot(
+                tl.where(d_ok[None, :], value_6.to(tl.float32), 0.0), value_10, dot_d_3, DOT
+            )
             sum_d_terms = (
-                sum_d_terms + tl.where(d_ok[:, None], tl.where(mask_9, value_9 * dot_i, 0.0), 0.0)
+                sum_d_terms + tl.where(d_ok[:, None], tl.where(mask_10, value_8 * dot_i, 0.0), 0.0)
             )
             dot_d_4 = _dot(
-                value_3, tl.where(d_ok[:, None], value_8.to(tl.float32), 0.0), dot_d_4, DOT,
+                value_3, tl.where(d_ok[:, None], value_7.to(tl.float32), 0.0), dot_d_4, DOT,
                 transpose="a"
             )
             sum_d_terms_2 = sum_d_terms_2 + tl.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_scores_sum, (index_9, h, index_10[:, None], p[None, :])),
-                tl.where(mask, dot_d, 0.0),
-                t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & mask_6 & given_cu_seqlens,
+                _at(grad_scan_cu_seqlens_scores_sum, (index_10, h, index_11[:, None], p[None, :])),
+                tl.where(mask_2, dot_d, 0.0),
+                t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & mask_7 & given_cu_seqlens,
                 sem="relaxed"
             )
+        scan_cu_seqlens_value_2_tile = tl.where((0 < V) | (dot_d_2 != 0.0), dot_d_3 + dot_d_2, 0.0)
         tl.store(
-            _at(scan_cu_seqlens_value_2, (n, h, chunk, i[:, None], index_10[None, :])),
-            dot_d_2 + dot_d_3, i_ok[:, None] & t_ok[None, :] & want_k & given_cu_seqlens
+            _at(scan_cu_seqlens_value_2, (n, h, chunk, i[:, None], index_11[None, :])),
+            scan_cu_seqlens_value_2_tile, i_ok[:, None] & t_ok[None, :] & want_k & given_cu_seqlens
         )
         if WANTED_2:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_read_weight_2_sum, (index_9, h, index_10)),
-                tl.sum(sum_d_terms, 0),
-                t_ok & in_scan_cu_seqlens_read_weight_2 & mask_7 & given_cu_seqlens, sem="relaxed"
+                _at(grad_scan_cu_seqlens_read_weight_2_sum, (index_10, h, index_11)),
+                tl.where(0 < K, tl.sum(sum_d_terms, 0), 0.0),
+                t_ok & in_scan_cu_seqlens_read_weight_2 & mask_8 & given_cu_seqlens, sem="relaxed"
             )
         if WANTED_3:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_inverse_sum, (index_9, h, index_10[:, None], p[None, :])),
-                dot_d_4,
-                t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & mask_5 & given_cu_seqlens,
+                _at(grad_scan_cu_seqlens_inverse_sum, (index_10, h, index_11[:, None], p[None, :])),
+                tl.where(0 < K, dot_d_4, 0.0),
+                t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & mask_6 & given_cu_seqlens,
                 sem="relaxed"
             )
         if WANTED_3:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_write_weight_sum, (index_9, h, index_10)),
-                tl.sum(sum_d_terms_2, 0),
-                t_ok & in_scan_cu_seqlens_read_weight_2 & mask_5 & given_cu_seqlens, sem="relaxed"
+                _at(grad_scan_cu_seqlens_write_weight_sum, (index_10, h, index_11)),
+                tl.where(0 < K, tl.sum(sum_d_terms_2, 0), 0.0),
+                t_ok & in_scan_cu_seqlens_read_weight_2 & mask_6 & given_cu_seqlens, sem="relaxed"
             )
 
 
@@ -4362,38 +4380,37 @@ def _scan_cu_seqlens_value_kernel_backward(
     h = pid % HV
     pid //= HV
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     p = tl.arange(0, 64)
-    index_4 = tl.cdiv(T, 64) + N
-    index_5 = p - 0
-    index_6 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    index_5 = tl.cdiv(T, 64) + N
+    index_6 = p - 0
+    index_7 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_8 = h * tl.minimum(index_7, 1) // tl.maximum(index_7, 1)
     mask = K % BLOCK_I == 0
-    in_k = index_7 < H
+    in_k = index_8 < H
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
         member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
@@ -4402,52 +4419,49 @@ def _scan_cu_seqlens_value_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_8 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_9 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_8,
-                0
-            ),
-            64
+        index_9 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_10 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_9,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_9, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_10, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
     mask_2 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
     d_ok = (d < V) | (V % BLOCK_D == 0)
     mask_3 = given_grad_o & (0 < B)
-    for chunk in range(worker, index_3, PROGRAMS):
-        index_8 = sum_member + chunk
-        t_first = index_2 + chunk * 64
+    for chunk in range(worker, index_4, PROGRAMS):
+        index_9 = sum_member + chunk
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        index_9 = t - t_first
-        t_end = tl.minimum(t_first + 64, index)
+        index_10 = t - t_first
+        t_end = tl.minimum(t_first + 64, index_2)
         t_ok = t < t_end
-        in_scan_cu_seqlens_inverse = index_8 < index_4
+        in_scan_cu_seqlens_inverse = index_9 < index_5
         scan_cu_seqlens_inverse_tile = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[:, None], p[None, :])),
+            _at(scan_cu_seqlens_inverse, (index_9, h, index_10[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
         )
-        mask_4 = index_5 < t_end - t_first
+        mask_4 = index_6 < t_end - t_first
         dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-        index_10 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_10 < index_4
+        index_11 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_11 < index_5
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask
             k_tile = tl.load(
-                _at(k, (0, t[:, None], index_7, i[None, :])),
+                _at(k, (0, t[:, None], index_8, i[None, :])),
                 t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
             )
             scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_10, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_grad_state, (index_11, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
                 0.0
             )
@@ -4460,7 +4474,7 @@ def _scan_cu_seqlens_value_kernel_backward(
             )
             dot_i = _dot(k_tile, value, dot_i, DOT)
         scan_cu_seqlens_write_weight_tile = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_8, h, index_9)),
+            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
             t_ok & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
         )
         value = tl.where(
@@ -4468,7 +4482,7 @@ def _scan_cu_seqlens_value_kernel_backward(
         ).to(X)
         dot_p = _dot(scan_cu_seqlens_inverse_tile, value, None, DOT)
         scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_8, h, index_9[:, None], p[None, :])),
+            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
         )
         grad_o_tile = tl.load(
@@ -4482,7 +4496,7 @@ def _scan_cu_seqlens_value_kernel_backward(
             (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_3, 0.0
         )
         tl.store(
-            _at(scan_cu_seqlens_value, (n, h, chunk, index_9[:, None], d[None, :])),
+            _at(scan_cu_seqlens_value, (n, h, chunk, index_10[:, None], d[None, :])),
             scan_cu_seqlens_value_tile, t_ok[:, None] & d_ok[None, :] & given_cu_seqlens
         )
 
@@ -4508,15 +4522,15 @@ def _scan_cu_seqlens_value_persistent_backward(
 
 @triton.jit
 def _scan_cu_seqlens_grad_v_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_value, grad_v_sum, B, T, N, HV: tl.constexpr, V: tl.constexpr,
-    want_v: tl.constexpr, given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr,
+    cu_seqlens, scan_cu_seqlens_value, grad_v_sum, B, T, N, K: tl.constexpr, HV: tl.constexpr,
+    V: tl.constexpr, want_v: tl.constexpr, given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr,
     BLOCK_CHUNK: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, T, N, HV, V = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(HV, INDEX),
-            tl.cast(V, INDEX)
+        B, T, N, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(K, INDEX),
+            tl.cast(HV, INDEX), tl.cast(V, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
@@ -4533,7 +4547,14 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
     index_2 = members + 1
     cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
     index_3 = tl.minimum(
-        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+        tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX),
+            0
+        ),
+        T
     )
     slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
     index_4 = tl.minimum(N, 128) * PROGRAMS
@@ -4555,7 +4576,13 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
         n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
         index_6 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.minimum(
+                        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0),
+                        tl.cast(T, tl.int64)
+                    ),
+                    0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4564,10 +4591,10 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
         tiles = tl.cdiv(tl.maximum(index_7 - tl.minimum(0, T), 0), BLOCK_T)
         first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
         t_row = first_row + tl.arange(0, BLOCK_T)
-        grad_v_sum_tile = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
+        sum_chunk = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
         index_8 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < K) & given_cu_seqlens, 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4587,7 +4614,7 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                     (n, h, chunk[:, None, None], tl.trans(index_10)[:, :, None], d[None, None, :])
                 ),
                 chunk_ok[:, None, None] & t_row_ok[None, :, None] & d_ok[None, None, :]
-                & tl.trans(in_scan_cu_seqlens_value)[:, :, None] & given_cu_seqlens,
+                & tl.trans(in_scan_cu_seqlens_value)[:, :, None] & (0 < K) & given_cu_seqlens,
                 0.0
             )
             value = tl.where(
@@ -4597,9 +4624,8 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                 )[:, :, None],
                 scan_cu_seqlens_value_tile, 0.0
             )
-            grad_v_sum_tile = (
-                grad_v_sum_tile + tl.sum(tl.where(chunk_ok[:, None, None], value, 0.0), 0)
-            )
+            sum_chunk = sum_chunk + tl.sum(tl.where(chunk_ok[:, None, None], value, 0.0), 0)
+        grad_v_sum_tile = tl.where(0 < K, sum_chunk, 0.0)
         if WANTED:
             tl.atomic_add(
                 _at(grad_v_sum, (0, t_row[:, None], h, d[None, :])), grad_v_sum_tile,
@@ -4633,7 +4659,14 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
     index_2 = members + 1
     cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
     index_3 = tl.minimum(
-        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+        tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX),
+            0
+        ),
+        T
     )
     slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
     index_4 = tl.minimum(N, 128) * PROGRAMS
@@ -4658,7 +4691,13 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
         n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
         index_8 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.minimum(
+                        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0),
+                        tl.cast(T, tl.int64)
+                    ),
+                    0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4750,7 +4789,9 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     pid //= HV
     n = pid
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
         member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
@@ -4759,30 +4800,26 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
-        )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_2, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cdiv(
-        tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-            - index,
+        index_2 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_3 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_2,
             0
+        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_3, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(
+        tl.maximum(
+            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
         ),
         64
     )
-    mask = sum_member_2 + index_2 <= tl.cdiv(T, 64) + N
-    mask_2 = (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= tl.cast(T, tl.int64)) & mask
+    mask = sum_member_2 + index_3 <= tl.cdiv(T, 64) + N
+    mask_2 = (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask
     mask_3 = K % BLOCK_I == 0
     d_ok = (d < V) | (V % BLOCK_D == 0)
     in_grad_initial_state = n < S
@@ -4828,14 +4865,16 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
-        masked = tl.where(member_ok, index_2, 0)
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
         mask = cumsum_member <= slot
@@ -4843,7 +4882,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
         )
         sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
             INDEX
         )
     index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
@@ -4864,16 +4903,14 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
     index_3 = h * index_2
     s = t_first + tl.arange(0, 64)
     index_4 = sum_member + 1
-    index_5 = tl.cast(
+    index_5 = tl.maximum(
         tl.minimum(
-            tl.maximum(
-                tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0), 0
-            ),
+            tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0),
             tl.cast(T, tl.int64)
         ),
-        INDEX
+        0
     )
-    t_end = tl.minimum(t_first + 64, index_5)
+    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_5, tl.cast(T, tl.int64)), INDEX))
     t_ok = t < t_end
     p = tl.arange(0, 64)
     index_6 = t - t_first
@@ -5046,14 +5083,16 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
-        masked = tl.where(member_ok, index_2, 0)
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
         mask = cumsum_member <= slot
@@ -5061,7 +5100,7 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
         )
         sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
             INDEX
         )
     index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
@@ -5082,16 +5121,14 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
     index_3 = h * index_2
     s = t_first + tl.arange(0, 64)
     index_4 = sum_member + 1
-    index_5 = tl.cast(
+    index_5 = tl.maximum(
         tl.minimum(
-            tl.maximum(
-                tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0), 0
-            ),
+            tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0),
             tl.cast(T, tl.int64)
         ),
-        INDEX
+        0
     )
-    t_end = tl.minimum(t_first + 64, index_5)
+    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_5, tl.cast(T, tl.int64)), INDEX))
     t_ok = t < t_end
     p = tl.arange(0, 64)
     index_6 = t - t_first
@@ -5222,14 +5259,16 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
-        masked = tl.where(member_ok, index_2, 0)
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
         mask = cumsum_member <= slot
@@ -5237,7 +5276,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
         )
         sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
             INDEX
         )
     index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
@@ -5253,16 +5292,14 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
     )
     t = t_first + tl.arange(0, 64)
     index_2 = sum_member + 1
-    index_3 = tl.cast(
+    index_3 = tl.maximum(
         tl.minimum(
-            tl.maximum(
-                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
-            ),
+            tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0),
             tl.cast(T, tl.int64)
         ),
-        INDEX
+        0
     )
-    t_end = tl.minimum(t_first + 64, index_3)
+    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_3, tl.cast(T, tl.int64)), INDEX))
     t_ok = t < t_end
     g_tile = tl.load(_at(g, (0, t, h)), t_ok & (0 < B), 0.0)
     mask = g_tile < -16384.0
@@ -5441,16 +5478,11 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         index_18.to(tl.int32), 0
     )
     gather_t_5 = _take(tl.cumsum(tl.where(t_ok, gather_t_4, 0.0), 0), index_18.to(tl.int32), 0)
-    value_27 = (
-        tl.where(t_first < t_end, tl.sum(tl.where(t_ok, value_6, 0.0), 0), 0.0)
-        + value_7
-        + gather_t_5
+    grad_g_tile = tl.where(
+        mask == 0, tl.sum(tl.where(t_ok, value_6, 0.0), 0) + value_7 + gather_t_5, 0.0
     )
     if WANTED:
-        tl.atomic_add(
-            _at(grad_g, (0, t, h)), tl.where(mask == 0, value_27, 0.0), t_ok & (0 < B) & want_g,
-            sem="relaxed"
-        )
+        tl.atomic_add(_at(grad_g, (0, t, h)), grad_g_tile, t_ok & (0 < B) & want_g, sem="relaxed")
     scan_cu_seqlens_prepare_value_tile = tl.where(
         mask_5,
         dot_r * value_8 * value[:, None] * beta_tile.to(tl.float32)[:, None] * gather_t[None, :],
@@ -5473,19 +5505,19 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
     )
     sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, gather_r_2 * value_16, 0.0), 0.0), 1)
-    value_28 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
-    value_29 = (
+    value_27 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
+    value_28 = (
         tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, dot_r * value_11, 0.0), 0.0), 1)
         + sum_s
-        + value_28
+        + value_27
     )
-    value_30 = (
+    value_29 = (
         tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_21 * value_9, 0.0), 0.0), 0)
         + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_26
     )
-    value_31 = value * value * value * -0.5
+    value_30 = value * value * value * -0.5
     scan_cu_seqlens_prepare_value_3_tile = (
-        (value_29 * beta_tile.to(tl.float32) + value_30 * -1.0) * value_31
+        (value_28 * beta_tile.to(tl.float32) + value_29 * -1.0) * value_30
     )
     tl.store(
         _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_4)),
@@ -5493,7 +5525,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
     )
     if WANTED_2:
         tl.atomic_add(
-            _at(grad_beta_sum, (0, t, h)), value_29 * value,
+            _at(grad_beta_sum, (0, t, h)), value_28 * value,
             t_ok & (0 < B) & want_beta & given_cu_seqlens, sem="relaxed"
         )
 
@@ -5529,14 +5561,16 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
-        masked = tl.where(member_ok, index_2, 0)
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
         mask = cumsum_member <= slot
@@ -5544,7 +5578,7 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
         )
         sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
             INDEX
         )
     index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
@@ -5560,16 +5594,14 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
     )
     t = t_first + tl.arange(0, 64)
     index_2 = sum_member + 1
-    index_3 = tl.cast(
+    index_3 = tl.maximum(
         tl.minimum(
-            tl.maximum(
-                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
-            ),
+            tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0),
             tl.cast(T, tl.int64)
         ),
-        INDEX
+        0
     )
-    t_end = tl.minimum(t_first + 64, index_3)
+    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_3, tl.cast(T, tl.int64)), INDEX))
     t_ok = t < t_end
     g_tile = tl.load(_at(g, (0, t, h)), t_ok & (0 < B), 0.0)
     mask = g_tile < -16384.0
@@ -5587,20 +5619,8 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
     sum_t_2 = tl.sum(masked_2, 0)
     cumsum_t_2 = tl.cumsum(masked_2, 0)
     value_3 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
-    value_4 = tl.where(
-        t_first < t_end,
-        tl.sum(
-            tl.where(
-                t_ok,
-                grad_scan_cu_seqlens_write_weight_sum_tile * beta_tile.to(tl.float32) * value_3, 0.0
-            ),
-            0
-        ),
-        0.0
-    )
-    value_5 = (
-        value_4
-        + tl.load(
+    value_4 = (
+        tl.load(
             _at(grad_scan_cu_seqlens_chunk_decay_sum, (slot, h)), want_g & given_cu_seqlens, 0.0
         )
         * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
@@ -5628,52 +5648,50 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
     )
     dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    value_6 = tl.exp2(
+    value_5 = tl.exp2(
         (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
         * 1.4426950408889634
     )
-    value_7 = dot_i * value_6
-    value_8 = value_7 * -1.0
-    value_9 = 1.0 * beta_tile.to(tl.float32)
-    value_10 = tl.where(mask_3, value_8 * value_9[:, None], 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_2, value_10, 0.0))
+    value_6 = dot_i * value_5
+    value_7 = value_6 * -1.0
+    value_8 = 1.0 * beta_tile.to(tl.float32)
+    value_9 = tl.where(mask_3, value_7 * value_8[:, None], 0.0)
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_2, value_9, 0.0))
     index_8 = index_4 // 2
     index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(s_ok, index_5 // 2, -2)[None, :] == index_9[:, None], value_10, 0.0
-    )
+    corner_2 = tl.where(tl.where(s_ok, index_5 // 2, -2)[None, :] == index_9[:, None], value_9, 0.0)
     product_2 = _dot(corner_2, inverse_2, None, DOT_2)
     inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
     index_10 = index_4 // 4
     index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
     corner_4 = tl.where(
-        tl.where(s_ok, index_5 // 4, -2)[None, :] == index_11[:, None], value_10, 0.0
+        tl.where(s_ok, index_5 // 4, -2)[None, :] == index_11[:, None], value_9, 0.0
     )
     product_4 = _dot(corner_4, inverse_4, None, DOT_2)
     inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
     index_12 = index_4 // 8
     index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
     corner_8 = tl.where(
-        tl.where(s_ok, index_5 // 8, -2)[None, :] == index_13[:, None], value_10, 0.0
+        tl.where(s_ok, index_5 // 8, -2)[None, :] == index_13[:, None], value_9, 0.0
     )
     product_8 = _dot(corner_8, inverse_8, None, DOT_2)
     inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
     index_14 = index_4 // 16
     index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
     corner_16 = tl.where(
-        tl.where(s_ok, index_5 // 16, -2)[None, :] == index_15[:, None], value_10, 0.0
+        tl.where(s_ok, index_5 // 16, -2)[None, :] == index_15[:, None], value_9, 0.0
     )
     product_16 = _dot(corner_16, inverse_16, None, DOT_2)
     inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
     index_16 = index_4 // 32
     index_17 = tl.where(index_16 % 2 == 0, index_16 + 1, -1)
     corner_32 = tl.where(
-        tl.where(s_ok, index_5 // 32, -2)[None, :] == index_17[:, None], value_10, 0.0
+        tl.where(s_ok, index_5 // 32, -2)[None, :] == index_17[:, None], value_9, 0.0
     )
     product_32 = _dot(corner_32, inverse_32, None, DOT_2)
     dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
     gather_t = dot_t
-    value_11 = tl.where(r_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    value_10 = tl.where(r_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
     p = tl.arange(0, 64)
     grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_4[:, None], p[None, :])),
@@ -5684,45 +5702,45 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_4[:, None], p[None, :])),
         t_ok[:, None] & given_cu_seqlens, 0.0
     )
-    value_12 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+    value_11 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
     mask_4 = index_5[None, :] >= index_4[:, None]
     q_tile = tl.load(
         _at(q, (0, s[:, None], index_7, i[None, :])),
         s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
     )
     dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    value_13 = dot_i_2 * value_6 * 1.0
-    value_14 = tl.where(
-        s_ok[None, :], tl.where(mask_4, value_13 * value_9[:, None], 0.0).to(X).to(tl.float32), 0.0
+    value_12 = dot_i_2 * value_5 * 1.0
+    value_13 = tl.where(
+        s_ok[None, :], tl.where(mask_4, value_12 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
     )
     gather_r = _dot(
-        tl.where(s_ok[None, :], value_12.to(tl.float32), 0.0), value_14, None, DOT, transpose="b"
+        tl.where(s_ok[None, :], value_11.to(tl.float32), 0.0), value_13, None, DOT, transpose="b"
     )
-    value_15 = tl.where((gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0).to(X)
-    value_16 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
+    value_14 = tl.where((gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0).to(X)
+    value_15 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
     gather_s_ = _dot(
-        tl.where(s_ok[None, :], value_15.to(tl.float32), 0.0), value_16, None, DOT, transpose="b"
+        tl.where(s_ok[None, :], value_14.to(tl.float32), 0.0), value_15, None, DOT, transpose="b"
     )
     dot_r = _dot(
-        value_11, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
+        value_10, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
         transpose="a"
     )
     mask_5 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_3
-    value_17 = tl.where(t_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    value_16 = tl.where(t_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
     gather_r_2 = _dot(
-        value_17, tl.where(t_ok[:, None], value_12.to(tl.float32), 0.0), None, DOT, transpose="a"
+        value_16, tl.where(t_ok[:, None], value_11.to(tl.float32), 0.0), None, DOT, transpose="a"
     )
     mask_6 = (gather_r_2 != 0.0) & mask_4
     mask_7 = mask_5 | mask_6
-    value_18 = dot_r * value_9[:, None]
-    value_19 = tl.where(mask_6, gather_r_2 * value_9[:, None] * 1.0 * dot_i_2, 0.0)
-    value_20 = (tl.where(mask_5, value_18 * -1.0 * dot_i, 0.0) + value_19) * value_6
-    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_7, value_20, 0.0), 0.0), 0)
-    value_21 = grad_scan_cu_seqlens_write_weight_sum_tile * value_9 * value_3 * -1.0
-    value_22 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_7, value_20 * -1.0, 0.0), 0.0), 1)
+    value_17 = dot_r * value_8[:, None]
+    value_18 = tl.where(mask_6, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
+    value_19 = (tl.where(mask_5, value_17 * -1.0 * dot_i, 0.0) + value_18) * value_5
+    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_7, value_19, 0.0), 0.0), 0)
+    value_20 = grad_scan_cu_seqlens_write_weight_sum_tile * value_8 * value_3 * -1.0
+    value_21 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_7, value_19 * -1.0, 0.0), 0.0), 1)
         + gather_s
-        + value_21
+        + value_20
     )
     grad_scan_cu_seqlens_read_weight_2_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_read_weight_2_sum, (slot, h, index_4)), t_ok & given_cu_seqlens,
@@ -5732,26 +5750,36 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         _at(grad_scan_cu_seqlens_read_weight_sum, (slot, h, index_4)),
         t_ok & want_g & given_cu_seqlens, 0.0
     )
-    value_23 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    value_22 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
     index_18 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
     gather_t_2 = _take(
-        value_22
+        value_21
         + (
             grad_scan_cu_seqlens_read_weight_2_sum_tile * -1.0
             + grad_scan_cu_seqlens_read_weight_sum_tile * 1.0
         )
-        * value_23,
+        * value_22,
         index_18.to(tl.int32), 0
     )
-    grad_g_tile = tl.where(
-        mask == 0,
-        value_5 + _take(tl.cumsum(tl.where(t_ok, gather_t_2, 0.0), 0), index_18.to(tl.int32), 0),
-        0.0
+    gather_t_3 = _take(tl.cumsum(tl.where(t_ok, gather_t_2, 0.0), 0), index_18.to(tl.int32), 0)
+    value_23 = (
+        tl.sum(
+            tl.where(
+                t_ok,
+                grad_scan_cu_seqlens_write_weight_sum_tile * beta_tile.to(tl.float32) * value_3, 0.0
+            ),
+            0
+        )
+        + value_4
+        + gather_t_3
     )
     if WANTED:
-        tl.atomic_add(_at(grad_g, (0, t, h)), grad_g_tile, t_ok & (0 < B) & want_g, sem="relaxed")
+        tl.atomic_add(
+            _at(grad_g, (0, t, h)), tl.where(mask == 0, value_23, 0.0), t_ok & (0 < B) & want_g,
+            sem="relaxed"
+        )
     scan_cu_seqlens_prepare_value_tile = tl.where(
-        mask_5, dot_r * value_6 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
+        mask_5, dot_r * value_5 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
     ).to(X)
     tl.store(
         _at(scan_cu_seqlens_prepare_value, (slot, h, index_4[:, None], index_5[None, :])),
@@ -5759,23 +5787,23 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
     )
     scan_cu_seqlens_prepare_value_2_tile = tl.where(
-        mask_6, gather_r_2 * value_6 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
+        mask_6, gather_r_2 * value_5 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
     ).to(X)
     tl.store(
         _at(scan_cu_seqlens_prepare_value_2, (slot, h, index_4[:, None], index_5[None, :])),
         scan_cu_seqlens_prepare_value_2_tile,
         t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
     )
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, gather_r_2 * value_13, 0.0), 0.0), 1)
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, gather_r_2 * value_12, 0.0), 0.0), 1)
     value_24 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
     value_25 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, dot_r * value_8, 0.0), 0.0), 1)
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, dot_r * value_7, 0.0), 0.0), 1)
         + sum_s
         + value_24
     )
     value_26 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_18 * value_7, 0.0), 0.0), 0)
-        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_23
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_17 * value_6, 0.0), 0.0), 0)
+        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_22
     )
     value_27 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
@@ -5825,14 +5853,16 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
-        masked = tl.where(member_ok, index_2, 0)
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
         mask = cumsum_member <= slot
@@ -5840,7 +5870,7 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
             sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
         )
         sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
             INDEX
         )
     index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
@@ -5862,16 +5892,14 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
     s = t_first + tl.arange(0, 64)
     index_5 = s - t_first
     index_6 = sum_member + 1
-    index_7 = tl.cast(
+    index_7 = tl.maximum(
         tl.minimum(
-            tl.maximum(
-                tl.load(_at(cu_seqlens, (index_6,)), (index_6 < N + 1) & given_cu_seqlens, 0), 0
-            ),
+            tl.load(_at(cu_seqlens, (index_6,)), (index_6 < N + 1) & given_cu_seqlens, 0),
             tl.cast(T, tl.int64)
         ),
-        INDEX
+        0
     )
-    t_end = tl.minimum(t_first + 64, index_7)
+    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_7, tl.cast(T, tl.int64)), INDEX))
     t_ok = t < t_end
     s_ok = s < t_end
     i_ok = (i < K) | (K % BLOCK_I == 0)
@@ -6619,37 +6647,37 @@ def _scan_grad_q_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    index = tl.where(HV // H > 0, HV // H, HV)
-    index_2 = h * index
-    index_3 = tl.minimum(index, HV - index_2)
-    mask = given_grad_o & (0 < index_3)
+    mask = given_grad_o & (0 < V)
     t_first = chunk * 64
     t = t_first + tl.arange(0, 64)
+    index = tl.where(HV // H > 0, HV // H, HV)
+    index_2 = h * index
+    h_2_end = tl.minimum(index, HV - index_2)
     t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
     mask_2 = V % BLOCK_D == 0
     mask_3 = K % BLOCK_I == 0
-    index_4 = t - t_first
+    index_3 = t - t_first
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
         i_ok = (i < K) | mask_3
-        for h_2_each in range(index_3):
+        for h_2_each in range(h_2_end):
             dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-            index_5 = index_2 + h_2_each
+            index_4 = index_2 + h_2_each
             for d_start in range(0, V, BLOCK_D):
                 d = d_start + tl.arange(0, BLOCK_D)
                 d_ok = (d < V) | mask_2
                 grad_o_tile = tl.load(
-                    _at(grad_o, (n, t[:, None], index_5, d[None, :])),
+                    _at(grad_o, (n, t[:, None], index_4, d[None, :])),
                     t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
                 )
                 scan_state_tile = tl.load(
-                    _at(scan_state, (n, index_5, chunk, i[:, None], d[None, :])),
+                    _at(scan_state, (n, index_4, chunk, i[:, None], d[None, :])),
                     i_ok[:, None] & d_ok[None, :] & given_grad_o & (given_cu_seqlens == 0), 0.0
                 )
                 dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
             scan_read_weight_tile = tl.load(
-                _at(scan_read_weight, (n, chunk, index_5, index_4)),
+                _at(scan_read_weight, (n, chunk, index_4, index_3)),
                 t_ok & given_grad_o & (given_cu_seqlens == 0), 0.0
             )
             sum_h_2 = sum_h_2 + tl.where(0 < V, dot_d * scale * scan_read_weight_tile[:, None], 0.0)
@@ -6746,14 +6774,15 @@ def _scan_grad_scan_read_weight_kernel_backward(
             )
         )
     grad_scan_read_weight_sum_tile = tl.where(
-        given_grad_o, tl.where(0 < V, sum_d * scale, 0.0), 0.0
+        given_grad_o & (0 < K), tl.where(0 < V, sum_d * scale, 0.0), 0.0
     )
     tl.store(
         _at(grad_scan_read_weight_sum, (n, chunk, h, t - t_first)), grad_scan_read_weight_sum_tile,
         t_ok & (given_cu_seqlens == 0)
     )
     tl.store(
-        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), sum_d_2, want_g & (given_cu_seqlens == 0)
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), tl.where(0 < K, sum_d_2, 0.0),
+        want_g & (given_cu_seqlens == 0)
     )
 
 
@@ -6879,6 +6908,7 @@ def _scan_grad_scan_scores_kernel_backward(
         )
         gather_p = _dot(tl.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT)
         sum_d_terms_2 = sum_d_terms_2 + tl.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
+    grad_scan_scores_sum_tile = tl.where(given_grad_o & (0 < K), dot_d, 0.0)
     mask_4 = (
         (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
         | want_g & use_qk_l2norm_in_kernel
@@ -6887,18 +6917,21 @@ def _scan_grad_scan_scores_kernel_backward(
     mask_6 = mask_5 | want_q & (use_qk_l2norm_in_kernel == 0) | want_q & use_qk_l2norm_in_kernel
     tl.store(
         _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
-        tl.where(given_grad_o, dot_d, 0.0).to(X), t_ok[:, None] & mask_6 & (given_cu_seqlens == 0)
+        grad_scan_scores_sum_tile.to(X), t_ok[:, None] & mask_6 & (given_cu_seqlens == 0)
     )
+    grad_scan_read_weight_2_sum_tile = tl.where(0 < K, tl.sum(sum_d_terms, 0), 0.0)
     tl.store(
-        _at(grad_scan_read_weight_2_sum, (n, chunk, h, index_3)), tl.sum(sum_d_terms, 0),
+        _at(grad_scan_read_weight_2_sum, (n, chunk, h, index_3)), grad_scan_read_weight_2_sum_tile,
         t_ok & mask & (given_cu_seqlens == 0)
     )
+    grad_scan_inverse_sum_tile = tl.where(0 < K, dot_d_2, 0.0)
     tl.store(
-        _at(grad_scan_inverse_sum, (n, chunk, h, index_3[:, None], p[None, :])), dot_d_2.to(X),
-        t_ok[:, None] & mask_5 & (given_cu_seqlens == 0)
+        _at(grad_scan_inverse_sum, (n, chunk, h, index_3[:, None], p[None, :])),
+        grad_scan_inverse_sum_tile.to(X), t_ok[:, None] & mask_5 & (given_cu_seqlens == 0)
     )
+    grad_scan_write_weight_sum_tile = tl.where(0 < K, tl.sum(sum_d_terms_2, 0), 0.0)
     tl.store(
-        _at(grad_scan_write_weight_sum, (n, chunk, h, index_3)), tl.sum(sum_d_terms_2, 0),
+        _at(grad_scan_write_weight_sum, (n, chunk, h, index_3)), grad_scan_write_weight_sum_tile,
         t_ok & mask_5 & (given_cu_seqlens == 0)
     )
 
@@ -6991,8 +7024,8 @@ def _scan_grad_v_kernel_backward(
     )
     value_2 = tl.where(mask[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
     dot_p_2 = _dot(scan_scores_tile, value_2, None, DOT)
-    value_3 = dot_p + tl.where(given_grad_o, dot_p_2, 0.0)
-    grad_v_tile = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_3, 0.0)
+    mask_3 = (0 < K) & ((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0))
+    grad_v_tile = tl.where(mask_3, dot_p + tl.where(given_grad_o, dot_p_2, 0.0), 0.0)
     tl.store(
         _at(grad_v, (n, t[:, None], h, d[None, :])), grad_v_tile.to(X),
         t_ok[:, None] & d_ok[None, :] & want_v
@@ -7043,60 +7076,48 @@ def _scan_grad_k_kernel_backward(
     t_ok = (t < t_end) | EVEN
     i_ok = (i < K) | (K == BLOCK_I)
     k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+    grad_k_sum_2_tile = tl.zeros((64, BLOCK_I), tl.float32)
     index = tl.where(HV // H > 0, HV // H, HV)
     index_2 = h * index
-    index_3 = tl.minimum(index, HV - index_2)
-    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
     mask = V % BLOCK_D == 0
     p = tl.arange(0, 64)
-    index_4 = t - t_first
     mask_2 = p - 0 < t_end - t_first
-    for h_2_each in range(index_3):
-        index_5 = index_2 + h_2_each
-        scan_read_weight_2_tile = tl.load(
-            _at(scan_read_weight_2, (n, chunk, index_5, index_4)), t_ok & (given_cu_seqlens == 0),
+    index_3 = t - t_first
+    for h_2_each in range(tl.minimum(index, HV - index_2)):
+        index_4 = index_2 + h_2_each
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, chunk, index_4, index_3)), t_ok & (given_cu_seqlens == 0),
             0.0
         )
         scan_inverse_tile = tl.load(
-            _at(scan_inverse, (n, chunk, index_5, index_4[:, None], p[None, :])),
+            _at(scan_inverse, (n, chunk, index_4, index_3[:, None], p[None, :])),
             t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
-        scan_write_weight_tile = tl.load(
-            _at(scan_write_weight, (n, chunk, index_5, index_4)), t_ok & (given_cu_seqlens == 0),
-            0.0
         )
         scan_scores_tile = tl.load(
-            _at(scan_scores, (n, chunk, index_5, index_4[:, None], p[None, :])),
+            _at(scan_scores, (n, chunk, index_4, index_3[:, None], p[None, :])),
             t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_read_weight_2_tile = tl.load(
+            _at(scan_read_weight_2, (n, chunk, index_4, index_3)), t_ok & (given_cu_seqlens == 0),
+            0.0
         )
         dot_d = tl.zeros((64, BLOCK_I), tl.float32)
         dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
-            v_tile = _load(
-                v, (n, t[:, None], index_5, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
-                (n, t_start, index_5, d_start)
+            scan_grad_state_2_tile = tl.load(
+                _at(scan_grad_state_2, (n, index_4, chunk, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
             )
             scan_state_tile = tl.load(
-                _at(scan_state, (n, index_5, chunk, i[:, None], d[None, :])),
+                _at(scan_state, (n, index_4, chunk, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
             )
-            scan_grad_state_2_tile = tl.load(
-                _at(scan_grad_state_2, (n, index_5, chunk, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            v_tile = _load(
+                v, (n, t[:, None], index_4, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+                (n, t_start, index_4, d_start)
             )
-            value = (
-                tl.trans(v_tile.to(tl.float32))
-                + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
-                * scan_read_weight_2_tile[None, :]
-            )
-            gather_p = _dot(tl.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT)
-            value_2 = tl.where(
-                d_ok[:, None], (gather_p * scan_write_weight_tile[None, :]).to(X).to(tl.float32),
-                0.0
-            )
-            dot_d = _dot(value_2, scan_grad_state_2_tile, dot_d, DOT, transpose="ab")
             gather_t = (
                 _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="ab")
                 * scan_write_weight_tile[None, :]
@@ -7106,21 +7127,33 @@ def _scan_grad_k_kernel_backward(
                 transpose="b"
             )
             grad_o_tile = tl.load(
-                _at(grad_o, (n, t[:, None], index_5, d[None, :])),
+                _at(grad_o, (n, t[:, None], index_4, d[None, :])),
                 t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
             )
-            value_3 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-            dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
-            value_4 = (
+            value = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+            dot_p_2 = _dot(value, scan_scores_tile, None, DOT, transpose="ab")
+            value_2 = (
                 (dot_p + tl.where(given_grad_o, dot_p_2, 0.0)) * scan_read_weight_2_tile[None, :]
             )
-            value_5 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_4, 0.0).to(X)
-            dot_d_2 = _dot(
-                tl.where(d_ok[:, None], value_5.to(tl.float32), 0.0), scan_state_tile, dot_d_2, DOT,
+            value_3 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_2, 0.0).to(X)
+            dot_d = _dot(
+                tl.where(d_ok[:, None], value_3.to(tl.float32), 0.0), scan_state_tile, dot_d, DOT,
                 transpose="ab"
             )
-        sum_h_2 = sum_h_2 + (dot_d + dot_d_2)
-    grad_k_sum_2_tile = tl.where(0 < index_3, sum_h_2, 0.0)
+            value_4 = (
+                tl.trans(v_tile.to(tl.float32))
+                + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
+                * scan_read_weight_2_tile[None, :]
+            )
+            gather_p = _dot(tl.where(t_ok[None, :], value_4, 0.0), scan_inverse_tile, None, DOT)
+            value_5 = tl.where(
+                d_ok[:, None], (gather_p * scan_write_weight_tile[None, :]).to(X).to(tl.float32),
+                0.0
+            )
+            dot_d_2 = _dot(value_5, scan_grad_state_2_tile, dot_d_2, DOT, transpose="ab")
+        grad_k_sum_2_tile = (
+            grad_k_sum_2_tile + tl.where((0 < V) | (dot_d != 0.0), dot_d_2 + dot_d, 0.0)
+        )
     tl.store(
         _at(grad_k_sum_2, (n, t[:, None], h, i[None, :])), grad_k_sum_2_tile,
         t_ok[:, None] & i_ok[None, :] & want_k & (given_cu_seqlens == 0)
@@ -8517,7 +8550,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
             N * HV * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
             + B * T * HV * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4
-            + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
             min(BLOCK_D * X.itemsize, 256),
             (
                 _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 3),
@@ -8586,14 +8619,15 @@ def _scan_cu_seqlens_grad_q_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK,
-                "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T,
-                "WANTED": want_q and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "H": H, "K": K, "HV": HV, "V": V, "want_q": want_q,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
+                "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_q and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
                 )
             },
             programs=max(
@@ -8620,7 +8654,9 @@ def _scan_cu_seqlens_grad_q_launch_backward(
             )
             * _cdiv(N, 128)
             * H,
-            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * H * K * 4,
+            (N + 1) * 8
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
+            + B * T * H * K * 4,
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
@@ -8636,7 +8672,7 @@ def _scan_cu_seqlens_grad_q_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2)
-                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
                     operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
                     + BLOCK_T * BLOCK_H_2 * BLOCK_I,
@@ -8649,7 +8685,9 @@ def _scan_cu_seqlens_grad_q_launch_backward(
         "tile t": _Tile("grid", None, 2, 1024, wide=True),
         "tile h_2": _Tile("loop", _divide(HV, H) if _divide(HV, H) > 0 else HV, 2, 8192),
         "tile i": _Tile("loop", K, 2, 8192),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+        "tile chunk": _Tile(
+            "loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192, wide=True
+        ),
     }
     _pins = {"tile h_2": 2}
     _choices = _candidates(
@@ -8680,7 +8718,7 @@ def _scan_cu_seqlens_grad_q_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
         ),
         ()
     )
@@ -8855,13 +8893,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
             + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
             + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
             + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8
-            + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, 256),
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
                     stored=32768 + BLOCK_I * 64 * 4 + 512,
-                    operations=BLOCK_D * 64 * 2 + 4096 + BLOCK_I * 64, folds=2, folded=128
+                    operations=BLOCK_D * 64 * 2 + 8192 + BLOCK_I * 64 * 2 + 128, folds=2, folded=128
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
@@ -8876,10 +8914,10 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
                     loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
                     operations=BLOCK_D * BLOCK_I * 13 + BLOCK_D * 64 * 36,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
-                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D, DOT),
-                        (64, 64, BLOCK_D, DOT)
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT),
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_I, 64, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
                     )
                 )
             )
@@ -8969,7 +9007,7 @@ def _scan_cu_seqlens_value_launch_backward(
             (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
             + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
             + (_cdiv(T, 64) + N) * HV * 64 * 4 + B * T * HV * V * X.itemsize
-            + N * HV * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4,
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4,
             min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
@@ -9039,14 +9077,14 @@ def _scan_cu_seqlens_grad_v_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "HV": HV, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "K": K, "HV": HV, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
                 "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
                 "BLOCK_T": BLOCK_T, "WANTED": want_v and given_cu_seqlens,
                 "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
                 )
             },
             programs=max(
@@ -9074,15 +9112,17 @@ def _scan_cu_seqlens_grad_v_launch_backward(
             * _cdiv(N, 128)
             * HV
             * _cdiv(V, BLOCK_D),
-            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * HV * V * 4,
+            (N + 1) * 8
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
+            + B * T * HV * V * 4,
             BLOCK_D * 4,
             (
                 _Phase(
-                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
-                    folded=3 + 128
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4,
+                    operations=512 + BLOCK_D * BLOCK_T, folds=4, folded=3 + 128
                 ),
                 _Phase(
-                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
                     operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
                     folded=BLOCK_D * BLOCK_T
@@ -9093,7 +9133,7 @@ def _scan_cu_seqlens_grad_v_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile t": _Tile("grid", None, 2, 1024),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
     }
     _pins = {}
     _choices = _candidates(
@@ -9126,7 +9166,7 @@ def _scan_cu_seqlens_grad_v_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
         ),
         ()
     )
@@ -9179,7 +9219,9 @@ def _scan_cu_seqlens_grad_k_launch_backward(
             )
             * _cdiv(N, 128)
             * H,
-            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * H * K * 4,
+            (N + 1) * 8
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
+            + B * T * H * K * 4,
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
@@ -9193,7 +9235,7 @@ def _scan_cu_seqlens_grad_k_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2)
-                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
                     operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
                     + BLOCK_T * BLOCK_H_2 * BLOCK_I,
@@ -9206,7 +9248,9 @@ def _scan_cu_seqlens_grad_k_launch_backward(
         "tile t": _Tile("grid", None, 2, 1024, wide=True),
         "tile h_2": _Tile("loop", _divide(HV, H) if _divide(HV, H) > 0 else HV, 2, 8192),
         "tile i": _Tile("loop", K, 2, 8192),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+        "tile chunk": _Tile(
+            "loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192, wide=True
+        ),
     }
     _pins = {"tile h_2": 2}
     _choices = _candidates(
@@ -10599,8 +10643,8 @@ def _scan_grad_scan_scores_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
-                    stored=8192 * X.itemsize + 512, operations=BLOCK_D * 64 * 2 + 12288, folds=2,
-                    folded=128
+                    stored=8192 * X.itemsize + 512, operations=BLOCK_D * 64 * 2 + 16384 + 128,
+                    folds=2, folded=128
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
@@ -10756,7 +10800,7 @@ def _scan_grad_k_launch_backward(
             programs=B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0,
             held=BLOCK_D * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
             dots=((BLOCK_D, 64), (64, BLOCK_I)),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
             blocks={1: (1, 64, 1, BLOCK_D)},
         )
 
@@ -10767,26 +10811,24 @@ def _scan_grad_k_launch_backward(
         return _Work(
             B * H * _cdiv(T, 64),
             B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * K * 4,
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * T * H * K * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
             (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64
-                ),
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=512 + 8192 * X.itemsize,
-                    operations=BLOCK_I * 64 * 2
+                    operations=BLOCK_I * 64 * 3
                 ),
                 _Phase(
                     (_divide(HV, H) if _divide(HV, H) > 0 else HV) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
                     operations=BLOCK_D * 64 * 22,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
                         (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
+                        (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
                     )
                 )
             )
@@ -11345,17 +11387,17 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_2, 64), 0), 0)
         scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.cast(
-            scan_cu_seqlens_grad_initial_state_wide_sum_tile
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_2, 0), 0).to(INDEX), 0),
-            INDEX
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile + tl.sum(masked.to(INDEX), 0), INDEX
         )
     tl.store(
         _at(scan_cu_seqlens_grad_initial_state_wide_sum, (n, part)),
@@ -11396,7 +11438,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
                 ),
             )
         )
@@ -11463,7 +11505,9 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
     pid //= HV
     n = pid
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
     sum_part = tl.full((), tl.cast(0, tl.int64), tl.int64)
     mask = SPLIT_MEMBER_2 % BLOCK_PART == 0
     for part_start in range(0, SPLIT_MEMBER_2, BLOCK_PART):
@@ -11477,23 +11521,21 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             + tl.sum(tl.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0),
             tl.int64
         )
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cdiv(
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(
         tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-            - index,
-            0
+            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
         ),
         64
     )
-    mask_2 = sum_part + index_2 <= tl.cdiv(T, 64) + N
+    mask_2 = sum_part + index_3 <= tl.cdiv(T, 64) + N
     i_ok = (i < K) | (K % BLOCK_I == 0)
     scan_cu_seqlens_grad_state_first_tile = tl.load(
         _at(scan_cu_seqlens_grad_state_first, (n, h, i, d)), i_ok & given_cu_seqlens, 0.0,
         eviction_policy="evict_first"
     )
     grad_initial_state_tile = tl.where(
-        (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= tl.cast(T, tl.int64)) & mask_2,
+        (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask_2,
         scan_cu_seqlens_grad_state_first_tile, float("nan")
     )
     tl.store(
@@ -12520,17 +12562,23 @@ def _prepare_backward(
         )
         scan_cu_seqlens_sum = (_lend or _allocate)(
             "scan_cu_seqlens_sum",
-            (N, HV, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         scan_cu_seqlens_value = (_lend or _allocate)(
             "scan_cu_seqlens_value",
-            (N, HV, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         scan_cu_seqlens_value_2 = (_lend or _allocate)(
             "scan_cu_seqlens_value_2",
-            (N, HV, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         grad_scan_cu_seqlens_read_weight_sum = (_lend or _allocate)(
@@ -15419,7 +15467,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_d2f5bcf0_out",
+    "gated_delta_rule_0492d59b_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -15427,7 +15475,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_d2f5bcf0",
+    "gated_delta_rule_0492d59b",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -197,7 +197,8 @@ def _scan_kernel(
                 extra_mask=t_ok[None, :]
             )
             v_tile = hl.load(v, [b, t, h, d], extra_mask=t_ok[:, None])
-            o_tile = _dot(scores, v_tile, gather_t, DOT) * scale
+            gather_p = _dot(scores, v_tile, gather_t, DOT)
+            o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(o, [b, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
             writer = hl.load(
                 scan_writer,
@@ -314,7 +315,7 @@ def _scan_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 2,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 3,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -595,7 +596,8 @@ def _scan_wide_kernel(
             v_tile = hl.load(v, [b, t, h, d], extra_mask=t_ok[:, None])
             gather_p = _dot(scores, v_tile, None, DOT)
             value = _dot(reader, torch.where(i_ok[:, None], state, 0.0), None, DOT) + gather_p
-            hl.store(o, [b, t, h, d], (value * scale).to(X), extra_mask=t_ok[:, None])
+            o_tile = torch.where(hl.full([], 0 < K, torch.bool), value, 0.0) * scale
+            hl.store(o, [b, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
             writer = hl.load(
                 scan_writer,
                 [_offset(scan_writer_strides, (b, chunk, h, index[None, :], i[:, None]))],
@@ -640,7 +642,7 @@ def _scan_wide_launch(_gpu, _record, B, T, H, K, V, X, SPLIT_T, *, _chosen=None)
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 3,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1149,7 +1151,7 @@ def _scan_grad_scan_reader_kernel_backward(
 
 
 def _scan_grad_scan_scores_kernel_backward(
-    v, grad_o, grad_scan_scores_sum, scale, B, T, H: hl.constexpr, V: hl.constexpr,
+    v, grad_o, grad_scan_scores_sum, scale, B, T, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
     BLOCK_D: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
     STEADY: hl.constexpr
 ):
@@ -1163,15 +1165,19 @@ def _scan_grad_scan_scores_kernel_backward(
         t_first = chunk * 64
         t = t_first + hl.arange(64)
         p = hl.arange(64)
-        grad_scan_scores_sum_tile = hl.zeros([64, 64], torch.float32)
+        dot_d = hl.zeros([64, 64], torch.float32)
         t_end = min(t_first + 64, T)
         t_ok = (t < t_end) | EVEN
         mask = V % BLOCK_D == 0
         mask_2 = p - 0 < t_end - t_first
         for d in hl.tile(V, block_size=BLOCK_D):
             d_ok = (hl.tile_index(d) < V) | mask
-            v_tile = hl.load(v, [b, t, h, d], extra_mask=t_ok[:, None])
-            grad_o_tile = hl.load(grad_o, [b, t, h, d], extra_mask=t_ok[:, None])
+            v_tile = hl.load(
+                v, [b, t, h, d], extra_mask=t_ok[:, None] & hl.full([], 0 < K, torch.bool)
+            )
+            grad_o_tile = hl.load(
+                grad_o, [b, t, h, d], extra_mask=t_ok[:, None] & hl.full([], 0 < K, torch.bool)
+            )
             value = torch.where(
                 d_ok[None, :],
                 torch.where(
@@ -1179,9 +1185,8 @@ def _scan_grad_scan_scores_kernel_backward(
                 ).to(X).to(torch.float32),
                 0.0
             )
-            grad_scan_scores_sum_tile = _dot(
-                v_tile, value, grad_scan_scores_sum_tile, DOT, transpose="b"
-            )
+            dot_d = _dot(v_tile, value, dot_d, DOT, transpose="b")
+        grad_scan_scores_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_d, 0.0)
         hl.store(
             grad_scan_scores_sum, [b, chunk, h, t - t_first, p], grad_scan_scores_sum_tile.to(X),
             extra_mask=t_ok[:, None]
@@ -1226,7 +1231,8 @@ def _scan_grad_v_kernel_backward(
         value = torch.where(
             (p - 0 < t_end - t_first)[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
         ).to(X)
-        grad_v_tile = _dot(scan_scores_tile, value, dot_i, DOT)
+        dot_p = _dot(scan_scores_tile, value, dot_i, DOT)
+        grad_v_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_p, 0.0)
         hl.store(
             grad_v, [b, t, h, d], grad_v_tile.to(X),
             extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
@@ -1954,7 +1960,10 @@ def _scan_grad_scan_scores_launch_backward(
         BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
-            {"H": H, "V": V, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0},
+            {
+                "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": K
+            },
             modes=(DOT,),
             programs=B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0,
             held=4096,
@@ -1970,7 +1979,7 @@ def _scan_grad_scan_scores_launch_backward(
             B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
             min(BLOCK_D * X.itemsize, 64 * X.itemsize),
             (
-                _Phase(1, stored=4096 * X.itemsize, operations=4096),
+                _Phase(1, stored=4096 * X.itemsize, operations=8192),
                 _Phase(
                     _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
                     operations=BLOCK_D * 64 * 6, dots=((64, 64, BLOCK_D, DOT),)
@@ -1983,8 +1992,8 @@ def _scan_grad_scan_scores_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("scan_grad_scan_scores", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_scores", {}), _pins
     )
     _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
     return _Launch(
@@ -1996,7 +2005,7 @@ def _scan_grad_scan_scores_launch_backward(
 def _scan_grad_scan_scores_resize_backward(
     _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
 ):
-    return B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0, (B, T), 0, (T % 64 == 0,)
+    return B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0, (B, T), K, (T % 64 == 0,)
 
 
 def _scan_grad_v_launch_backward(
@@ -2032,7 +2041,7 @@ def _scan_grad_v_launch_backward(
             (
                 _Phase(
                     1, loaded=4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 5,
+                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 6,
                     dots=((64, BLOCK_D, 64, DOT),)
                 ),
                 _Phase(
@@ -4695,7 +4704,7 @@ def _operator_out_autograd(o, q, k, v, g, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "gla_9e5b7947_out",
+    "gla_7a7c7370_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4703,7 +4712,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gla_9e5b7947",
+    "gla_7a7c7370",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -217,7 +217,8 @@ def _scan_kernel(
             v, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
             (b, t_start, h, d_start)
         )
-        o_tile = _dot(scores, v_tile, gather_t, DOT) * scale
+        gather_p = _dot(scores, v_tile, gather_t, DOT)
+        o_tile = tl.where(0 < K, gather_p, 0.0) * scale
         tl.store(
             _at(o, (b, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
@@ -337,7 +338,7 @@ def _scan_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 2,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 3,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -623,9 +624,9 @@ def _scan_wide_kernel(
         )
         gather_p = _dot(scores, v_tile, None, DOT)
         value = _dot(reader, tl.where(i_ok[:, None], state, 0.0), None, DOT) + gather_p
+        o_tile = tl.where(0 < K, value, 0.0) * scale
         tl.store(
-            _at(o, (b, t[:, None], h, d[None, :])), (value * scale).to(X),
-            t_ok[:, None] & d_ok[None, :]
+            _at(o, (b, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
         writer = tl.load(
             _at(scan_writer, (b, chunk, h, index[None, :], i[:, None])),
@@ -671,7 +672,7 @@ def _scan_wide_launch(_gpu, _record, B, T, H, K, V, X, SPLIT_T, *, _chosen=None)
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 3,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1225,12 +1226,12 @@ def _scan_grad_scan_reader_persistent_backward(
 
 @triton.jit
 def _scan_grad_scan_scores_kernel_backward(
-    v, grad_o, grad_scan_scores_sum, v_blocks, grad_o_blocks, scale, T, H: tl.constexpr,
-    V: tl.constexpr, BLOCK_D: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    v, grad_o, grad_scan_scores_sum, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    BLOCK_D: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        T, H, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX)
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     chunk = pid % tl.cdiv(T, 64)
@@ -1239,10 +1240,9 @@ def _scan_grad_scan_scores_kernel_backward(
     pid //= H
     b = pid
     t_first = chunk * 64
-    t_start = t_first
-    t = t_start + tl.arange(0, 64)
+    t = t_first + tl.arange(0, 64)
     p = tl.arange(0, 64)
-    grad_scan_scores_sum_tile = tl.zeros((64, 64), tl.float32)
+    dot_d = tl.zeros((64, 64), tl.float32)
     t_end = tl.minimum(t_first + 64, T)
     t_ok = (t < t_end) | EVEN
     mask = V % BLOCK_D == 0
@@ -1250,22 +1250,20 @@ def _scan_grad_scan_scores_kernel_backward(
     for d_start in range(0, V, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)
         d_ok = (d < V) | mask
-        v_tile = _load(
-            v, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
-            (b, t_start, h, d_start)
+        v_tile = tl.load(
+            _at(v, (b, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < K), 0.0
         )
-        grad_o_tile = _load(
-            grad_o, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], grad_o_blocks,
-            (b, t_start, h, d_start)
+        grad_o_tile = tl.load(
+            _at(grad_o, (b, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < K),
+            0.0
         )
         value = tl.where(
             d_ok[None, :],
             tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X).to(tl.float32),
             0.0
         )
-        grad_scan_scores_sum_tile = _dot(
-            v_tile, value, grad_scan_scores_sum_tile, DOT, transpose="b"
-        )
+        dot_d = _dot(v_tile, value, dot_d, DOT, transpose="b")
+    grad_scan_scores_sum_tile = tl.where(0 < K, dot_d, 0.0)
     tl.store(
         _at(grad_scan_scores_sum, (b, chunk, h, (t - t_first)[:, None], p[None, :])),
         grad_scan_scores_sum_tile.to(X), t_ok[:, None]
@@ -1274,14 +1272,14 @@ def _scan_grad_scan_scores_kernel_backward(
 
 @triton.jit
 def _scan_grad_scan_scores_persistent_backward(
-    v, grad_o, grad_scan_scores_sum, v_blocks, grad_o_blocks, scale, T, H: tl.constexpr,
-    V: tl.constexpr, BLOCK_D: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    v, grad_o, grad_scan_scores_sum, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    BLOCK_D: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _scan_grad_scan_scores_kernel_backward(
-            v, grad_o, grad_scan_scores_sum, v_blocks, grad_o_blocks, scale, T, H, V, BLOCK_D, X,
-            DOT, EVEN, INDEX, OVERLAP, _turn
+            v, grad_o, grad_scan_scores_sum, scale, T, H, K, V, BLOCK_D, X, DOT, EVEN, INDEX,
+            OVERLAP, _turn
         )
 
 
@@ -1334,9 +1332,9 @@ def _scan_grad_v_kernel_backward(
     value = tl.where(
         (p - 0 < t_end - t_first)[:, None], grad_o_tile.to(tl.float32) * scale, 0.0
     ).to(X)
-    grad_v_tile = _dot(scan_scores_tile, value, dot_i, DOT)
+    dot_p = _dot(scan_scores_tile, value, dot_i, DOT)
     tl.store(
-        _at(grad_v, (b, t[:, None], h, d[None, :])), grad_v_tile.to(X),
+        _at(grad_v, (b, t[:, None], h, d[None, :])), tl.where(0 < K, dot_p, 0.0).to(X),
         t_ok[:, None] & d_ok[None, :] & want_v
     )
 
@@ -2073,15 +2071,14 @@ def _scan_grad_scan_scores_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper
+                "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": K
             },
             modes=(DOT,),
             programs=B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0,
             held=4096,
             dots=((64, 64),),
             staged=BLOCK_D * 64 * 2 * X.itemsize,
-            blocks={0: (1, 64, 1, BLOCK_D), 1: (1, 64, 1, BLOCK_D)},
         )
 
     def _work(_config):
@@ -2092,7 +2089,7 @@ def _scan_grad_scan_scores_launch_backward(
             B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
             min(BLOCK_D * X.itemsize, 64 * X.itemsize),
             (
-                _Phase(1, stored=4096 * X.itemsize, operations=4096),
+                _Phase(1, stored=4096 * X.itemsize, operations=8192),
                 _Phase(
                     _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
                     operations=BLOCK_D * 64 * 6, dots=((64, 64, BLOCK_D, DOT),)
@@ -2105,8 +2102,8 @@ def _scan_grad_scan_scores_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("scan_grad_scan_scores", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_scores", {}), _pins
     )
     _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
     return _Launch(
@@ -2118,7 +2115,7 @@ def _scan_grad_scan_scores_launch_backward(
 def _scan_grad_scan_scores_resize_backward(
     _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
 ):
-    return B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0, (T,), 0, (T % 64 == 0,)
+    return B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0, (T,), K, (T % 64 == 0,)
 
 
 def _scan_grad_v_launch_backward(
@@ -2155,7 +2152,7 @@ def _scan_grad_v_launch_backward(
             (
                 _Phase(
                     1, loaded=4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 5,
+                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 6,
                     dots=((64, BLOCK_D, 64, DOT),)
                 ),
                 _Phase(
@@ -4770,7 +4767,7 @@ def _operator_out_autograd(o, q, k, v, g, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "gla_9e5b7947_out",
+    "gla_7a7c7370_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4778,7 +4775,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gla_9e5b7947",
+    "gla_7a7c7370",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -621,7 +621,8 @@ def _scan_cu_seqlens_kernel(
             # What each step would write, if no step before it in the chunk had.
             residual = _dot(reader_2, value, v_tile.to(torch.float32), DOT)
             value_2 = torch.where(t_ok[:, None], residual, 0.0)
-            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            gather_p = _dot(scores, value_2, gather_t, DOT)
+            o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(
                 o, [0, t, h, d], o_tile.to(X),
                 extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
@@ -967,7 +968,8 @@ def _scan_kernel(
             # What each step would write, if no step before it in the chunk had.
             residual = _dot(reader_2, value, v_tile.to(torch.float32), DOT)
             value_2 = torch.where(t_ok[:, None], residual, 0.0)
-            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            gather_p = _dot(scores, value_2, gather_t, DOT)
+            o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
             writer = hl.load(
                 scan_writer,
@@ -1224,7 +1226,7 @@ def _scan_cu_seqlens_launch(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 4,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1394,7 +1396,7 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1977,7 +1979,8 @@ def _scan_cu_seqlens_wide_kernel(
             # What each step would write, if no step before it in the chunk had.
             residual = _dot(reader_2, value, v_tile.to(torch.float32), DOT)
             value_2 = torch.where(t_ok[:, None], residual, 0.0)
-            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            gather_p = _dot(scores, value_2, gather_t, DOT)
+            o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(
                 o, [0, t, h, d], o_tile.to(X),
                 extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
@@ -2078,7 +2081,7 @@ def _scan_cu_seqlens_wide_launch(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 4,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2507,7 +2510,8 @@ def _scan_wide_kernel(
             # What each step would write, if no step before it in the chunk had.
             residual = _dot(reader_2, value, v_tile.to(torch.float32), DOT)
             value_2 = torch.where(t_ok[:, None], residual, 0.0)
-            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            gather_p = _dot(scores, value_2, gather_t, DOT)
+            o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
             writer = hl.load(
                 scan_writer,
@@ -2575,7 +2579,7 @@ def _scan_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -3205,15 +3209,17 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            chunks = (index_2 + 64 - 1) // 64
+            chunks = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, chunks, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -3260,19 +3266,20 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             extra_mask=(index_4 < hl.full([], N + 1, INDEX))
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        stop = torch.minimum(
-            start + 64,
-            torch.minimum(
-                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-            ).to(INDEX)
-        )
+        index_5 = torch.minimum(
+            torch.maximum(
+                torch.minimum(end, hl.full([], T, torch.int64)), hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        stop = torch.minimum(start + 64, index_5)
         t_ok = t < stop
         r = start + hl.arange(64)
         r_ok = r < stop
-        index_5 = r - start
-        index_6 = t - start
+        index_6 = r - start
+        index_7 = t - start
         stretch = torch.where(
-            index_5[None, :] <= index_6[:, None], hl.full([], 1.0, torch.float32), 0.0
+            index_6[None, :] <= index_7[:, None], hl.full([], 1.0, torch.float32), 0.0
         ).to(X)
         value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
         value_2 = torch.where(
@@ -3285,7 +3292,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         )
         strength = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         stretch_2 = torch.where(
-            index_5[None, :] > index_6[:, None], hl.full([], 1.0, torch.float32), 0.0
+            index_6[None, :] > index_7[:, None], hl.full([], 1.0, torch.float32), 0.0
         ).to(X)
         value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
         for i in hl.tile(K, block_size=BLOCK_I):
@@ -3342,14 +3349,14 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
             reader = value_6.to(X)
             hl.store(
-                scan_cu_seqlens_reader, [slot, h, index_6, i], reader,
+                scan_cu_seqlens_reader, [slot, h, index_7, i], reader,
                 extra_mask=t_ok[:, None]
                 & hl.full([], mask_2, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             reader_2 = (k_tile.to(torch.float32) * -from_start).to(X)
             hl.store(
-                scan_cu_seqlens_reader_2, [slot, h, index_6, i], reader_2,
+                scan_cu_seqlens_reader_2, [slot, h, index_7, i], reader_2,
                 extra_mask=t_ok[:, None]
                 & hl.full([], mask_3, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -3366,43 +3373,43 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 k_tile.to(torch.float32) * (strength.to(torch.float32)[:, None] * to_end)
             ).to(X)
             hl.store(
-                scan_cu_seqlens_writer, [slot, h, index_6, i], writer,
+                scan_cu_seqlens_writer, [slot, h, index_7, i], writer,
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
         p = hl.arange(64)
         mask_4 = p - 0 < stop - start
         mask_5 = s[None, :] == t[:, None]
         mask_6 = s < stop
-        index_7 = s - start
-        index_8 = index_6 + 1
+        index_8 = s - start
+        index_9 = index_7 + 1
         mask_7 = (
-            torch.where(mask_6, index_7, -2)[None, :]
-            == torch.where(index_6 % 2 == 0, index_8, -1)[:, None]
+            torch.where(mask_6, index_8, -2)[None, :]
+            == torch.where(index_7 % 2 == 0, index_9, -1)[:, None]
         )
         # Whether a vector stays in range when it is divided by the chunk's decay.
         is_mild = max_i <= value_2
         if_steep = hl.zeros([64, 64], torch.float32)
         if_steep_2 = hl.zeros([64, 64], torch.float32)
         for level_each in hl.grid(torch.where(is_mild, hl.zeros([], torch.int32), 6)):
-            index_9 = torch.bitwise_right_shift(index_6, hl.full([], level_each, INDEX))
+            index_10 = torch.bitwise_right_shift(index_7, hl.full([], level_each, INDEX))
             mask_8 = (
-                torch.bitwise_right_shift(index_7, hl.full([], level_each, INDEX))[None, :]
-                == (index_9 ^ hl.full([], 1, torch.int32))[:, None]
+                torch.bitwise_right_shift(index_8, hl.full([], level_each, INDEX))[None, :]
+                == (index_10 ^ hl.full([], 1, torch.int32))[:, None]
             )
             dot_i = hl.zeros([64, 64], torch.float32)
             dot_i_2 = hl.zeros([64, 64], torch.float32)
-            index_10 = torch.bitwise_left_shift(
-                (index_9 | hl.full([], 1, torch.int32)).to(torch.int64),
+            index_11 = torch.bitwise_left_shift(
+                (index_10 | hl.full([], 1, torch.int32)).to(torch.int64),
                 hl.full([], level_each, INDEX)
             )
             mask_9 = (
                 (
-                    index_5.to(torch.int64)[None, :]
-                    >= torch.minimum(index_10, index_8.to(torch.int64))[:, None]
+                    index_6.to(torch.int64)[None, :]
+                    >= torch.minimum(index_11, index_9.to(torch.int64))[:, None]
                 )
                 & (
-                    index_5.to(torch.int64)[None, :]
-                    < torch.maximum(index_10, index_8.to(torch.int64))[:, None]
+                    index_6.to(torch.int64)[None, :]
+                    < torch.maximum(index_11, index_9.to(torch.int64))[:, None]
                 )
             )
             value_9 = torch.where(
@@ -3442,40 +3449,40 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             if_steep_2 = if_steep_2 + torch.where(mask_8, dot_i_2, 0.0)
         alike = torch.where(is_mild, if_mild_2, if_steep_2)
         weighted = alike * -1.0 * strength.to(torch.float32)[:, None]
-        feedback = torch.where(index_7[None, :] > index_6[:, None], weighted, 0.0)
+        feedback = torch.where(index_8[None, :] > index_7[:, None], weighted, 0.0)
         inverse_2 = torch.where(mask_5, 1.0, torch.where(mask_7, feedback, 0.0))
-        index_11 = index_6 // 2
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        index_12 = index_7 // 2
+        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
         corner_2 = torch.where(
-            torch.where(mask_6, index_7 // 2, -2)[None, :] == index_12[:, None], feedback, 0.0
+            torch.where(mask_6, index_8 // 2, -2)[None, :] == index_13[:, None], feedback, 0.0
         )
         product_2 = _dot(corner_2, inverse_2, None, DOT_2)
         inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_13 = index_6 // 4
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        index_14 = index_7 // 4
+        index_15 = torch.where(index_14 % 2 == 0, index_14 + 1, -1)
         corner_4 = torch.where(
-            torch.where(mask_6, index_7 // 4, -2)[None, :] == index_14[:, None], feedback, 0.0
+            torch.where(mask_6, index_8 // 4, -2)[None, :] == index_15[:, None], feedback, 0.0
         )
         product_4 = _dot(corner_4, inverse_4, None, DOT_2)
         inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_15 = index_6 // 8
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        index_16 = index_7 // 8
+        index_17 = torch.where(index_16 % 2 == 0, index_16 + 1, -1)
         corner_8 = torch.where(
-            torch.where(mask_6, index_7 // 8, -2)[None, :] == index_16[:, None], feedback, 0.0
+            torch.where(mask_6, index_8 // 8, -2)[None, :] == index_17[:, None], feedback, 0.0
         )
         product_8 = _dot(corner_8, inverse_8, None, DOT_2)
         inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_17 = index_6 // 16
-        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        index_18 = index_7 // 16
+        index_19 = torch.where(index_18 % 2 == 0, index_18 + 1, -1)
         corner_16 = torch.where(
-            torch.where(mask_6, index_7 // 16, -2)[None, :] == index_18[:, None], feedback, 0.0
+            torch.where(mask_6, index_8 // 16, -2)[None, :] == index_19[:, None], feedback, 0.0
         )
         product_16 = _dot(corner_16, inverse_16, None, DOT_2)
         inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_19 = index_6 // 32
-        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
+        index_20 = index_7 // 32
+        index_21 = torch.where(index_20 % 2 == 0, index_20 + 1, -1)
         corner_32 = torch.where(
-            torch.where(mask_6, index_7 // 32, -2)[None, :] == index_20[:, None], feedback, 0.0
+            torch.where(mask_6, index_8 // 32, -2)[None, :] == index_21[:, None], feedback, 0.0
         )
         product_32 = _dot(corner_32, inverse_32, None, DOT_2)
         solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
@@ -3486,20 +3493,20 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         value_16 = torch.where(
             r_ok[:, None],
             torch.where(
-                index_7[None, :] >= index_6[:, None], weighted_2, 0.0
+                index_8[None, :] >= index_7[:, None], weighted_2, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
         scores = torch.where(mask_4[None, :], _dot(value_15, value_16, None, DOT), 0.0).to(X)
         hl.store(
-            scan_cu_seqlens_scores, [slot, h, index_6, p], scores,
+            scan_cu_seqlens_scores, [slot, h, index_7, p], scores,
             extra_mask=t_ok[:, None]
             & hl.full([], mask_2, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         inverse = torch.where(mask_4[None, :], gather_r, 0.0).to(X)
         hl.store(
-            scan_cu_seqlens_inverse, [slot, h, index_6, p], inverse,
+            scan_cu_seqlens_inverse, [slot, h, index_7, p], inverse,
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
 
@@ -3537,12 +3544,18 @@ def _scan_cu_seqlens_states_kernel_backward(
         state = initial_state_tile
         index = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.minimum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.full([], T, torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_2 = torch.minimum(
+        )
+        index_2 = index.to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(
                 hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                 hl.zeros([], torch.int64)
@@ -3559,24 +3572,30 @@ def _scan_cu_seqlens_states_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_3 = torch.minimum(
+            index_4 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_4 = torch.maximum(
+            index_5 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_3,
-                hl.zeros([], torch.int32)
+                - index_4
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_5, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -3587,60 +3606,67 @@ def _scan_cu_seqlens_states_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_6 = torch.minimum(
+            index_7 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_7 = torch.maximum(
+            index_8 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_6,
-                hl.zeros([], torch.int32)
+                - index_7
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_8, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
         p = hl.arange(64)
         for chunk in hl.grid(
-            (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         ):
-            index_8 = sum_member_2 + hl.full([], chunk, INDEX)
+            index_9 = sum_member_2 + hl.full([], chunk, INDEX)
             hl.store(
                 scan_cu_seqlens_state,
                 [
                     _offset(
                         scan_cu_seqlens_state_strides,
-                        (index_8, h, i[:, None], hl.tile_index(d)[None, :])
+                        (index_9, h, i[:, None], hl.tile_index(d)[None, :])
                     )
                 ],
                 state.to(X),
                 extra_mask=i_ok[:, None]
                 & d_ok[None, :]
-                & (index_8 < index_5)
+                & (index_9 < index_6)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_9 = sum_member + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_chunk_decay = index_9 < index_5
+            index_10 = sum_member + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_chunk_decay = index_10 < index_6
             scan_cu_seqlens_chunk_decay_tile = hl.load(
                 scan_cu_seqlens_chunk_decay,
-                [_offset(scan_cu_seqlens_chunk_decay_strides, (index_9, h, i))],
+                [_offset(scan_cu_seqlens_chunk_decay_strides, (index_10, h, i))],
                 extra_mask=i_ok
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             value = state * scan_cu_seqlens_chunk_decay_tile[:, None]
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            index_10 = t - t_first
-            t_ok = t < torch.minimum(t_first + 64, index)
+            index_11 = t - t_first
+            t_ok = t < torch.minimum(t_first + 64, index_2)
             scan_cu_seqlens_writer_tile = hl.load(
                 scan_cu_seqlens_writer,
                 [
                     _offset(
-                        scan_cu_seqlens_writer_strides, (index_9, h, index_10[None, :], i[:, None])
+                        scan_cu_seqlens_writer_strides, (index_10, h, index_11[None, :], i[:, None])
                     )
                 ],
                 extra_mask=t_ok[None, :]
@@ -3652,7 +3678,8 @@ def _scan_cu_seqlens_states_kernel_backward(
                 scan_cu_seqlens_inverse,
                 [
                     _offset(
-                        scan_cu_seqlens_inverse_strides, (index_9, h, index_10[None, :], p[:, None])
+                        scan_cu_seqlens_inverse_strides,
+                        (index_10, h, index_11[None, :], p[:, None])
                     )
                 ],
                 extra_mask=t_ok[None, :]
@@ -3667,7 +3694,7 @@ def _scan_cu_seqlens_states_kernel_backward(
                 [
                     _offset(
                         scan_cu_seqlens_reader_2_strides,
-                        (index_9, h, index_10[:, None], i[None, :])
+                        (index_10, h, index_11[:, None], i[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -3735,19 +3762,27 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         grad_state = grad_final_state_tile
         index = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.minimum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.full([], T, torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_2 = torch.minimum(
+        )
+        index_2 = index.to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(
                 hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
         ).to(INDEX)
-        chunk_back_end = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        chunk_back_end = (
+            (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        )
         sum_member_2 = hl.zeros([], INDEX)
         mask = want_g | want_k | want_v
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
@@ -3763,24 +3798,30 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 extra_mask=hl.full([], mask | want_beta, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_3 = torch.minimum(
+            index_4 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_4 = torch.maximum(
+            index_5 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_3,
-                hl.zeros([], torch.int32)
+                - index_4
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_5, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -3791,35 +3832,42 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_6 = torch.minimum(
+            index_7 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_7 = torch.maximum(
+            index_8 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_6,
-                hl.zeros([], torch.int32)
+                - index_7
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_8, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
         p = hl.arange(64)
-        index_8 = p - 0
+        index_9 = p - 0
         mask_2 = (hl.zeros([], torch.int32) < B) & given_grad_o
         for chunk_back in hl.grid(chunk_back_end):
-            index_9 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
-            index_10 = sum_member_2 + index_9
-            in_scan_cu_seqlens_grad_state = index_10 < index_5
+            index_10 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
+            index_11 = sum_member_2 + index_10
+            in_scan_cu_seqlens_grad_state = index_11 < index_6
             hl.store(
                 scan_cu_seqlens_grad_state,
                 [
                     _offset(
                         scan_cu_seqlens_grad_state_strides,
-                        (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                        (index_11, h, i[:, None], hl.tile_index(d)[None, :])
                     )
                 ],
                 grad_state.to(X),
@@ -3827,27 +3875,27 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & hl.full([], mask | want_beta, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_11 = sum_member + index_9
-            in_scan_cu_seqlens_chunk_decay = index_11 < index_5
+            index_12 = sum_member + index_10
+            in_scan_cu_seqlens_chunk_decay = index_12 < index_6
             scan_cu_seqlens_chunk_decay_tile = hl.load(
                 scan_cu_seqlens_chunk_decay,
-                [_offset(scan_cu_seqlens_chunk_decay_strides, (index_11, h, i))],
+                [_offset(scan_cu_seqlens_chunk_decay_strides, (index_12, h, i))],
                 extra_mask=i_ok
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             value = grad_state * scan_cu_seqlens_chunk_decay_tile[:, None]
-            t_first = index_2 + index_9 * 64
+            t_first = index_3 + index_10 * 64
             t = t_first + hl.arange(64)
-            index_12 = t - t_first
-            t_end = torch.minimum(t_first + 64, index)
+            index_13 = t - t_first
+            t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
             scan_cu_seqlens_reader_2_tile = hl.load(
                 scan_cu_seqlens_reader_2,
                 [
                     _offset(
                         scan_cu_seqlens_reader_2_strides,
-                        (index_11, h, index_12[None, :], i[:, None])
+                        (index_12, h, index_13[None, :], i[:, None])
                     )
                 ],
                 extra_mask=t_ok[None, :]
@@ -3860,19 +3908,19 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 [
                     _offset(
                         scan_cu_seqlens_inverse_strides,
-                        (index_11, h, index_12[:, None], p[None, :])
+                        (index_12, h, index_13[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_3 = index_8 < t_end - t_first
+            mask_3 = index_9 < t_end - t_first
             scan_cu_seqlens_writer_tile = hl.load(
                 scan_cu_seqlens_writer,
                 [
                     _offset(
-                        scan_cu_seqlens_writer_strides, (index_11, h, index_12[:, None], i[None, :])
+                        scan_cu_seqlens_writer_strides, (index_12, h, index_13[:, None], i[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -3892,7 +3940,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 scan_cu_seqlens_scores,
                 [
                     _offset(
-                        scan_cu_seqlens_scores_strides, (index_11, h, index_12[:, None], p[None, :])
+                        scan_cu_seqlens_scores_strides, (index_12, h, index_13[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -3913,22 +3961,21 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 scan_cu_seqlens_reader_2_tile,
                 torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT
             )
-            mask_4 = t_first < t_end
             scan_cu_seqlens_reader_tile = hl.load(
                 scan_cu_seqlens_reader,
                 [
                     _offset(
-                        scan_cu_seqlens_reader_strides, (index_11, h, index_12[None, :], i[:, None])
+                        scan_cu_seqlens_reader_strides, (index_12, h, index_13[None, :], i[:, None])
                     )
                 ],
                 extra_mask=t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_5 = torch.where(
-                mask_4, _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale, 0.0
+            value_5 = _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale
+            grad_state = (
+                dot_t + torch.where(mask_2, torch.where(t_first < t_end, value_5, 0.0), 0.0)
             )
-            grad_state = dot_t + torch.where(mask_2 & mask_4, value_5, 0.0)
         hl.store(
             scan_cu_seqlens_grad_state_first, [n, h, i, d], grad_state,
             extra_mask=i_ok[:, None]
@@ -3959,19 +4006,19 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         mask = (hl.zeros([], torch.int32) < B) & given_grad_o
         mask_2 = V % BLOCK_D == 0
         sum_member_2 = hl.zeros([], INDEX)
@@ -3984,28 +4031,34 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_3 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
         mask_4 = K % BLOCK_I == 0
         sum_member = hl.zeros([], INDEX)
@@ -4018,31 +4071,38 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_7 = torch.minimum(
+            index_8 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_8 = torch.maximum(
+            index_9 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_7,
-                hl.zeros([], torch.int32)
+                - index_8
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            t_ok = t < torch.minimum(t_first + 64, index)
-            index_9 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_9 < index_6
-            index_10 = sum_member + hl.full([], chunk, INDEX)
-            index_11 = t - t_first
-            in_grad_scan_cu_seqlens_reader_sum = index_10 < index_6
+            t_ok = t < torch.minimum(t_first + 64, index_2)
+            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_10 < index_7
+            index_11 = sum_member + hl.full([], chunk, INDEX)
+            index_12 = t - t_first
+            in_grad_scan_cu_seqlens_reader_sum = index_11 < index_7
             for i in hl.tile(K, block_size=BLOCK_I):
                 dot_d = hl.zeros([64, i], torch.float32)
                 sum_d = hl.zeros([i], torch.float32)
@@ -4056,7 +4116,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     scan_cu_seqlens_state_tile = hl.load(
-                        scan_cu_seqlens_state, [index_9, h, i, d],
+                        scan_cu_seqlens_state, [index_10, h, i, d],
                         extra_mask=in_scan_cu_seqlens_state
                         & hl.full([], given_cu_seqlens, torch.bool)
                     )
@@ -4066,7 +4126,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                     value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
                     dot_d = _dot(grad_o_tile, value_2, dot_d, DOT, transpose="b")
                     scan_cu_seqlens_grad_state_tile = hl.load(
-                        scan_cu_seqlens_grad_state, [index_9, h, i, d],
+                        scan_cu_seqlens_grad_state, [index_10, h, i, d],
                         extra_mask=in_scan_cu_seqlens_state
                         & hl.full([], want_g, torch.bool)
                         & hl.full([], given_cu_seqlens, torch.bool)
@@ -4100,7 +4160,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                                 & hl.full([], given_cu_seqlens, torch.bool),
                                 _offset(
                                     grad_scan_cu_seqlens_reader_sum_strides,
-                                    (index_10, h, index_11[:, None], hl.tile_index(i)[None, :])
+                                    (index_11, h, index_12[:, None], hl.tile_index(i)[None, :])
                                 ),
                                 0
                             )
@@ -4126,7 +4186,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                                 & hl.full([], given_cu_seqlens, torch.bool),
                                 _offset(
                                     grad_scan_cu_seqlens_chunk_decay_sum_strides,
-                                    (index_10, h, hl.tile_index(i))
+                                    (index_11, h, hl.tile_index(i))
                                 ),
                                 0
                             )
@@ -4168,20 +4228,20 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_o & (0 < K)
         p = hl.arange(64)
         i = hl.arange(BLOCK_I)
         mask_2 = V % BLOCK_D == 0
@@ -4196,28 +4256,34 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_3 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
@@ -4229,43 +4295,50 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_7 = torch.minimum(
+            index_8 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_8 = torch.maximum(
+            index_9 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_7,
-                hl.zeros([], torch.int32)
+                - index_8
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_9 = p - 0
+        index_10 = p - 0
         mask_4 = want_g | want_k | want_beta
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
             dot_d = hl.zeros([64, 64], torch.float32)
             dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
             dot_d_3 = hl.zeros([64, 64], torch.float32)
-            t_end = torch.minimum(t_first + 64, index)
+            t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
-            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_10 < index_6
-            index_11 = sum_member + hl.full([], chunk, INDEX)
-            index_12 = t - t_first
-            in_scan_cu_seqlens_reader_2 = index_11 < index_6
+            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_11 < index_7
+            index_12 = sum_member + hl.full([], chunk, INDEX)
+            index_13 = t - t_first
+            in_scan_cu_seqlens_reader_2 = index_12 < index_7
             scan_cu_seqlens_reader_2_tile = hl.load(
                 scan_cu_seqlens_reader_2,
                 [
                     _offset(
                         scan_cu_seqlens_reader_2_strides,
-                        (index_11, h, index_12[:, None], i[None, :])
+                        (index_12, h, index_13[:, None], i[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -4273,13 +4346,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 & in_scan_cu_seqlens_reader_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_5 = index_9 < t_end - t_first
+            mask_5 = index_10 < t_end - t_first
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
                     _offset(
                         scan_cu_seqlens_inverse_strides,
-                        (index_11, h, index_12[:, None], p[None, :])
+                        (index_12, h, index_13[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -4291,7 +4364,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 scan_cu_seqlens_writer,
                 [
                     _offset(
-                        scan_cu_seqlens_writer_strides, (index_11, h, index_12[:, None], i[None, :])
+                        scan_cu_seqlens_writer_strides, (index_12, h, index_13[:, None], i[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
@@ -4307,7 +4380,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_state_strides,
-                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -4320,7 +4393,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
@@ -4380,7 +4453,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_scores_sum_strides,
-                                (index_11, h, index_12[:, None], p[None, :])
+                                (index_12, h, index_13[:, None], p[None, :])
                             ),
                             0
                         )
@@ -4404,7 +4477,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_writer_sum_strides,
-                                (index_11, h, index_12[:, None], i[None, :])
+                                (index_12, h, index_13[:, None], i[None, :])
                             ),
                             0
                         )
@@ -4418,6 +4491,9 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
+            grad_scan_cu_seqlens_inverse_sum_tile = torch.where(
+                hl.full([], 0 < K, torch.bool), dot_d_3, 0.0
+            )
             if WANTED_2:
                 hl.atomic_add(
                     grad_scan_cu_seqlens_inverse_sum,
@@ -4429,7 +4505,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_inverse_sum_strides,
-                                (index_11, h, index_12[:, None], p[None, :])
+                                (index_12, h, index_13[:, None], p[None, :])
                             ),
                             0
                         )
@@ -4439,7 +4515,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                         & in_scan_cu_seqlens_reader_2
                         & hl.full([], mask_4, torch.bool)
                         & hl.full([], given_cu_seqlens, torch.bool),
-                        dot_d_3, 0
+                        grad_scan_cu_seqlens_inverse_sum_tile, 0
                     )
                 )
             else:
@@ -4471,19 +4547,19 @@ def _scan_cu_seqlens_value_kernel_backward(
         h = h_tile.begin
         worker = worker_tile.begin
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -4494,25 +4570,32 @@ def _scan_cu_seqlens_value_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_5 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
         p = hl.arange(64)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        index_7 = p - 0
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_8 = p - 0
         mask = K % BLOCK_I == 0
         sum_member_2 = hl.zeros([], INDEX)
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
@@ -4524,53 +4607,59 @@ def _scan_cu_seqlens_value_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_8 = torch.minimum(
+            index_9 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_9 = torch.maximum(
+            index_10 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_8,
-                hl.zeros([], torch.int32)
+                - index_9
             )
             masked_2 = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_9 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_10, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
         mask_2 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
         mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_o
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            index_10 = sum_member + hl.full([], chunk, INDEX)
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            index_11 = sum_member + hl.full([], chunk, INDEX)
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            index_11 = t - t_first
-            t_end = torch.minimum(t_first + 64, index)
+            index_12 = t - t_first
+            t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
-            in_scan_cu_seqlens_inverse = index_10 < index_6
+            in_scan_cu_seqlens_inverse = index_11 < index_7
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
                     _offset(
                         scan_cu_seqlens_inverse_strides,
-                        (index_10, h, index_11[:, None], p[None, :])
+                        (index_11, h, index_12[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
                 & in_scan_cu_seqlens_inverse
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_4 = index_7 < t_end - t_first
+            mask_4 = index_8 < t_end - t_first
             dot_i = hl.zeros([64, d], torch.float32)
-            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_12 < index_6
+            index_13 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_13 < index_7
             for i in hl.tile(K, block_size=BLOCK_I):
                 i_ok = (hl.tile_index(i) < K) | mask
                 scan_cu_seqlens_writer_tile = hl.load(
@@ -4578,7 +4667,7 @@ def _scan_cu_seqlens_value_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_writer_strides,
-                            (index_10, h, index_11[:, None], hl.tile_index(i)[None, :])
+                            (index_11, h, index_12[:, None], hl.tile_index(i)[None, :])
                         )
                     ],
                     extra_mask=t_ok[:, None]
@@ -4587,7 +4676,7 @@ def _scan_cu_seqlens_value_kernel_backward(
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state, [index_12, h, i, d],
+                    scan_cu_seqlens_grad_state, [index_13, h, i, d],
                     extra_mask=in_scan_cu_seqlens_grad_state
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
@@ -4607,7 +4696,7 @@ def _scan_cu_seqlens_value_kernel_backward(
                 scan_cu_seqlens_scores,
                 [
                     _offset(
-                        scan_cu_seqlens_scores_strides, (index_10, h, index_11[:, None], p[None, :])
+                        scan_cu_seqlens_scores_strides, (index_11, h, index_12[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -4627,14 +4716,14 @@ def _scan_cu_seqlens_value_kernel_backward(
                 (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_3, 0.0
             )
             hl.store(
-                scan_cu_seqlens_value, [n, h, chunk, index_11, d], scan_cu_seqlens_value_tile,
+                scan_cu_seqlens_value, [n, h, chunk, index_12, d], scan_cu_seqlens_value_tile,
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
 
 
 def _scan_cu_seqlens_grad_v_kernel_backward(
     cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_strides, grad_v_sum,
-    grad_v_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, V: hl.constexpr,
+    grad_v_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
     want_v: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr,
     BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -4661,24 +4750,30 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
             cu_seqlens, [index_2],
             extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
         )
-        index_3 = torch.minimum(
-            torch.maximum(
-                torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX),
-                hl.zeros([], torch.int32)
-            ),
-            hl.full([], T, INDEX)
+        index_3 = torch.maximum(
+            torch.minimum(
+                torch.maximum(
+                    torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX),
+            hl.zeros([], torch.int32)
         )
-        slots = torch.where(
-            members < N,
-            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
-            // BLOCK_T,
-            0
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(index_3, hl.full([], T, INDEX)) - min(0, T),
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_T
+                - 1
+            )
+            // BLOCK_T
         )
-        index_4 = min(N, 128) * PROGRAMS
-        index_5 = (
+        slots = torch.where(members < N, index_4, 0)
+        index_5 = min(N, 128) * PROGRAMS
+        index_6 = (
             (
                 hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
                 + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
@@ -4686,21 +4781,21 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
             )
             // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
         )
-        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        index_7 = index_6 + hl.full([], min(N, 128), INDEX)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
         d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
                 - hl.full([], worker, INDEX)
-                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
                 - 1
             )
-            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
         ):
             slot = (
                 hl.full([], worker, INDEX)
-                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
             )
             passed = ends <= slot
             place = torch.maximum(
@@ -4714,22 +4809,27 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_7 = torch.minimum(
+            index_8 = torch.minimum(
                 torch.maximum(
-                    hl.load(
-                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    torch.minimum(
+                        hl.load(
+                            cu_seqlens, [n + 1],
+                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                        ),
+                        hl.full([], T, torch.int64)
                     ),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_8 = torch.minimum(
-                torch.maximum(index_7, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            index_9 = index_8.to(INDEX)
+            index_10 = torch.minimum(
+                torch.maximum(index_9, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
                 (
                     torch.maximum(
-                        index_8 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                        index_10 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
                     )
                     + BLOCK_T
                     - 1
@@ -4738,47 +4838,55 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            grad_v_sum_tile = hl.zeros([BLOCK_T, d], torch.float32)
-            index_9 = torch.minimum(
+            sum_chunk = hl.zeros([BLOCK_T, d], torch.float32)
+            index_11 = torch.minimum(
                 torch.maximum(
-                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.load(
+                        cu_seqlens, [n],
+                        extra_mask=hl.full([], 0 < K, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool)
+                    ),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
-            ).to(INDEX)
-            chunk_end = (torch.maximum(index_7 - index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64
-            end_row = torch.minimum(first_row + BLOCK_T, index_8)
+            )
+            index_12 = index_11.to(INDEX)
+            chunk_end = (
+                (torch.maximum(index_9 - index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            )
+            end_row = torch.minimum(first_row + BLOCK_T, index_10)
             t_row_ok = t_row < end_row
             for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                 chunk_ok = hl.tile_index(chunk) < chunk_end
-                index_10 = index_9 + hl.tile_index(chunk) * 64
-                index_11 = t_row[:, None] - index_10[None, :]
-                in_scan_cu_seqlens_value = (index_11 >= 0) & (index_11 < 64)
+                index_13 = index_12 + hl.tile_index(chunk) * 64
+                index_14 = t_row[:, None] - index_13[None, :]
+                in_scan_cu_seqlens_value = (index_14 >= 0) & (index_14 < 64)
                 scan_cu_seqlens_value_tile = hl.load(
                     scan_cu_seqlens_value,
                     [
                         _offset(
                             scan_cu_seqlens_value_strides,
                             (
-                                n, h, hl.tile_index(chunk)[:, None, None], index_11.T[:, :, None],
+                                n, h, hl.tile_index(chunk)[:, None, None], index_14.T[:, :, None],
                                 hl.tile_index(d)[None, None, :]
                             )
                         )
                     ],
                     extra_mask=chunk_ok[:, None, None] & t_row_ok[None, :, None]
                     & d_ok[None, None, :] & in_scan_cu_seqlens_value.T[:, :, None]
-                    & hl.full([], given_cu_seqlens, torch.bool)
+                    & hl.full([], 0 < K, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value = torch.where(
                     (
-                        (t_row[:, None] >= index_10[None, :])
-                        & (t_row[:, None] < torch.minimum(index_10 + 64, index_7)[None, :])
+                        (t_row[:, None] >= index_13[None, :])
+                        & (t_row[:, None] < torch.minimum(index_13 + 64, index_9)[None, :])
                     ).T[:, :, None],
                     scan_cu_seqlens_value_tile, 0.0
                 )
-                grad_v_sum_tile = (
-                    grad_v_sum_tile + torch.sum(torch.where(chunk_ok[:, None, None], value, 0.0), 0)
+                sum_chunk = (
+                    sum_chunk + torch.sum(torch.where(chunk_ok[:, None, None], value, 0.0), 0)
                 )
+            grad_v_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), sum_chunk, 0.0)
             if WANTED:
                 hl.atomic_add(
                     grad_v_sum,
@@ -4826,23 +4934,23 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         i = hl.arange(BLOCK_I)
         mask = V % BLOCK_D == 0
         p = hl.arange(64)
-        index_4 = p - 0
+        index_5 = p - 0
         i_ok = (i < K) | (K == BLOCK_I)
         sum_member_2 = hl.zeros([], INDEX)
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
@@ -4854,28 +4962,34 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_5 = torch.minimum(
+            index_6 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_6 = torch.maximum(
+            index_7 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_5,
-                hl.zeros([], torch.int32)
+                - index_6
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_6 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_7, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_2 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_7)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_8)
         )
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
@@ -4887,40 +5001,47 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_8 = torch.minimum(
+            index_9 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_9 = torch.maximum(
+            index_10 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_8,
-                hl.zeros([], torch.int32)
+                - index_9
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_9 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_10, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
         mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_o
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
             grad_scan_cu_seqlens_reader_2_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
-            t_end = torch.minimum(t_first + 64, index)
-            mask_4 = index_4 < t_end - t_first
-            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_10 < index_7
-            index_11 = sum_member + hl.full([], chunk, INDEX)
-            index_12 = t - t_first
+            t_end = torch.minimum(t_first + 64, index_2)
+            mask_4 = index_5 < t_end - t_first
+            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_11 < index_8
+            index_12 = sum_member + hl.full([], chunk, INDEX)
+            index_13 = t - t_first
             t_ok = t < t_end
-            in_scan_cu_seqlens_writer = index_11 < index_7
+            in_scan_cu_seqlens_writer = index_12 < index_8
             scan_cu_seqlens_writer_tile = hl.load(
                 scan_cu_seqlens_writer,
                 [
                     _offset(
-                        scan_cu_seqlens_writer_strides, (index_11, h, index_12[:, None], i[None, :])
+                        scan_cu_seqlens_writer_strides, (index_12, h, index_13[:, None], i[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -4933,7 +5054,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                 [
                     _offset(
                         scan_cu_seqlens_inverse_strides,
-                        (index_11, h, index_12[:, None], p[None, :])
+                        (index_12, h, index_13[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -4944,7 +5065,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                 scan_cu_seqlens_scores,
                 [
                     _offset(
-                        scan_cu_seqlens_scores_strides, (index_11, h, index_12[:, None], p[None, :])
+                        scan_cu_seqlens_scores_strides, (index_12, h, index_13[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -4958,7 +5079,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -4971,7 +5092,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_state_strides,
-                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -5027,7 +5148,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_reader_2_sum_strides,
-                                (index_11, h, index_12[:, None], i[None, :])
+                                (index_12, h, index_13[:, None], i[None, :])
                             ),
                             0
                         )
@@ -5063,8 +5184,9 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
         cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        cu_seqlens_value_2 = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
         )
         sum_member_2 = hl.zeros([], INDEX)
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
@@ -5076,41 +5198,44 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index = torch.minimum(
+            index_2 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_3 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index_2
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_2 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_3 = torch.minimum(
+        index_4 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_4 = torch.maximum(
+        index_5 = torch.maximum(
             torch.minimum(
-                torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
+                torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index_3,
+            - index_4,
             hl.zeros([], torch.int32)
         )
         mask = (
-            sum_member_2 + (index_4 + 64 - 1) // 64
+            sum_member_2 + (index_5 + 64 - 1) // 64
             <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
-        mask_2 = (
-            (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= hl.full([], T, torch.int64)) & mask
-        )
+        mask_2 = (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask
         in_grad_initial_state = hl.full([], n, INDEX) < S
         for i in hl.tile(K, block_size=BLOCK_I):
             scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -5185,15 +5310,17 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            index_3 = (index_2 + 64 - 1) // 64
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, index_3, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -5236,16 +5363,19 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
         sum_i_terms = hl.zeros([BLOCK_I, 64], torch.float32)
         mask_2 = K % BLOCK_I == 0
         index_5 = sum_member + 1
-        index_6 = torch.maximum(
+        index_6 = torch.minimum(
             hl.load(
                 cu_seqlens, [index_5.to(INDEX)],
                 extra_mask=(index_5 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
-            hl.zeros([], torch.int64)
+            hl.full([], T, torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64,
+            torch.minimum(
+                torch.maximum(index_6, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
         )
         t_ok = t < t_end
         r = t_first + hl.arange(64)
@@ -5592,18 +5722,18 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_s_2 = torch.sum(
+            torch.where(
+                mask_6[None, :],
+                torch.where(scan_cu_seqlens_prepare_and_3_tile, dot_r_2 * value_17, 0.0), 0.0
+            ),
+            1
+        )
+        sum_s_3 = torch.sum(
             torch.where(mask_6[None, :], torch.where(mask_12, gather_r * value_22, 0.0), 0.0), 1
         )
-        grad_beta_sum_tile = (
-            torch.sum(
-                torch.where(
-                    mask_6[None, :],
-                    torch.where(scan_cu_seqlens_prepare_and_3_tile, dot_r_2 * value_17, 0.0), 0.0
-                ),
-                1
-            )
-            + sum_s_2
-            + torch.sum(sum_i_terms, 0)
+        value_27 = sum_s_2 + sum_s_3 + torch.sum(sum_i_terms, 0)
+        grad_beta_sum_tile = torch.where(
+            (sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_27, 0.0
         )
         if WANTED:
             hl.atomic_add(
@@ -5629,16 +5759,12 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
             hl.inline_triton("pass", args=(), output_like=None)
 
 
-def _scan_cu_seqlens_prepare_lt_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_lt, T, N,
-    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+def _scan_cu_seqlens_prepare_start_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_prepare_start, T, N, given_cu_seqlens: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
-        _fixed = hl.specialize((
-            cu_seqlens.stride(0), scan_cu_seqlens_prepare_start.stride(0),
-            scan_cu_seqlens_prepare_lt.stride(0)
-        ))
+        _fixed = hl.specialize((cu_seqlens.stride(0), scan_cu_seqlens_prepare_start.stride(0)))
     for slot in hl.grid((T + 64 - 1) // 64 + N):
         sum_member = hl.zeros([], INDEX)
         sum_member_2 = hl.zeros([], INDEX)
@@ -5656,15 +5782,17 @@ def _scan_cu_seqlens_prepare_lt_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            index_3 = (index_2 + 64 - 1) // 64
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, index_3, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -5704,27 +5832,6 @@ def _scan_cu_seqlens_prepare_lt_kernel_backward(
             scan_cu_seqlens_prepare_start_tile.to(torch.int64),
             extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        index_5 = sum_member + 1
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [index_5.to(INDEX)],
-            extra_mask=(index_5 < hl.full([], N + 1, INDEX))
-            & hl.full([], want_g, torch.bool)
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_cu_seqlens_prepare_lt_tile = (
-            scan_cu_seqlens_prepare_start_tile
-            < torch.minimum(
-                scan_cu_seqlens_prepare_start_tile + 64,
-                torch.minimum(
-                    torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-            )
-        )
-        hl.store(
-            scan_cu_seqlens_prepare_lt, [slot], scan_cu_seqlens_prepare_lt_tile,
-            extra_mask=hl.full([], want_g, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
-        )
 
 
 def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
@@ -5736,13 +5843,12 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
     scan_cu_seqlens_prepare_and_2, scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
     scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
     scan_cu_seqlens_prepare_and_3_strides, scan_cu_seqlens_prepare_value_4,
-    scan_cu_seqlens_prepare_value_4_strides, scan_cu_seqlens_prepare_lt,
-    scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_q_sum_strides, grad_k_sum, grad_k_sum_strides,
-    B, T, N, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
-    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
-    BLOCK_I_2: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    WANTED: hl.constexpr, WANTED_2: hl.constexpr, WANTED_3: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+    scan_cu_seqlens_prepare_value_4_strides, scan_cu_seqlens_prepare_value_5, grad_q_sum,
+    grad_q_sum_strides, grad_k_sum, grad_k_sum_strides, B, T, N, H: hl.constexpr, K: hl.constexpr,
+    want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_I_2: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+    WANTED_2: hl.constexpr, WANTED_3: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -5768,10 +5874,9 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             scan_cu_seqlens_prepare_value_2.stride(1), scan_cu_seqlens_prepare_value_3.stride(0),
             scan_cu_seqlens_prepare_value_3.stride(1), scan_cu_seqlens_prepare_value_3.stride(2),
             scan_cu_seqlens_prepare_value_3.stride(3), scan_cu_seqlens_prepare_and_3.stride(0),
-            scan_cu_seqlens_prepare_value_4.stride(0), scan_cu_seqlens_prepare_lt.stride(0),
-            scan_cu_seqlens_prepare_value_5.stride(0), scan_cu_seqlens_prepare_value_5.stride(1),
-            scan_cu_seqlens_prepare_value_5.stride(2), scan_cu_seqlens_prepare_value_5.stride(3),
-            grad_q_sum.stride(0), grad_k_sum.stride(0)
+            scan_cu_seqlens_prepare_value_4.stride(0), scan_cu_seqlens_prepare_value_5.stride(0),
+            scan_cu_seqlens_prepare_value_5.stride(1), scan_cu_seqlens_prepare_value_5.stride(2),
+            scan_cu_seqlens_prepare_value_5.stride(3), grad_q_sum.stride(0), grad_k_sum.stride(0)
         ))
     for h_tile, i, slot_tile in hl.tile([H, K, (T + 64 - 1) // 64 + N], block_size=[1, BLOCK_I, 1]):
         h = h_tile.begin
@@ -5799,15 +5904,17 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            index_3 = (index_2 + 64 - 1) // 64
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, index_3, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -5846,16 +5953,19 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         )
         t = t_first + hl.arange(64)
         index_5 = sum_member + 1
-        index_6 = torch.maximum(
+        index_6 = torch.minimum(
             hl.load(
                 cu_seqlens, [index_5.to(INDEX)],
                 extra_mask=(index_5 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
-            hl.zeros([], torch.int64)
+            hl.full([], T, torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64,
+            torch.minimum(
+                torch.maximum(index_6, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
         )
         t_ok = t < t_end
         for i_2 in hl.tile(K, block_size=BLOCK_I_2):
@@ -6205,10 +6315,6 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                 DOT, transpose="b"
             )
             sum_t_2 = sum_t_2 + dot_level
-        scan_cu_seqlens_prepare_lt_value = hl.load(
-            scan_cu_seqlens_prepare_lt, [slot],
-            extra_mask=hl.full([], want_g, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
-        )
         grad_scan_cu_seqlens_writer_sum_tile = hl.load(
             grad_scan_cu_seqlens_writer_sum, [slot, h, index_9.to(INDEX), i],
             extra_mask=t_ok[:, None]
@@ -6226,68 +6332,61 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             & in_grad_scan_cu_seqlens_reader_sum[:, None]
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_23 = torch.where(
+        value_23 = torch.where(scan_cu_seqlens_prepare_not_value, sum_t_2, 0.0)
+        value_24 = torch.where(
             index_13[None, :] > index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
         ).to(X)
         dot_r_4 = _dot(
-            torch.where(r_ok[None, :], value_23.to(torch.float32), 0.0), value_3, None, DOT
+            torch.where(r_ok[None, :], value_24.to(torch.float32), 0.0), value_3, None, DOT
         )
-        value_24 = torch.exp2(dot_r_4 * 1.4426950408889634)
-        value_25 = torch.where(
+        value_25 = torch.exp2(dot_r_4 * 1.4426950408889634)
+        value_26 = torch.where(
             t_ok[:, None],
             (
                 grad_scan_cu_seqlens_writer_sum_tile
                 * k_tile.to(torch.float32)
-                * value_24
+                * value_25
                 * beta_tile.to(torch.float32)[:, None]
             ).to(X).to(torch.float32),
             0.0
         )
         dot_t = _dot(
-            torch.where(t_ok[:, None], value_23.to(torch.float32), 0.0), value_25, None, DOT,
+            torch.where(t_ok[:, None], value_24.to(torch.float32), 0.0), value_26, value_23, DOT,
             transpose="a"
         )
-        value_26 = torch.where(
+        value_27 = torch.where(
             s_ok[:, None], (k_tile.to(torch.float32) * value_14).to(X).to(torch.float32), 0.0
         )
-        value_27 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_26, None, DOT) * -1.0
-        value_28 = torch.where(
+        value_28 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_27, None, DOT) * -1.0
+        value_29 = torch.where(
             s_ok[:, None], (q_tile.to(torch.float32) * value_14).to(X).to(torch.float32), 0.0
         )
-        dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_28, None, DOT)
-        mask_10 = scan_cu_seqlens_prepare_value_2_value & ((value_27 != 0.0) | (dot_s != 0.0))
-        value_29 = value_27 + dot_s
-        value_30 = torch.where(
-            mask_10 & (value_9 < value), value_29 * k_tile.to(torch.float32) * value_10 * -1.0, 0.0
+        dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_29, None, DOT)
+        mask_10 = scan_cu_seqlens_prepare_value_2_value & ((value_28 != 0.0) | (dot_s != 0.0))
+        value_30 = value_28 + dot_s
+        value_31 = torch.where(
+            mask_10 & (value_9 < value), value_30 * k_tile.to(torch.float32) * value_10 * -1.0, 0.0
         )
         gather_s_4 = (
             _dot(scan_cu_seqlens_prepare_value_5_tile, value_11, None, DOT, transpose="a") * -1.0
         )
         mask_11 = scan_cu_seqlens_prepare_value_2_value & (gather_s_4 != 0.0)
-        value_31 = (
+        value_32 = (
             torch.where(mask_11, gather_s_4 * k_tile.to(torch.float32), 0.0)
             + grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(torch.float32) * -1.0
         )
-        value_32 = torch.where(
+        value_33 = torch.where(
             t_ok[:, None],
             (
-                value_30 + (value_31 + value_13 * q_tile.to(torch.float32)) * value_14
+                value_31 + (value_32 + value_13 * q_tile.to(torch.float32)) * value_14
             ).to(X).to(torch.float32),
             0.0
         )
         dot_t_2 = _dot(
-            torch.where(t_ok[:, None], value_8.to(torch.float32), 0.0), value_32, None, DOT,
+            torch.where(t_ok[:, None], value_8.to(torch.float32), 0.0), value_33, dot_t, DOT,
             transpose="a"
         )
-        value_33 = (
-            torch.where(scan_cu_seqlens_prepare_not_value, sum_t_2, 0.0)
-            + torch.where(scan_cu_seqlens_prepare_lt_value, dot_t, 0.0)
-            + torch.where(scan_cu_seqlens_prepare_lt_value, dot_t_2, 0.0)
-        )
-        gather_r = torch.where(
-            scan_cu_seqlens_prepare_not_value & (sum_t_2 != 0.0) | scan_cu_seqlens_prepare_lt_value,
-            value_33, 0.0
-        )
+        gather_r = dot_t_2
         value_34 = (
             (
                 grad_scan_cu_seqlens_chunk_decay_sum_tile
@@ -6361,9 +6460,9 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                 torch.sum(torch.where(level_ok[None, None, :], value_36, 0.0), 2), 0.0
             )
         )
-        value_38 = torch.where(mask_10, value_29 * value_10, 0.0)
+        value_38 = torch.where(mask_10, value_30 * value_10, 0.0)
         value_39 = (
-            grad_scan_cu_seqlens_writer_sum_tile * (beta_tile.to(torch.float32)[:, None] * value_24)
+            grad_scan_cu_seqlens_writer_sum_tile * (beta_tile.to(torch.float32)[:, None] * value_25)
         )
         value_40 = grad_scan_cu_seqlens_reader_2_sum_tile * -value_14
         grad_k_sum_tile = (
@@ -7095,7 +7194,9 @@ def _scan_grad_scan_scores_kernel_backward(
                 value, torch.where(d_ok[:, None], value_4.to(torch.float32), 0.0), dot_d_3, DOT,
                 transpose="a"
             )
-        grad_scan_scores_sum_tile = torch.where(hl.full([], given_grad_o, torch.bool), dot_d, 0.0)
+        grad_scan_scores_sum_tile = torch.where(
+            hl.full([], given_grad_o & (0 < K), torch.bool), dot_d, 0.0
+        )
         hl.store(
             grad_scan_scores_sum, [n, chunk, h, index, p], grad_scan_scores_sum_tile.to(X),
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -7107,8 +7208,9 @@ def _scan_grad_scan_scores_kernel_backward(
             & hl.full([], mask, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
+        grad_scan_inverse_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_d_3, 0.0)
         hl.store(
-            grad_scan_inverse_sum, [n, chunk, h, index, p], dot_d_3.to(X),
+            grad_scan_inverse_sum, [n, chunk, h, index, p], grad_scan_inverse_sum_tile.to(X),
             extra_mask=t_ok[:, None]
             & hl.full([], mask, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -7170,8 +7272,10 @@ def _scan_grad_v_kernel_backward(
         )
         value = torch.where(mask[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
         dot_p_2 = _dot(scan_scores_tile, value, None, DOT)
-        value_2 = dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0)
-        grad_v_tile = torch.where((dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_2, 0.0)
+        mask_2 = ((dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o) & (0 < K)
+        grad_v_tile = torch.where(
+            mask_2, dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0), 0.0
+        )
         hl.store(
             grad_v, [n, t, h, d], grad_v_tile.to(X),
             extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
@@ -7648,19 +7752,16 @@ def _scan_prepare_grad_beta_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_s_2 = torch.sum(
+            torch.where(
+                s_ok[None, :], torch.where(scan_prepare_and_3_tile, dot_r_2 * value_18, 0.0), 0.0
+            ),
+            1
+        )
+        sum_s_3 = torch.sum(
             torch.where(s_ok[None, :], torch.where(mask_10, gather_r * value_23, 0.0), 0.0), 1
         )
-        grad_beta_tile = (
-            torch.sum(
-                torch.where(
-                    s_ok[None, :], torch.where(scan_prepare_and_3_tile, dot_r_2 * value_18, 0.0),
-                    0.0
-                ),
-                1
-            )
-            + sum_s_2
-            + torch.sum(sum_i_terms, 0)
-        )
+        value_28 = sum_s_2 + sum_s_3 + torch.sum(sum_i_terms, 0)
+        grad_beta_tile = torch.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_28, 0.0)
         hl.store(
             grad_beta, [n, t, h], grad_beta_tile.to(X),
             extra_mask=t_ok & hl.full([], want_beta, torch.bool)
@@ -8607,7 +8708,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
-                    stored=32768 + BLOCK_I * 64 * 4, operations=4096
+                    stored=32768 + BLOCK_I * 64 * 4, operations=8192
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
@@ -8704,7 +8805,7 @@ def _scan_cu_seqlens_value_launch_backward(
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
             + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
             + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
-            + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4,
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4,
             min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
@@ -8774,13 +8875,13 @@ def _scan_cu_seqlens_grad_v_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "H": H, "K": K, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
                 "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
                 "BLOCK_T": BLOCK_T, "WANTED": want_v and given_cu_seqlens,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
                 )
             },
             programs=max(
@@ -8808,15 +8909,17 @@ def _scan_cu_seqlens_grad_v_launch_backward(
             * _cdiv(N, 128)
             * H
             * _cdiv(V, BLOCK_D),
-            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * H * V * 4,
+            (N + 1) * 8
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
+            + B * T * H * V * 4,
             BLOCK_D * 4,
             (
                 _Phase(
-                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
-                    folded=3 + 128
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4,
+                    operations=512 + BLOCK_D * BLOCK_T, folds=4, folded=3 + 128
                 ),
                 _Phase(
-                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
                     operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
                     folded=BLOCK_D * BLOCK_T
@@ -8827,7 +8930,7 @@ def _scan_cu_seqlens_grad_v_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile t": _Tile("grid", None, 2, 1024),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
     }
     _pins = {}
     _choices = _candidates(
@@ -8861,7 +8964,7 @@ def _scan_cu_seqlens_grad_v_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
         ),
         ()
     )
@@ -9088,7 +9191,7 @@ def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
                 _Phase(
                     1, loaded=64 * X.itemsize + 32768,
                     stored=8192 + 32768 + 64 + 512 + 8192 * X.itemsize,
-                    operations=270336 + BLOCK_I * 64 + 384, folds=4, folded=256,
+                    operations=270336 + BLOCK_I * 64 + 448, folds=4, folded=256,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -9153,7 +9256,7 @@ def _scan_cu_seqlens_prepare_grad_beta_resize_backward(
     )
 
 
-def _scan_cu_seqlens_prepare_lt_launch_backward(
+def _scan_cu_seqlens_prepare_start_launch_backward(
     _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state, *, _chosen=None
@@ -9162,9 +9265,8 @@ def _scan_cu_seqlens_prepare_lt_launch_backward(
         BLOCK_MEMBER = _config["tile member"]
         return _Shape(
             {
-                "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
-                "BLOCK_MEMBER": BLOCK_MEMBER,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 64)
             },
             programs=_cdiv(T, 64) + N if given_cu_seqlens and (want_q or want_g or want_k) else 0,
             plain=BLOCK_MEMBER,
@@ -9176,7 +9278,7 @@ def _scan_cu_seqlens_prepare_lt_launch_backward(
             _cdiv(T, 64) + N, (N + 1) * 8, BLOCK_MEMBER * 8,
             (
                 _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 21,
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 22,
                     folds=4, folded=BLOCK_MEMBER + 3
                 ),
             )
@@ -9188,23 +9290,23 @@ def _scan_cu_seqlens_prepare_lt_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
-        _record.get("scan_cu_seqlens_prepare_lt", {}), _pins
+        _record.get("scan_cu_seqlens_prepare_start", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout((0,)))
     return _Launch(
-        _scan_cu_seqlens_prepare_lt_kernel_backward, _gpu, _chosen or _choices, _shape, (T, N),
+        _scan_cu_seqlens_prepare_start_kernel_backward, _gpu, _chosen or _choices, _shape, (T, N),
         _layouts, rank=1, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_cu_seqlens_prepare_lt_resize_backward(
+def _scan_cu_seqlens_prepare_start_resize_backward(
     _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state
 ):
     return (
         _cdiv(T, 64) + N if given_cu_seqlens and (want_q or want_g or want_k) else 0, (T, N),
-        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 64), ()
     )
 
 
@@ -9257,7 +9359,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                     loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 20 + 64 + 256
                     + 8192 * X.itemsize + BLOCK_I * 4 + 8192 + 32768 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 12,
-                    operations=262144 + BLOCK_I * 64 * 105 + BLOCK_I * 64 * 16 * 24
+                    operations=262144 + BLOCK_I * 64 * 100 + BLOCK_I * 64 * 16 * 24
                     + BLOCK_I * 64 * 64 * 16 * 16 + 49152 + BLOCK_I * 6 + 128,
                     folds=7, folded=BLOCK_I * 64 * 16 * 4 + BLOCK_I * 64 * 2 + BLOCK_I,
                     dots=(
@@ -9299,7 +9401,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
         _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
         _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,), flat=True),
         _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,)), _Layout((0,)), _Layout((0, 1), flat=True),
+        _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 1), flat=True),
         _Layout((0, 1), flat=True)
     )
     return _Launch(
@@ -9915,7 +10017,7 @@ def _scan_grad_scan_scores_launch_backward(
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
                     stored=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize,
-                    operations=12288 + BLOCK_I * 64
+                    operations=16384 + BLOCK_I * 64
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
@@ -10226,7 +10328,7 @@ def _scan_prepare_grad_beta_launch_backward(
                 _Phase(
                     1, loaded=64 * X.itemsize + 8192 * X.itemsize,
                     stored=8192 + 32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=278528 + BLOCK_I * 64 + 448, folds=4, folded=256,
+                    operations=278528 + BLOCK_I * 64 + 512, folds=4, folded=256,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -10421,16 +10523,22 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_2 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             scan_cu_seqlens_grad_initial_state_wide_sum_tile = (
@@ -10473,7 +10581,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
                 ),
             )
         )
@@ -10540,8 +10648,9 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
         cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        cu_seqlens_value_2 = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
         )
         sum_part = hl.full([], 0, torch.int64)
         mask = SPLIT_MEMBER_2 % BLOCK_PART == 0
@@ -10554,19 +10663,18 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
                     torch.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0
                 )
             ).to(torch.int64)
-        index = torch.minimum(
+        index_2 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.maximum(
+        index_3 = torch.maximum(
             torch.minimum(
-                torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
+                torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index,
+            - index_2,
             hl.zeros([], torch.int32)
         )
         mask_2 = (
-            sum_part + (index_2 + 64 - 1) // 64
+            sum_part + (index_3 + 64 - 1) // 64
             <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
         scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -10574,7 +10682,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             extra_mask=hl.full([], given_cu_seqlens, torch.bool), eviction_policy="evict_first"
         )
         grad_initial_state_tile = torch.where(
-            (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= hl.full([], T, torch.int64)) & mask_2,
+            (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask_2,
             scan_cu_seqlens_grad_state_first_tile, float("nan")
         )
         hl.store(
@@ -10792,12 +10900,12 @@ def _plan_backward(
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_cu_seqlens_prepare_lt"] = _scan_cu_seqlens_prepare_lt_launch_backward(
+    _like["scan_cu_seqlens_prepare_start"] = _scan_cu_seqlens_prepare_start_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_cu_seqlens_prepare_lt"].fixed = (
+    _like["scan_cu_seqlens_prepare_start"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
@@ -11139,9 +11247,10 @@ def _prepare_backward(
             want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_prepare_lt"] = _Sized(
-        _like["scan_cu_seqlens_prepare_lt"], _record, _scan_cu_seqlens_prepare_lt_launch_backward,
-        _scan_cu_seqlens_prepare_lt_resize_backward,
+    _launches["scan_cu_seqlens_prepare_start"] = _Sized(
+        _like["scan_cu_seqlens_prepare_start"], _record,
+        _scan_cu_seqlens_prepare_start_launch_backward,
+        _scan_cu_seqlens_prepare_start_resize_backward,
         (
             B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -11363,7 +11472,9 @@ def _prepare_backward(
         )
         scan_cu_seqlens_value = (_lend or _allocate)(
             "scan_cu_seqlens_value",
-            (N, H, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         grad_scan_cu_seqlens_reader_sum = (_lend or _allocate)(
@@ -11440,10 +11551,6 @@ def _prepare_backward(
             "scan_cu_seqlens_prepare_value_4",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, False
-        )
-        scan_cu_seqlens_prepare_lt = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_lt", (_cdiv(T, 64) + N,) if given_cu_seqlens else (2,),
-            torch.bool, _device, False
         )
         scan_cu_seqlens_prepare_value_5 = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_value_5",
@@ -11669,9 +11776,7 @@ def _prepare_backward(
             ),
             ()
         )
-        _launches["scan_cu_seqlens_prepare_lt"](
-            (cu_seqlens, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_lt), ()
-        )
+        _launches["scan_cu_seqlens_prepare_start"]((cu_seqlens, scan_cu_seqlens_prepare_start), ())
         _launches["scan_cu_seqlens_prepare_grad_q"](
             (
                 q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
@@ -11681,8 +11786,8 @@ def _prepare_backward(
                 scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
                 scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
                 scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_lt,
-                scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum
+                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_q_sum,
+                grad_k_sum
             ),
             ()
         )
@@ -14219,7 +14324,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "kda_6869babc_out",
+    "kda_7ec2cf90_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -14227,7 +14332,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "kda_6869babc",
+    "kda_7ec2cf90",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

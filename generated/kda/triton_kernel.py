@@ -474,7 +474,8 @@ def _scan_cu_seqlens_kernel(
         # What each step would write, if no step before it in the chunk had.
         residual = _dot(reader_2, value, v_tile.to(tl.float32), DOT)
         value_2 = tl.where(t_ok[:, None], residual, 0.0)
-        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        gather_p = _dot(scores, value_2, gather_t, DOT)
+        o_tile = tl.where(0 < K, gather_p, 0.0) * scale
         tl.store(
             _at(o, (0, t[:, None], h, d[None, :])), o_tile.to(X),
             t_ok[:, None] & d_ok[None, :] & (0 < B)
@@ -797,7 +798,8 @@ def _scan_kernel(
         # What each step would write, if no step before it in the chunk had.
         residual = _dot(reader_2, value, v_tile.to(tl.float32), DOT)
         value_2 = tl.where(t_ok[:, None], residual, 0.0)
-        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        gather_p = _dot(scores, value_2, gather_t, DOT)
+        o_tile = tl.where(0 < K, gather_p, 0.0) * scale
         tl.store(
             _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
@@ -1046,7 +1048,7 @@ def _scan_cu_seqlens_launch(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 4,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1217,7 +1219,7 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1685,7 +1687,8 @@ def _scan_cu_seqlens_wide_kernel(
         # What each step would write, if no step before it in the chunk had.
         residual = _dot(reader_2, value, v_tile.to(tl.float32), DOT)
         value_2 = tl.where(t_ok[:, None], residual, 0.0)
-        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        gather_p = _dot(scores, value_2, gather_t, DOT)
+        o_tile = tl.where(0 < K, gather_p, 0.0) * scale
         tl.store(
             _at(o, (0, t[:, None], h, d[None, :])), o_tile.to(X),
             t_ok[:, None] & d_ok[None, :] & (0 < B)
@@ -1762,7 +1765,7 @@ def _scan_cu_seqlens_wide_launch(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 4,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2171,7 +2174,8 @@ def _scan_wide_kernel(
         # What each step would write, if no step before it in the chunk had.
         residual = _dot(reader_2, value, v_tile.to(tl.float32), DOT)
         value_2 = tl.where(t_ok[:, None], residual, 0.0)
-        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        gather_p = _dot(scores, value_2, gather_t, DOT)
+        o_tile = tl.where(0 < K, gather_p, 0.0) * scale
         tl.store(
             _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
@@ -2235,7 +2239,7 @@ def _scan_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2850,13 +2854,15 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        chunks = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
+        chunks = tl.cdiv(index_2, 64)
         masked = tl.where(member_ok, chunks, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
@@ -2886,7 +2892,11 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     index = n + 1
     end = tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0)
     stop = tl.minimum(
-        start + 64, tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+        start + 64,
+        tl.cast(
+            tl.minimum(tl.maximum(tl.minimum(end, tl.cast(T, tl.int64)), 0), tl.cast(T, tl.int64)),
+            INDEX
+        )
     )
     t_ok = t < stop
     r = start + tl.arange(0, 64)
@@ -3130,7 +3140,12 @@ def _scan_cu_seqlens_states_kernel_backward(
     state = initial_state_tile
     index = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.maximum(
+                tl.minimum(
+                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+                ),
+                0
+            ),
             tl.cast(T, tl.int64)
         ),
         INDEX
@@ -3150,19 +3165,16 @@ def _scan_cu_seqlens_states_kernel_backward(
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
         index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_4 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_3,
-                0
-            ),
-            64
+        index_4 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_3,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
     index_3 = tl.cdiv(T, 64) + N
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
@@ -3171,19 +3183,16 @@ def _scan_cu_seqlens_states_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_4,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     p = tl.arange(0, 64)
     for chunk in tl.range(tl.cdiv(tl.maximum(index - index_2, 0), 64), num_stages=STAGES):
         index_4 = sum_member_2 + chunk
@@ -3269,7 +3278,12 @@ def _scan_cu_seqlens_backwards_kernel_backward(
     grad_state = grad_final_state_tile
     index = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.maximum(
+                tl.minimum(
+                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+                ),
+                0
+            ),
             tl.cast(T, tl.int64)
         ),
         INDEX
@@ -3293,19 +3307,16 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             _at(cu_seqlens, (member_2,)), member_2_ok & (mask | want_beta) & given_cu_seqlens, 0
         )
         index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_4 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_3,
-                0
-            ),
-            64
+        index_4 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_3,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
     index_3 = tl.cdiv(T, 64) + N
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
@@ -3314,19 +3325,16 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_4,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     p = tl.arange(0, 64)
     index_4 = p - 0
     mask_2 = given_grad_o & (0 < B)
@@ -3387,17 +3395,14 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             scan_cu_seqlens_reader_2_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0),
             value, DOT
         )
-        mask_4 = t_first < t_end
         scan_cu_seqlens_reader_tile = tl.load(
             _at(scan_cu_seqlens_reader, (index_7, h, index_8[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_grad_o & (0 < B)
             & given_cu_seqlens,
             0.0
         )
-        value_5 = tl.where(
-            mask_4, _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale, 0.0
-        )
-        grad_state = dot_t + tl.where(mask_2 & mask_4, value_5, 0.0)
+        value_5 = _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale
+        grad_state = dot_t + tl.where(mask_2, tl.where(t_first < t_end, value_5, 0.0), 0.0)
     tl.store(
         _at(scan_cu_seqlens_grad_state_first, (n, h, i[:, None], d[None, :])), grad_state,
         i_ok[:, None]
@@ -3429,11 +3434,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
     mask = given_grad_o & (0 < B)
     mask_2 = V % BLOCK_D == 0
     sum_member_2 = tl.zeros((), INDEX)
@@ -3444,25 +3451,22 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_4 = tl.cdiv(T, 64) + N
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_5 = tl.cdiv(T, 64) + N
     mask_3 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
     mask_4 = K % BLOCK_I == 0
     sum_member = tl.zeros((), INDEX)
@@ -3471,29 +3475,26 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_5,
-                0
-            ),
-            64
+        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_7 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_6,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    for chunk in range(worker, index_4, PROGRAMS):
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        t_ok = t < tl.minimum(t_first + 64, index)
-        index_5 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_5 < index_4
-        index_6 = sum_member + chunk
-        index_7 = t - t_first
-        in_grad_scan_cu_seqlens_reader_sum = index_6 < index_4
+        t_ok = t < tl.minimum(t_first + 64, index_2)
+        index_6 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_6 < index_5
+        index_7 = sum_member + chunk
+        index_8 = t - t_first
+        in_grad_scan_cu_seqlens_reader_sum = index_7 < index_5
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             dot_d = tl.zeros((64, BLOCK_I), tl.float32)
@@ -3507,14 +3508,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                     t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
                 )
                 scan_cu_seqlens_state_tile = tl.load(
-                    _at(scan_cu_seqlens_state, (index_5, h, i[:, None], d[None, :])),
+                    _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
                     i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
                 )
                 value = tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
                 value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
                 dot_d = _dot(grad_o_tile, value_2, dot_d, DOT, transpose="b")
                 scan_cu_seqlens_grad_state_tile = tl.load(
-                    _at(scan_cu_seqlens_grad_state, (index_5, h, i[:, None], d[None, :])),
+                    _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
                     i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & want_g
                     & given_cu_seqlens,
                     0.0
@@ -3539,7 +3540,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
             if WANTED:
                 tl.atomic_add(
                     _at(
-                        grad_scan_cu_seqlens_reader_sum, (index_6, h, index_7[:, None], i[None, :])
+                        grad_scan_cu_seqlens_reader_sum, (index_7, h, index_8[:, None], i[None, :])
                     ),
                     grad_scan_cu_seqlens_reader_sum_tile,
                     t_ok[:, None]
@@ -3550,7 +3551,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                 )
             if WANTED_2:
                 tl.atomic_add(
-                    _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_6, h, i)), sum_d,
+                    _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_7, h, i)), sum_d,
                     i_ok & in_grad_scan_cu_seqlens_reader_sum & want_g & given_cu_seqlens,
                     sem="relaxed"
                 )
@@ -3599,12 +3600,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
-    mask = given_grad_o & (0 < B)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
+    mask = given_grad_o & (0 < B) & (0 < K)
     p = tl.arange(0, 64)
     i = tl.arange(0, BLOCK_I)
     mask_2 = V % BLOCK_D == 0
@@ -3617,25 +3620,22 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_4 = tl.cdiv(T, 64) + N
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_5 = tl.cdiv(T, 64) + N
     mask_3 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
@@ -3643,46 +3643,43 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_5,
-                0
-            ),
-            64
+        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_7 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_6,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_5 = p - 0
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_6 = p - 0
     mask_4 = want_g | want_k | want_beta
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
+    for chunk in range(worker, index_4, PROGRAMS):
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
         dot_d = tl.zeros((64, 64), tl.float32)
         dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
         dot_d_3 = tl.zeros((64, 64), tl.float32)
-        t_end = tl.minimum(t_first + 64, index)
+        t_end = tl.minimum(t_first + 64, index_2)
         t_ok = t < t_end
-        index_6 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_6 < index_4
-        index_7 = sum_member + chunk
-        index_8 = t - t_first
-        in_scan_cu_seqlens_reader_2 = index_7 < index_4
+        index_7 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_7 < index_5
+        index_8 = sum_member + chunk
+        index_9 = t - t_first
+        in_scan_cu_seqlens_reader_2 = index_8 < index_5
         scan_cu_seqlens_reader_2_tile = tl.load(
-            _at(scan_cu_seqlens_reader_2, (index_7, h, index_8[:, None], i[None, :])),
+            _at(scan_cu_seqlens_reader_2, (index_8, h, index_9[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2 & given_cu_seqlens, 0.0
         )
-        mask_5 = index_5 < t_end - t_first
+        mask_5 = index_6 < t_end - t_first
         scan_cu_seqlens_inverse_tile = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_7, h, index_8[:, None], p[None, :])),
+            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_reader_2 & mask_4 & given_cu_seqlens, 0.0
         )
         scan_cu_seqlens_writer_tile = tl.load(
-            _at(scan_cu_seqlens_writer, (index_7, h, index_8[:, None], i[None, :])),
+            _at(scan_cu_seqlens_writer, (index_8, h, index_9[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2 & mask_4 & given_cu_seqlens,
             0.0
         )
@@ -3693,11 +3690,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
             )
             scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_state, (index_7, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
             )
             scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_grad_state, (index_7, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & mask_4
                 & given_cu_seqlens,
                 0.0
@@ -3744,13 +3741,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             dot_d_3 = _dot(value_2, value_7, dot_d_3, DOT, transpose="a")
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_scores_sum, (index_7, h, index_8[:, None], p[None, :])),
+                _at(grad_scan_cu_seqlens_scores_sum, (index_8, h, index_9[:, None], p[None, :])),
                 tl.where(mask, dot_d, 0.0),
                 t_ok[:, None] & in_scan_cu_seqlens_reader_2 & given_cu_seqlens, sem="relaxed"
             )
         if WANTED_2:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_writer_sum, (index_7, h, index_8[:, None], i[None, :])),
+                _at(grad_scan_cu_seqlens_writer_sum, (index_8, h, index_9[:, None], i[None, :])),
                 dot_d_2,
                 t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2 & mask_4
                 & given_cu_seqlens,
@@ -3758,8 +3755,9 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             )
         if WANTED_2:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_inverse_sum, (index_7, h, index_8[:, None], p[None, :])),
-                dot_d_3, t_ok[:, None] & in_scan_cu_seqlens_reader_2 & mask_4 & given_cu_seqlens,
+                _at(grad_scan_cu_seqlens_inverse_sum, (index_8, h, index_9[:, None], p[None, :])),
+                tl.where(0 < K, dot_d_3, 0.0),
+                t_ok[:, None] & in_scan_cu_seqlens_reader_2 & mask_4 & given_cu_seqlens,
                 sem="relaxed"
             )
 
@@ -3810,34 +3808,33 @@ def _scan_cu_seqlens_value_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     p = tl.arange(0, 64)
-    index_4 = tl.cdiv(T, 64) + N
-    index_5 = p - 0
+    index_5 = tl.cdiv(T, 64) + N
+    index_6 = p - 0
     mask = K % BLOCK_I == 0
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
@@ -3847,52 +3844,49 @@ def _scan_cu_seqlens_value_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_7 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_6,
-                0
-            ),
-            64
+        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_8 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_7,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_7, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_8, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
     mask_2 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
     d_ok = (d < V) | (V % BLOCK_D == 0)
     mask_3 = given_grad_o & (0 < B)
-    for chunk in range(worker, index_3, PROGRAMS):
-        index_6 = sum_member + chunk
-        t_first = index_2 + chunk * 64
+    for chunk in range(worker, index_4, PROGRAMS):
+        index_7 = sum_member + chunk
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        index_7 = t - t_first
-        t_end = tl.minimum(t_first + 64, index)
+        index_8 = t - t_first
+        t_end = tl.minimum(t_first + 64, index_2)
         t_ok = t < t_end
-        in_scan_cu_seqlens_inverse = index_6 < index_4
+        in_scan_cu_seqlens_inverse = index_7 < index_5
         scan_cu_seqlens_inverse_tile = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_6, h, index_7[:, None], p[None, :])),
+            _at(scan_cu_seqlens_inverse, (index_7, h, index_8[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
         )
-        mask_4 = index_5 < t_end - t_first
+        mask_4 = index_6 < t_end - t_first
         dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-        index_8 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_8 < index_4
+        index_9 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_9 < index_5
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask
             scan_cu_seqlens_writer_tile = tl.load(
-                _at(scan_cu_seqlens_writer, (index_6, h, index_7[:, None], i[None, :])),
+                _at(scan_cu_seqlens_writer, (index_7, h, index_8[:, None], i[None, :])),
                 t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
             )
             scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_grad_state, (index_9, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
                 0.0
             )
@@ -3908,7 +3902,7 @@ def _scan_cu_seqlens_value_kernel_backward(
             scan_cu_seqlens_inverse_tile, tl.where(mask_4[:, None], dot_i, 0.0).to(X), None, DOT
         )
         scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_6, h, index_7[:, None], p[None, :])),
+            _at(scan_cu_seqlens_scores, (index_7, h, index_8[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
         )
         grad_o_tile = tl.load(
@@ -3922,7 +3916,7 @@ def _scan_cu_seqlens_value_kernel_backward(
             (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_2, 0.0
         )
         tl.store(
-            _at(scan_cu_seqlens_value, (n, h, chunk, index_7[:, None], d[None, :])),
+            _at(scan_cu_seqlens_value, (n, h, chunk, index_8[:, None], d[None, :])),
             scan_cu_seqlens_value_tile, t_ok[:, None] & d_ok[None, :] & given_cu_seqlens
         )
 
@@ -3947,15 +3941,15 @@ def _scan_cu_seqlens_value_persistent_backward(
 
 @triton.jit
 def _scan_cu_seqlens_grad_v_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_value, grad_v_sum, B, T, N, H: tl.constexpr, V: tl.constexpr,
-    want_v: tl.constexpr, given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr,
+    cu_seqlens, scan_cu_seqlens_value, grad_v_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    V: tl.constexpr, want_v: tl.constexpr, given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr,
     BLOCK_CHUNK: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, T, N, H, V = (
+        B, T, N, H, K, V = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX)
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
@@ -3972,7 +3966,14 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
     index_2 = members + 1
     cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
     index_3 = tl.minimum(
-        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+        tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX),
+            0
+        ),
+        T
     )
     slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
     index_4 = tl.minimum(N, 128) * PROGRAMS
@@ -3994,7 +3995,13 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
         n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
         index_6 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.minimum(
+                        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0),
+                        tl.cast(T, tl.int64)
+                    ),
+                    0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4003,10 +4010,10 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
         tiles = tl.cdiv(tl.maximum(index_7 - tl.minimum(0, T), 0), BLOCK_T)
         first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
         t_row = first_row + tl.arange(0, BLOCK_T)
-        grad_v_sum_tile = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
+        sum_chunk = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
         index_8 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < K) & given_cu_seqlens, 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4026,7 +4033,7 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                     (n, h, chunk[:, None, None], tl.trans(index_10)[:, :, None], d[None, None, :])
                 ),
                 chunk_ok[:, None, None] & t_row_ok[None, :, None] & d_ok[None, None, :]
-                & tl.trans(in_scan_cu_seqlens_value)[:, :, None] & given_cu_seqlens,
+                & tl.trans(in_scan_cu_seqlens_value)[:, :, None] & (0 < K) & given_cu_seqlens,
                 0.0
             )
             value = tl.where(
@@ -4036,9 +4043,8 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                 )[:, :, None],
                 scan_cu_seqlens_value_tile, 0.0
             )
-            grad_v_sum_tile = (
-                grad_v_sum_tile + tl.sum(tl.where(chunk_ok[:, None, None], value, 0.0), 0)
-            )
+            sum_chunk = sum_chunk + tl.sum(tl.where(chunk_ok[:, None, None], value, 0.0), 0)
+        grad_v_sum_tile = tl.where(0 < K, sum_chunk, 0.0)
         if WANTED:
             tl.atomic_add(
                 _at(grad_v_sum, (0, t_row[:, None], h, d[None, :])), grad_v_sum_tile,
@@ -4069,15 +4075,17 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
     i = tl.arange(0, BLOCK_I)
     mask = V % BLOCK_D == 0
     p = tl.arange(0, 64)
-    index_4 = p - 0
+    index_5 = p - 0
     i_ok = (i < K) | (K == BLOCK_I)
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
@@ -4087,25 +4095,22 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_5,
-                0
-            ),
-            64
+        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_7 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_6,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_6, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_5 = tl.cdiv(T, 64) + N
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_7, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_6 = tl.cdiv(T, 64) + N
     mask_2 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_5)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_6)
     )
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
@@ -4113,55 +4118,52 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_7 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_6,
-                0
-            ),
-            64
+        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_8 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_7,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_7, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_8, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     mask_3 = given_grad_o & (0 < B)
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
+    for chunk in range(worker, index_4, PROGRAMS):
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
         grad_scan_cu_seqlens_reader_2_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
-        t_end = tl.minimum(t_first + 64, index)
-        mask_4 = index_4 < t_end - t_first
-        index_6 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_6 < index_5
-        index_7 = sum_member + chunk
-        index_8 = t - t_first
+        t_end = tl.minimum(t_first + 64, index_2)
+        mask_4 = index_5 < t_end - t_first
+        index_7 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_7 < index_6
+        index_8 = sum_member + chunk
+        index_9 = t - t_first
         t_ok = t < t_end
-        in_scan_cu_seqlens_writer = index_7 < index_5
+        in_scan_cu_seqlens_writer = index_8 < index_6
         scan_cu_seqlens_writer_tile = tl.load(
-            _at(scan_cu_seqlens_writer, (index_7, h, index_8[:, None], i[None, :])),
+            _at(scan_cu_seqlens_writer, (index_8, h, index_9[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_writer & given_cu_seqlens, 0.0
         )
         scan_cu_seqlens_inverse_tile = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_7, h, index_8[:, None], p[None, :])),
+            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_writer & given_cu_seqlens, 0.0
         )
         scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_7, h, index_8[:, None], p[None, :])),
+            _at(scan_cu_seqlens_scores, (index_8, h, index_9[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_writer & given_cu_seqlens, 0.0
         )
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
             scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_grad_state, (index_7, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
                 0.0
             )
             scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_state, (index_7, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
                 0.0
             )
@@ -4198,7 +4200,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
             )
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_reader_2_sum, (index_7, h, index_8[:, None], i[None, :])),
+                _at(grad_scan_cu_seqlens_reader_2_sum, (index_8, h, index_9[:, None], i[None, :])),
                 grad_scan_cu_seqlens_reader_2_sum_tile,
                 t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_writer & given_cu_seqlens,
                 sem="relaxed"
@@ -4245,7 +4247,9 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     pid //= H
     n = pid
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
         member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
@@ -4254,30 +4258,26 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
-        )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_2, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cdiv(
-        tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-            - index,
+        index_2 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_3 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_2,
             0
+        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_3, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(
+        tl.maximum(
+            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
         ),
         64
     )
-    mask = sum_member_2 + index_2 <= tl.cdiv(T, 64) + N
-    mask_2 = (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= tl.cast(T, tl.int64)) & mask
+    mask = sum_member_2 + index_3 <= tl.cdiv(T, 64) + N
+    mask_2 = (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask
     mask_3 = K % BLOCK_I == 0
     d_ok = (d < V) | (V % BLOCK_D == 0)
     in_grad_initial_state = n < S
@@ -4328,14 +4328,16 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
-        masked = tl.where(member_ok, index_2, 0)
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
         mask = cumsum_member <= slot
@@ -4343,7 +4345,7 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
             sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
         )
         sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
             INDEX
         )
     index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
@@ -4365,16 +4367,14 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
     sum_i_terms = tl.zeros((BLOCK_I, 64), tl.float32)
     mask = K % BLOCK_I == 0
     index_2 = sum_member + 1
-    index_3 = tl.cast(
+    index_3 = tl.maximum(
         tl.minimum(
-            tl.maximum(
-                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
-            ),
+            tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0),
             tl.cast(T, tl.int64)
         ),
-        INDEX
+        0
     )
-    t_end = tl.minimum(t_first + 64, index_3)
+    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_3, tl.cast(T, tl.int64)), INDEX))
     t_ok = t < t_end
     r = t_first + tl.arange(0, 64)
     r_ok = r < t_end
@@ -4636,18 +4636,15 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
         scan_cu_seqlens_prepare_value_5_tile,
         t_ok[:, None] & mask_5[None, :] & (want_g | want_k) & given_cu_seqlens
     )
-    sum_s_2 = tl.sum(tl.where(mask_5[None, :], tl.where(mask_9, gather_r * value_9, 0.0), 0.0), 1)
-    grad_beta_sum_tile = (
-        tl.sum(
-            tl.where(
-                mask_5[None, :], tl.where(scan_cu_seqlens_prepare_and_3_tile, dot_r * value_4, 0.0),
-                0.0
-            ),
-            1
-        )
-        + sum_s_2
-        + tl.sum(sum_i_terms, 0)
+    sum_s_2 = tl.sum(
+        tl.where(
+            mask_5[None, :], tl.where(scan_cu_seqlens_prepare_and_3_tile, dot_r * value_4, 0.0), 0.0
+        ),
+        1
     )
+    sum_s_3 = tl.sum(tl.where(mask_5[None, :], tl.where(mask_9, gather_r * value_9, 0.0), 0.0), 1)
+    value_14 = sum_s_2 + sum_s_3 + tl.sum(sum_i_terms, 0)
+    grad_beta_sum_tile = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_14, 0.0)
     if WANTED:
         tl.atomic_add(
             _at(grad_beta_sum, (0, t, h)), grad_beta_sum_tile,
@@ -4682,10 +4679,9 @@ def _scan_cu_seqlens_prepare_grad_beta_persistent_backward(
 
 
 @triton.jit
-def _scan_cu_seqlens_prepare_lt_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_lt, T, N,
-    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+def _scan_cu_seqlens_prepare_start_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_prepare_start, T, N, given_cu_seqlens: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         T, N = tl.cast(T, INDEX), tl.cast(N, INDEX)
@@ -4701,14 +4697,16 @@ def _scan_cu_seqlens_prepare_lt_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
-        masked = tl.where(member_ok, index_2, 0)
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
         mask = cumsum_member <= slot
@@ -4716,7 +4714,7 @@ def _scan_cu_seqlens_prepare_lt_kernel_backward(
             sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
         )
         sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
             INDEX
         )
     index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
@@ -4734,20 +4732,6 @@ def _scan_cu_seqlens_prepare_lt_kernel_backward(
         _at(scan_cu_seqlens_prepare_start, (slot,)),
         tl.cast(scan_cu_seqlens_prepare_start_tile, tl.int64), given_cu_seqlens
     )
-    index_2 = sum_member + 1
-    index_3 = tl.minimum(
-        tl.maximum(
-            tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & want_g & given_cu_seqlens, 0),
-            0
-        ),
-        tl.cast(T, tl.int64)
-    )
-    tl.store(
-        _at(scan_cu_seqlens_prepare_lt, (slot,)),
-        scan_cu_seqlens_prepare_start_tile
-        < tl.minimum(scan_cu_seqlens_prepare_start_tile + 64, tl.cast(index_3, INDEX)),
-        want_g & given_cu_seqlens
-    )
 
 
 @triton.jit
@@ -4757,12 +4741,12 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
     grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
     scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
     scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
-    scan_cu_seqlens_prepare_and_3, scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_lt,
-    scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum, B, T, N, K: tl.constexpr,
-    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_I_2: tl.constexpr,
-    BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
-    WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    scan_cu_seqlens_prepare_and_3, scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5,
+    grad_q_sum, grad_k_sum, B, T, N, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_I_2: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         B, T, N, K = tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(K, INDEX)
@@ -4788,14 +4772,16 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
-        masked = tl.where(member_ok, index_2, 0)
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
         mask_2 = cumsum_member <= slot
@@ -4804,7 +4790,7 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         )
         sum_member_2 = tl.cast(
             sum_member_2
-            + tl.sum(tl.where(member_ok, tl.where(mask_2, index_2, 0), 0).to(INDEX), 0),
+            + tl.sum(tl.where(member_ok, tl.where(mask_2, index_3, 0), 0).to(INDEX), 0),
             INDEX
         )
     index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
@@ -4820,16 +4806,14 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
     )
     t = t_first + tl.arange(0, 64)
     index_2 = sum_member + 1
-    index_3 = tl.cast(
+    index_3 = tl.maximum(
         tl.minimum(
-            tl.maximum(
-                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
-            ),
+            tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0),
             tl.cast(T, tl.int64)
         ),
-        INDEX
+        0
     )
-    t_end = tl.minimum(t_first + 64, index_3)
+    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_3, tl.cast(T, tl.int64)), INDEX))
     t_ok = t < t_end
     for i_2_start in range(0, K, BLOCK_I_2):
         i_2 = i_2_start + tl.arange(0, BLOCK_I_2)
@@ -5090,9 +5074,6 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             transpose="b"
         )
         sum_t_2 = sum_t_2 + dot_level
-    scan_cu_seqlens_prepare_lt_value = tl.load(
-        _at(scan_cu_seqlens_prepare_lt, (slot,)), want_g & given_cu_seqlens, 0
-    )
     grad_scan_cu_seqlens_writer_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_6[:, None], i[None, :])),
         t_ok[:, None]
@@ -5114,56 +5095,50 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         & given_cu_seqlens,
         0.0
     )
-    value_17 = tl.where(index_10[None, :] > index_6[:, None], 1.0, 0.0).to(X)
-    dot_r_3 = _dot(tl.where(r_ok[None, :], value_17.to(tl.float32), 0.0), value_3, None, DOT)
-    value_18 = tl.exp2(dot_r_3 * 1.4426950408889634)
-    value_19 = tl.where(
+    value_17 = tl.where(scan_cu_seqlens_prepare_not_value, sum_t_2, 0.0)
+    value_18 = tl.where(index_10[None, :] > index_6[:, None], 1.0, 0.0).to(X)
+    dot_r_3 = _dot(tl.where(r_ok[None, :], value_18.to(tl.float32), 0.0), value_3, None, DOT)
+    value_19 = tl.exp2(dot_r_3 * 1.4426950408889634)
+    value_20 = tl.where(
         t_ok[:, None],
         (
             grad_scan_cu_seqlens_writer_sum_tile
             * k_tile.to(tl.float32)
-            * value_18
+            * value_19
             * beta_tile.to(tl.float32)[:, None]
         ).to(X).to(tl.float32),
         0.0
     )
     dot_t = _dot(
-        tl.where(t_ok[:, None], value_17.to(tl.float32), 0.0), value_19, None, DOT, transpose="a"
+        tl.where(t_ok[:, None], value_18.to(tl.float32), 0.0), value_20, value_17, DOT,
+        transpose="a"
     )
-    value_20 = tl.where(s_ok[:, None], (k_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
-    value_21 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_20, None, DOT) * -1.0
-    value_22 = tl.where(s_ok[:, None], (q_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
-    dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_22, None, DOT)
-    mask_6 = scan_cu_seqlens_prepare_value_2_value & ((value_21 != 0.0) | (dot_s != 0.0))
-    value_23 = value_21 + dot_s
-    value_24 = tl.where(
-        mask_6 & (value_9 < value), value_23 * k_tile.to(tl.float32) * value_10 * -1.0, 0.0
+    value_21 = tl.where(s_ok[:, None], (k_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
+    value_22 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_21, None, DOT) * -1.0
+    value_23 = tl.where(s_ok[:, None], (q_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
+    dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_23, None, DOT)
+    mask_6 = scan_cu_seqlens_prepare_value_2_value & ((value_22 != 0.0) | (dot_s != 0.0))
+    value_24 = value_22 + dot_s
+    value_25 = tl.where(
+        mask_6 & (value_9 < value), value_24 * k_tile.to(tl.float32) * value_10 * -1.0, 0.0
     )
     gather_s_2 = (
         _dot(scan_cu_seqlens_prepare_value_5_tile, value_11, None, DOT, transpose="a") * -1.0
     )
     mask_7 = scan_cu_seqlens_prepare_value_2_value & (gather_s_2 != 0.0)
-    value_25 = (
+    value_26 = (
         tl.where(mask_7, gather_s_2 * k_tile.to(tl.float32), 0.0)
         + grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(tl.float32) * -1.0
     )
-    value_26 = tl.where(
+    value_27 = tl.where(
         t_ok[:, None],
-        (value_24 + (value_25 + value_13 * q_tile.to(tl.float32)) * value_14).to(X).to(tl.float32),
+        (value_25 + (value_26 + value_13 * q_tile.to(tl.float32)) * value_14).to(X).to(tl.float32),
         0.0
     )
     dot_t_2 = _dot(
-        tl.where(t_ok[:, None], value_8.to(tl.float32), 0.0), value_26, None, DOT, transpose="a"
+        tl.where(t_ok[:, None], value_8.to(tl.float32), 0.0), value_27, dot_t, DOT, transpose="a"
     )
-    value_27 = (
-        tl.where(scan_cu_seqlens_prepare_not_value, sum_t_2, 0.0)
-        + tl.where(scan_cu_seqlens_prepare_lt_value, dot_t, 0.0)
-        + tl.where(scan_cu_seqlens_prepare_lt_value, dot_t_2, 0.0)
-    )
-    gather_r = tl.where(
-        scan_cu_seqlens_prepare_not_value & (sum_t_2 != 0.0) | scan_cu_seqlens_prepare_lt_value,
-        value_27, 0.0
-    )
+    gather_r = dot_t_2
     value_28 = (
         (
             grad_scan_cu_seqlens_chunk_decay_sum_tile
@@ -5216,8 +5191,8 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             tl.sum(tl.where(level_ok[None, None, :], value_30, 0.0), 2), 0.0
         )
     )
-    value_32 = tl.where(mask_6, value_23 * value_10, 0.0)
-    value_33 = grad_scan_cu_seqlens_writer_sum_tile * (beta_tile.to(tl.float32)[:, None] * value_18)
+    value_32 = tl.where(mask_6, value_24 * value_10, 0.0)
+    value_33 = grad_scan_cu_seqlens_writer_sum_tile * (beta_tile.to(tl.float32)[:, None] * value_19)
     value_34 = grad_scan_cu_seqlens_reader_2_sum_tile * -value_14
     grad_k_sum_tile = (
         value_31
@@ -5241,13 +5216,12 @@ def _scan_cu_seqlens_prepare_grad_q_persistent_backward(
     grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
     scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
     scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
-    scan_cu_seqlens_prepare_and_3, scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_lt,
-    scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum, B, T, N, K: tl.constexpr,
-    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_I_2: tl.constexpr,
-    BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
-    WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs
+    scan_cu_seqlens_prepare_and_3, scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5,
+    grad_q_sum, grad_k_sum, B, T, N, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_I_2: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _scan_cu_seqlens_prepare_grad_q_kernel_backward(
@@ -5258,10 +5232,9 @@ def _scan_cu_seqlens_prepare_grad_q_persistent_backward(
             scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
             scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
             scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-            scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_lt,
-            scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum, B, T, N, K, want_q, want_k,
-            want_g, given_cu_seqlens, BLOCK_I, BLOCK_I_2, BLOCK_MEMBER, X, DOT, WANTED, WANTED_2,
-            WANTED_3, INDEX, OVERLAP, _turn
+            scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_q_sum,
+            grad_k_sum, B, T, N, K, want_q, want_k, want_g, given_cu_seqlens, BLOCK_I, BLOCK_I_2,
+            BLOCK_MEMBER, X, DOT, WANTED, WANTED_2, WANTED_3, INDEX, OVERLAP, _turn
         )
 
 
@@ -5943,17 +5916,19 @@ def _scan_grad_scan_scores_kernel_backward(
         dot_d_3 = _dot(
             value, tl.where(d_ok[:, None], value_4.to(tl.float32), 0.0), dot_d_3, DOT, transpose="a"
         )
+    grad_scan_scores_sum_tile = tl.where(given_grad_o & (0 < K), dot_d, 0.0)
     tl.store(
         _at(grad_scan_scores_sum, (n, chunk, h, index[:, None], p[None, :])),
-        tl.where(given_grad_o, dot_d, 0.0).to(X), t_ok[:, None] & (given_cu_seqlens == 0)
+        grad_scan_scores_sum_tile.to(X), t_ok[:, None] & (given_cu_seqlens == 0)
     )
     tl.store(
         _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])), dot_d_2.to(X),
         t_ok[:, None] & i_ok[None, :] & mask & (given_cu_seqlens == 0)
     )
+    grad_scan_inverse_sum_tile = tl.where(0 < K, dot_d_3, 0.0)
     tl.store(
-        _at(grad_scan_inverse_sum, (n, chunk, h, index[:, None], p[None, :])), dot_d_3.to(X),
-        t_ok[:, None] & mask & (given_cu_seqlens == 0)
+        _at(grad_scan_inverse_sum, (n, chunk, h, index[:, None], p[None, :])),
+        grad_scan_inverse_sum_tile.to(X), t_ok[:, None] & mask & (given_cu_seqlens == 0)
     )
 
 
@@ -6031,8 +6006,8 @@ def _scan_grad_v_kernel_backward(
     )
     value = tl.where(mask[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
     dot_p_2 = _dot(scan_scores_tile, value, None, DOT)
-    value_2 = dot_p + tl.where(given_grad_o, dot_p_2, 0.0)
-    grad_v_tile = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_2, 0.0)
+    mask_3 = (0 < K) & ((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0))
+    grad_v_tile = tl.where(mask_3, dot_p + tl.where(given_grad_o, dot_p_2, 0.0), 0.0)
     tl.store(
         _at(grad_v, (n, t[:, None], h, d[None, :])), grad_v_tile.to(X),
         t_ok[:, None] & d_ok[None, :] & want_v
@@ -6476,14 +6451,12 @@ def _scan_prepare_grad_beta_kernel_backward(
         scan_prepare_value_5_tile,
         t_ok[:, None] & s_ok[None, :] & (want_g | want_k) & (given_cu_seqlens == 0)
     )
-    sum_s_2 = tl.sum(tl.where(s_ok[None, :], tl.where(mask_9, gather_r * value_9, 0.0), 0.0), 1)
-    grad_beta_tile = (
-        tl.sum(
-            tl.where(s_ok[None, :], tl.where(scan_prepare_and_3_tile, dot_r * value_4, 0.0), 0.0), 1
-        )
-        + sum_s_2
-        + tl.sum(sum_i_terms, 0)
+    sum_s_2 = tl.sum(
+        tl.where(s_ok[None, :], tl.where(scan_prepare_and_3_tile, dot_r * value_4, 0.0), 0.0), 1
     )
+    sum_s_3 = tl.sum(tl.where(s_ok[None, :], tl.where(mask_9, gather_r * value_9, 0.0), 0.0), 1)
+    value_14 = sum_s_2 + sum_s_3 + tl.sum(sum_i_terms, 0)
+    grad_beta_tile = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_14, 0.0)
     tl.store(_at(grad_beta, (n, t, h)), grad_beta_tile.to(X), t_ok & want_beta)
 
 
@@ -7403,7 +7376,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
-                    stored=32768 + BLOCK_I * 64 * 4, operations=4096
+                    stored=32768 + BLOCK_I * 64 * 4, operations=8192
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
@@ -7500,7 +7473,7 @@ def _scan_cu_seqlens_value_launch_backward(
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
             + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
             + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
-            + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4,
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4,
             min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
@@ -7570,14 +7543,14 @@ def _scan_cu_seqlens_grad_v_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "H": H, "K": K, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
                 "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
                 "BLOCK_T": BLOCK_T, "WANTED": want_v and given_cu_seqlens,
                 "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
                 )
             },
             programs=max(
@@ -7605,15 +7578,17 @@ def _scan_cu_seqlens_grad_v_launch_backward(
             * _cdiv(N, 128)
             * H
             * _cdiv(V, BLOCK_D),
-            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * H * V * 4,
+            (N + 1) * 8
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
+            + B * T * H * V * 4,
             BLOCK_D * 4,
             (
                 _Phase(
-                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
-                    folded=3 + 128
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4,
+                    operations=512 + BLOCK_D * BLOCK_T, folds=4, folded=3 + 128
                 ),
                 _Phase(
-                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
                     operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
                     folded=BLOCK_D * BLOCK_T
@@ -7624,7 +7599,7 @@ def _scan_cu_seqlens_grad_v_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile t": _Tile("grid", None, 2, 1024),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
     }
     _pins = {}
     _choices = _candidates(
@@ -7657,7 +7632,7 @@ def _scan_cu_seqlens_grad_v_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
         ),
         ()
     )
@@ -7884,7 +7859,7 @@ def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
                 _Phase(
                     1, loaded=64 * X.itemsize + 32768,
                     stored=8192 + 32768 + 64 + 512 + 8192 * X.itemsize,
-                    operations=270336 + BLOCK_I * 64 + 384, folds=4, folded=256,
+                    operations=270336 + BLOCK_I * 64 + 448, folds=4, folded=256,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -7950,7 +7925,7 @@ def _scan_cu_seqlens_prepare_grad_beta_resize_backward(
     )
 
 
-def _scan_cu_seqlens_prepare_lt_launch_backward(
+def _scan_cu_seqlens_prepare_start_launch_backward(
     _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state, *, _chosen=None
@@ -7959,9 +7934,9 @@ def _scan_cu_seqlens_prepare_lt_launch_backward(
         BLOCK_MEMBER = _config["tile member"]
         return _Shape(
             {
-                "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "OVERLAP": _gpu.since_hopper,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 64)
             },
             programs=_cdiv(T, 64) + N if given_cu_seqlens and (want_q or want_g or want_k) else 0,
             plain=BLOCK_MEMBER,
@@ -7973,7 +7948,7 @@ def _scan_cu_seqlens_prepare_lt_launch_backward(
             _cdiv(T, 64) + N, (N + 1) * 8, BLOCK_MEMBER * 8,
             (
                 _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 21,
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 22,
                     folds=4, folded=BLOCK_MEMBER + 3
                 ),
             )
@@ -7985,23 +7960,23 @@ def _scan_cu_seqlens_prepare_lt_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
-        _record.get("scan_cu_seqlens_prepare_lt", {}), _pins
+        _record.get("scan_cu_seqlens_prepare_start", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout((0,)))
     return _Launch(
-        _scan_cu_seqlens_prepare_lt_kernel_backward, _gpu, _chosen or _choices, _shape, (T, N),
+        _scan_cu_seqlens_prepare_start_kernel_backward, _gpu, _chosen or _choices, _shape, (T, N),
         _layouts, index="INDEX", follows=True
     )
 
 
-def _scan_cu_seqlens_prepare_lt_resize_backward(
+def _scan_cu_seqlens_prepare_start_resize_backward(
     _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state
 ):
     return (
         _cdiv(T, 64) + N if given_cu_seqlens and (want_q or want_g or want_k) else 0, (T, N),
-        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 64), ()
     )
 
 
@@ -8054,7 +8029,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                     loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 20 + 64 + 256
                     + 8192 * X.itemsize + BLOCK_I * 4 + 8192 + 32768 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 12,
-                    operations=262144 + BLOCK_I * 64 * 105 + BLOCK_I * 64 * 16 * 24
+                    operations=262144 + BLOCK_I * 64 * 100 + BLOCK_I * 64 * 16 * 24
                     + BLOCK_I * 64 * 64 * 16 * 16 + 49152 + BLOCK_I * 6 + 128,
                     folds=7, folded=BLOCK_I * 64 * 16 * 4 + BLOCK_I * 64 * 2 + BLOCK_I,
                     dots=(
@@ -8095,8 +8070,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
         _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
         _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1)),
-        _Layout((0, 1))
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
         _scan_cu_seqlens_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape,
@@ -8715,7 +8689,7 @@ def _scan_grad_scan_scores_launch_backward(
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
                     stored=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize,
-                    operations=12288 + BLOCK_I * 64
+                    operations=16384 + BLOCK_I * 64
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
@@ -9027,7 +9001,7 @@ def _scan_prepare_grad_beta_launch_backward(
                 _Phase(
                     1, loaded=64 * X.itemsize + 8192 * X.itemsize,
                     stored=8192 + 32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=278528 + BLOCK_I * 64 + 448, folds=4, folded=256,
+                    operations=278528 + BLOCK_I * 64 + 512, folds=4, folded=256,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -9217,17 +9191,17 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_2, 64), 0), 0)
         scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.cast(
-            scan_cu_seqlens_grad_initial_state_wide_sum_tile
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_2, 0), 0).to(INDEX), 0),
-            INDEX
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile + tl.sum(masked.to(INDEX), 0), INDEX
         )
     tl.store(
         _at(scan_cu_seqlens_grad_initial_state_wide_sum, (n, part)),
@@ -9268,7 +9242,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
                 ),
             )
         )
@@ -9335,7 +9309,9 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
     pid //= H
     n = pid
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
     sum_part = tl.full((), tl.cast(0, tl.int64), tl.int64)
     mask = SPLIT_MEMBER_2 % BLOCK_PART == 0
     for part_start in range(0, SPLIT_MEMBER_2, BLOCK_PART):
@@ -9349,23 +9325,21 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             + tl.sum(tl.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0),
             tl.int64
         )
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cdiv(
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(
         tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-            - index,
-            0
+            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
         ),
         64
     )
-    mask_2 = sum_part + index_2 <= tl.cdiv(T, 64) + N
+    mask_2 = sum_part + index_3 <= tl.cdiv(T, 64) + N
     i_ok = (i < K) | (K % BLOCK_I == 0)
     scan_cu_seqlens_grad_state_first_tile = tl.load(
         _at(scan_cu_seqlens_grad_state_first, (n, h, i, d)), i_ok & given_cu_seqlens, 0.0,
         eviction_policy="evict_first"
     )
     grad_initial_state_tile = tl.where(
-        (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= tl.cast(T, tl.int64)) & mask_2,
+        (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask_2,
         scan_cu_seqlens_grad_state_first_tile, float("nan")
     )
     tl.store(
@@ -9581,12 +9555,12 @@ def _plan_backward(
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_cu_seqlens_prepare_lt"] = _scan_cu_seqlens_prepare_lt_launch_backward(
+    _like["scan_cu_seqlens_prepare_start"] = _scan_cu_seqlens_prepare_start_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_cu_seqlens_prepare_lt"].fixed = (
+    _like["scan_cu_seqlens_prepare_start"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
@@ -9928,9 +9902,10 @@ def _prepare_backward(
             want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_prepare_lt"] = _Sized(
-        _like["scan_cu_seqlens_prepare_lt"], _record, _scan_cu_seqlens_prepare_lt_launch_backward,
-        _scan_cu_seqlens_prepare_lt_resize_backward,
+    _launches["scan_cu_seqlens_prepare_start"] = _Sized(
+        _like["scan_cu_seqlens_prepare_start"], _record,
+        _scan_cu_seqlens_prepare_start_launch_backward,
+        _scan_cu_seqlens_prepare_start_resize_backward,
         (
             B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -10152,7 +10127,9 @@ def _prepare_backward(
         )
         scan_cu_seqlens_value = (_lend or _allocate)(
             "scan_cu_seqlens_value",
-            (N, H, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         grad_scan_cu_seqlens_reader_sum = (_lend or _allocate)(
@@ -10229,10 +10206,6 @@ def _prepare_backward(
             "scan_cu_seqlens_prepare_value_4",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, False
-        )
-        scan_cu_seqlens_prepare_lt = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_lt", (_cdiv(T, 64) + N,) if given_cu_seqlens else (2,),
-            torch.bool, _device, False
         )
         scan_cu_seqlens_prepare_value_5 = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_value_5",
@@ -10458,9 +10431,7 @@ def _prepare_backward(
             ),
             ()
         )
-        _launches["scan_cu_seqlens_prepare_lt"](
-            (cu_seqlens, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_lt), ()
-        )
+        _launches["scan_cu_seqlens_prepare_start"]((cu_seqlens, scan_cu_seqlens_prepare_start), ())
         _launches["scan_cu_seqlens_prepare_grad_q"](
             (
                 q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
@@ -10470,8 +10441,8 @@ def _prepare_backward(
                 scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
                 scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
                 scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_lt,
-                scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum
+                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_q_sum,
+                grad_k_sum
             ),
             ()
         )
@@ -12961,7 +12932,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "kda_6869babc_out",
+    "kda_7ec2cf90_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -12969,7 +12940,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "kda_6869babc",
+    "kda_7ec2cf90",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -437,7 +437,8 @@ def _scan_cu_seqlens_kernel(
             x_tile = hl.load(
                 x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
-            seen = _dot(scores, x_tile, value, DOT)
+            gather_p = _dot(scores, x_tile, value, DOT)
+            seen = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0)
             y_tile = torch.where(
                 hl.full([], given_skip, torch.bool), seen + skip_value * x_tile.to(torch.float32),
                 seen
@@ -630,7 +631,8 @@ def _scan_kernel(
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None])
-            seen = _dot(scores, x_tile, value, DOT)
+            gather_p = _dot(scores, x_tile, value, DOT)
+            seen = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0)
             y_tile = torch.where(
                 hl.full([], given_skip, torch.bool), seen + skip_value * x_tile.to(torch.float32),
                 seen
@@ -859,7 +861,7 @@ def _scan_cu_seqlens_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1003,7 +1005,7 @@ def _scan_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1497,7 +1499,8 @@ def _scan_cu_seqlens_wide_kernel(
             x_tile = hl.load(
                 x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
-            seen = value + _dot(scores, x_tile, None, DOT)
+            value_2 = value + _dot(scores, x_tile, None, DOT)
+            seen = torch.where(hl.full([], 0 < K, torch.bool), value_2, 0.0)
             y_tile = torch.where(
                 hl.full([], given_skip, torch.bool), seen + skip_value * x_tile.to(torch.float32),
                 seen
@@ -1524,11 +1527,11 @@ def _scan_cu_seqlens_wide_kernel(
                 & in_scan_cu_seqlens_from_start
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_2 = torch.where(
+            value_3 = torch.where(
                 t_ok[:, None],
                 (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
             )
-            state = state * chunk_decay + _dot(into_tile, value_2, None, DOT)
+            state = state * chunk_decay + _dot(into_tile, value_3, None, DOT)
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -1594,7 +1597,7 @@ def _scan_cu_seqlens_wide_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 13,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1957,7 +1960,8 @@ def _scan_wide_kernel(
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None])
-            seen = value + _dot(scores, x_tile, None, DOT)
+            value_2 = value + _dot(scores, x_tile, None, DOT)
+            seen = torch.where(hl.full([], 0 < K, torch.bool), value_2, 0.0)
             y_tile = torch.where(
                 hl.full([], given_skip, torch.bool), seen + skip_value * x_tile.to(torch.float32),
                 seen
@@ -1967,11 +1971,11 @@ def _scan_wide_kernel(
                 into, [_offset(into_strides, (n, t[None, :], group, i[:, None]))],
                 extra_mask=t_ok[None, :] & i_ok[:, None] & in_out_of
             )
-            value_2 = torch.where(
+            value_3 = torch.where(
                 t_ok[:, None],
                 (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
             )
-            state = state * chunk_decay + _dot(into_tile, value_2, None, DOT)
+            state = state * chunk_decay + _dot(into_tile, value_3, None, DOT)
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -2029,7 +2033,7 @@ def _scan_wide_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 13,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2678,15 +2682,17 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            chunks = (index_2 + 64 - 1) // 64
+            chunks = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, chunks, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -2728,12 +2734,13 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             extra_mask=(index_4 < hl.full([], N + 1, INDEX))
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        stop = torch.minimum(
-            start + 64,
-            torch.minimum(
-                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-            ).to(INDEX)
-        )
+        index_5 = torch.minimum(
+            torch.maximum(
+                torch.minimum(end, hl.full([], T, torch.int64)), hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        stop = torch.minimum(start + 64, index_5)
         t_ok = t < stop
         strength = hl.load(dt, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         value = strength * rate[h]
@@ -2746,7 +2753,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         masked_3 = torch.where(t_ok, mild, 0.0)
         mild_sum = torch.cumsum(masked_3, 0)
         from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
-        index_5 = t - start
+        index_6 = t - start
         mask = ~hl.full([], given_skip, torch.bool) & want_x
         mask_2 = ~hl.full([], given_skip, torch.bool) & (want_dt | want_rate)
         mask_3 = given_skip & (want_dt | want_rate)
@@ -2754,7 +2761,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         mask_5 = mask_4 | want_initial_state & given_initial_state
         mask_6 = ~hl.full([], given_skip, torch.bool) & mask_5 | want_out_of | mask_5 & given_skip
         hl.store(
-            scan_cu_seqlens_from_start, [slot, h, index_5], from_start,
+            scan_cu_seqlens_from_start, [slot, h, index_6], from_start,
             extra_mask=t_ok & mask_6 & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked_2, 0)
@@ -2770,15 +2777,15 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         write_weight = strength * to_end
         mask_8 = mask | want_into | given_skip & want_x | want_dt | want_rate | mask_7 | mask_2
         hl.store(
-            scan_cu_seqlens_write_weight, [slot, h, index_5], write_weight,
+            scan_cu_seqlens_write_weight, [slot, h, index_6], write_weight,
             extra_mask=t_ok
             & (mask_8 | given_skip & want_out_of | mask_3)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
         s = start + hl.arange(64)
-        index_6 = H * min(G, 1) // max(G, 1)
-        group = h * min(index_6, 1) // max(index_6, 1)
+        index_7 = H * min(G, 1) // max(G, 1)
+        group = h * min(index_7, 1) // max(index_7, 1)
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
         in_into = hl.full([], group, INDEX) < G
@@ -2799,10 +2806,10 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             * 1.4426950408889634
         )
         weighted = alike * decay * strength[:, None]
-        gather_s = torch.where((s - start)[None, :] >= index_5[:, None], weighted, 0.0)
+        gather_s = torch.where((s - start)[None, :] >= index_6[:, None], weighted, 0.0)
         scores = torch.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
         hl.store(
-            scan_cu_seqlens_scores, [slot, h, index_5, p], scores,
+            scan_cu_seqlens_scores, [slot, h, index_6, p], scores,
             extra_mask=t_ok[:, None]
             & hl.full([], want_x, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
@@ -2842,12 +2849,18 @@ def _scan_cu_seqlens_states_kernel_backward(
         state = new_state
         index = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.minimum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.full([], T, torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_2 = torch.minimum(
+        )
+        index_2 = index.to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(
                 hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                 hl.zeros([], torch.int64)
@@ -2864,24 +2877,30 @@ def _scan_cu_seqlens_states_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_3 = torch.minimum(
+            index_4 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_4 = torch.maximum(
+            index_5 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_3,
-                hl.zeros([], torch.int32)
+                - index_4
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_5, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -2892,66 +2911,73 @@ def _scan_cu_seqlens_states_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_6 = torch.minimum(
+            index_7 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_7 = torch.maximum(
+            index_8 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_6,
-                hl.zeros([], torch.int32)
+                - index_7
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_8, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_8 = H * min(G, 1) // max(G, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
-        in_into = hl.full([], index_9, INDEX) < G
+        index_9 = H * min(G, 1) // max(G, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
+        in_into = hl.full([], index_10, INDEX) < G
         for chunk in hl.grid(
-            (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         ):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            t_ok = t < torch.minimum(t_first + 64, index)
+            t_ok = t < torch.minimum(t_first + 64, index_2)
             into_tile = hl.load(
-                into, [_offset(into_strides, (0, t[None, :], index_9, i[:, None]))],
+                into, [_offset(into_strides, (0, t[None, :], index_10, i[:, None]))],
                 extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_into
             )
             x_tile = hl.load(
                 x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
-            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
+            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
             hl.store(
                 scan_cu_seqlens_state,
                 [
                     _offset(
                         scan_cu_seqlens_state_strides,
-                        (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                        (index_11, h, i[:, None], hl.tile_index(d)[None, :])
                     )
                 ],
                 state.to(X),
                 extra_mask=i_ok[:, None]
                 & d_ok[None, :]
-                & (index_10 < index_5)
+                & (index_11 < index_6)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_11 = sum_member + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_chunk_decay = index_11 < index_5
+            index_12 = sum_member + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_chunk_decay = index_12 < index_6
             value = (
                 state
                 * hl.load(
-                    scan_cu_seqlens_chunk_decay, [index_11, h],
+                    scan_cu_seqlens_chunk_decay, [index_12, h],
                     extra_mask=in_scan_cu_seqlens_chunk_decay
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
             )
             scan_cu_seqlens_write_weight_tile = hl.load(
                 scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_11, h, t - t_first))],
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_12, h, t - t_first))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -3010,19 +3036,27 @@ def _scan_cu_seqlens_backwards_skip_kernel_backward(
         grad_state = new_grad_state
         index = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.minimum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.full([], T, torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_2 = torch.minimum(
+        )
+        index_2 = index.to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(
                 hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
         ).to(INDEX)
-        chunk_back_end = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        chunk_back_end = (
+            (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        )
         sum_member_2 = hl.zeros([], INDEX)
         mask = (
             ~hl.full([], given_skip, torch.bool) & want_x
@@ -3044,24 +3078,30 @@ def _scan_cu_seqlens_backwards_skip_kernel_backward(
                 cu_seqlens, [member_2],
                 extra_mask=mask_2 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_3 = torch.minimum(
+            index_4 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_4 = torch.maximum(
+            index_5 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_3,
-                hl.zeros([], torch.int32)
+                - index_4
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_5, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -3072,34 +3112,40 @@ def _scan_cu_seqlens_backwards_skip_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_6 = torch.minimum(
+            index_7 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_7 = torch.maximum(
+            index_8 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_6,
-                hl.zeros([], torch.int32)
+                - index_7
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_8, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
         mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
-        index_8 = H * min(G, 1) // max(G, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
-        in_out_of = hl.full([], index_9, INDEX) < G
+        index_9 = H * min(G, 1) // max(G, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
+        in_out_of = hl.full([], index_10, INDEX) < G
         for chunk_back in hl.grid(chunk_back_end):
-            index_10 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
-            index_11 = index_2 + index_10 * 64
-            t = index_11 + hl.arange(64)
-            index_12 = torch.minimum(index_11 + 64, index)
-            t_ok = t < index_12
+            index_11 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
+            t_first = index_3 + index_11 * 64
+            t = t_first + hl.arange(64)
+            t_ok = t < torch.minimum(t_first + 64, index_2)
             out_of_tile = hl.load(
-                out_of, [_offset(out_of_strides, (0, t[None, :], index_9, i[:, None]))],
+                out_of, [_offset(out_of_strides, (0, t[None, :], index_10, i[:, None]))],
                 extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B)
                 & in_out_of & hl.full([], given_grad_y, torch.bool)
             )
@@ -3109,25 +3155,25 @@ def _scan_cu_seqlens_backwards_skip_kernel_backward(
                 & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_grad_y, torch.bool)
             )
-            index_13 = sum_member_2 + index_10
+            index_12 = sum_member_2 + index_11
             hl.store(
                 scan_cu_seqlens_grad_state,
                 [
                     _offset(
                         scan_cu_seqlens_grad_state_strides,
-                        (index_13, h, i[:, None], hl.tile_index(d)[None, :])
+                        (index_12, h, i[:, None], hl.tile_index(d)[None, :])
                     )
                 ],
                 grad_state.to(X),
-                extra_mask=i_ok[:, None] & d_ok[None, :] & (index_13 < index_5) & mask_2
+                extra_mask=i_ok[:, None] & d_ok[None, :] & (index_12 < index_6) & mask_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_14 = sum_member + index_10
-            in_scan_cu_seqlens_chunk_decay = index_14 < index_5
-            index_15 = t - index_11
+            index_13 = sum_member + index_11
+            in_scan_cu_seqlens_chunk_decay = index_13 < index_6
+            index_14 = t - t_first
             scan_cu_seqlens_from_start_tile = hl.load(
                 scan_cu_seqlens_from_start,
-                [_offset(scan_cu_seqlens_from_start_strides, (index_14, h, index_15))],
+                [_offset(scan_cu_seqlens_from_start_strides, (index_13, h, index_14))],
                 extra_mask=t_ok & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_grad_y, torch.bool) & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -3139,12 +3185,11 @@ def _scan_cu_seqlens_backwards_skip_kernel_backward(
                 ).to(X).to(torch.float32),
                 0.0
             )
-            dot_t = _dot(out_of_tile, value, None, DOT)
-            value_2 = torch.where(mask_3 & (index_11 < index_12), dot_t, 0.0)
+            value_2 = torch.where(mask_3, _dot(out_of_tile, value, None, DOT), 0.0)
             grad_state = (
                 grad_state
                 * hl.load(
-                    scan_cu_seqlens_chunk_decay, [index_14, h],
+                    scan_cu_seqlens_chunk_decay, [index_13, h],
                     extra_mask=in_scan_cu_seqlens_chunk_decay
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
@@ -3202,19 +3247,27 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         grad_state = new_grad_state
         index = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.minimum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.full([], T, torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_2 = torch.minimum(
+        )
+        index_2 = index.to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(
                 hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
         ).to(INDEX)
-        chunk_back_end = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        chunk_back_end = (
+            (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        )
         sum_member_2 = hl.zeros([], INDEX)
         mask = (
             ~hl.full([], given_skip, torch.bool) & want_x
@@ -3236,24 +3289,30 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 cu_seqlens, [member_2],
                 extra_mask=mask_2 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_3 = torch.minimum(
+            index_4 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_4 = torch.maximum(
+            index_5 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_3,
-                hl.zeros([], torch.int32)
+                - index_4
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_5, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -3264,34 +3323,40 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_6 = torch.minimum(
+            index_7 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_7 = torch.maximum(
+            index_8 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_6,
-                hl.zeros([], torch.int32)
+                - index_7
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_8, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
         mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
-        index_8 = H * min(G, 1) // max(G, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
-        in_out_of = hl.full([], index_9, INDEX) < G
+        index_9 = H * min(G, 1) // max(G, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
+        in_out_of = hl.full([], index_10, INDEX) < G
         for chunk_back in hl.grid(chunk_back_end):
-            index_10 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
-            index_11 = index_2 + index_10 * 64
-            t = index_11 + hl.arange(64)
-            index_12 = torch.minimum(index_11 + 64, index)
-            t_ok = t < index_12
+            index_11 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
+            t_first = index_3 + index_11 * 64
+            t = t_first + hl.arange(64)
+            t_ok = t < torch.minimum(t_first + 64, index_2)
             out_of_tile = hl.load(
-                out_of, [_offset(out_of_strides, (0, t[None, :], index_9, i[:, None]))],
+                out_of, [_offset(out_of_strides, (0, t[None, :], index_10, i[:, None]))],
                 extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B)
                 & in_out_of & hl.full([], given_grad_y, torch.bool)
             )
@@ -3301,25 +3366,25 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_grad_y, torch.bool)
             )
-            index_13 = sum_member_2 + index_10
+            index_12 = sum_member_2 + index_11
             hl.store(
                 scan_cu_seqlens_grad_state,
                 [
                     _offset(
                         scan_cu_seqlens_grad_state_strides,
-                        (index_13, h, i[:, None], hl.tile_index(d)[None, :])
+                        (index_12, h, i[:, None], hl.tile_index(d)[None, :])
                     )
                 ],
                 grad_state.to(X),
-                extra_mask=i_ok[:, None] & d_ok[None, :] & (index_13 < index_5) & mask_2
+                extra_mask=i_ok[:, None] & d_ok[None, :] & (index_12 < index_6) & mask_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_14 = sum_member + index_10
-            in_scan_cu_seqlens_chunk_decay = index_14 < index_5
-            index_15 = t - index_11
+            index_13 = sum_member + index_11
+            in_scan_cu_seqlens_chunk_decay = index_13 < index_6
+            index_14 = t - t_first
             scan_cu_seqlens_from_start_tile = hl.load(
                 scan_cu_seqlens_from_start,
-                [_offset(scan_cu_seqlens_from_start_strides, (index_14, h, index_15))],
+                [_offset(scan_cu_seqlens_from_start_strides, (index_13, h, index_14))],
                 extra_mask=t_ok & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_grad_y, torch.bool) & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -3331,12 +3396,11 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 ).to(X).to(torch.float32),
                 0.0
             )
-            dot_t = _dot(out_of_tile, value, None, DOT)
-            value_2 = torch.where(mask_3 & (index_11 < index_12), dot_t, 0.0)
+            value_2 = torch.where(mask_3, _dot(out_of_tile, value, None, DOT), 0.0)
             grad_state = (
                 grad_state
                 * hl.load(
-                    scan_cu_seqlens_chunk_decay, [index_14, h],
+                    scan_cu_seqlens_chunk_decay, [index_13, h],
                     extra_mask=in_scan_cu_seqlens_chunk_decay
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
@@ -3371,19 +3435,19 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         i = hl.arange(BLOCK_I)
         mask = V % BLOCK_D == 0
         sum_member_2 = hl.zeros([], INDEX)
@@ -3396,28 +3460,34 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_2 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
         i_ok = (i < K) | (K == BLOCK_I)
         sum_member = hl.zeros([], INDEX)
@@ -3430,30 +3500,37 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_7 = torch.minimum(
+            index_8 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_8 = torch.maximum(
+            index_9 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_7,
-                hl.zeros([], torch.int32)
+                - index_8
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
             dot_d = hl.zeros([BLOCK_I, 64], torch.float32)
             sum_d = hl.zeros([], torch.float32)
-            index_9 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_9 < index_6
-            t_ok = t < torch.minimum(t_first + 64, index)
+            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_10 < index_7
+            t_ok = t < torch.minimum(t_first + 64, index_2)
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask
                 scan_cu_seqlens_state_tile = hl.load(
@@ -3461,7 +3538,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_state_strides,
-                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -3486,7 +3563,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
@@ -3510,12 +3587,12 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                     0.0
                 )
                 sum_d = sum_d + torch.sum(masked_3, 0)
-            index_10 = sum_member + hl.full([], chunk, INDEX)
-            index_11 = t - t_first
-            in_scan_cu_seqlens_from_start = index_10 < index_6
+            index_11 = sum_member + hl.full([], chunk, INDEX)
+            index_12 = t - t_first
+            in_scan_cu_seqlens_from_start = index_11 < index_7
             scan_cu_seqlens_from_start_tile = hl.load(
                 scan_cu_seqlens_from_start,
-                [_offset(scan_cu_seqlens_from_start_strides, (index_10, h, index_11))],
+                [_offset(scan_cu_seqlens_from_start_strides, (index_11, h, index_12))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_from_start
                 & hl.full([], want_out_of, torch.bool)
@@ -3526,11 +3603,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                 0.0
             )
             hl.store(
-                scan_cu_seqlens_sum, [n, h, chunk, i, index_11], scan_cu_seqlens_sum_tile,
+                scan_cu_seqlens_sum, [n, h, chunk, i, index_12], scan_cu_seqlens_sum_tile,
                 extra_mask=i_ok[:, None]
                 & t_ok[None, :]
                 & hl.full([], want_out_of, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_cu_seqlens_chunk_decay_sum_tile = torch.where(
+                hl.full([], 0 < K, torch.bool), sum_d, 0.0
             )
             if WANTED:
                 hl.atomic_add(
@@ -3540,14 +3620,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                             in_scan_cu_seqlens_from_start
                             & hl.full([], want_dt | want_rate, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_10, h)), 0
+                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_11, h)), 0
                         )
                     ],
                     torch.where(
                         in_scan_cu_seqlens_from_start
                         & hl.full([], want_dt | want_rate, torch.bool)
                         & hl.full([], given_cu_seqlens, torch.bool),
-                        sum_d, 0
+                        grad_scan_cu_seqlens_chunk_decay_sum_tile, 0
                     )
                 )
             else:
@@ -3575,19 +3655,19 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         i = hl.arange(BLOCK_I)
         mask = V % BLOCK_D == 0
         sum_member_2 = hl.zeros([], INDEX)
@@ -3600,28 +3680,34 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_2 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
         i_ok = (i < K) | (K == BLOCK_I)
         sum_member = hl.zeros([], INDEX)
@@ -3634,30 +3720,37 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_7 = torch.minimum(
+            index_8 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_8 = torch.maximum(
+            index_9 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_7,
-                hl.zeros([], torch.int32)
+                - index_8
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
             dot_d = hl.zeros([BLOCK_I, 64], torch.float32)
             sum_d = hl.zeros([], torch.float32)
-            index_9 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_9 < index_6
-            t_ok = t < torch.minimum(t_first + 64, index)
+            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_10 < index_7
+            t_ok = t < torch.minimum(t_first + 64, index_2)
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask
                 scan_cu_seqlens_state_tile = hl.load(
@@ -3665,7 +3758,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_state_strides,
-                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -3690,7 +3783,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
@@ -3714,12 +3807,12 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                     0.0
                 )
                 sum_d = sum_d + torch.sum(masked_3, 0)
-            index_10 = sum_member + hl.full([], chunk, INDEX)
-            index_11 = t - t_first
-            in_scan_cu_seqlens_from_start = index_10 < index_6
+            index_11 = sum_member + hl.full([], chunk, INDEX)
+            index_12 = t - t_first
+            in_scan_cu_seqlens_from_start = index_11 < index_7
             scan_cu_seqlens_from_start_tile = hl.load(
                 scan_cu_seqlens_from_start,
-                [_offset(scan_cu_seqlens_from_start_strides, (index_10, h, index_11))],
+                [_offset(scan_cu_seqlens_from_start_strides, (index_11, h, index_12))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_from_start
                 & hl.full([], want_out_of, torch.bool)
@@ -3730,11 +3823,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                 0.0
             )
             hl.store(
-                scan_cu_seqlens_sum, [n, h, chunk, i, index_11], scan_cu_seqlens_sum_tile,
+                scan_cu_seqlens_sum, [n, h, chunk, i, index_12], scan_cu_seqlens_sum_tile,
                 extra_mask=i_ok[:, None]
                 & t_ok[None, :]
                 & hl.full([], want_out_of, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_cu_seqlens_chunk_decay_sum_tile = torch.where(
+                hl.full([], 0 < K, torch.bool), sum_d, 0.0
             )
             if WANTED:
                 hl.atomic_add(
@@ -3744,14 +3840,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                             in_scan_cu_seqlens_from_start
                             & hl.full([], want_dt | want_rate, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_10, h)), 0
+                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_11, h)), 0
                         )
                     ],
                     torch.where(
                         in_scan_cu_seqlens_from_start
                         & hl.full([], want_dt | want_rate, torch.bool)
                         & hl.full([], given_cu_seqlens, torch.bool),
-                        sum_d, 0
+                        grad_scan_cu_seqlens_chunk_decay_sum_tile, 0
                     )
                 )
             else:
@@ -3760,8 +3856,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
 
 def _scan_cu_seqlens_grad_out_of_kernel_backward(
     cu_seqlens, scan_cu_seqlens_sum, scan_cu_seqlens_sum_strides, grad_out_of_sum,
-    grad_out_of_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, G: hl.constexpr,
-    K: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    grad_out_of_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, V: hl.constexpr,
+    G: hl.constexpr, K: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
     given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_CHUNK: hl.constexpr,
     BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -3782,24 +3878,30 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
             cu_seqlens, [index_2],
             extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
         )
-        index_3 = torch.minimum(
-            torch.maximum(
-                torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX),
-                hl.zeros([], torch.int32)
-            ),
-            hl.full([], T, INDEX)
+        index_3 = torch.maximum(
+            torch.minimum(
+                torch.maximum(
+                    torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX),
+            hl.zeros([], torch.int32)
         )
-        slots = torch.where(
-            members < N,
-            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
-            // BLOCK_T,
-            0
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(index_3, hl.full([], T, INDEX)) - min(0, T),
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_T
+                - 1
+            )
+            // BLOCK_T
         )
-        index_4 = min(N, 128) * PROGRAMS
-        index_5 = (
+        slots = torch.where(members < N, index_4, 0)
+        index_5 = min(N, 128) * PROGRAMS
+        index_6 = (
             (
                 hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
                 + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
@@ -3807,27 +3909,27 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
             )
             // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
         )
-        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_y
+        index_7 = index_6 + hl.full([], min(N, 128), INDEX)
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_y & (0 < V)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
-        index_7 = torch.where(
+        index_8 = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        index_8 = hl.full([], h, INDEX) * index_7
-        h_2_end = torch.minimum(index_7, H - index_8)
+        index_9 = hl.full([], h, INDEX) * index_8
+        h_2_end = torch.minimum(index_8, H - index_9)
         mask_2 = K % BLOCK_I == 0
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
                 - hl.full([], worker, INDEX)
-                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
                 - 1
             )
-            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
         ):
             slot = (
                 hl.full([], worker, INDEX)
-                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
             )
             passed = ends <= slot
             place = torch.maximum(
@@ -3841,22 +3943,27 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_9 = torch.minimum(
+            index_10 = torch.minimum(
                 torch.maximum(
-                    hl.load(
-                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    torch.minimum(
+                        hl.load(
+                            cu_seqlens, [n + 1],
+                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                        ),
+                        hl.full([], T, torch.int64)
                     ),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_10 = torch.minimum(
-                torch.maximum(index_9, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            index_11 = index_10.to(INDEX)
+            index_12 = torch.minimum(
+                torch.maximum(index_11, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
                 (
                     torch.maximum(
-                        index_10 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                        index_12 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
                     )
                     + BLOCK_T
                     - 1
@@ -3865,20 +3972,21 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            index_11 = torch.maximum(
-                hl.load(
-                    cu_seqlens, [n],
-                    extra_mask=hl.full([], given_grad_y, torch.bool)
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                ),
-                hl.zeros([], torch.int64)
+            cu_seqlens_value = hl.load(
+                cu_seqlens, [n],
+                extra_mask=hl.full([], given_grad_y, torch.bool)
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], 0 < V, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_12 = torch.minimum(index_11, hl.full([], T, torch.int64)).to(INDEX)
+            index_13 = torch.minimum(
+                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
             chunk_end = (
-                (torch.maximum(index_9 - index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                (torch.maximum(index_11 - index_13, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
-            end_row = torch.minimum(first_row + BLOCK_T, index_10)
+            end_row = torch.minimum(first_row + BLOCK_T, index_12)
             t_row_ok = t_row < end_row
             for i in hl.tile(K, block_size=BLOCK_I):
                 sum_h_2 = hl.zeros([BLOCK_T, i], torch.float32)
@@ -3886,22 +3994,22 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                 for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
                     h_2_ok = hl.tile_index(h_2) < h_2_end
                     sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
-                    index_13 = index_8 + hl.tile_index(h_2)
+                    index_14 = index_9 + hl.tile_index(h_2)
                     for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                         chunk_ok = hl.tile_index(chunk) < chunk_end
-                        index_14 = index_12 + hl.tile_index(chunk) * 64
-                        index_15 = t_row[:, None] - index_14[None, :]
-                        in_scan_cu_seqlens_sum = (index_15 >= 0) & (index_15 < 64)
+                        index_15 = index_13 + hl.tile_index(chunk) * 64
+                        index_16 = t_row[:, None] - index_15[None, :]
+                        in_scan_cu_seqlens_sum = (index_16 >= 0) & (index_16 < 64)
                         scan_cu_seqlens_sum_tile = hl.load(
                             scan_cu_seqlens_sum,
                             [
                                 _offset(
                                     scan_cu_seqlens_sum_strides,
                                     (
-                                        n, index_13[:, None, None, None],
+                                        n, index_14[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
                                         hl.tile_index(i)[None, None, :, None],
-                                        index_15.T[None, :, None, :]
+                                        index_16.T[None, :, None, :]
                                     )
                                 )
                             ],
@@ -3909,13 +4017,13 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                             & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
                             & in_scan_cu_seqlens_sum.T[None, :, None, :]
                             & hl.full([], given_grad_y, torch.bool)
-                            & (hl.zeros([], torch.int32) < B)
+                            & (hl.zeros([], torch.int32) < B) & hl.full([], 0 < V, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool)
                         )
                         value = torch.where(
                             (
-                                (t_row[:, None] >= index_14[None, :])
-                                & (t_row[:, None] < torch.minimum(index_14 + 64, index_9)[None, :])
+                                (t_row[:, None] >= index_15[None, :])
+                                & (t_row[:, None] < torch.minimum(index_15 + 64, index_11)[None, :])
                             ).T[None, :, None, :],
                             scan_cu_seqlens_sum_tile, 0.0
                         )
@@ -3972,20 +4080,20 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_y
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_y & (0 < K)
         mask_2 = V % BLOCK_D == 0
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
@@ -4005,32 +4113,38 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
                 & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_3 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
-        index_7 = H * min(G, 1) // max(G, 1)
-        index_8 = h * min(index_7, 1) // max(index_7, 1)
-        in_out_of = hl.full([], index_8, INDEX) < G
+        index_8 = H * min(G, 1) // max(G, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_out_of = hl.full([], index_9, INDEX) < G
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -4041,34 +4155,41 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_9 = torch.minimum(
+            index_10 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_10 = torch.maximum(
+            index_11 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_9,
-                hl.zeros([], torch.int32)
+                - index_10
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            t_ok = t < torch.minimum(t_first + 64, index)
+            t_ok = t < torch.minimum(t_first + 64, index_2)
             out_of_tile = hl.load(
-                out_of, [0, t, index_8, i],
+                out_of, [0, t, index_9, i],
                 extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
                 & in_out_of & hl.full([], given_grad_y, torch.bool)
             )
             sum_d = hl.zeros([64], torch.float32)
-            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_11 < index_6
+            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_12 < index_7
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask_2
                 scan_cu_seqlens_state_tile = hl.load(
@@ -4076,7 +4197,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_state_strides,
-                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_12, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
@@ -4108,22 +4229,22 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
                 )
                 sum_d = sum_d + torch.sum(masked_3, 0)
             grad_scan_cu_seqlens_from_start_sum_tile = torch.where(mask, sum_d, 0.0)
-            index_12 = sum_member + hl.full([], chunk, INDEX)
+            index_13 = sum_member + hl.full([], chunk, INDEX)
             if WANTED:
                 hl.atomic_add(
                     grad_scan_cu_seqlens_from_start_sum,
                     [
                         torch.where(
-                            t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                            t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_from_start_sum_strides,
-                                (index_12, h, t - t_first)
+                                (index_13, h, t - t_first)
                             ),
                             0
                         )
                     ],
                     torch.where(
-                        t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                        t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
                         grad_scan_cu_seqlens_from_start_sum_tile, 0
                     )
                 )
@@ -4133,7 +4254,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
 
 def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
     x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_scores_sum_strides,
-    B, T, N, H: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    B, T, N, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr,
     given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -4146,22 +4267,28 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
         index = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.minimum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.full([], T, torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_2 = torch.minimum(
+        )
+        index_2 = index.to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(
                 hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
         ).to(INDEX)
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_y
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_y & (0 < K)
         p = hl.arange(64)
         mask_2 = V % BLOCK_D == 0
-        index_3 = p - 0
+        index_4 = p - 0
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -4172,33 +4299,40 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_5 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         for chunk in hl.grid(
-            worker, (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64,
+            worker, (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64,
             PROGRAMS
         ):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
             dot_d = hl.zeros([64, 64], torch.float32)
-            t_end = torch.minimum(t_first + 64, index)
+            t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
-            mask_3 = index_3 < t_end - t_first
+            mask_3 = index_4 < t_end - t_first
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask_2
                 x_tile = hl.load(
@@ -4206,12 +4340,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
                     extra_mask=t_ok[:, None]
                     & (hl.zeros([], torch.int32) < B)
                     & hl.full([], given_grad_y, torch.bool)
+                    & hl.full([], 0 < K, torch.bool)
                 )
                 grad_y_tile = hl.load(
                     grad_y, [0, t, h, d],
                     extra_mask=t_ok[:, None]
                     & (hl.zeros([], torch.int32) < B)
                     & hl.full([], given_grad_y, torch.bool)
+                    & hl.full([], 0 < K, torch.bool)
                 )
                 value = torch.where(
                     d_ok[None, :],
@@ -4222,25 +4358,25 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
                 )
                 dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
             grad_scan_cu_seqlens_scores_sum_tile = torch.where(mask, dot_d, 0.0)
-            index_7 = sum_member + hl.full([], chunk, INDEX)
+            index_8 = sum_member + hl.full([], chunk, INDEX)
             if WANTED:
                 hl.atomic_add(
                     grad_scan_cu_seqlens_scores_sum,
                     [
                         torch.where(
                             t_ok[:, None]
-                            & (index_7 < index_6)
+                            & (index_8 < index_7)
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_scores_sum_strides,
-                                (index_7, h, (t - t_first)[:, None], p[None, :])
+                                (index_8, h, (t - t_first)[:, None], p[None, :])
                             ),
                             0
                         )
                     ],
                     torch.where(
                         t_ok[:, None]
-                        & (index_7 < index_6)
+                        & (index_8 < index_7)
                         & hl.full([], given_cu_seqlens, torch.bool),
                         grad_scan_cu_seqlens_scores_sum_tile, 0
                     )
@@ -4251,7 +4387,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
 
 def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
     x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_scores_sum_strides,
-    B, T, N, H: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    B, T, N, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr,
     given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -4264,22 +4400,28 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
         index = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.minimum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.full([], T, torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_2 = torch.minimum(
+        )
+        index_2 = index.to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(
                 hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
         ).to(INDEX)
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_y
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_y & (0 < K)
         p = hl.arange(64)
         mask_2 = V % BLOCK_D == 0
-        index_3 = p - 0
+        index_4 = p - 0
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -4290,33 +4432,40 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_5 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         for chunk in hl.grid(
-            worker, (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64,
+            worker, (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64,
             PROGRAMS
         ):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
             dot_d = hl.zeros([64, 64], torch.float32)
-            t_end = torch.minimum(t_first + 64, index)
+            t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
-            mask_3 = index_3 < t_end - t_first
+            mask_3 = index_4 < t_end - t_first
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask_2
                 x_tile = hl.load(
@@ -4324,12 +4473,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     extra_mask=t_ok[:, None]
                     & (hl.zeros([], torch.int32) < B)
                     & hl.full([], given_grad_y, torch.bool)
+                    & hl.full([], 0 < K, torch.bool)
                 )
                 grad_y_tile = hl.load(
                     grad_y, [0, t, h, d],
                     extra_mask=t_ok[:, None]
                     & (hl.zeros([], torch.int32) < B)
                     & hl.full([], given_grad_y, torch.bool)
+                    & hl.full([], 0 < K, torch.bool)
                 )
                 value = torch.where(
                     d_ok[None, :],
@@ -4340,25 +4491,25 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 )
                 dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
             grad_scan_cu_seqlens_scores_sum_tile = torch.where(mask, dot_d, 0.0)
-            index_7 = sum_member + hl.full([], chunk, INDEX)
+            index_8 = sum_member + hl.full([], chunk, INDEX)
             if WANTED:
                 hl.atomic_add(
                     grad_scan_cu_seqlens_scores_sum,
                     [
                         torch.where(
                             t_ok[:, None]
-                            & (index_7 < index_6)
+                            & (index_8 < index_7)
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_scores_sum_strides,
-                                (index_7, h, (t - t_first)[:, None], p[None, :])
+                                (index_8, h, (t - t_first)[:, None], p[None, :])
                             ),
                             0
                         )
                     ],
                     torch.where(
                         t_ok[:, None]
-                        & (index_7 < index_6)
+                        & (index_8 < index_7)
                         & hl.full([], given_cu_seqlens, torch.bool),
                         grad_scan_cu_seqlens_scores_sum_tile, 0
                     )
@@ -4367,10 +4518,10 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 hl.inline_triton("pass", args=(), output_like=None)
 
 
-def _scan_cu_seqlens_value_2_skip_kernel_backward(
+def _scan_cu_seqlens_sum_2_skip_kernel_backward(
     x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
     scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
     H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr,
     want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
     given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
@@ -4386,7 +4537,7 @@ def _scan_cu_seqlens_value_2_skip_kernel_backward(
             scan_cu_seqlens_grad_state.stride(1), scan_cu_seqlens_grad_state.stride(2),
             scan_cu_seqlens_grad_state.stride(3), scan_cu_seqlens_value.stride(2),
             scan_cu_seqlens_value.stride(3), scan_cu_seqlens_value.stride(4),
-            scan_cu_seqlens_value_2.stride(2), scan_cu_seqlens_value_2.stride(3)
+            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_sum_2.stride(3)
         ))
     for n_tile, h_tile, d, worker_tile in hl.tile(
         [N, H, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
@@ -4395,9 +4546,6 @@ def _scan_cu_seqlens_value_2_skip_kernel_backward(
         h = h_tile.begin
         worker = worker_tile.begin
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         skip_value = hl.load(
@@ -4408,126 +4556,122 @@ def _scan_cu_seqlens_value_2_skip_kernel_backward(
             & hl.full([], given_skip, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        index_4 = H * min(G, 1) // max(G, 1)
-        index_5 = h * min(index_4, 1) // max(index_4, 1)
-        mask = K % BLOCK_I == 0
-        in_into = hl.full([], index_5, INDEX) < G
-        sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok
-                & hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member_2],
-                extra_mask=hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_6 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_7 = torch.maximum(
-                torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_6,
-                hl.zeros([], torch.int32)
-            )
-            masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_7 + 64 - 1) // 64, 0),
-                0
-            )
-            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        mask_2 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_8)
-        )
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_y
+        mask_2 = mask | (0 < K)
+        mask_3 = mask & (0 < K)
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile_3 = hl.load(
+            cu_seqlens_tile = hl.load(
                 cu_seqlens, [hl.tile_index(member) + 1],
                 extra_mask=member_ok
                 & hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            cu_seqlens_tile_4 = hl.load(
+            cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member],
                 extra_mask=hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_9 = torch.minimum(
+            index_5 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_6 = (
+                torch.minimum(
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_5
+            )
+            masked = torch.where(
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
+            )
+            sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        p = hl.arange(64)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_8 = p - 0
+        index_9 = H * min(G, 1) // max(G, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
+        mask_4 = K % BLOCK_I == 0
+        in_into = hl.full([], index_10, INDEX) < G
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member_2],
+                extra_mask=hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_11 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_10 = torch.maximum(
+            index_12 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_9,
-                hl.zeros([], torch.int32)
+                - index_11
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
-            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
-        p = hl.arange(64)
-        index_11 = p - 0
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            dot_i = hl.zeros([64, d], torch.float32)
-            t_end = torch.minimum(t_first + 64, index)
-            t_ok = t < t_end
-            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_12 < index_8
-            for i in hl.tile(K, block_size=BLOCK_I):
-                i_ok = (hl.tile_index(i) < K) | mask
-                into_tile = hl.load(
-                    into, [0, t, index_5, i],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & in_into
-                    & hl.full([], want_x, torch.bool)
-                )
-                scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state, [index_12, h, i, d],
-                    extra_mask=in_scan_cu_seqlens_grad_state
-                    & hl.full([], want_x, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                )
-                value = torch.where(
-                    i_ok[:, None],
-                    torch.where(
-                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_i = _dot(into_tile, value, dot_i, DOT)
+            sum_member_2 = (sum_member_2 + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_5 = (
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
+        )
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
             index_13 = sum_member + hl.full([], chunk, INDEX)
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
             index_14 = t - t_first
-            in_scan_cu_seqlens_write_weight = index_13 < index_8
-            scan_cu_seqlens_write_weight_tile = hl.load(
-                scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
-                extra_mask=t_ok
-                & in_scan_cu_seqlens_write_weight
+            t_end = torch.minimum(t_first + 64, index_2)
+            t_ok = t < t_end
+            in_scan_cu_seqlens_scores = index_13 < index_7
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_scores
                 & hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
@@ -4537,28 +4681,55 @@ def _scan_cu_seqlens_value_2_skip_kernel_backward(
                 & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_grad_y, torch.bool)
             )
-            scan_cu_seqlens_scores_tile = hl.load(
-                scan_cu_seqlens_scores,
-                [
-                    _offset(
-                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None] & in_scan_cu_seqlens_write_weight
-                & hl.full([], want_x, torch.bool) & hl.full([], given_grad_y, torch.bool)
-                & (hl.zeros([], torch.int32) < B) & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            value_2 = torch.where(
-                (index_11 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
+            value = torch.where(
+                (index_8 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
             ).to(X)
-            value_3 = torch.where(
-                mask_3, _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT), 0.0
+            dot_p = _dot(scan_cu_seqlens_scores_tile, value, None, DOT)
+            dot_i = hl.zeros([64, d], torch.float32)
+            index_15 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_15 < index_7
+            for i in hl.tile(K, block_size=BLOCK_I):
+                i_ok = (hl.tile_index(i) < K) | mask_4
+                into_tile = hl.load(
+                    into, [0, t, index_10, i],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & in_into
+                    & hl.full([], want_x, torch.bool)
+                )
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state, [index_15, h, i, d],
+                    extra_mask=in_scan_cu_seqlens_grad_state
+                    & hl.full([], want_x, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value_2 = torch.where(
+                    i_ok[:, None],
+                    torch.where(
+                        mask_5, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_i = _dot(into_tile, value_2, dot_i, DOT)
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_scores
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_value_tile = (
-                dot_i * scan_cu_seqlens_write_weight_tile[:, None]
-                + torch.where(mask_3, grad_y_tile.to(torch.float32) * skip_value, 0.0)
+            value_3 = torch.where(mask, grad_y_tile.to(torch.float32) * skip_value, 0.0)
+            value_4 = torch.where(mask_3, dot_p, 0.0)
+            value_5 = (
+                torch.where(
+                    hl.full([], 0 < K, torch.bool),
+                    dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
+                )
                 + value_3
+                + value_4
             )
+            scan_cu_seqlens_value_tile = torch.where(mask_2 | mask_3 & (dot_p != 0.0), value_5, 0.0)
             hl.store(
                 scan_cu_seqlens_value, [n, h, chunk, index_14, d], scan_cu_seqlens_value_tile,
                 extra_mask=t_ok[:, None]
@@ -4571,27 +4742,23 @@ def _scan_cu_seqlens_value_2_skip_kernel_backward(
                 & (hl.zeros([], torch.int32) < B)
                 & hl.full([], want_skip, torch.bool)
             )
-            scan_cu_seqlens_value_2_tile = torch.where(
-                t_first < t_end,
-                torch.sum(
-                    torch.where(
-                        t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
-                    ),
-                    0
+            scan_cu_seqlens_sum_2_tile = torch.sum(
+                torch.where(
+                    t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
                 ),
-                0.0
+                0
             )
             hl.store(
-                scan_cu_seqlens_value_2, [n, h, chunk, d], scan_cu_seqlens_value_2_tile,
+                scan_cu_seqlens_sum_2, [n, h, chunk, d], scan_cu_seqlens_sum_2_tile,
                 extra_mask=hl.full([], want_skip, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
 
 
-def _scan_cu_seqlens_value_2_kernel_backward(
+def _scan_cu_seqlens_sum_2_kernel_backward(
     x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
     scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_grad_state,
-    scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N, H: hl.constexpr, V: hl.constexpr,
+    scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N, H: hl.constexpr, V: hl.constexpr,
     G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_skip: hl.constexpr,
     given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
     PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
@@ -4606,8 +4773,8 @@ def _scan_cu_seqlens_value_2_kernel_backward(
             scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_grad_state.stride(1),
             scan_cu_seqlens_grad_state.stride(2), scan_cu_seqlens_grad_state.stride(3),
             scan_cu_seqlens_value.stride(2), scan_cu_seqlens_value.stride(3),
-            scan_cu_seqlens_value.stride(4), scan_cu_seqlens_value_2.stride(2),
-            scan_cu_seqlens_value_2.stride(3)
+            scan_cu_seqlens_value.stride(4), scan_cu_seqlens_sum_2.stride(2),
+            scan_cu_seqlens_sum_2.stride(3)
         ))
     for n_tile, h_tile, d, worker_tile in hl.tile(
         [N, H, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
@@ -4616,135 +4783,114 @@ def _scan_cu_seqlens_value_2_kernel_backward(
         h = h_tile.begin
         worker = worker_tile.begin
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        index_4 = H * min(G, 1) // max(G, 1)
-        index_5 = h * min(index_4, 1) // max(index_4, 1)
-        mask = K % BLOCK_I == 0
-        in_into = hl.full([], index_5, INDEX) < G
-        sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok
-                & hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member_2],
-                extra_mask=hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_6 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_7 = torch.maximum(
-                torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_6,
-                hl.zeros([], torch.int32)
-            )
-            masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_7 + 64 - 1) // 64, 0),
-                0
-            )
-            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        mask_2 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_8)
-        )
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_y & (0 < K)
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile_3 = hl.load(
+            cu_seqlens_tile = hl.load(
                 cu_seqlens, [hl.tile_index(member) + 1],
                 extra_mask=member_ok
                 & hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            cu_seqlens_tile_4 = hl.load(
+            cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member],
                 extra_mask=hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_9 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+            index_5 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_10 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_9,
-                hl.zeros([], torch.int32)
+                - index_5
             )
-            masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+            masked = torch.where(
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
-            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
+            sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
         p = hl.arange(64)
-        index_11 = p - 0
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            dot_i = hl.zeros([64, d], torch.float32)
-            t_end = torch.minimum(t_first + 64, index)
-            t_ok = t < t_end
-            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_12 < index_8
-            for i in hl.tile(K, block_size=BLOCK_I):
-                i_ok = (hl.tile_index(i) < K) | mask
-                into_tile = hl.load(
-                    into, [0, t, index_5, i],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & in_into
-                    & hl.full([], want_x, torch.bool)
-                )
-                scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state, [index_12, h, i, d],
-                    extra_mask=in_scan_cu_seqlens_grad_state
-                    & hl.full([], want_x, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                )
-                value = torch.where(
-                    i_ok[:, None],
-                    torch.where(
-                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_i = _dot(into_tile, value, dot_i, DOT)
-            index_13 = sum_member + hl.full([], chunk, INDEX)
-            index_14 = t - t_first
-            in_scan_cu_seqlens_write_weight = index_13 < index_8
-            scan_cu_seqlens_write_weight_tile = hl.load(
-                scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
-                extra_mask=t_ok
-                & in_scan_cu_seqlens_write_weight
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_8 = p - 0
+        index_9 = H * min(G, 1) // max(G, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
+        mask_2 = K % BLOCK_I == 0
+        in_into = hl.full([], index_10, INDEX) < G
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok
                 & hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member_2],
+                extra_mask=hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_11 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_12 = (
+                torch.minimum(
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_11
+            )
+            masked_2 = torch.where(
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_3 = (
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
+        )
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            index_13 = sum_member + hl.full([], chunk, INDEX)
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            index_14 = t - t_first
+            t_end = torch.minimum(t_first + 64, index_2)
+            t_ok = t < t_end
+            in_scan_cu_seqlens_scores = index_13 < index_7
             scan_cu_seqlens_scores_tile = hl.load(
                 scan_cu_seqlens_scores,
                 [
@@ -4752,9 +4898,10 @@ def _scan_cu_seqlens_value_2_kernel_backward(
                         scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None] & in_scan_cu_seqlens_write_weight
-                & hl.full([], want_x, torch.bool) & hl.full([], given_grad_y, torch.bool)
-                & (hl.zeros([], torch.int32) < B) & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_scores
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
             grad_y_tile = hl.load(
                 grad_y, [0, t, h, d],
@@ -4762,15 +4909,52 @@ def _scan_cu_seqlens_value_2_kernel_backward(
                 & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_grad_y, torch.bool)
             )
-            value_2 = torch.where(
-                (index_11 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
+            value = torch.where(
+                (index_8 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
             ).to(X)
-            value_3 = torch.where(
-                mask_3, _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT), 0.0
+            dot_p = _dot(scan_cu_seqlens_scores_tile, value, None, DOT)
+            dot_i = hl.zeros([64, d], torch.float32)
+            index_15 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_15 < index_7
+            for i in hl.tile(K, block_size=BLOCK_I):
+                i_ok = (hl.tile_index(i) < K) | mask_2
+                into_tile = hl.load(
+                    into, [0, t, index_10, i],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & in_into
+                    & hl.full([], want_x, torch.bool)
+                )
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state, [index_15, h, i, d],
+                    extra_mask=in_scan_cu_seqlens_grad_state
+                    & hl.full([], want_x, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value_2 = torch.where(
+                    i_ok[:, None],
+                    torch.where(
+                        mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_i = _dot(into_tile, value_2, dot_i, DOT)
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_scores
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_value_tile = (
-                dot_i * scan_cu_seqlens_write_weight_tile[:, None] + value_3
+            value_3 = (
+                torch.where(
+                    hl.full([], 0 < K, torch.bool),
+                    dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
+                )
+                + torch.where(mask, dot_p, 0.0)
             )
+            scan_cu_seqlens_value_tile = torch.where(mask & (dot_p != 0.0) | (0 < K), value_3, 0.0)
             hl.store(
                 scan_cu_seqlens_value, [n, h, chunk, index_14, d], scan_cu_seqlens_value_tile,
                 extra_mask=t_ok[:, None]
@@ -4784,18 +4968,14 @@ def _scan_cu_seqlens_value_2_kernel_backward(
                 & hl.full([], want_skip, torch.bool)
                 & hl.full([], given_skip, torch.bool)
             )
-            scan_cu_seqlens_value_2_tile = torch.where(
-                t_first < t_end,
-                torch.sum(
-                    torch.where(
-                        t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
-                    ),
-                    0
+            scan_cu_seqlens_sum_2_tile = torch.sum(
+                torch.where(
+                    t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
                 ),
-                0.0
+                0
             )
             hl.store(
-                scan_cu_seqlens_value_2, [n, h, chunk, d], scan_cu_seqlens_value_2_tile,
+                scan_cu_seqlens_sum_2, [n, h, chunk, d], scan_cu_seqlens_sum_2_tile,
                 extra_mask=hl.full([], want_skip & given_skip, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
@@ -4830,24 +5010,30 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
             cu_seqlens, [index_2],
             extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
         )
-        index_3 = torch.minimum(
-            torch.maximum(
-                torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX),
-                hl.zeros([], torch.int32)
-            ),
-            hl.full([], T, INDEX)
+        index_3 = torch.maximum(
+            torch.minimum(
+                torch.maximum(
+                    torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX),
+            hl.zeros([], torch.int32)
         )
-        slots = torch.where(
-            members < N,
-            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
-            // BLOCK_T,
-            0
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(index_3, hl.full([], T, INDEX)) - min(0, T),
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_T
+                - 1
+            )
+            // BLOCK_T
         )
-        index_4 = min(N, 128) * PROGRAMS
-        index_5 = (
+        slots = torch.where(members < N, index_4, 0)
+        index_5 = min(N, 128) * PROGRAMS
+        index_6 = (
             (
                 hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
                 + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
@@ -4855,21 +5041,21 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
             )
             // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
         )
-        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        index_7 = index_6 + hl.full([], min(N, 128), INDEX)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
         d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
                 - hl.full([], worker, INDEX)
-                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
                 - 1
             )
-            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
         ):
             slot = (
                 hl.full([], worker, INDEX)
-                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
             )
             passed = ends <= slot
             place = torch.maximum(
@@ -4883,22 +5069,27 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_7 = torch.minimum(
+            index_8 = torch.minimum(
                 torch.maximum(
-                    hl.load(
-                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    torch.minimum(
+                        hl.load(
+                            cu_seqlens, [n + 1],
+                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                        ),
+                        hl.full([], T, torch.int64)
                     ),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_8 = torch.minimum(
-                torch.maximum(index_7, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            index_9 = index_8.to(INDEX)
+            index_10 = torch.minimum(
+                torch.maximum(index_9, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
                 (
                     torch.maximum(
-                        index_8 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                        index_10 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
                     )
                     + BLOCK_T
                     - 1
@@ -4908,28 +5099,30 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
             grad_x_sum_tile = hl.zeros([BLOCK_T, d], torch.float32)
-            index_9 = torch.minimum(
+            index_11 = torch.minimum(
                 torch.maximum(
                     hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            chunk_end = (torch.maximum(index_7 - index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64
-            end_row = torch.minimum(first_row + BLOCK_T, index_8)
+            chunk_end = (
+                (torch.maximum(index_9 - index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            )
+            end_row = torch.minimum(first_row + BLOCK_T, index_10)
             t_row_ok = t_row < end_row
             for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                 chunk_ok = hl.tile_index(chunk) < chunk_end
-                index_10 = index_9 + hl.tile_index(chunk) * 64
-                index_11 = t_row[:, None] - index_10[None, :]
-                in_scan_cu_seqlens_value = (index_11 >= 0) & (index_11 < 64)
+                index_12 = index_11 + hl.tile_index(chunk) * 64
+                index_13 = t_row[:, None] - index_12[None, :]
+                in_scan_cu_seqlens_value = (index_13 >= 0) & (index_13 < 64)
                 scan_cu_seqlens_value_tile = hl.load(
                     scan_cu_seqlens_value,
                     [
                         _offset(
                             scan_cu_seqlens_value_strides,
                             (
-                                n, h, hl.tile_index(chunk)[:, None, None], index_11.T[:, :, None],
+                                n, h, hl.tile_index(chunk)[:, None, None], index_13.T[:, :, None],
                                 hl.tile_index(d)[None, None, :]
                             )
                         )
@@ -4940,8 +5133,8 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
                 )
                 value = torch.where(
                     (
-                        (t_row[:, None] >= index_10[None, :])
-                        & (t_row[:, None] < torch.minimum(index_10 + 64, index_7)[None, :])
+                        (t_row[:, None] >= index_12[None, :])
+                        & (t_row[:, None] < torch.minimum(index_12 + 64, index_9)[None, :])
                     ).T[:, :, None],
                     scan_cu_seqlens_value_tile, 0.0
                 )
@@ -4975,8 +5168,8 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
 
 
 def _scan_cu_seqlens_grad_initial_state_kernel_backward(
-    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_value_2,
-    scan_cu_seqlens_sum_2, T, S, N, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum_2,
+    scan_cu_seqlens_sum_3, T, S, N, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
     want_skip: hl.constexpr, want_initial_state: hl.constexpr, given_skip: hl.constexpr,
     given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_CHUNK: hl.constexpr,
     BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, INDEX: hl.constexpr,
@@ -4988,45 +5181,44 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             grad_initial_state.stride(2), grad_initial_state.stride(3),
             scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
             scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3),
-            scan_cu_seqlens_value_2.stride(2), scan_cu_seqlens_value_2.stride(3),
-            scan_cu_seqlens_sum_2.stride(0), scan_cu_seqlens_sum_2.stride(1),
-            scan_cu_seqlens_sum_2.stride(2)
+            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_sum_2.stride(3),
+            scan_cu_seqlens_sum_3.stride(0), scan_cu_seqlens_sum_3.stride(1),
+            scan_cu_seqlens_sum_3.stride(2)
         ))
     for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
-        scan_cu_seqlens_sum_2_tile = hl.zeros([d], torch.float32)
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        scan_cu_seqlens_sum_3_tile = hl.zeros([d], torch.float32)
+        index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
         )
-        cu_seqlens_value_2 = hl.load(
+        cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        index = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.maximum(
+        index_3 = torch.maximum(
             torch.minimum(
-                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
+                torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index,
+            - index_2,
             hl.zeros([], torch.int32)
         )
-        chunk_end = (index_2 + 64 - 1) // 64
+        chunk_end = (index_3 + 64 - 1) // 64
         for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
-            scan_cu_seqlens_value_2_tile = hl.load(
-                scan_cu_seqlens_value_2, [n, h, chunk, d],
+            scan_cu_seqlens_sum_2_tile = hl.load(
+                scan_cu_seqlens_sum_2, [n, h, chunk, d],
                 extra_mask=hl.full([], want_skip, torch.bool)
                 & hl.full([], given_skip, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_sum_2_tile = (
-                scan_cu_seqlens_sum_2_tile + torch.sum(scan_cu_seqlens_value_2_tile, 0)
+            scan_cu_seqlens_sum_3_tile = (
+                scan_cu_seqlens_sum_3_tile + torch.sum(scan_cu_seqlens_sum_2_tile, 0)
             )
         hl.store(
-            scan_cu_seqlens_sum_2, [n, h, d], scan_cu_seqlens_sum_2_tile,
+            scan_cu_seqlens_sum_3, [n, h, d], scan_cu_seqlens_sum_3_tile,
             extra_mask=hl.full([], want_skip & given_skip, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
@@ -5046,20 +5238,26 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
                 & hl.full([], given_initial_state, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_3 = torch.minimum(
+            index_4 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_4 = torch.maximum(
+            index_5 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_3,
-                hl.zeros([], torch.int32)
+                - index_4
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_5, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -5067,9 +5265,7 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             sum_member_2 + chunk_end
             <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
-        mask_2 = (
-            (cu_seqlens_value_2 >= 0) & (cu_seqlens_value <= hl.full([], T, torch.int64)) & mask
-        )
+        mask_2 = (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask
         in_grad_initial_state = hl.full([], n, INDEX) < S
         for i in hl.tile(K, block_size=BLOCK_I):
             scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -5088,14 +5284,14 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
 
 
 def _scan_cu_seqlens_grad_skip_kernel_backward(
-    grad_skip, scan_cu_seqlens_sum_2, B, N, H: hl.constexpr, V: hl.constexpr,
+    grad_skip, scan_cu_seqlens_sum_3, B, N, H: hl.constexpr, V: hl.constexpr,
     want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
     given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_N: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            grad_skip.stride(0), scan_cu_seqlens_sum_2.stride(0), scan_cu_seqlens_sum_2.stride(1),
-            scan_cu_seqlens_sum_2.stride(2)
+            grad_skip.stride(0), scan_cu_seqlens_sum_3.stride(0), scan_cu_seqlens_sum_3.stride(1),
+            scan_cu_seqlens_sum_3.stride(2)
         ))
     for h in hl.grid(H):
         sum_n = hl.zeros([], torch.float32)
@@ -5103,15 +5299,15 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
             n_ok = hl.tile_index(n) < N
             sum_d = hl.zeros([n], torch.float32)
             for d in hl.tile(V, block_size=BLOCK_D):
-                scan_cu_seqlens_sum_2_tile = hl.load(
-                    scan_cu_seqlens_sum_2, [n, h, d],
+                scan_cu_seqlens_sum_3_tile = hl.load(
+                    scan_cu_seqlens_sum_3, [n, h, d],
                     extra_mask=hl.full([], given_grad_y, torch.bool)
                     & (hl.zeros([], torch.int32) < B)
                     & hl.full([], given_skip, torch.bool)
                     & hl.full([], given_cu_seqlens, torch.bool),
                     eviction_policy="evict_first"
                 )
-                sum_d = sum_d + torch.sum(scan_cu_seqlens_sum_2_tile, 1)
+                sum_d = sum_d + torch.sum(scan_cu_seqlens_sum_3_tile, 1)
             sum_n = sum_n + torch.sum(torch.where(n_ok, sum_d, 0.0), 0)
         grad_skip_tile = torch.where(
             (hl.zeros([], torch.int32) < B) & given_grad_y & given_skip, sum_n, 0.0
@@ -5122,9 +5318,9 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
         )
 
 
-def _scan_cu_seqlens_sum_3_kernel_backward(
+def _scan_cu_seqlens_sum_4_kernel_backward(
     x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_3, B, T, N, H: hl.constexpr, V: hl.constexpr,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_4, B, T, N, H: hl.constexpr, V: hl.constexpr,
     K: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
     X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -5134,24 +5330,24 @@ def _scan_cu_seqlens_sum_3_kernel_backward(
             x.stride(1), x.stride(2), x.stride(3), cu_seqlens.stride(0),
             scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_grad_state.stride(0),
             scan_cu_seqlens_grad_state.stride(1), scan_cu_seqlens_grad_state.stride(2),
-            scan_cu_seqlens_grad_state.stride(3), scan_cu_seqlens_sum_3.stride(2),
-            scan_cu_seqlens_sum_3.stride(3), scan_cu_seqlens_sum_3.stride(4)
+            scan_cu_seqlens_grad_state.stride(3), scan_cu_seqlens_sum_4.stride(2),
+            scan_cu_seqlens_sum_4.stride(3), scan_cu_seqlens_sum_4.stride(4)
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         mask = V % BLOCK_D == 0
         sum_member_2 = hl.zeros([], INDEX)
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
@@ -5163,28 +5359,34 @@ def _scan_cu_seqlens_sum_3_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_2 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
@@ -5196,41 +5398,48 @@ def _scan_cu_seqlens_sum_3_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_7 = torch.minimum(
+            index_8 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_8 = torch.maximum(
+            index_9 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_7,
-                hl.zeros([], torch.int32)
+                - index_8
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            index_9 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_9 < index_6
-            t_ok = t < torch.minimum(t_first + 64, index)
-            index_10 = sum_member + hl.full([], chunk, INDEX)
-            index_11 = t - t_first
+            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_10 < index_7
+            t_ok = t < torch.minimum(t_first + 64, index_2)
+            index_11 = sum_member + hl.full([], chunk, INDEX)
+            index_12 = t - t_first
             scan_cu_seqlens_write_weight_tile = hl.load(
                 scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_10, h, index_11))],
-                extra_mask=t_ok & (index_10 < index_6) & hl.full([], given_cu_seqlens, torch.bool)
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_11, h, index_12))],
+                extra_mask=t_ok & (index_11 < index_7) & hl.full([], given_cu_seqlens, torch.bool)
             )
             for i in hl.tile(K, block_size=BLOCK_I):
-                scan_cu_seqlens_sum_3_tile = hl.zeros([i, 64], torch.float32)
+                scan_cu_seqlens_sum_4_tile = hl.zeros([i, 64], torch.float32)
                 for d in hl.tile(V, block_size=BLOCK_D):
                     d_ok = (hl.tile_index(d) < V) | mask
                     scan_cu_seqlens_grad_state_tile = hl.load(
-                        scan_cu_seqlens_grad_state, [index_9, h, i, d],
+                        scan_cu_seqlens_grad_state, [index_10, h, i, d],
                         extra_mask=in_scan_cu_seqlens_grad_state
                         & hl.full([], given_cu_seqlens, torch.bool)
                     )
@@ -5251,26 +5460,26 @@ def _scan_cu_seqlens_sum_3_kernel_backward(
                         ).to(X).to(torch.float32),
                         0.0
                     )
-                    scan_cu_seqlens_sum_3_tile = _dot(
-                        value, value_2, scan_cu_seqlens_sum_3_tile, DOT, transpose="b"
+                    scan_cu_seqlens_sum_4_tile = _dot(
+                        value, value_2, scan_cu_seqlens_sum_4_tile, DOT, transpose="b"
                     )
                 hl.store(
-                    scan_cu_seqlens_sum_3, [n, h, chunk, i, index_11], scan_cu_seqlens_sum_3_tile,
+                    scan_cu_seqlens_sum_4, [n, h, chunk, i, index_12], scan_cu_seqlens_sum_4_tile,
                     extra_mask=t_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
                 )
 
 
 def _scan_cu_seqlens_grad_into_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_sum_3, scan_cu_seqlens_sum_3_strides, grad_into_sum,
-    grad_into_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, G: hl.constexpr,
-    K: hl.constexpr, want_into: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    cu_seqlens, scan_cu_seqlens_sum_4, scan_cu_seqlens_sum_4_strides, grad_into_sum,
+    grad_into_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, V: hl.constexpr,
+    G: hl.constexpr, K: hl.constexpr, want_into: hl.constexpr, given_cu_seqlens: hl.constexpr,
     PROGRAMS: hl.constexpr, BLOCK_CHUNK: hl.constexpr, BLOCK_H_2: hl.constexpr,
     BLOCK_I: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
     STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize(
-            (cu_seqlens.stride(0), scan_cu_seqlens_sum_3.stride(0), grad_into_sum.stride(0))
+            (cu_seqlens.stride(0), scan_cu_seqlens_sum_4.stride(0), grad_into_sum.stride(0))
         )
     for worker, group, h in hl.grid([
         max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
@@ -5284,24 +5493,30 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
             cu_seqlens, [index_2],
             extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
         )
-        index_3 = torch.minimum(
-            torch.maximum(
-                torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX),
-                hl.zeros([], torch.int32)
-            ),
-            hl.full([], T, INDEX)
+        index_3 = torch.maximum(
+            torch.minimum(
+                torch.maximum(
+                    torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX),
+            hl.zeros([], torch.int32)
         )
-        slots = torch.where(
-            members < N,
-            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
-            // BLOCK_T,
-            0
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(index_3, hl.full([], T, INDEX)) - min(0, T),
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_T
+                - 1
+            )
+            // BLOCK_T
         )
-        index_4 = min(N, 128) * PROGRAMS
-        index_5 = (
+        slots = torch.where(members < N, index_4, 0)
+        index_5 = min(N, 128) * PROGRAMS
+        index_6 = (
             (
                 hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
                 + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
@@ -5309,26 +5524,26 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
             )
             // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
         )
-        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        index_7 = index_6 + hl.full([], min(N, 128), INDEX)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
-        index_7 = torch.where(
+        index_8 = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        index_8 = hl.full([], h, INDEX) * index_7
-        h_2_end = torch.minimum(index_7, H - index_8)
+        index_9 = hl.full([], h, INDEX) * index_8
+        h_2_end = torch.minimum(index_8, H - index_9)
         mask = K % BLOCK_I == 0
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
                 - hl.full([], worker, INDEX)
-                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
                 - 1
             )
-            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
         ):
             slot = (
                 hl.full([], worker, INDEX)
-                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
             )
             passed = ends <= slot
             place = torch.maximum(
@@ -5342,22 +5557,27 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_9 = torch.minimum(
+            index_10 = torch.minimum(
                 torch.maximum(
-                    hl.load(
-                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    torch.minimum(
+                        hl.load(
+                            cu_seqlens, [n + 1],
+                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                        ),
+                        hl.full([], T, torch.int64)
                     ),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_10 = torch.minimum(
-                torch.maximum(index_9, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            index_11 = index_10.to(INDEX)
+            index_12 = torch.minimum(
+                torch.maximum(index_11, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
                 (
                     torch.maximum(
-                        index_10 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                        index_12 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
                     )
                     + BLOCK_T
                     - 1
@@ -5366,54 +5586,60 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            index_11 = torch.minimum(
+            index_13 = torch.minimum(
                 torch.maximum(
-                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.load(
+                        cu_seqlens, [n],
+                        extra_mask=hl.full([], 0 < V, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool)
+                    ),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
-            ).to(INDEX)
-            chunk_end = (
-                (torch.maximum(index_9 - index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
-            end_row = torch.minimum(first_row + BLOCK_T, index_10)
+            index_14 = index_13.to(INDEX)
+            chunk_end = (
+                (torch.maximum(index_11 - index_14, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            )
+            end_row = torch.minimum(first_row + BLOCK_T, index_12)
             t_row_ok = t_row < end_row
             for i in hl.tile(K, block_size=BLOCK_I):
-                grad_into_sum_tile = hl.zeros([BLOCK_T, i], torch.float32)
+                sum_h_2 = hl.zeros([BLOCK_T, i], torch.float32)
                 i_ok = (hl.tile_index(i) < K) | mask
                 for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
                     h_2_ok = hl.tile_index(h_2) < h_2_end
                     sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
-                    index_12 = index_8 + hl.tile_index(h_2)
+                    index_15 = index_9 + hl.tile_index(h_2)
                     for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                         chunk_ok = hl.tile_index(chunk) < chunk_end
-                        index_13 = index_11 + hl.tile_index(chunk) * 64
-                        index_14 = t_row[:, None] - index_13[None, :]
-                        in_scan_cu_seqlens_sum_3 = (index_14 >= 0) & (index_14 < 64)
-                        scan_cu_seqlens_sum_3_tile = hl.load(
-                            scan_cu_seqlens_sum_3,
+                        index_16 = index_14 + hl.tile_index(chunk) * 64
+                        index_17 = t_row[:, None] - index_16[None, :]
+                        in_scan_cu_seqlens_sum_4 = (index_17 >= 0) & (index_17 < 64)
+                        scan_cu_seqlens_sum_4_tile = hl.load(
+                            scan_cu_seqlens_sum_4,
                             [
                                 _offset(
-                                    scan_cu_seqlens_sum_3_strides,
+                                    scan_cu_seqlens_sum_4_strides,
                                     (
-                                        n, index_12[:, None, None, None],
+                                        n, index_15[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
                                         hl.tile_index(i)[None, None, :, None],
-                                        index_14.T[None, :, None, :]
+                                        index_17.T[None, :, None, :]
                                     )
                                 )
                             ],
                             extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                             & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                            & in_scan_cu_seqlens_sum_3.T[None, :, None, :]
+                            & in_scan_cu_seqlens_sum_4.T[None, :, None, :]
+                            & hl.full([], 0 < V, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool)
                         )
                         value = torch.where(
                             (
-                                (t_row[:, None] >= index_13[None, :])
-                                & (t_row[:, None] < torch.minimum(index_13 + 64, index_9)[None, :])
+                                (t_row[:, None] >= index_16[None, :])
+                                & (t_row[:, None] < torch.minimum(index_16 + 64, index_11)[None, :])
                             ).T[None, :, None, :],
-                            scan_cu_seqlens_sum_3_tile, 0.0
+                            scan_cu_seqlens_sum_4_tile, 0.0
                         )
                         sum_chunk = (
                             sum_chunk
@@ -5421,10 +5647,10 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
                                 torch.where(chunk_ok[None, :, None, None], value, 0.0), 1
                             ).permute((2, 0, 1))
                         )
-                    grad_into_sum_tile = (
-                        grad_into_sum_tile
-                        + torch.sum(torch.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
+                    sum_h_2 = (
+                        sum_h_2 + torch.sum(torch.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
                     )
+                grad_into_sum_tile = torch.where(hl.full([], 0 < V, torch.bool), sum_h_2, 0.0)
                 if WANTED:
                     hl.atomic_add(
                         grad_into_sum,
@@ -5468,19 +5694,19 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
         cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        cu_seqlens_value_2 = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
         index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.minimum(
             torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         mask = V % BLOCK_D == 0
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
@@ -5494,32 +5720,38 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
+            index_5 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = torch.maximum(
+            index_6 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4,
-                hl.zeros([], torch.int32)
+                - index_5
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_2 = (
-            (cu_seqlens_value_2 >= 0)
-            & (cu_seqlens_value <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_3 <= index_6)
+            (cu_seqlens_value >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_4 <= index_7)
         )
-        index_7 = H * min(G, 1) // max(G, 1)
-        index_8 = h * min(index_7, 1) // max(index_7, 1)
-        in_into = hl.full([], index_8, INDEX) < G
+        index_8 = H * min(G, 1) // max(G, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_into = hl.full([], index_9, INDEX) < G
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -5530,33 +5762,40 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_9 = torch.minimum(
+            index_10 = torch.minimum(
                 torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_10 = torch.maximum(
+            index_11 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_9,
-                hl.zeros([], torch.int32)
+                - index_10
             )
             masked_2 = torch.where(
-                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_3, PROGRAMS):
-            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_4, PROGRAMS):
+            t_first = index_3 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            t_ok = t < torch.minimum(t_first + 64, index)
+            t_ok = t < torch.minimum(t_first + 64, index_2)
             into_tile = hl.load(
-                into, [0, t, index_8, i],
+                into, [0, t, index_9, i],
                 extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
             )
-            grad_scan_cu_seqlens_write_weight_sum_tile = hl.zeros([64], torch.float32)
-            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_11 < index_6
+            sum_d = hl.zeros([64], torch.float32)
+            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_12 < index_7
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask
                 scan_cu_seqlens_grad_state_tile = hl.load(
@@ -5564,7 +5803,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_12, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -5585,26 +5824,26 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
                 value_2 = (
                     _dot(value, into_tile, None, DOT, transpose="ab") * x_tile.to(torch.float32).T
                 )
-                grad_scan_cu_seqlens_write_weight_sum_tile = (
-                    grad_scan_cu_seqlens_write_weight_sum_tile
-                    + torch.sum(torch.where(d_ok[:, None], value_2, 0.0), 0)
-                )
-            index_12 = sum_member + hl.full([], chunk, INDEX)
+                sum_d = sum_d + torch.sum(torch.where(d_ok[:, None], value_2, 0.0), 0)
+            grad_scan_cu_seqlens_write_weight_sum_tile = torch.where(
+                hl.full([], 0 < K, torch.bool), sum_d, 0.0
+            )
+            index_13 = sum_member + hl.full([], chunk, INDEX)
             if WANTED:
                 hl.atomic_add(
                     grad_scan_cu_seqlens_write_weight_sum,
                     [
                         torch.where(
-                            t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                            t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_write_weight_sum_strides,
-                                (index_12, h, t - t_first)
+                                (index_13, h, t - t_first)
                             ),
                             0
                         )
                     ],
                     torch.where(
-                        t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                        t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
                         grad_scan_cu_seqlens_write_weight_sum_tile, 0
                     )
                 )
@@ -5655,15 +5894,17 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            index_3 = (index_2 + 64 - 1) // 64
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, index_3, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -5700,16 +5941,19 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
         )
         s = s_first + hl.arange(64)
         index_5 = sum_member + 1
-        index_6 = torch.maximum(
+        index_6 = torch.minimum(
             hl.load(
                 cu_seqlens, [index_5.to(INDEX)],
                 extra_mask=(index_5 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
-            hl.zeros([], torch.int64)
+            hl.full([], T, torch.int64)
         )
         s_end = torch.minimum(
-            s_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+            s_first + 64,
+            torch.minimum(
+                torch.maximum(index_6, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
         )
         s_ok = s < s_end
         p = hl.arange(64)
@@ -5800,11 +6044,7 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
         gather_t_2 = _take(
             torch.cumsum(torch.where(t_ok, gather_t, 0.0), 0), index_10.to(torch.int32), 0
         )
-        value_13 = (
-            torch.where(s_first < s_end, torch.sum(torch.where(t_ok, value_8, 0.0), 0), 0.0)
-            + value_9
-            + gather_t_2
-        )
+        value_13 = torch.sum(torch.where(t_ok, value_8, 0.0), 0) + value_9 + gather_t_2
         grad_dt_tile = value_7 + torch.where(mask_4, value_13 * rate_value, 0.0)
         if WANTED:
             hl.atomic_add(
@@ -5874,15 +6114,17 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            index_3 = (index_2 + 64 - 1) // 64
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, index_3, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -5926,18 +6168,21 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
         index_6 = hl.full([], h, INDEX) * index_5
         s = t_first + hl.arange(64)
         index_7 = sum_member + 1
-        index_8 = torch.maximum(
+        index_8 = torch.minimum(
             hl.load(
                 cu_seqlens, [index_7.to(INDEX)],
                 extra_mask=(index_7 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
-            hl.zeros([], torch.int64)
+            hl.full([], T, torch.int64)
         )
         t_ok = (
             t
             < torch.minimum(
-                t_first + 64, torch.minimum(index_8, hl.full([], T, torch.int64)).to(INDEX)
+                t_first + 64,
+                torch.minimum(
+                    torch.maximum(index_8, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                ).to(INDEX)
             )
         )
         p = hl.arange(64)
@@ -6043,15 +6288,17 @@ def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
-            index_3 = (index_2 + 64 - 1) // 64
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
             masked = torch.where(member_ok, index_3, 0)
             cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
             before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
@@ -6094,16 +6341,19 @@ def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
         )
         index_6 = hl.full([], h, INDEX) * index_5
         index_7 = sum_member + 1
-        index_8 = torch.maximum(
+        index_8 = torch.minimum(
             hl.load(
                 cu_seqlens, [index_7.to(INDEX)],
                 extra_mask=(index_7 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
-            hl.zeros([], torch.int64)
+            hl.full([], T, torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_8, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64,
+            torch.minimum(
+                torch.maximum(index_8, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
         )
         mask_2 = t_first < t_end
         s = t_first + hl.arange(64)
@@ -6607,29 +6857,29 @@ def _scan_grad_out_of_skip_kernel_backward(
             grad_out_of_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
+        mask = given_grad_y & (0 < V)
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
         index = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
         index_2 = hl.full([], h, INDEX) * index
-        index_3 = torch.minimum(index, H - index_2)
-        mask = (0 < index_3) & given_grad_y
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
+        h_2_end = torch.minimum(index, H - index_2)
         t_ok = (t < min(t_first + 64, T)) | EVEN
         mask_2 = V % BLOCK_D == 0
-        index_4 = t - t_first
+        index_3 = t - t_first
         for i in hl.tile(K, block_size=BLOCK_I):
             sum_h_2 = hl.zeros([64, i], torch.float32)
-            for h_2_each in hl.grid(index_3):
+            for h_2_each in hl.grid(h_2_end):
                 dot_d = hl.zeros([64, i], torch.float32)
-                index_5 = index_2 + hl.full([], h_2_each, INDEX)
+                index_4 = index_2 + hl.full([], h_2_each, INDEX)
                 for d in hl.tile(V, block_size=BLOCK_D):
                     d_ok = (hl.tile_index(d) < V) | mask_2
                     grad_y_tile = hl.load(
                         grad_y,
                         [
                             _offset(
-                                grad_y_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :])
+                                grad_y_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :])
                             )
                         ],
                         extra_mask=t_ok[:, None]
@@ -6637,14 +6887,14 @@ def _scan_grad_out_of_skip_kernel_backward(
                         & hl.full([], given_grad_y, torch.bool)
                     )
                     scan_state_tile = hl.load(
-                        scan_state, [n, index_5, chunk, i, d],
+                        scan_state, [n, index_4, chunk, i, d],
                         extra_mask=hl.full([], given_grad_y, torch.bool)
                         & ~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
                 scan_from_start_tile = hl.load(
                     scan_from_start,
-                    [_offset(scan_from_start_strides, (n, chunk, index_5, index_4))],
+                    [_offset(scan_from_start_strides, (n, chunk, index_4, index_3))],
                     extra_mask=t_ok
                     & hl.full([], given_grad_y, torch.bool)
                     & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -6655,8 +6905,9 @@ def _scan_grad_out_of_skip_kernel_backward(
                         hl.full([], 0 < V, torch.bool), dot_d * scan_from_start_tile[:, None], 0.0
                     )
                 )
+            grad_out_of_sum_2_tile = torch.where(hl.full([], mask, torch.bool), sum_h_2, 0.0)
             hl.store(
-                grad_out_of_sum_2, [n, t, h, i], torch.where(mask, sum_h_2, 0.0),
+                grad_out_of_sum_2, [n, t, h, i], grad_out_of_sum_2_tile,
                 extra_mask=t_ok[:, None]
                 & hl.full([], want_out_of, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -6677,29 +6928,29 @@ def _scan_grad_out_of_kernel_backward(
             grad_out_of_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
+        mask = given_grad_y & (0 < V)
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
         index = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
         index_2 = hl.full([], h, INDEX) * index
-        index_3 = torch.minimum(index, H - index_2)
-        mask = (0 < index_3) & given_grad_y
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
+        h_2_end = torch.minimum(index, H - index_2)
         t_ok = (t < min(t_first + 64, T)) | EVEN
         mask_2 = V % BLOCK_D == 0
-        index_4 = t - t_first
+        index_3 = t - t_first
         for i in hl.tile(K, block_size=BLOCK_I):
             sum_h_2 = hl.zeros([64, i], torch.float32)
-            for h_2_each in hl.grid(index_3):
+            for h_2_each in hl.grid(h_2_end):
                 dot_d = hl.zeros([64, i], torch.float32)
-                index_5 = index_2 + hl.full([], h_2_each, INDEX)
+                index_4 = index_2 + hl.full([], h_2_each, INDEX)
                 for d in hl.tile(V, block_size=BLOCK_D):
                     d_ok = (hl.tile_index(d) < V) | mask_2
                     grad_y_tile = hl.load(
                         grad_y,
                         [
                             _offset(
-                                grad_y_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :])
+                                grad_y_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :])
                             )
                         ],
                         extra_mask=t_ok[:, None]
@@ -6707,14 +6958,14 @@ def _scan_grad_out_of_kernel_backward(
                         & hl.full([], given_grad_y, torch.bool)
                     )
                     scan_state_tile = hl.load(
-                        scan_state, [n, index_5, chunk, i, d],
+                        scan_state, [n, index_4, chunk, i, d],
                         extra_mask=hl.full([], given_grad_y, torch.bool)
                         & ~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
                 scan_from_start_tile = hl.load(
                     scan_from_start,
-                    [_offset(scan_from_start_strides, (n, chunk, index_5, index_4))],
+                    [_offset(scan_from_start_strides, (n, chunk, index_4, index_3))],
                     extra_mask=t_ok
                     & hl.full([], given_grad_y, torch.bool)
                     & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -6725,8 +6976,9 @@ def _scan_grad_out_of_kernel_backward(
                         hl.full([], 0 < V, torch.bool), dot_d * scan_from_start_tile[:, None], 0.0
                     )
                 )
+            grad_out_of_sum_2_tile = torch.where(hl.full([], mask, torch.bool), sum_h_2, 0.0)
             hl.store(
-                grad_out_of_sum_2, [n, t, h, i], torch.where(mask, sum_h_2, 0.0),
+                grad_out_of_sum_2, [n, t, h, i], grad_out_of_sum_2_tile,
                 extra_mask=t_ok[:, None]
                 & hl.full([], want_out_of, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -6814,20 +7066,21 @@ def _scan_grad_scan_from_start_kernel_backward(
                 )
             )
         grad_scan_from_start_sum_tile = torch.where(
-            hl.full([], given_grad_y, torch.bool), sum_d, 0.0
+            hl.full([], given_grad_y & (0 < K), torch.bool), sum_d, 0.0
         )
         hl.store(
             grad_scan_from_start_sum, [n, chunk, h, t - t_first], grad_scan_from_start_sum_tile,
             extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         hl.store(
-            grad_scan_chunk_decay_sum, [n, chunk, h], sum_d_2,
+            grad_scan_chunk_decay_sum, [n, chunk, h],
+            torch.where(hl.full([], 0 < K, torch.bool), sum_d_2, 0.0),
             extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
 def _scan_grad_scan_scores_skip_kernel_backward(
-    x, grad_y, grad_scan_scores_sum, B, T, H: hl.constexpr, V: hl.constexpr,
+    x, grad_y, grad_scan_scores_sum, B, T, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
     given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr,
     X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
 ):
@@ -6849,11 +7102,16 @@ def _scan_grad_scan_scores_skip_kernel_backward(
         for d in hl.tile(V, block_size=BLOCK_D):
             d_ok = (hl.tile_index(d) < V) | mask
             x_tile = hl.load(
-                x, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+                x, [n, t, h, d],
+                extra_mask=t_ok[:, None]
+                & hl.full([], given_grad_y, torch.bool)
+                & hl.full([], 0 < K, torch.bool)
             )
             grad_y_tile = hl.load(
                 grad_y, [n, t, h, d],
-                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+                extra_mask=t_ok[:, None]
+                & hl.full([], given_grad_y, torch.bool)
+                & hl.full([], 0 < K, torch.bool)
             )
             value = torch.where(
                 d_ok[None, :],
@@ -6863,7 +7121,9 @@ def _scan_grad_scan_scores_skip_kernel_backward(
                 0.0
             )
             dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-        grad_scan_scores_sum_tile = torch.where(hl.full([], given_grad_y, torch.bool), dot_d, 0.0)
+        grad_scan_scores_sum_tile = torch.where(
+            hl.full([], given_grad_y & (0 < K), torch.bool), dot_d, 0.0
+        )
         hl.store(
             grad_scan_scores_sum, [n, chunk, h, t - t_first, p], grad_scan_scores_sum_tile.to(X),
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -6871,7 +7131,7 @@ def _scan_grad_scan_scores_skip_kernel_backward(
 
 
 def _scan_grad_scan_scores_kernel_backward(
-    x, grad_y, grad_scan_scores_sum, B, T, H: hl.constexpr, V: hl.constexpr,
+    x, grad_y, grad_scan_scores_sum, B, T, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
     given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr,
     X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
 ):
@@ -6893,11 +7153,16 @@ def _scan_grad_scan_scores_kernel_backward(
         for d in hl.tile(V, block_size=BLOCK_D):
             d_ok = (hl.tile_index(d) < V) | mask
             x_tile = hl.load(
-                x, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+                x, [n, t, h, d],
+                extra_mask=t_ok[:, None]
+                & hl.full([], given_grad_y, torch.bool)
+                & hl.full([], 0 < K, torch.bool)
             )
             grad_y_tile = hl.load(
                 grad_y, [n, t, h, d],
-                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+                extra_mask=t_ok[:, None]
+                & hl.full([], given_grad_y, torch.bool)
+                & hl.full([], 0 < K, torch.bool)
             )
             value = torch.where(
                 d_ok[None, :],
@@ -6907,7 +7172,9 @@ def _scan_grad_scan_scores_kernel_backward(
                 0.0
             )
             dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-        grad_scan_scores_sum_tile = torch.where(hl.full([], given_grad_y, torch.bool), dot_d, 0.0)
+        grad_scan_scores_sum_tile = torch.where(
+            hl.full([], given_grad_y & (0 < K), torch.bool), dot_d, 0.0
+        )
         hl.store(
             grad_scan_scores_sum, [n, chunk, h, t - t_first, p], grad_scan_scores_sum_tile.to(X),
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -6940,22 +7207,29 @@ def _scan_grad_x_skip_kernel_backward(
         t_first = chunk * 64
         t = t_first + hl.arange(64)
         index = t - t_first
+        p = hl.arange(64)
         t_end = min(t_first + 64, T)
         t_ok = (t < t_end) | EVEN
+        scan_scores_tile = hl.load(
+            scan_scores, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None]
+            & hl.full([], want_x, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
         scan_write_weight_tile = hl.load(
             scan_write_weight, [n, chunk, h, index],
             extra_mask=t_ok
             & hl.full([], want_x, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        p = hl.arange(64)
-        scan_scores_tile = hl.load(
-            scan_scores, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None]
-            & hl.full([], want_x, torch.bool)
-            & hl.full([], given_grad_y, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
+        mask = given_grad_y & (0 < K)
+        grad_y_tile = hl.load(
+            grad_y, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
         )
+        value = torch.where(
+            (p - 0 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
+        ).to(X)
+        dot_p = _dot(scan_scores_tile, value, None, DOT)
         dot_i = hl.zeros([64, d], torch.float32)
         index_2 = H * min(G, 1) // max(G, 1)
         index_3 = h * min(index_2, 1) // max(index_2, 1)
@@ -6971,10 +7245,7 @@ def _scan_grad_x_skip_kernel_backward(
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
-        grad_y_tile = hl.load(
-            grad_y, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
-        )
-        value = torch.where(
+        value_2 = torch.where(
             hl.full([], given_grad_y, torch.bool),
             grad_y_tile.to(torch.float32)
             * hl.load(
@@ -6985,13 +7256,15 @@ def _scan_grad_x_skip_kernel_backward(
             ),
             0.0
         )
-        value_2 = torch.where(
-            (p - 0 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
-        ).to(X)
-        value_3 = torch.where(
-            hl.full([], given_grad_y, torch.bool), _dot(scan_scores_tile, value_2, None, DOT), 0.0
+        value_3 = torch.where(hl.full([], mask, torch.bool), dot_p, 0.0)
+        value_4 = (
+            torch.where(
+                hl.full([], 0 < K, torch.bool), dot_i * scan_write_weight_tile[:, None], 0.0
+            )
+            + value_2
+            + value_3
         )
-        grad_x_tile = dot_i * scan_write_weight_tile[:, None] + value + value_3
+        grad_x_tile = torch.where((dot_p != 0.0) & mask | ((0 < K) | given_grad_y), value_4, 0.0)
         hl.store(
             grad_x, [n, t, h, d], grad_x_tile.to(X),
             extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
@@ -7038,22 +7311,29 @@ def _scan_grad_x_kernel_backward(
         t_first = chunk * 64
         t = t_first + hl.arange(64)
         index = t - t_first
+        p = hl.arange(64)
         t_end = min(t_first + 64, T)
         t_ok = (t < t_end) | EVEN
+        scan_scores_tile = hl.load(
+            scan_scores, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None]
+            & hl.full([], want_x, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
         scan_write_weight_tile = hl.load(
             scan_write_weight, [n, chunk, h, index],
             extra_mask=t_ok
             & hl.full([], want_x, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        p = hl.arange(64)
-        scan_scores_tile = hl.load(
-            scan_scores, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None]
-            & hl.full([], want_x, torch.bool)
-            & hl.full([], given_grad_y, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
+        mask = given_grad_y & (0 < K)
+        grad_y_tile = hl.load(
+            grad_y, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
         )
+        value = torch.where(
+            (p - 0 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
+        ).to(X)
+        dot_p = _dot(scan_scores_tile, value, None, DOT)
         dot_i = hl.zeros([64, d], torch.float32)
         index_2 = H * min(G, 1) // max(G, 1)
         index_3 = h * min(index_2, 1) // max(index_2, 1)
@@ -7069,17 +7349,15 @@ def _scan_grad_x_kernel_backward(
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
-        grad_y_tile = hl.load(
-            grad_y, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+        value_2 = (
+            torch.where(
+                hl.full([], 0 < K, torch.bool), dot_i * scan_write_weight_tile[:, None], 0.0
+            )
+            + torch.where(hl.full([], mask, torch.bool), dot_p, 0.0)
         )
-        value = torch.where(
-            (p - 0 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
-        ).to(X)
-        value_2 = torch.where(
-            hl.full([], given_grad_y, torch.bool), _dot(scan_scores_tile, value, None, DOT), 0.0
-        )
+        grad_x_tile = torch.where((dot_p != 0.0) & mask | (0 < K), value_2, 0.0)
         hl.store(
-            grad_x, [n, t, h, d], (dot_i * scan_write_weight_tile[:, None] + value_2).to(X),
+            grad_x, [n, t, h, d], grad_x_tile.to(X),
             extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
         )
         x_tile = hl.load(
@@ -7109,13 +7387,16 @@ def _scan_grad_skip_kernel_backward(
     if STEADY:
         _fixed = hl.specialize((grad_skip.stride(0), scan_sum.stride(2), scan_sum.stride(3)))
     for h in hl.grid(H):
+        mask = (
+            (hl.zeros([], torch.int32) < (T + 64 - 1) // 64) & (given_grad_y & given_skip) & (0 < V)
+        )
         sum_n = hl.zeros([], torch.float32)
-        mask = V % BLOCK_D == 0
+        mask_2 = V % BLOCK_D == 0
         for n in hl.tile(B, block_size=BLOCK_N):
             n_ok = hl.tile_index(n) < B
             sum_d = hl.zeros([n], torch.float32)
             for d in hl.tile(V, block_size=BLOCK_D):
-                d_ok = (hl.tile_index(d) < V) | mask
+                d_ok = (hl.tile_index(d) < V) | mask_2
                 sum_chunk = hl.zeros([n, d], torch.float32)
                 for chunk in hl.tile((T + 64 - 1) // 64, block_size=BLOCK_CHUNK):
                     scan_sum_tile = hl.load(
@@ -7129,8 +7410,7 @@ def _scan_grad_skip_kernel_backward(
                 sum_d = sum_d + torch.sum(torch.where(d_ok[None, :], sum_chunk, 0.0), 1)
             sum_n = sum_n + torch.sum(torch.where(n_ok, sum_d, 0.0), 0)
         hl.store(
-            grad_skip, [h],
-            torch.where(hl.full([], given_grad_y & given_skip, torch.bool), sum_n, 0.0),
+            grad_skip, [h], torch.where(mask, sum_n, 0.0),
             extra_mask=hl.full([], want_skip, torch.bool) & hl.full([], given_skip, torch.bool)
         )
 
@@ -7149,36 +7429,35 @@ def _scan_grad_into_kernel_backward(
             grad_into_sum_2.stride(2), grad_into_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
         index = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
         index_2 = hl.full([], h, INDEX) * index
-        index_3 = torch.minimum(index, H - index_2)
-        mask = 0 < index_3
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        mask_2 = V % BLOCK_D == 0
+        h_2_end = torch.minimum(index, H - index_2)
+        mask = V % BLOCK_D == 0
         t_ok = (t < min(t_first + 64, T)) | EVEN
-        index_4 = t - t_first
+        index_3 = t - t_first
         for i in hl.tile(K, block_size=BLOCK_I):
             sum_h_2 = hl.zeros([64, i], torch.float32)
-            for h_2_each in hl.grid(index_3):
-                index_5 = index_2 + hl.full([], h_2_each, INDEX)
+            for h_2_each in hl.grid(h_2_end):
+                index_4 = index_2 + hl.full([], h_2_each, INDEX)
                 scan_write_weight_tile = hl.load(
                     scan_write_weight,
-                    [_offset(scan_write_weight_strides, (n, chunk, index_5, index_4))],
+                    [_offset(scan_write_weight_strides, (n, chunk, index_4, index_3))],
                     extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
                 dot_d = hl.zeros([64, i], torch.float32)
                 for d in hl.tile(V, block_size=BLOCK_D):
-                    d_ok = (hl.tile_index(d) < V) | mask_2
+                    d_ok = (hl.tile_index(d) < V) | mask
                     x_tile = hl.load(
                         x,
-                        [_offset(x_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :]))],
+                        [_offset(x_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :]))],
                         extra_mask=t_ok[:, None] & d_ok[None, :]
                     )
                     scan_grad_state_2_tile = hl.load(
-                        scan_grad_state_2, [n, index_5, chunk, i, d],
+                        scan_grad_state_2, [n, index_4, chunk, i, d],
                         extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     value = torch.where(
@@ -7190,8 +7469,9 @@ def _scan_grad_into_kernel_backward(
                     )
                     dot_d = _dot(value, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
                 sum_h_2 = sum_h_2 + dot_d
+            grad_into_sum_2_tile = torch.where(hl.full([], 0 < V, torch.bool), sum_h_2, 0.0)
             hl.store(
-                grad_into_sum_2, [n, t, h, i], torch.where(mask, sum_h_2, 0.0),
+                grad_into_sum_2, [n, t, h, i], grad_into_sum_2_tile,
                 extra_mask=t_ok[:, None]
                 & hl.full([], want_into, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -7222,7 +7502,7 @@ def _scan_grad_scan_write_weight_kernel_backward(
             into, [n, t, index_2, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.full([], index_2, INDEX) < G)
         )
-        grad_scan_write_weight_sum_tile = hl.zeros([64], torch.float32)
+        sum_d = hl.zeros([64], torch.float32)
         mask = V % BLOCK_D == 0
         for d in hl.tile(V, block_size=BLOCK_D):
             d_ok = (hl.tile_index(d) < V) | mask
@@ -7243,10 +7523,8 @@ def _scan_grad_scan_write_weight_kernel_backward(
                 _dot(scan_grad_state_2_tile, into_tile, None, DOT, transpose="b")
                 * x_tile.to(torch.float32).T
             )
-            grad_scan_write_weight_sum_tile = (
-                grad_scan_write_weight_sum_tile
-                + torch.sum(torch.where(d_ok[:, None], value, 0.0), 0)
-            )
+            sum_d = sum_d + torch.sum(torch.where(d_ok[:, None], value, 0.0), 0)
+        grad_scan_write_weight_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), sum_d, 0.0)
         hl.store(
             grad_scan_write_weight_sum, [n, chunk, h, t - t_first], grad_scan_write_weight_sum_tile,
             extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -8090,7 +8368,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
             N * H * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
             + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
             min(BLOCK_D * X.itemsize, 256),
             (
                 _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
@@ -8189,7 +8467,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
             N * H * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
             + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
             min(BLOCK_D * X.itemsize, 256),
             (
                 _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
@@ -8259,14 +8537,14 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
+                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
                 "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
                 "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
                 "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_out_of and given_cu_seqlens,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
                 )
             },
             programs=max(
@@ -8293,7 +8571,9 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
             )
             * _cdiv(N, 128)
             * G,
-            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * G * K * 4,
+            (N + 1) * 8
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
+            + B * T * G * K * 4,
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
@@ -8308,7 +8588,7 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
-                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
                     operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
                     + BLOCK_T * BLOCK_H_2 * BLOCK_I,
@@ -8321,7 +8601,9 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
         "tile t": _Tile("grid", None, 2, 1024, wide=True),
         "tile h_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
         "tile i": _Tile("loop", K, 2, 8192),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+        "tile chunk": _Tile(
+            "loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192, wide=True
+        ),
     }
     _pins = {"tile h_2": 2}
     _choices = _candidates(
@@ -8353,7 +8635,7 @@ def _scan_cu_seqlens_grad_out_of_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
         ),
         ()
     )
@@ -8465,10 +8747,10 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "DOT": DOT, "WANTED": given_cu_seqlens,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K)
             },
             modes=(DOT,),
             programs=N * H * PROGRAMS
@@ -8531,7 +8813,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_resize_backward(
         N * H * PROGRAMS
         if given_cu_seqlens and given_skip and (want_into or want_out_of or want_dt or want_rate)
         else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K), ()
     )
 
 
@@ -8547,10 +8829,10 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "DOT": DOT, "WANTED": given_cu_seqlens,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K)
             },
             modes=(DOT,),
             programs=N * H * PROGRAMS
@@ -8614,11 +8896,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
         and not given_skip
         and (want_into or want_out_of or want_dt or want_rate)
         else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K), ()
     )
 
 
-def _scan_cu_seqlens_value_2_skip_launch_backward(
+def _scan_cu_seqlens_sum_2_skip_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
@@ -8636,7 +8918,7 @@ def _scan_cu_seqlens_value_2_skip_launch_backward(
                 "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
                 "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
                 "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+                "X": X, "DOT": DOT, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
@@ -8644,111 +8926,7 @@ def _scan_cu_seqlens_value_2_skip_launch_backward(
             else 0,
             held=BLOCK_D * 64,
             dots=((64, BLOCK_D),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
-            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 4 + B * T * H * V * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
-            + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4
-            + N * H * max((T + 63) // 64, 0, 0, 0) * V * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize, BLOCK_D * 4),
-            (
-                _Phase(
-                    1, loaded=256 + BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
-                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 15 + BLOCK_D,
-                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_value_2_skip", {}), _pins, ("programs", None)
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0, 1)),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2)),
-        _Layout((0, 2))
-    )
-    return _Launch(
-        _scan_cu_seqlens_value_2_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, rank=4, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_value_2_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-        if given_cu_seqlens and given_skip and (want_x or want_skip)
-        else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
-    )
-
-
-def _scan_cu_seqlens_value_2_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
-                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
-            },
-            modes=(DOT,),
-            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-            if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
             staged=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
         )
 
@@ -8761,23 +8939,24 @@ def _scan_cu_seqlens_value_2_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
-            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4
-            + N * H * max((T + 63) // 64, 0, 0, 0) * V * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize, BLOCK_D * 4),
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + B * T * G * K * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4,
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
-                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
-                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 11 + BLOCK_D,
-                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
+                    1, loaded=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize + 256,
+                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 17, folds=1,
+                    folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
                     folds=1, folded=1
                 ),
                 _Phase(
@@ -8797,19 +8976,123 @@ def _scan_cu_seqlens_value_2_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_value_2", {}), _pins, ("programs", None)
+        _record.get("scan_cu_seqlens_sum_2_skip", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2)),
+        _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_cu_seqlens_sum_2_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=4, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_sum_2_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+        if given_cu_seqlens and given_skip and (want_x or want_skip)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_sum_2_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+            if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
+            staged=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + B * T * G * K * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4,
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize + 256,
+                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 13, folds=1,
+                    folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_sum_2", {}), _pins, ("programs", None)
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
         _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
-        _scan_cu_seqlens_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _scan_cu_seqlens_sum_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
         _layouts, rank=4, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_cu_seqlens_value_2_resize_backward(
+def _scan_cu_seqlens_sum_2_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
@@ -8820,7 +9103,7 @@ def _scan_cu_seqlens_value_2_resize_backward(
         N * H * _cdiv(V, BLOCK_D) * PROGRAMS
         if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
         else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -8870,7 +9153,9 @@ def _scan_cu_seqlens_grad_x_launch_backward(
             * _cdiv(N, 128)
             * H
             * _cdiv(V, BLOCK_D),
-            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * H * V * 4,
+            (N + 1) * 8
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
+            + B * T * H * V * 4,
             BLOCK_D * 4,
             (
                 _Phase(
@@ -8878,7 +9163,7 @@ def _scan_cu_seqlens_grad_x_launch_backward(
                     folded=3 + 128
                 ),
                 _Phase(
-                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
                     operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
                     folded=BLOCK_D * BLOCK_T
@@ -8889,7 +9174,7 @@ def _scan_cu_seqlens_grad_x_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile t": _Tile("grid", None, 2, 1024),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
     }
     _pins = {}
     _choices = _candidates(
@@ -8961,13 +9246,13 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
         BLOCK_MEMBER_2 = _config["tile member_2"]
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
-            N * H * max((T + 63) // 64, 0, 0, 0) * V * 4 + N * H * V * 4 + (N + 1) * 8
-            + N * H * V * K * 4 + S * H * V * K * 4,
+            N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4 + N * H * V * 4
+            + (N + 1) * 8 + N * H * V * K * 4 + S * H * V * K * 4,
             min(BLOCK_D * 4, BLOCK_I * 4),
             (
                 _Phase(1, stored=BLOCK_D * 4),
                 _Phase(
-                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
                     folds=1, folded=BLOCK_D
                 ),
@@ -8985,7 +9270,7 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile i": _Tile("loop", K, 2, 8192, wide=True),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
     }
     _pins = {}
@@ -9071,7 +9356,7 @@ def _scan_cu_seqlens_grad_skip_resize_backward(
     return H if want_skip and given_skip and given_cu_seqlens else 0, (B, N), B, ()
 
 
-def _scan_cu_seqlens_sum_3_launch_backward(
+def _scan_cu_seqlens_sum_4_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
@@ -9109,7 +9394,7 @@ def _scan_cu_seqlens_sum_3_launch_backward(
             N * H * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 4
             + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
-            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
             min(BLOCK_D * X.itemsize, 256),
             (
                 _Phase(1, loaded=256),
@@ -9140,18 +9425,18 @@ def _scan_cu_seqlens_sum_3_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_sum_3", {}), _pins, ("programs", None)
+        _record.get("scan_cu_seqlens_sum_4", {}), _pins, ("programs", None)
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2))
     )
     return _Launch(
-        _scan_cu_seqlens_sum_3_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _scan_cu_seqlens_sum_4_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
         _layouts, rank=3, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_cu_seqlens_sum_3_resize_backward(
+def _scan_cu_seqlens_sum_4_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
@@ -9176,14 +9461,14 @@ def _scan_cu_seqlens_grad_into_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "G": G, "K": K, "want_into": want_into,
+                "H": H, "V": V, "G": G, "K": K, "want_into": want_into,
                 "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
                 "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I,
                 "BLOCK_T": BLOCK_T, "WANTED": want_into and given_cu_seqlens,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
                 )
             },
             programs=max(
@@ -9210,11 +9495,15 @@ def _scan_cu_seqlens_grad_into_launch_backward(
             )
             * _cdiv(N, 128)
             * G,
-            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * G * K * 4,
+            (N + 1) * 8
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
+            + B * T * G * K * 4,
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                ),
                 _Phase(
                     _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
                     operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
@@ -9223,7 +9512,7 @@ def _scan_cu_seqlens_grad_into_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
-                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
                     operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
                     + BLOCK_T * BLOCK_H_2 * BLOCK_I,
@@ -9236,7 +9525,9 @@ def _scan_cu_seqlens_grad_into_launch_backward(
         "tile t": _Tile("grid", None, 2, 1024, wide=True),
         "tile h_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
         "tile i": _Tile("loop", K, 2, 8192),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+        "tile chunk": _Tile(
+            "loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192, wide=True
+        ),
     }
     _pins = {"tile h_2": 2}
     _choices = _candidates(
@@ -9268,7 +9559,7 @@ def _scan_cu_seqlens_grad_into_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
         ),
         ()
     )
@@ -9315,7 +9606,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward(
             + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4,
             min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
             (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256),
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
                     folds=1, folded=1
@@ -10346,8 +10637,9 @@ def _scan_grad_scan_scores_skip_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "_reach": K
             },
             modes=(DOT,),
             programs=B * H * _cdiv(T, 64)
@@ -10402,7 +10694,7 @@ def _scan_grad_scan_scores_skip_resize_backward(
         and given_skip
         and (want_into or want_out_of or want_dt or want_rate)
         else 0,
-        (B, T), 0, (T % 64 == 0,)
+        (B, T), K, (T % 64 == 0,)
     )
 
 
@@ -10416,8 +10708,9 @@ def _scan_grad_scan_scores_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "_reach": K
             },
             modes=(DOT,),
             programs=B * H * _cdiv(T, 64)
@@ -10472,7 +10765,7 @@ def _scan_grad_scan_scores_resize_backward(
         and not given_skip
         and (want_into or want_out_of or want_dt or want_rate)
         else 0,
-        (B, T), 0, (T % 64 == 0,)
+        (B, T), K, (T % 64 == 0,)
     )
 
 
@@ -10507,14 +10800,14 @@ def _scan_grad_x_skip_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
-            + B * T * G * K * X.itemsize + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * H * V * 3 * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * H * V * 3 * X.itemsize + B * T * G * K * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
             (
                 _Phase(
-                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 16,
+                    1, loaded=4096 * X.itemsize + 256 + BLOCK_D * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 18,
                     folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
                 ),
                 _Phase(
@@ -10589,14 +10882,14 @@ def _scan_grad_x_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
-            + B * T * G * K * X.itemsize + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * H * V * 3 * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * H * V * 3 * X.itemsize + B * T * G * K * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
             (
                 _Phase(
-                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 12,
+                    1, loaded=4096 * X.itemsize + 256 + BLOCK_D * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 14,
                     folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
                 ),
                 _Phase(
@@ -10815,7 +11108,7 @@ def _scan_grad_scan_write_weight_launch_backward(
             + B * _cdiv(T, 64) * H * 64 * 4,
             min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
             (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256),
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
@@ -11217,16 +11510,22 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
                 torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_2 = torch.maximum(
+            index_2 = (
                 torch.minimum(
-                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index,
-                hl.zeros([], torch.int32)
+                - index
             )
             masked = torch.where(
-                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_2 + 64 - 1) // 64, 0),
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
                 0
             )
             scan_cu_seqlens_grad_initial_state_wide_sum_tile = (
@@ -11269,7 +11568,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
                 ),
             )
         )
@@ -11314,8 +11613,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward(
 
 # `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
 def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
-    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_value_2,
-    scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: hl.constexpr,
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum_2,
+    scan_cu_seqlens_sum_3, scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: hl.constexpr,
     V: hl.constexpr, K: hl.constexpr, want_skip: hl.constexpr, want_initial_state: hl.constexpr,
     given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
     SPLIT_MEMBER_2: hl.constexpr, BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr,
@@ -11327,46 +11626,45 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             grad_initial_state.stride(2), grad_initial_state.stride(3),
             scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
             scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3),
-            scan_cu_seqlens_value_2.stride(2), scan_cu_seqlens_value_2.stride(3),
-            scan_cu_seqlens_sum_2.stride(0), scan_cu_seqlens_sum_2.stride(1),
-            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_grad_initial_state_wide_sum.stride(0),
+            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_sum_2.stride(3),
+            scan_cu_seqlens_sum_3.stride(0), scan_cu_seqlens_sum_3.stride(1),
+            scan_cu_seqlens_sum_3.stride(2), scan_cu_seqlens_grad_initial_state_wide_sum.stride(0),
             scan_cu_seqlens_grad_initial_state_wide_sum.stride(1)
         ))
     for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
-        scan_cu_seqlens_sum_2_tile = hl.zeros([d], torch.float32)
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        scan_cu_seqlens_sum_3_tile = hl.zeros([d], torch.float32)
+        index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
         )
-        cu_seqlens_value_2 = hl.load(
+        cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        index = torch.minimum(
-            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
-            hl.full([], T, torch.int64)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_2 = torch.maximum(
+        index_3 = torch.maximum(
             torch.minimum(
-                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
+                torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index,
+            - index_2,
             hl.zeros([], torch.int32)
         )
-        chunk_end = (index_2 + 64 - 1) // 64
+        chunk_end = (index_3 + 64 - 1) // 64
         for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
-            scan_cu_seqlens_value_2_tile = hl.load(
-                scan_cu_seqlens_value_2, [n, h, chunk, d],
+            scan_cu_seqlens_sum_2_tile = hl.load(
+                scan_cu_seqlens_sum_2, [n, h, chunk, d],
                 extra_mask=hl.full([], want_skip, torch.bool)
                 & hl.full([], given_skip, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_sum_2_tile = (
-                scan_cu_seqlens_sum_2_tile + torch.sum(scan_cu_seqlens_value_2_tile, 0)
+            scan_cu_seqlens_sum_3_tile = (
+                scan_cu_seqlens_sum_3_tile + torch.sum(scan_cu_seqlens_sum_2_tile, 0)
             )
         hl.store(
-            scan_cu_seqlens_sum_2, [n, h, d], scan_cu_seqlens_sum_2_tile,
+            scan_cu_seqlens_sum_3, [n, h, d], scan_cu_seqlens_sum_3_tile,
             extra_mask=hl.full([], want_skip & given_skip, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
@@ -11388,9 +11686,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
         mask_2 = (
             sum_part + chunk_end <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
-        mask_3 = (
-            (cu_seqlens_value_2 >= 0) & (cu_seqlens_value <= hl.full([], T, torch.int64)) & mask_2
-        )
+        mask_3 = (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask_2
         in_grad_initial_state = hl.full([], n, INDEX) < S
         for i in hl.tile(K, block_size=BLOCK_I):
             scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -11441,13 +11737,13 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
-            N * H * max((T + 63) // 64, 0, 0, 0) * V * 4 + N * H * V * 4 + N * SPLIT_MEMBER_2 * 8
-            + N * H * V * K * 4 + S * H * V * K * 4,
+            N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4 + N * H * V * 4
+            + N * SPLIT_MEMBER_2 * 8 + N * H * V * K * 4 + S * H * V * K * 4,
             min(BLOCK_D * 4, BLOCK_I * 4),
             (
                 _Phase(1, stored=BLOCK_D * 4),
                 _Phase(
-                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
                     folds=1, folded=BLOCK_D
                 ),
@@ -11465,7 +11761,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile i": _Tile("loop", K, 2, 8192, wide=True),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
         "tile part": _Tile("loop", SPLIT_MEMBER_2, 2, 8192, wide=True),
     }
     _pins = {}
@@ -11605,22 +11901,22 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_value_2_skip"] = _scan_cu_seqlens_value_2_skip_launch_backward(
+    _like["scan_cu_seqlens_sum_2_skip"] = _scan_cu_seqlens_sum_2_skip_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_value_2_skip"].fixed = (
+    _like["scan_cu_seqlens_sum_2_skip"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_value_2"] = _scan_cu_seqlens_value_2_launch_backward(
+    _like["scan_cu_seqlens_sum_2"] = _scan_cu_seqlens_sum_2_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_value_2"].fixed = (
+    _like["scan_cu_seqlens_sum_2"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -11700,12 +11996,12 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_sum_3"] = _scan_cu_seqlens_sum_3_launch_backward(
+    _like["scan_cu_seqlens_sum_4"] = _scan_cu_seqlens_sum_4_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_sum_3"].fixed = (
+    _like["scan_cu_seqlens_sum_4"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -12168,19 +12464,18 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_value_2_skip"] = _Sized(
-        _like["scan_cu_seqlens_value_2_skip"], _record,
-        _scan_cu_seqlens_value_2_skip_launch_backward,
-        _scan_cu_seqlens_value_2_skip_resize_backward,
+    _launches["scan_cu_seqlens_sum_2_skip"] = _Sized(
+        _like["scan_cu_seqlens_sum_2_skip"], _record, _scan_cu_seqlens_sum_2_skip_launch_backward,
+        _scan_cu_seqlens_sum_2_skip_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_value_2"] = _Sized(
-        _like["scan_cu_seqlens_value_2"], _record, _scan_cu_seqlens_value_2_launch_backward,
-        _scan_cu_seqlens_value_2_resize_backward,
+    _launches["scan_cu_seqlens_sum_2"] = _Sized(
+        _like["scan_cu_seqlens_sum_2"], _record, _scan_cu_seqlens_sum_2_launch_backward,
+        _scan_cu_seqlens_sum_2_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -12240,9 +12535,9 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_sum_3"] = _Sized(
-        _like["scan_cu_seqlens_sum_3"], _record, _scan_cu_seqlens_sum_3_launch_backward,
-        _scan_cu_seqlens_sum_3_resize_backward,
+    _launches["scan_cu_seqlens_sum_4"] = _Sized(
+        _like["scan_cu_seqlens_sum_4"], _record, _scan_cu_seqlens_sum_4_launch_backward,
+        _scan_cu_seqlens_sum_4_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -12582,26 +12877,34 @@ def _prepare_backward(
         )
         scan_cu_seqlens_sum = (_lend or _allocate)(
             "scan_cu_seqlens_sum",
-            (N, H, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         scan_cu_seqlens_value = (_lend or _allocate)(
             "scan_cu_seqlens_value",
-            (N, H, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
-            torch.float32, _device, False
-        )
-        scan_cu_seqlens_value_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_value_2",
-            (N, H, max((T + 63) // 64, 0, 0, 0), V) if given_cu_seqlens else (2, 2, 2, 2),
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         scan_cu_seqlens_sum_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_sum_2", (N, H, V) if given_cu_seqlens else (2, 2, 2), torch.float32,
-            _device, False
+            "scan_cu_seqlens_sum_2",
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2),
+            torch.float32, _device, False
         )
         scan_cu_seqlens_sum_3 = (_lend or _allocate)(
-            "scan_cu_seqlens_sum_3",
-            (N, H, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            "scan_cu_seqlens_sum_3", (N, H, V) if given_cu_seqlens else (2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_cu_seqlens_sum_4 = (_lend or _allocate)(
+            "scan_cu_seqlens_sum_4",
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         grad_scan_cu_seqlens_from_start_sum = (_lend or _allocate)(
@@ -12765,18 +13068,18 @@ def _prepare_backward(
         _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
             (x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum), ()
         )
-        _launches["scan_cu_seqlens_value_2_skip"](
+        _launches["scan_cu_seqlens_sum_2_skip"](
             (
                 x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
                 scan_cu_seqlens_scores, scan_cu_seqlens_grad_state, scan_cu_seqlens_value,
-                scan_cu_seqlens_value_2
+                scan_cu_seqlens_sum_2
             ),
             ()
         )
-        _launches["scan_cu_seqlens_value_2"](
+        _launches["scan_cu_seqlens_sum_2"](
             (
                 x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2
             ),
             ()
         )
@@ -12792,7 +13095,7 @@ def _prepare_backward(
             _launches["scan_cu_seqlens_grad_initial_state_wide"](
                 (
                     cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_value_2, scan_cu_seqlens_sum_2,
+                    scan_cu_seqlens_sum_2, scan_cu_seqlens_sum_3,
                     scan_cu_seqlens_grad_initial_state_wide_sum
                 ),
                 ()
@@ -12801,20 +13104,20 @@ def _prepare_backward(
             _launches["scan_cu_seqlens_grad_initial_state"](
                 (
                     cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_value_2, scan_cu_seqlens_sum_2
+                    scan_cu_seqlens_sum_2, scan_cu_seqlens_sum_3
                 ),
                 ()
             )
-        _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_2), ())
-        _launches["scan_cu_seqlens_sum_3"](
+        _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_3), ())
+        _launches["scan_cu_seqlens_sum_4"](
             (
                 x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state,
-                scan_cu_seqlens_sum_3
+                scan_cu_seqlens_sum_4
             ),
             ()
         )
         _launches["scan_cu_seqlens_grad_into"](
-            (cu_seqlens, scan_cu_seqlens_sum_3, grad_into_sum), ()
+            (cu_seqlens, scan_cu_seqlens_sum_4, grad_into_sum), ()
         )
         _launches["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"](
             (
@@ -15433,7 +15736,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_d907efb4_out",
+    "mamba2_f936a3e6_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -15441,7 +15744,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_d907efb4",
+    "mamba2_f936a3e6",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

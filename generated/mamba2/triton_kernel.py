@@ -320,7 +320,8 @@ def _scan_cu_seqlens_kernel(
         x_tile = tl.load(
             _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
         )
-        seen = _dot(scores, x_tile, value, DOT)
+        gather_p = _dot(scores, x_tile, value, DOT)
+        seen = tl.where(0 < K, gather_p, 0.0)
         y_tile = tl.where(given_skip, seen + skip_value * x_tile.to(tl.float32), seen)
         tl.store(
             _at(y, (0, t[:, None], h, d[None, :])), y_tile.to(X),
@@ -489,7 +490,8 @@ def _scan_kernel(
             x, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], x_blocks,
             (n, t_start, h, d_start)
         )
-        seen = _dot(scores, x_tile, value, DOT)
+        gather_p = _dot(scores, x_tile, value, DOT)
+        seen = tl.where(0 < K, gather_p, 0.0)
         y_tile = tl.where(given_skip, seen + skip_value * x_tile.to(tl.float32), seen)
         tl.store(
             _at(y, (n, t[:, None], h, d[None, :])), y_tile.to(X), t_ok[:, None] & d_ok[None, :]
@@ -709,7 +711,7 @@ def _scan_cu_seqlens_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -854,7 +856,7 @@ def _scan_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1270,7 +1272,8 @@ def _scan_cu_seqlens_wide_kernel(
         x_tile = tl.load(
             _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
         )
-        seen = value + _dot(scores, x_tile, None, DOT)
+        value_2 = value + _dot(scores, x_tile, None, DOT)
+        seen = tl.where(0 < K, value_2, 0.0)
         y_tile = tl.where(given_skip, seen + skip_value * x_tile.to(tl.float32), seen)
         tl.store(
             _at(y, (0, t[:, None], h, d[None, :])), y_tile.to(X),
@@ -1288,10 +1291,10 @@ def _scan_cu_seqlens_wide_kernel(
             _at(scan_cu_seqlens_write_weight, (index_7, h, index_8)),
             t_ok & in_scan_cu_seqlens_from_start & given_cu_seqlens, 0.0
         )
-        value_2 = tl.where(
+        value_3 = tl.where(
             t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
         )
-        state = state * chunk_decay + _dot(into_tile, value_2, None, DOT)
+        state = state * chunk_decay + _dot(into_tile, value_3, None, DOT)
     mask_4 = output_final_state & mask & mask_2 & mask_3 & (part == tl.minimum(SPLIT_T, 32) - 1)
     tl.store(
         _at(final_state, (n, h, d[:, None], i[None, :])), tl.trans(state),
@@ -1351,7 +1354,7 @@ def _scan_cu_seqlens_wide_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 13,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1708,7 +1711,8 @@ def _scan_wide_kernel(
             x, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], x_blocks,
             (n, t_start, h, d_start)
         )
-        seen = value + _dot(scores, x_tile, None, DOT)
+        value_2 = value + _dot(scores, x_tile, None, DOT)
+        seen = tl.where(0 < K, value_2, 0.0)
         y_tile = tl.where(given_skip, seen + skip_value * x_tile.to(tl.float32), seen)
         tl.store(
             _at(y, (n, t[:, None], h, d[None, :])), y_tile.to(X), t_ok[:, None] & d_ok[None, :]
@@ -1717,10 +1721,10 @@ def _scan_wide_kernel(
             into, (n, t[None, :], group, i[:, None]), t_ok[None, :] & i_ok[:, None] & in_out_of,
             into_blocks, (n, t_start, group, i_start), TRANSPOSE=True
         )
-        value_2 = tl.where(
+        value_3 = tl.where(
             t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
         )
-        state = state * chunk_decay + _dot(into_tile, value_2, None, DOT)
+        state = state * chunk_decay + _dot(into_tile, value_3, None, DOT)
     mask = output_final_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
     tl.store(
         _at(final_state, (n, h, d[:, None], i[None, :])), tl.trans(state),
@@ -1773,7 +1777,7 @@ def _scan_wide_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 13,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2413,13 +2417,15 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        chunks = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
+        chunks = tl.cdiv(index_2, 64)
         masked = tl.where(member_ok, chunks, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
@@ -2444,7 +2450,11 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     index = n + 1
     end = tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0)
     stop = tl.minimum(
-        start + 64, tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+        start + 64,
+        tl.cast(
+            tl.minimum(tl.maximum(tl.minimum(end, tl.cast(T, tl.int64)), 0), tl.cast(T, tl.int64)),
+            INDEX
+        )
     )
     t_ok = t < stop
     strength = tl.load(_at(dt, (0, t, h)), t_ok & (0 < B), 0.0)
@@ -2545,7 +2555,12 @@ def _scan_cu_seqlens_states_kernel_backward(
     state = tl.trans(initial_state_tile)
     index = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.maximum(
+                tl.minimum(
+                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+                ),
+                0
+            ),
             tl.cast(T, tl.int64)
         ),
         INDEX
@@ -2565,19 +2580,16 @@ def _scan_cu_seqlens_states_kernel_backward(
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
         index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_4 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_3,
-                0
-            ),
-            64
+        index_4 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_3,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
     index_3 = tl.cdiv(T, 64) + N
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
@@ -2586,19 +2598,16 @@ def _scan_cu_seqlens_states_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_4,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
     index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
     in_into = index_5 < G
@@ -2679,7 +2688,12 @@ def _scan_cu_seqlens_backwards_skip_kernel_backward(
     grad_state = tl.trans(grad_final_state_tile)
     index = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.maximum(
+                tl.minimum(
+                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+                ),
+                0
+            ),
             tl.cast(T, tl.int64)
         ),
         INDEX
@@ -2704,19 +2718,16 @@ def _scan_cu_seqlens_backwards_skip_kernel_backward(
             _at(cu_seqlens, (member_2,)), member_2_ok & mask_2 & given_cu_seqlens, 0
         )
         index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_4 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_3,
-                0
-            ),
-            64
+        index_4 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_3,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
     index_3 = tl.cdiv(T, 64) + N
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
@@ -2725,29 +2736,25 @@ def _scan_cu_seqlens_backwards_skip_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_4,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     mask_3 = given_grad_y & (0 < B)
     index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
     index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
     in_out_of = index_5 < G
     for chunk_back in tl.range(chunk_back_end, num_stages=STAGES):
         index_6 = chunk_back_end - chunk_back - 1
-        index_7 = index_2 + index_6 * 64
-        t = index_7 + tl.arange(0, 64)
-        index_8 = tl.minimum(index_7 + 64, index)
-        t_ok = t < index_8
+        t_first = index_2 + index_6 * 64
+        t = t_first + tl.arange(0, 64)
+        t_ok = t < tl.minimum(t_first + 64, index)
         out_of_tile = tl.load(
             _at(out_of, (0, t[None, :], index_5, i[:, None])),
             t_ok[None, :] & i_ok[:, None] & (0 < B) & in_out_of & given_grad_y, 0.0
@@ -2756,15 +2763,15 @@ def _scan_cu_seqlens_backwards_skip_kernel_backward(
             _at(grad_y, (0, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
         )
-        index_9 = sum_member_2 + index_6
+        index_7 = sum_member_2 + index_6
         tl.store(
-            _at(scan_cu_seqlens_grad_state, (index_9, h, i[:, None], d[None, :])), grad_state.to(X),
-            i_ok[:, None] & d_ok[None, :] & (index_9 < index_3) & mask_2 & given_cu_seqlens
+            _at(scan_cu_seqlens_grad_state, (index_7, h, i[:, None], d[None, :])), grad_state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (index_7 < index_3) & mask_2 & given_cu_seqlens
         )
-        index_10 = sum_member + index_6
-        in_scan_cu_seqlens_chunk_decay = index_10 < index_3
+        index_8 = sum_member + index_6
+        in_scan_cu_seqlens_chunk_decay = index_8 < index_3
         scan_cu_seqlens_from_start_tile = tl.load(
-            _at(scan_cu_seqlens_from_start, (index_10, h, t - index_7)),
+            _at(scan_cu_seqlens_from_start, (index_8, h, t - t_first)),
             t_ok & in_scan_cu_seqlens_chunk_decay & given_grad_y & (0 < B) & given_cu_seqlens, 0.0
         )
         value = tl.where(
@@ -2774,12 +2781,11 @@ def _scan_cu_seqlens_backwards_skip_kernel_backward(
             ).to(X).to(tl.float32),
             0.0
         )
-        dot_t = _dot(out_of_tile, value, None, DOT)
-        value_2 = tl.where(mask_3 & (index_7 < index_8), dot_t, 0.0)
+        value_2 = tl.where(mask_3, _dot(out_of_tile, value, None, DOT), 0.0)
         grad_state = (
             grad_state
             * tl.load(
-                _at(scan_cu_seqlens_chunk_decay, (index_10, h)),
+                _at(scan_cu_seqlens_chunk_decay, (index_8, h)),
                 in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
             )
             + value_2
@@ -2831,7 +2837,12 @@ def _scan_cu_seqlens_backwards_kernel_backward(
     grad_state = tl.trans(grad_final_state_tile)
     index = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.maximum(
+                tl.minimum(
+                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+                ),
+                0
+            ),
             tl.cast(T, tl.int64)
         ),
         INDEX
@@ -2856,19 +2867,16 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             _at(cu_seqlens, (member_2,)), member_2_ok & mask_2 & given_cu_seqlens, 0
         )
         index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_4 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_3,
-                0
-            ),
-            64
+        index_4 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_3,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
     index_3 = tl.cdiv(T, 64) + N
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
@@ -2877,29 +2885,25 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_4,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     mask_3 = given_grad_y & (0 < B)
     index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
     index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
     in_out_of = index_5 < G
     for chunk_back in tl.range(chunk_back_end, num_stages=STAGES):
         index_6 = chunk_back_end - chunk_back - 1
-        index_7 = index_2 + index_6 * 64
-        t = index_7 + tl.arange(0, 64)
-        index_8 = tl.minimum(index_7 + 64, index)
-        t_ok = t < index_8
+        t_first = index_2 + index_6 * 64
+        t = t_first + tl.arange(0, 64)
+        t_ok = t < tl.minimum(t_first + 64, index)
         out_of_tile = tl.load(
             _at(out_of, (0, t[None, :], index_5, i[:, None])),
             t_ok[None, :] & i_ok[:, None] & (0 < B) & in_out_of & given_grad_y, 0.0
@@ -2908,15 +2912,15 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             _at(grad_y, (0, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
         )
-        index_9 = sum_member_2 + index_6
+        index_7 = sum_member_2 + index_6
         tl.store(
-            _at(scan_cu_seqlens_grad_state, (index_9, h, i[:, None], d[None, :])), grad_state.to(X),
-            i_ok[:, None] & d_ok[None, :] & (index_9 < index_3) & mask_2 & given_cu_seqlens
+            _at(scan_cu_seqlens_grad_state, (index_7, h, i[:, None], d[None, :])), grad_state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (index_7 < index_3) & mask_2 & given_cu_seqlens
         )
-        index_10 = sum_member + index_6
-        in_scan_cu_seqlens_chunk_decay = index_10 < index_3
+        index_8 = sum_member + index_6
+        in_scan_cu_seqlens_chunk_decay = index_8 < index_3
         scan_cu_seqlens_from_start_tile = tl.load(
-            _at(scan_cu_seqlens_from_start, (index_10, h, t - index_7)),
+            _at(scan_cu_seqlens_from_start, (index_8, h, t - t_first)),
             t_ok & in_scan_cu_seqlens_chunk_decay & given_grad_y & (0 < B) & given_cu_seqlens, 0.0
         )
         value = tl.where(
@@ -2926,12 +2930,11 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             ).to(X).to(tl.float32),
             0.0
         )
-        dot_t = _dot(out_of_tile, value, None, DOT)
-        value_2 = tl.where(mask_3 & (index_7 < index_8), dot_t, 0.0)
+        value_2 = tl.where(mask_3, _dot(out_of_tile, value, None, DOT), 0.0)
         grad_state = (
             grad_state
             * tl.load(
-                _at(scan_cu_seqlens_chunk_decay, (index_10, h)),
+                _at(scan_cu_seqlens_chunk_decay, (index_8, h)),
                 in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
             )
             + value_2
@@ -2968,11 +2971,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
     i = tl.arange(0, BLOCK_I)
     mask = V % BLOCK_D == 0
     sum_member_2 = tl.zeros((), INDEX)
@@ -2983,25 +2988,22 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_4 = tl.cdiv(T, 64) + N
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_5 = tl.cdiv(T, 64) + N
     mask_2 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
     i_ok = (i < K) | (K == BLOCK_I)
     sum_member = tl.zeros((), INDEX)
@@ -3010,33 +3012,30 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_5,
-                0
-            ),
-            64
+        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_7 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_6,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    for chunk in range(worker, index_4, PROGRAMS):
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
         dot_d = tl.zeros((BLOCK_I, 64), tl.float32)
         sum_d = tl.zeros((), tl.float32)
-        index_5 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_5 < index_4
-        t_ok = t < tl.minimum(t_first + 64, index)
+        index_6 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_6 < index_5
+        t_ok = t < tl.minimum(t_first + 64, index_2)
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
             scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_5, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
             )
             grad_y_tile = tl.load(
@@ -3047,7 +3046,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
             value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
             dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
             scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_5, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & (want_dt | want_rate)
                 & given_cu_seqlens,
                 0.0
@@ -3068,23 +3067,24 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                 0.0
             )
             sum_d = sum_d + tl.sum(masked, 0)
-        index_6 = sum_member + chunk
-        index_7 = t - t_first
-        in_scan_cu_seqlens_from_start = index_6 < index_4
+        index_7 = sum_member + chunk
+        index_8 = t - t_first
+        in_scan_cu_seqlens_from_start = index_7 < index_5
         scan_cu_seqlens_from_start_tile = tl.load(
-            _at(scan_cu_seqlens_from_start, (index_6, h, index_7)),
+            _at(scan_cu_seqlens_from_start, (index_7, h, index_8)),
             t_ok & in_scan_cu_seqlens_from_start & want_out_of & given_cu_seqlens, 0.0
         )
         scan_cu_seqlens_sum_tile = tl.where(
             0 < V, dot_d * scan_cu_seqlens_from_start_tile[None, :], 0.0
         )
         tl.store(
-            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_7[None, :])),
+            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_8[None, :])),
             scan_cu_seqlens_sum_tile, i_ok[:, None] & t_ok[None, :] & want_out_of & given_cu_seqlens
         )
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_6, h)), sum_d,
+                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_7, h)),
+                tl.where(0 < K, sum_d, 0.0),
                 tl.cast(
                     in_scan_cu_seqlens_from_start & (want_dt | want_rate) & given_cu_seqlens,
                     tl.int1
@@ -3137,11 +3137,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
     i = tl.arange(0, BLOCK_I)
     mask = V % BLOCK_D == 0
     sum_member_2 = tl.zeros((), INDEX)
@@ -3152,25 +3154,22 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_4 = tl.cdiv(T, 64) + N
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_5 = tl.cdiv(T, 64) + N
     mask_2 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
     i_ok = (i < K) | (K == BLOCK_I)
     sum_member = tl.zeros((), INDEX)
@@ -3179,33 +3178,30 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_5,
-                0
-            ),
-            64
+        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_7 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_6,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    for chunk in range(worker, index_4, PROGRAMS):
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
         dot_d = tl.zeros((BLOCK_I, 64), tl.float32)
         sum_d = tl.zeros((), tl.float32)
-        index_5 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_5 < index_4
-        t_ok = t < tl.minimum(t_first + 64, index)
+        index_6 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_6 < index_5
+        t_ok = t < tl.minimum(t_first + 64, index_2)
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
             scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_5, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
             )
             grad_y_tile = tl.load(
@@ -3216,7 +3212,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
             dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
             scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_5, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & (want_dt | want_rate)
                 & given_cu_seqlens,
                 0.0
@@ -3237,23 +3233,24 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                 0.0
             )
             sum_d = sum_d + tl.sum(masked, 0)
-        index_6 = sum_member + chunk
-        index_7 = t - t_first
-        in_scan_cu_seqlens_from_start = index_6 < index_4
+        index_7 = sum_member + chunk
+        index_8 = t - t_first
+        in_scan_cu_seqlens_from_start = index_7 < index_5
         scan_cu_seqlens_from_start_tile = tl.load(
-            _at(scan_cu_seqlens_from_start, (index_6, h, index_7)),
+            _at(scan_cu_seqlens_from_start, (index_7, h, index_8)),
             t_ok & in_scan_cu_seqlens_from_start & want_out_of & given_cu_seqlens, 0.0
         )
         scan_cu_seqlens_sum_tile = tl.where(
             0 < V, dot_d * scan_cu_seqlens_from_start_tile[None, :], 0.0
         )
         tl.store(
-            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_7[None, :])),
+            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_8[None, :])),
             scan_cu_seqlens_sum_tile, i_ok[:, None] & t_ok[None, :] & want_out_of & given_cu_seqlens
         )
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_6, h)), sum_d,
+                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_7, h)),
+                tl.where(0 < K, sum_d, 0.0),
                 tl.cast(
                     in_scan_cu_seqlens_from_start & (want_dt | want_rate) & given_cu_seqlens,
                     tl.int1
@@ -3285,16 +3282,16 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_persistent_backward(
 
 @triton.jit
 def _scan_cu_seqlens_grad_out_of_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_sum, grad_out_of_sum, B, T, N, H: tl.constexpr, G: tl.constexpr,
-    K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    cu_seqlens, scan_cu_seqlens_sum, grad_out_of_sum, B, T, N, H: tl.constexpr, V: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
     given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr,
     BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, T, N, H, G, K = (
+        B, T, N, H, V, G, K = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(G, INDEX), tl.cast(K, INDEX)
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
@@ -3309,7 +3306,14 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
     index_2 = members + 1
     cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
     index_3 = tl.minimum(
-        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+        tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX),
+            0
+        ),
+        T
     )
     slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
     index_4 = tl.minimum(N, 128) * PROGRAMS
@@ -3317,7 +3321,7 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
         tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_T), INDEX), tl.maximum(tl.cdiv(N, 128), 1))
         + tl.minimum(N, 128)
     )
-    mask = given_grad_y & (0 < B)
+    mask = given_grad_y & (0 < B) & (0 < V)
     ends = tl.cumsum(slots.to(INDEX), 0)
     index_6 = tl.where(H // G > 0, H // G, H)
     index_7 = h * index_6
@@ -3335,7 +3339,13 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
         n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
         index_8 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.minimum(
+                        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0),
+                        tl.cast(T, tl.int64)
+                    ),
+                    0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -3344,16 +3354,17 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
         tiles = tl.cdiv(tl.maximum(index_9 - tl.minimum(0, T), 0), BLOCK_T)
         first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
         t_row = first_row + tl.arange(0, BLOCK_T)
-        index_10 = tl.cast(
-            tl.minimum(
-                tl.maximum(
-                    tl.load(_at(cu_seqlens, (n,)), given_grad_y & (0 < B) & given_cu_seqlens, 0), 0
+        index_10 = tl.minimum(
+            tl.maximum(
+                tl.load(
+                    _at(cu_seqlens, (n,)), given_grad_y & (0 < B) & (0 < V) & given_cu_seqlens, 0
                 ),
-                tl.cast(T, tl.int64)
+                0
             ),
-            INDEX
+            tl.cast(T, tl.int64)
         )
-        chunk_end = tl.cdiv(tl.maximum(index_8 - index_10, 0), 64)
+        index_11 = tl.cast(index_10, INDEX)
+        chunk_end = tl.cdiv(tl.maximum(index_8 - index_11, 0), 64)
         end_row = tl.minimum(first_row + BLOCK_T, index_9)
         t_row_ok = t_row < end_row
         for i_start in range(0, K, BLOCK_I):
@@ -3364,31 +3375,31 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                 h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
                 h_2_ok = h_2 < h_2_end
                 sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
-                index_11 = index_7 + h_2
+                index_12 = index_7 + h_2
                 for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
                     chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
                     chunk_ok = chunk < chunk_end
-                    index_12 = index_10 + chunk * 64
-                    index_13 = t_row[:, None] - index_12[None, :]
-                    in_scan_cu_seqlens_sum = (index_13 >= 0) & (index_13 < 64)
+                    index_13 = index_11 + chunk * 64
+                    index_14 = t_row[:, None] - index_13[None, :]
+                    in_scan_cu_seqlens_sum = (index_14 >= 0) & (index_14 < 64)
                     scan_cu_seqlens_sum_tile = tl.load(
                         _at(
                             scan_cu_seqlens_sum,
                             (
-                                n, index_11[:, None, None, None], chunk[None, :, None, None],
-                                i[None, None, :, None], tl.trans(index_13)[None, :, None, :]
+                                n, index_12[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_14)[None, :, None, :]
                             )
                         ),
                         h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                         & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
                         & tl.trans(in_scan_cu_seqlens_sum)[None, :, None, :] & given_grad_y
-                        & (0 < B) & given_cu_seqlens,
+                        & (0 < B) & (0 < V) & given_cu_seqlens,
                         0.0
                     )
                     value = tl.where(
                         tl.trans(
-                            (t_row[:, None] >= index_12[None, :])
-                            & (t_row[:, None] < tl.minimum(index_12 + 64, index_8)[None, :])
+                            (t_row[:, None] >= index_13[None, :])
+                            & (t_row[:, None] < tl.minimum(index_13 + 64, index_8)[None, :])
                         )[None, :, None, :],
                         scan_cu_seqlens_sum_tile, 0.0
                     )
@@ -3430,12 +3441,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
-    mask = given_grad_y & (0 < B)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
+    mask = given_grad_y & (0 < B) & (0 < K)
     mask_2 = V % BLOCK_D == 0
     i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
@@ -3450,65 +3463,59 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
         cu_seqlens_tile_2 = tl.load(
             _at(cu_seqlens, (member_2,)), member_2_ok & given_grad_y & (0 < B) & given_cu_seqlens, 0
         )
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_4 = tl.cdiv(T, 64) + N
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_5 = tl.cdiv(T, 64) + N
     mask_3 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
-    index_5 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
-    in_out_of = index_6 < G
+    index_6 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    in_out_of = index_7 < G
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_8 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_7,
-                0
-            ),
-            64
+        index_8 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_9 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_8,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_9, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    for chunk in range(worker, index_4, PROGRAMS):
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        t_ok = t < tl.minimum(t_first + 64, index)
+        t_ok = t < tl.minimum(t_first + 64, index_2)
         out_of_tile = tl.load(
-            _at(out_of, (0, t[:, None], index_6, i[None, :])),
+            _at(out_of, (0, t[:, None], index_7, i[None, :])),
             t_ok[:, None] & i_ok[None, :] & (0 < B) & in_out_of & given_grad_y, 0.0
         )
         sum_d = tl.zeros((64,), tl.float32)
-        index_7 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_7 < index_4
+        index_8 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_8 < index_5
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask_2
             scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_7, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_state, (index_8, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_grad_y & (0 < B)
                 & given_cu_seqlens,
                 0.0
@@ -3530,11 +3537,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
                 * dot_i
             )
             sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value_2, 0.0), 0)
-        index_8 = sum_member + chunk
+        index_9 = sum_member + chunk
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_from_start_sum, (index_8, h, t - t_first)),
-                tl.where(mask, sum_d, 0.0), t_ok & (index_8 < index_4) & given_cu_seqlens,
+                _at(grad_scan_cu_seqlens_from_start_sum, (index_9, h, t - t_first)),
+                tl.where(mask, sum_d, 0.0), t_ok & (index_9 < index_5) & given_cu_seqlens,
                 sem="relaxed"
             )
 
@@ -3559,14 +3566,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_persistent_backward(
 @triton.jit
 def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
     x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
-    V: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        B, T, N, H, V = (
+        B, T, N, H, V, K = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX)
+            tl.cast(V, INDEX), tl.cast(K, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
@@ -3577,7 +3584,12 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
     n = pid
     index = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.maximum(
+                tl.minimum(
+                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+                ),
+                0
+            ),
             tl.cast(T, tl.int64)
         ),
         INDEX
@@ -3588,7 +3600,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
         ),
         INDEX
     )
-    mask = given_grad_y & (0 < B)
+    mask = given_grad_y & (0 < B) & (0 < K)
     p = tl.arange(0, 64)
     mask_2 = V % BLOCK_D == 0
     index_3 = p - 0
@@ -3599,19 +3611,16 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_4,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     index_4 = tl.cdiv(T, 64) + N
     for chunk in range(worker, tl.cdiv(tl.maximum(index - index_2, 0), 64), PROGRAMS):
         t_first = index_2 + chunk * 64
@@ -3625,11 +3634,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
             d_ok = (d < V) | mask_2
             x_tile = tl.load(
                 _at(x, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y & (0 < K), 0.0
             )
             grad_y_tile = tl.load(
                 _at(grad_y, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y & (0 < K), 0.0
             )
             value = tl.where(
                 d_ok[None, :],
@@ -3652,28 +3661,29 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
 @triton.jit
 def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_persistent_backward(
     x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
-    V: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
-            x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H, V, given_cu_seqlens,
-            given_grad_y, PROGRAMS, BLOCK_D, BLOCK_MEMBER, X, DOT, WANTED, INDEX, OVERLAP, _turn
+            x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H, V, K,
+            given_cu_seqlens, given_grad_y, PROGRAMS, BLOCK_D, BLOCK_MEMBER, X, DOT, WANTED, INDEX,
+            OVERLAP, _turn
         )
 
 
 @triton.jit
 def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
     x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
-    V: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        B, T, N, H, V = (
+        B, T, N, H, V, K = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX)
+            tl.cast(V, INDEX), tl.cast(K, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
@@ -3684,7 +3694,12 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
     n = pid
     index = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.maximum(
+                tl.minimum(
+                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+                ),
+                0
+            ),
             tl.cast(T, tl.int64)
         ),
         INDEX
@@ -3695,7 +3710,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
         ),
         INDEX
     )
-    mask = given_grad_y & (0 < B)
+    mask = given_grad_y & (0 < B) & (0 < K)
     p = tl.arange(0, 64)
     mask_2 = V % BLOCK_D == 0
     index_3 = p - 0
@@ -3706,19 +3721,16 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_4,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     index_4 = tl.cdiv(T, 64) + N
     for chunk in range(worker, tl.cdiv(tl.maximum(index - index_2, 0), 64), PROGRAMS):
         t_first = index_2 + chunk * 64
@@ -3732,11 +3744,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             d_ok = (d < V) | mask_2
             x_tile = tl.load(
                 _at(x, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y & (0 < K), 0.0
             )
             grad_y_tile = tl.load(
                 _at(grad_y, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y & (0 < K), 0.0
             )
             value = tl.where(
                 d_ok[None, :],
@@ -3759,21 +3771,22 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
 @triton.jit
 def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward(
     x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
-    V: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
-            x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H, V, given_cu_seqlens,
-            given_grad_y, PROGRAMS, BLOCK_D, BLOCK_MEMBER, X, DOT, WANTED, INDEX, OVERLAP, _turn
+            x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H, V, K,
+            given_cu_seqlens, given_grad_y, PROGRAMS, BLOCK_D, BLOCK_MEMBER, X, DOT, WANTED, INDEX,
+            OVERLAP, _turn
         )
 
 
 @triton.jit
-def _scan_cu_seqlens_value_2_skip_kernel_backward(
+def _scan_cu_seqlens_sum_2_skip_kernel_backward(
     x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
     H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
     want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
     given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
@@ -3794,47 +3807,17 @@ def _scan_cu_seqlens_value_2_skip_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
     skip_value = tl.load(_at(skip, (h,)), want_x & given_grad_y & (0 < B) & given_skip, 0.0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
-    index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
-    mask = K % BLOCK_I == 0
-    in_into = index_5 < G
-    sum_member_2 = tl.zeros((), INDEX)
-    for member_2_start in range(0, N, BLOCK_MEMBER_2):
-        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
-        member_2_ok = member_2 < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & want_x & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member_2,)), member_2_ok & want_x & given_cu_seqlens, 0
-        )
-        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_7 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_6,
-                0
-            ),
-            64
-        )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_7, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_6 = tl.cdiv(T, 64) + N
-    mask_2 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_6)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
-    d_ok = (d < V) | (V % BLOCK_D == 0)
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
+    mask = given_grad_y & (0 < B)
+    mask_2 = (0 < K) | mask
+    mask_3 = mask & (0 < K)
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
@@ -3845,78 +3828,106 @@ def _scan_cu_seqlens_value_2_skip_kernel_backward(
         cu_seqlens_tile_2 = tl.load(
             _at(cu_seqlens, (member,)), member_ok & want_x & given_cu_seqlens, 0
         )
-        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_8 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_7,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    mask_3 = given_grad_y & (0 < B)
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     p = tl.arange(0, 64)
-    index_7 = p - 0
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-        t_end = tl.minimum(t_first + 64, index)
-        t_ok = t < t_end
-        index_8 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_8 < index_6
-        for i_start in range(0, K, BLOCK_I):
-            i = i_start + tl.arange(0, BLOCK_I)
-            i_ok = (i < K) | mask
-            into_tile = tl.load(
-                _at(into, (0, t[:, None], index_5, i[None, :])),
-                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x, 0.0
-            )
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & want_x
-                & given_cu_seqlens,
-                0.0
-            )
-            value = tl.where(
-                i_ok[:, None],
-                tl.where(
-                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
-            dot_i = _dot(into_tile, value, dot_i, DOT)
+    index_5 = tl.cdiv(T, 64) + N
+    index_6 = p - 0
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    index_7 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_8 = h * tl.minimum(index_7, 1) // tl.maximum(index_7, 1)
+    mask_4 = K % BLOCK_I == 0
+    in_into = index_8 < G
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & want_x & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member_2,)), member_2_ok & want_x & given_cu_seqlens, 0
+        )
+        index_9 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_10 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_9,
+            0
+        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_10, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    mask_5 = (
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
+    )
+    for chunk in range(worker, index_4, PROGRAMS):
         index_9 = sum_member + chunk
+        t_first = index_3 + chunk * 64
+        t = t_first + tl.arange(0, 64)
         index_10 = t - t_first
-        in_scan_cu_seqlens_write_weight = index_9 < index_6
-        scan_cu_seqlens_write_weight_tile = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
-            t_ok & in_scan_cu_seqlens_write_weight & want_x & given_cu_seqlens, 0.0
+        t_end = tl.minimum(t_first + 64, index_2)
+        t_ok = t < t_end
+        in_scan_cu_seqlens_scores = index_9 < index_5
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_scores & want_x & given_cu_seqlens, 0.0
         )
         grad_y_tile = tl.load(
             _at(grad_y, (0, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
         )
-        scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_write_weight & want_x & given_grad_y & (0 < B)
-            & given_cu_seqlens,
-            0.0
-        )
         value = tl.where(
-            (index_7 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0
+            (index_6 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0
         ).to(X)
-        value_2 = tl.where(mask_3, _dot(scan_cu_seqlens_scores_tile, value, None, DOT), 0.0)
-        scan_cu_seqlens_value_tile = (
-            dot_i * scan_cu_seqlens_write_weight_tile[:, None]
-            + tl.where(mask_3, grad_y_tile.to(tl.float32) * skip_value, 0.0)
-            + value_2
+        dot_p = _dot(scan_cu_seqlens_scores_tile, value, None, DOT)
+        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+        index_11 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_11 < index_5
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask_4
+            into_tile = tl.load(
+                _at(into, (0, t[:, None], index_8, i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_11, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & want_x
+                & given_cu_seqlens,
+                0.0
+            )
+            value_2 = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_5, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_i = _dot(into_tile, value_2, dot_i, DOT)
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
+            t_ok & in_scan_cu_seqlens_scores & want_x & given_cu_seqlens, 0.0
         )
+        value_2 = tl.where(mask, grad_y_tile.to(tl.float32) * skip_value, 0.0)
+        value_3 = (
+            tl.where(0 < K, dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0)
+            + value_2
+            + tl.where(mask_3, dot_p, 0.0)
+        )
+        scan_cu_seqlens_value_tile = tl.where(mask_2 | mask_3 & (dot_p != 0.0), value_3, 0.0)
         tl.store(
             _at(scan_cu_seqlens_value, (n, h, chunk, index_10[:, None], d[None, :])),
             scan_cu_seqlens_value_tile, t_ok[:, None] & d_ok[None, :] & want_x & given_cu_seqlens
@@ -3925,23 +3936,19 @@ def _scan_cu_seqlens_value_2_skip_kernel_backward(
             _at(x, (0, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & (0 < B) & want_skip, 0.0
         )
-        scan_cu_seqlens_value_2_tile = tl.where(
-            t_first < t_end,
-            tl.sum(
-                tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
-            ),
-            0.0
+        scan_cu_seqlens_sum_2_tile = tl.sum(
+            tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
         )
         tl.store(
-            _at(scan_cu_seqlens_value_2, (n, h, chunk, d)), scan_cu_seqlens_value_2_tile,
+            _at(scan_cu_seqlens_sum_2, (n, h, chunk, d)), scan_cu_seqlens_sum_2_tile,
             d_ok & want_skip & given_cu_seqlens
         )
 
 
 @triton.jit
-def _scan_cu_seqlens_value_2_skip_persistent_backward(
+def _scan_cu_seqlens_sum_2_skip_persistent_backward(
     x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
     H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
     want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
     given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
@@ -3949,18 +3956,18 @@ def _scan_cu_seqlens_value_2_skip_persistent_backward(
     X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_value_2_skip_kernel_backward(
+        _scan_cu_seqlens_sum_2_skip_kernel_backward(
             x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-            scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N, H,
-            V, G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y, PROGRAMS,
-            BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
+            scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N, H, V,
+            G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y, PROGRAMS, BLOCK_D,
+            BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
-def _scan_cu_seqlens_value_2_kernel_backward(
+def _scan_cu_seqlens_sum_2_kernel_backward(
     x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
     H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
     want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
     given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
@@ -3981,46 +3988,14 @@ def _scan_cu_seqlens_value_2_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
-    index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
-    mask = K % BLOCK_I == 0
-    in_into = index_5 < G
-    sum_member_2 = tl.zeros((), INDEX)
-    for member_2_start in range(0, N, BLOCK_MEMBER_2):
-        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
-        member_2_ok = member_2 < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & want_x & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member_2,)), member_2_ok & want_x & given_cu_seqlens, 0
-        )
-        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_7 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_6,
-                0
-            ),
-            64
-        )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_7, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_6 = tl.cdiv(T, 64) + N
-    mask_2 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_6)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
-    d_ok = (d < V) | (V % BLOCK_D == 0)
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
+    mask = given_grad_y & (0 < B) & (0 < K)
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
@@ -4031,99 +4006,125 @@ def _scan_cu_seqlens_value_2_kernel_backward(
         cu_seqlens_tile_2 = tl.load(
             _at(cu_seqlens, (member,)), member_ok & want_x & given_cu_seqlens, 0
         )
-        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_8 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_7,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    mask_3 = given_grad_y & (0 < B)
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     p = tl.arange(0, 64)
-    index_7 = p - 0
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-        t_end = tl.minimum(t_first + 64, index)
-        t_ok = t < t_end
-        index_8 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_8 < index_6
-        for i_start in range(0, K, BLOCK_I):
-            i = i_start + tl.arange(0, BLOCK_I)
-            i_ok = (i < K) | mask
-            into_tile = tl.load(
-                _at(into, (0, t[:, None], index_5, i[None, :])),
-                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x, 0.0
-            )
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & want_x
-                & given_cu_seqlens,
-                0.0
-            )
-            value = tl.where(
-                i_ok[:, None],
-                tl.where(
-                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
-            dot_i = _dot(into_tile, value, dot_i, DOT)
-        index_9 = sum_member + chunk
-        index_10 = t - t_first
-        in_scan_cu_seqlens_write_weight = index_9 < index_6
-        scan_cu_seqlens_write_weight_tile = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
-            t_ok & in_scan_cu_seqlens_write_weight & want_x & given_cu_seqlens, 0.0
+    index_5 = tl.cdiv(T, 64) + N
+    index_6 = p - 0
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    index_7 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_8 = h * tl.minimum(index_7, 1) // tl.maximum(index_7, 1)
+    mask_2 = K % BLOCK_I == 0
+    in_into = index_8 < G
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & want_x & given_cu_seqlens, 0
         )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member_2,)), member_2_ok & want_x & given_cu_seqlens, 0
+        )
+        index_9 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_10 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_9,
+            0
+        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_10, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    mask_3 = (
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
+    )
+    for chunk in range(worker, index_4, PROGRAMS):
+        index_9 = sum_member + chunk
+        t_first = index_3 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        index_10 = t - t_first
+        t_end = tl.minimum(t_first + 64, index_2)
+        t_ok = t < t_end
+        in_scan_cu_seqlens_scores = index_9 < index_5
         scan_cu_seqlens_scores_tile = tl.load(
             _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_write_weight & want_x & given_grad_y & (0 < B)
-            & given_cu_seqlens,
-            0.0
+            t_ok[:, None] & in_scan_cu_seqlens_scores & want_x & given_cu_seqlens, 0.0
         )
         grad_y_tile = tl.load(
             _at(grad_y, (0, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
         )
         value = tl.where(
-            (index_7 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0
+            (index_6 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0
         ).to(X)
-        value_2 = tl.where(mask_3, _dot(scan_cu_seqlens_scores_tile, value, None, DOT), 0.0)
+        dot_p = _dot(scan_cu_seqlens_scores_tile, value, None, DOT)
+        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+        index_11 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_11 < index_5
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask_2
+            into_tile = tl.load(
+                _at(into, (0, t[:, None], index_8, i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_11, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & want_x
+                & given_cu_seqlens,
+                0.0
+            )
+            value_2 = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_i = _dot(into_tile, value_2, dot_i, DOT)
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
+            t_ok & in_scan_cu_seqlens_scores & want_x & given_cu_seqlens, 0.0
+        )
+        value_2 = (
+            tl.where(0 < K, dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0)
+            + tl.where(mask, dot_p, 0.0)
+        )
+        scan_cu_seqlens_value_tile = tl.where((0 < K) | mask & (dot_p != 0.0), value_2, 0.0)
         tl.store(
             _at(scan_cu_seqlens_value, (n, h, chunk, index_10[:, None], d[None, :])),
-            dot_i * scan_cu_seqlens_write_weight_tile[:, None] + value_2,
-            t_ok[:, None] & d_ok[None, :] & want_x & given_cu_seqlens
+            scan_cu_seqlens_value_tile, t_ok[:, None] & d_ok[None, :] & want_x & given_cu_seqlens
         )
         x_tile = tl.load(
             _at(x, (0, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & (0 < B) & want_skip & given_skip, 0.0
         )
-        scan_cu_seqlens_value_2_tile = tl.where(
-            t_first < t_end,
-            tl.sum(
-                tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
-            ),
-            0.0
+        scan_cu_seqlens_sum_2_tile = tl.sum(
+            tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
         )
         tl.store(
-            _at(scan_cu_seqlens_value_2, (n, h, chunk, d)), scan_cu_seqlens_value_2_tile,
+            _at(scan_cu_seqlens_sum_2, (n, h, chunk, d)), scan_cu_seqlens_sum_2_tile,
             d_ok & (want_skip & given_skip) & given_cu_seqlens
         )
 
 
 @triton.jit
-def _scan_cu_seqlens_value_2_persistent_backward(
+def _scan_cu_seqlens_sum_2_persistent_backward(
     x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
     H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
     want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
     given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
@@ -4131,11 +4132,11 @@ def _scan_cu_seqlens_value_2_persistent_backward(
     X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_value_2_kernel_backward(
+        _scan_cu_seqlens_sum_2_kernel_backward(
             x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-            scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N, H,
-            V, G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y, PROGRAMS,
-            BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
+            scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N, H, V,
+            G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y, PROGRAMS, BLOCK_D,
+            BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
@@ -4166,7 +4167,14 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
     index_2 = members + 1
     cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
     index_3 = tl.minimum(
-        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+        tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX),
+            0
+        ),
+        T
     )
     slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
     index_4 = tl.minimum(N, 128) * PROGRAMS
@@ -4188,7 +4196,13 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
         n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
         index_6 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.minimum(
+                        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0),
+                        tl.cast(T, tl.int64)
+                    ),
+                    0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4243,8 +4257,8 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
 
 @triton.jit
 def _scan_cu_seqlens_grad_initial_state_kernel_backward(
-    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_value_2,
-    scan_cu_seqlens_sum_2, T, S, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum_2,
+    scan_cu_seqlens_sum_3, T, S, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
     want_skip: tl.constexpr, want_initial_state: tl.constexpr, given_skip: tl.constexpr,
     given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_CHUNK: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, INDEX: tl.constexpr,
@@ -4262,15 +4276,15 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    scan_cu_seqlens_sum_2_tile = tl.zeros((BLOCK_D,), tl.float32)
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    scan_cu_seqlens_sum_3_tile = tl.zeros((BLOCK_D,), tl.float32)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
     chunk_end = tl.cdiv(
         tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-            - index,
-            0
+            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
         ),
         64
     )
@@ -4278,15 +4292,15 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
         chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
         chunk_ok = chunk < chunk_end
-        scan_cu_seqlens_value_2_tile = tl.load(
-            _at(scan_cu_seqlens_value_2, (n, h, chunk[:, None], d[None, :])),
+        scan_cu_seqlens_sum_2_tile = tl.load(
+            _at(scan_cu_seqlens_sum_2, (n, h, chunk[:, None], d[None, :])),
             chunk_ok[:, None] & d_ok[None, :] & want_skip & given_skip & given_cu_seqlens, 0.0
         )
-        scan_cu_seqlens_sum_2_tile = (
-            scan_cu_seqlens_sum_2_tile + tl.sum(scan_cu_seqlens_value_2_tile, 0)
+        scan_cu_seqlens_sum_3_tile = (
+            scan_cu_seqlens_sum_3_tile + tl.sum(scan_cu_seqlens_sum_2_tile, 0)
         )
     tl.store(
-        _at(scan_cu_seqlens_sum_2, (n, h, d)), scan_cu_seqlens_sum_2_tile,
+        _at(scan_cu_seqlens_sum_3, (n, h, d)), scan_cu_seqlens_sum_3_tile,
         d_ok & (want_skip & given_skip) & given_cu_seqlens
     )
     sum_member_2 = tl.zeros((), INDEX)
@@ -4301,22 +4315,19 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             _at(cu_seqlens, (member_2,)),
             member_2_ok & want_initial_state & given_initial_state & given_cu_seqlens, 0
         )
-        index_2 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_3 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_2,
-                0
-            ),
-            64
+        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_3,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_3, 0), 0).to(INDEX), 0),
-            INDEX
-        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
     mask = sum_member_2 + chunk_end <= tl.cdiv(T, 64) + N
-    mask_2 = (cu_seqlens_value_2 >= 0) & (cu_seqlens_value <= tl.cast(T, tl.int64)) & mask
+    mask_2 = (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask
     mask_3 = K % BLOCK_I == 0
     in_grad_initial_state = n < S
     for i_start in range(0, K, BLOCK_I):
@@ -4340,7 +4351,7 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
 
 @triton.jit
 def _scan_cu_seqlens_grad_skip_kernel_backward(
-    grad_skip, scan_cu_seqlens_sum_2, B, N, V: tl.constexpr, want_skip: tl.constexpr,
+    grad_skip, scan_cu_seqlens_sum_3, B, N, V: tl.constexpr, want_skip: tl.constexpr,
     given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
@@ -4358,13 +4369,13 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
-            scan_cu_seqlens_sum_2_tile = tl.load(
-                _at(scan_cu_seqlens_sum_2, (n[:, None], h, d[None, :])),
+            scan_cu_seqlens_sum_3_tile = tl.load(
+                _at(scan_cu_seqlens_sum_3, (n[:, None], h, d[None, :])),
                 n_ok[:, None] & d_ok[None, :] & given_grad_y & (0 < B) & given_skip
                 & given_cu_seqlens,
                 0.0, eviction_policy="evict_first"
             )
-            sum_d = sum_d + tl.sum(scan_cu_seqlens_sum_2_tile, 1)
+            sum_d = sum_d + tl.sum(scan_cu_seqlens_sum_3_tile, 1)
         sum_n = sum_n + tl.sum(tl.where(n_ok, sum_d, 0.0), 0)
     tl.store(
         _at(grad_skip, (h,)), tl.where(given_grad_y & (0 < B) & given_skip, sum_n, 0.0),
@@ -4373,8 +4384,8 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
 
 
 @triton.jit
-def _scan_cu_seqlens_sum_3_kernel_backward(
-    x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_3,
+def _scan_cu_seqlens_sum_4_kernel_backward(
+    x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_4,
     B, T, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
     BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
@@ -4392,11 +4403,13 @@ def _scan_cu_seqlens_sum_3_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
     mask = V % BLOCK_D == 0
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
@@ -4406,25 +4419,22 @@ def _scan_cu_seqlens_sum_3_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_4 = tl.cdiv(T, 64) + N
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_5 = tl.cdiv(T, 64) + N
     mask_2 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
     mask_3 = K % BLOCK_I == 0
     sum_member = tl.zeros((), INDEX)
@@ -4433,41 +4443,38 @@ def _scan_cu_seqlens_sum_3_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_5,
-                0
-            ),
-            64
+        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_7 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_6,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    for chunk in range(worker, index_4, PROGRAMS):
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        index_5 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_5 < index_4
-        t_ok = t < tl.minimum(t_first + 64, index)
-        index_6 = sum_member + chunk
-        index_7 = t - t_first
+        index_6 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_6 < index_5
+        t_ok = t < tl.minimum(t_first + 64, index_2)
+        index_7 = sum_member + chunk
+        index_8 = t - t_first
         scan_cu_seqlens_write_weight_tile = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_6, h, index_7)),
-            t_ok & (index_6 < index_4) & given_cu_seqlens, 0.0
+            _at(scan_cu_seqlens_write_weight, (index_7, h, index_8)),
+            t_ok & (index_7 < index_5) & given_cu_seqlens, 0.0
         )
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
-            scan_cu_seqlens_sum_3_tile = tl.zeros((BLOCK_I, 64), tl.float32)
+            scan_cu_seqlens_sum_4_tile = tl.zeros((BLOCK_I, 64), tl.float32)
             i_ok = (i < K) | mask_3
             for d_start in range(0, V, BLOCK_D):
                 d = d_start + tl.arange(0, BLOCK_D)
                 d_ok = (d < V) | mask
                 scan_cu_seqlens_grad_state_tile = tl.load(
-                    _at(scan_cu_seqlens_grad_state, (index_5, h, i[:, None], d[None, :])),
+                    _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
                     i_ok[:, None]
                     & d_ok[None, :]
                     & in_scan_cu_seqlens_grad_state
@@ -4492,43 +4499,43 @@ def _scan_cu_seqlens_sum_3_kernel_backward(
                     ).to(X).to(tl.float32),
                     0.0
                 )
-                scan_cu_seqlens_sum_3_tile = _dot(
-                    value, value_2, scan_cu_seqlens_sum_3_tile, DOT, transpose="b"
+                scan_cu_seqlens_sum_4_tile = _dot(
+                    value, value_2, scan_cu_seqlens_sum_4_tile, DOT, transpose="b"
                 )
             tl.store(
-                _at(scan_cu_seqlens_sum_3, (n, h, chunk, i[:, None], index_7[None, :])),
-                scan_cu_seqlens_sum_3_tile, i_ok[:, None] & t_ok[None, :] & given_cu_seqlens
+                _at(scan_cu_seqlens_sum_4, (n, h, chunk, i[:, None], index_8[None, :])),
+                scan_cu_seqlens_sum_4_tile, i_ok[:, None] & t_ok[None, :] & given_cu_seqlens
             )
 
 
 @triton.jit
-def _scan_cu_seqlens_sum_3_persistent_backward(
-    x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_3,
+def _scan_cu_seqlens_sum_4_persistent_backward(
+    x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_4,
     B, T, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
     BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_sum_3_kernel_backward(
+        _scan_cu_seqlens_sum_4_kernel_backward(
             x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state,
-            scan_cu_seqlens_sum_3, B, T, N, H, V, K, given_cu_seqlens, PROGRAMS, BLOCK_D, BLOCK_I,
+            scan_cu_seqlens_sum_4, B, T, N, H, V, K, given_cu_seqlens, PROGRAMS, BLOCK_D, BLOCK_I,
             BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
 def _scan_cu_seqlens_grad_into_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_sum_3, grad_into_sum, B, T, N, H: tl.constexpr, G: tl.constexpr,
-    K: tl.constexpr, want_into: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    cu_seqlens, scan_cu_seqlens_sum_4, grad_into_sum, B, T, N, H: tl.constexpr, V: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr, given_cu_seqlens: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr, BLOCK_H_2: tl.constexpr,
     BLOCK_I: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, T, N, H, G, K = (
+        B, T, N, H, V, G, K = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(G, INDEX), tl.cast(K, INDEX)
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
@@ -4543,7 +4550,14 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
     index_2 = members + 1
     cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
     index_3 = tl.minimum(
-        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+        tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX),
+            0
+        ),
+        T
     )
     slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
     index_4 = tl.minimum(N, 128) * PROGRAMS
@@ -4568,7 +4582,13 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
         n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
         index_8 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.minimum(
+                        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0),
+                        tl.cast(T, tl.int64)
+                    ),
+                    0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4579,7 +4599,7 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
         t_row = first_row + tl.arange(0, BLOCK_T)
         index_10 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < V) & given_cu_seqlens, 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4589,7 +4609,7 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
         t_row_ok = t_row < end_row
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
-            grad_into_sum_tile = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
+            sum_h_2 = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
             i_ok = (i < K) | mask
             for h_2_start in range(0, h_2_end, BLOCK_H_2):
                 h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
@@ -4601,10 +4621,10 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
                     chunk_ok = chunk < chunk_end
                     index_12 = index_10 + chunk * 64
                     index_13 = t_row[:, None] - index_12[None, :]
-                    in_scan_cu_seqlens_sum_3 = (index_13 >= 0) & (index_13 < 64)
-                    scan_cu_seqlens_sum_3_tile = tl.load(
+                    in_scan_cu_seqlens_sum_4 = (index_13 >= 0) & (index_13 < 64)
+                    scan_cu_seqlens_sum_4_tile = tl.load(
                         _at(
-                            scan_cu_seqlens_sum_3,
+                            scan_cu_seqlens_sum_4,
                             (
                                 n, index_11[:, None, None, None], chunk[None, :, None, None],
                                 i[None, None, :, None], tl.trans(index_13)[None, :, None, :]
@@ -4612,7 +4632,8 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
                         ),
                         h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                         & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                        & tl.trans(in_scan_cu_seqlens_sum_3)[None, :, None, :] & given_cu_seqlens,
+                        & tl.trans(in_scan_cu_seqlens_sum_4)[None, :, None, :] & (0 < V)
+                        & given_cu_seqlens,
                         0.0
                     )
                     value = tl.where(
@@ -4620,7 +4641,7 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
                             (t_row[:, None] >= index_12[None, :])
                             & (t_row[:, None] < tl.minimum(index_12 + 64, index_8)[None, :])
                         )[None, :, None, :],
-                        scan_cu_seqlens_sum_3_tile, 0.0
+                        scan_cu_seqlens_sum_4_tile, 0.0
                     )
                     sum_chunk = (
                         sum_chunk
@@ -4629,9 +4650,8 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
                             (2, 0, 1)
                         )
                     )
-                grad_into_sum_tile = (
-                    grad_into_sum_tile + tl.sum(tl.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
-                )
+                sum_h_2 = sum_h_2 + tl.sum(tl.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
+            grad_into_sum_tile = tl.where(0 < V, sum_h_2, 0.0)
             if WANTED:
                 tl.atomic_add(
                     _at(grad_into_sum, (0, t_row[:, None], h, i[None, :])), grad_into_sum_tile,
@@ -4661,11 +4681,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
     mask = V % BLOCK_D == 0
     i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
@@ -4677,65 +4699,59 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_4,
-                0
-            ),
-            64
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_5,
+            0
         )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index_4 = tl.cdiv(T, 64) + N
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_5 = tl.cdiv(T, 64) + N
     mask_2 = (
-        (cu_seqlens_value_2 >= 0)
-        & (cu_seqlens_value <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_3 <= index_4)
+        (cu_seqlens_value >= 0)
+        & (index <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_4 <= index_5)
     )
-    index_5 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
-    in_into = index_6 < G
+    index_6 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    in_into = index_7 < G
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_8 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
-                - index_7,
-                0
-            ),
-            64
+        index_8 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_9 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_8,
+            0
         )
-        sum_member = tl.cast(
-            sum_member
-            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    for chunk in range(worker, index_3, PROGRAMS):
-        t_first = index_2 + chunk * 64
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_9, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    for chunk in range(worker, index_4, PROGRAMS):
+        t_first = index_3 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        t_ok = t < tl.minimum(t_first + 64, index)
+        t_ok = t < tl.minimum(t_first + 64, index_2)
         into_tile = tl.load(
-            _at(into, (0, t[:, None], index_6, i[None, :])),
+            _at(into, (0, t[:, None], index_7, i[None, :])),
             t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into, 0.0
         )
-        grad_scan_cu_seqlens_write_weight_sum_tile = tl.zeros((64,), tl.float32)
-        index_7 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_7 < index_4
+        sum_d = tl.zeros((64,), tl.float32)
+        index_8 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_8 < index_5
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
             scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_7, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
                 0.0
             )
@@ -4752,16 +4768,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
             value_2 = (
                 _dot(value, into_tile, None, DOT, transpose="ab") * tl.trans(x_tile.to(tl.float32))
             )
-            grad_scan_cu_seqlens_write_weight_sum_tile = (
-                grad_scan_cu_seqlens_write_weight_sum_tile
-                + tl.sum(tl.where(d_ok[:, None], value_2, 0.0), 0)
-            )
-        index_8 = sum_member + chunk
+            sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value_2, 0.0), 0)
+        grad_scan_cu_seqlens_write_weight_sum_tile = tl.where(0 < K, sum_d, 0.0)
+        index_9 = sum_member + chunk
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_write_weight_sum, (index_8, h, t - t_first)),
+                _at(grad_scan_cu_seqlens_write_weight_sum, (index_9, h, t - t_first)),
                 grad_scan_cu_seqlens_write_weight_sum_tile,
-                t_ok & (index_8 < index_4) & given_cu_seqlens, sem="relaxed"
+                t_ok & (index_9 < index_5) & given_cu_seqlens, sem="relaxed"
             )
 
 
@@ -4811,14 +4825,16 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
-        masked = tl.where(member_ok, index_2, 0)
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
         mask = cumsum_member <= slot
@@ -4826,7 +4842,7 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
             sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
         )
         sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
             INDEX
         )
     index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
@@ -4842,16 +4858,14 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
     )
     s = s_first + tl.arange(0, 64)
     index_2 = sum_member + 1
-    index_3 = tl.cast(
+    index_3 = tl.maximum(
         tl.minimum(
-            tl.maximum(
-                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
-            ),
+            tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0),
             tl.cast(T, tl.int64)
         ),
-        INDEX
+        0
     )
-    s_end = tl.minimum(s_first + 64, index_3)
+    s_end = tl.minimum(s_first + 64, tl.cast(tl.minimum(index_3, tl.cast(T, tl.int64)), INDEX))
     s_ok = s < s_end
     p = tl.arange(0, 64)
     t = s_first + tl.arange(0, 64)
@@ -4926,11 +4940,7 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
         index_7.to(tl.int32), 0
     )
     gather_t_2 = _take(tl.cumsum(tl.where(t_ok, gather_t, 0.0), 0), index_7.to(tl.int32), 0)
-    value_13 = (
-        tl.where(s_first < s_end, tl.sum(tl.where(t_ok, value_8, 0.0), 0), 0.0)
-        + value_9
-        + gather_t_2
-    )
+    value_13 = tl.sum(tl.where(t_ok, value_8, 0.0), 0) + value_9 + gather_t_2
     grad_dt_tile = value_7 + tl.where(mask_3, value_13 * rate_value, 0.0)
     if WANTED:
         tl.atomic_add(
@@ -4971,14 +4981,16 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
-        masked = tl.where(member_ok, index_2, 0)
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
         mask = cumsum_member <= slot
@@ -4986,7 +4998,7 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
             sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
         )
         sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
             INDEX
         )
     index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
@@ -5007,16 +5019,14 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
     index_3 = h * index_2
     s = t_first + tl.arange(0, 64)
     index_4 = sum_member + 1
-    index_5 = tl.cast(
+    index_5 = tl.maximum(
         tl.minimum(
-            tl.maximum(
-                tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0), 0
-            ),
+            tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0),
             tl.cast(T, tl.int64)
         ),
-        INDEX
+        0
     )
-    t_ok = t < tl.minimum(t_first + 64, index_5)
+    t_ok = t < tl.minimum(t_first + 64, tl.cast(tl.minimum(index_5, tl.cast(T, tl.int64)), INDEX))
     p = tl.arange(0, 64)
     index_6 = t - t_first
     mask = (s - t_first)[None, :] >= index_6[:, None]
@@ -5108,14 +5118,16 @@ def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
-        masked = tl.where(member_ok, index_2, 0)
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
         cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
         before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
         mask = cumsum_member <= slot
@@ -5123,7 +5135,7 @@ def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
             sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
         )
         sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
             INDEX
         )
     index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
@@ -5143,16 +5155,14 @@ def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
     index_2 = tl.where(H // G > 0, H // G, H)
     index_3 = h * index_2
     index_4 = sum_member + 1
-    index_5 = tl.cast(
+    index_5 = tl.maximum(
         tl.minimum(
-            tl.maximum(
-                tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0), 0
-            ),
+            tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0),
             tl.cast(T, tl.int64)
         ),
-        INDEX
+        0
     )
-    t_end = tl.minimum(t_first + 64, index_5)
+    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_5, tl.cast(T, tl.int64)), INDEX))
     mask = t_first < t_end
     s = t_first + tl.arange(0, 64)
     s_ok = s < t_end
@@ -5616,37 +5626,37 @@ def _scan_grad_out_of_skip_kernel_backward(
     h = pid % G
     pid //= G
     n = pid
-    index = tl.where(H // G > 0, H // G, H)
-    index_2 = h * index
-    index_3 = tl.minimum(index, H - index_2)
-    mask = given_grad_y & (0 < index_3)
+    mask = given_grad_y & (0 < V)
     t_first = chunk * 64
     t = t_first + tl.arange(0, 64)
+    index = tl.where(H // G > 0, H // G, H)
+    index_2 = h * index
+    h_2_end = tl.minimum(index, H - index_2)
     t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
     mask_2 = V % BLOCK_D == 0
     mask_3 = K % BLOCK_I == 0
-    index_4 = t - t_first
+    index_3 = t - t_first
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
         i_ok = (i < K) | mask_3
-        for h_2_each in range(index_3):
+        for h_2_each in range(h_2_end):
             dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-            index_5 = index_2 + h_2_each
+            index_4 = index_2 + h_2_each
             for d_start in range(0, V, BLOCK_D):
                 d = d_start + tl.arange(0, BLOCK_D)
                 d_ok = (d < V) | mask_2
                 grad_y_tile = tl.load(
-                    _at(grad_y, (n, t[:, None], index_5, d[None, :])),
+                    _at(grad_y, (n, t[:, None], index_4, d[None, :])),
                     t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
                 )
                 scan_state_tile = tl.load(
-                    _at(scan_state, (n, index_5, chunk, i[:, None], d[None, :])),
+                    _at(scan_state, (n, index_4, chunk, i[:, None], d[None, :])),
                     i_ok[:, None] & d_ok[None, :] & given_grad_y & (given_cu_seqlens == 0), 0.0
                 )
                 dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
             scan_from_start_tile = tl.load(
-                _at(scan_from_start, (n, chunk, index_5, index_4)),
+                _at(scan_from_start, (n, chunk, index_4, index_3)),
                 t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
             )
             sum_h_2 = sum_h_2 + tl.where(0 < V, dot_d * scan_from_start_tile[:, None], 0.0)
@@ -5689,37 +5699,37 @@ def _scan_grad_out_of_kernel_backward(
     h = pid % G
     pid //= G
     n = pid
-    index = tl.where(H // G > 0, H // G, H)
-    index_2 = h * index
-    index_3 = tl.minimum(index, H - index_2)
-    mask = given_grad_y & (0 < index_3)
+    mask = given_grad_y & (0 < V)
     t_first = chunk * 64
     t = t_first + tl.arange(0, 64)
+    index = tl.where(H // G > 0, H // G, H)
+    index_2 = h * index
+    h_2_end = tl.minimum(index, H - index_2)
     t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
     mask_2 = V % BLOCK_D == 0
     mask_3 = K % BLOCK_I == 0
-    index_4 = t - t_first
+    index_3 = t - t_first
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
         i_ok = (i < K) | mask_3
-        for h_2_each in range(index_3):
+        for h_2_each in range(h_2_end):
             dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-            index_5 = index_2 + h_2_each
+            index_4 = index_2 + h_2_each
             for d_start in range(0, V, BLOCK_D):
                 d = d_start + tl.arange(0, BLOCK_D)
                 d_ok = (d < V) | mask_2
                 grad_y_tile = tl.load(
-                    _at(grad_y, (n, t[:, None], index_5, d[None, :])),
+                    _at(grad_y, (n, t[:, None], index_4, d[None, :])),
                     t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
                 )
                 scan_state_tile = tl.load(
-                    _at(scan_state, (n, index_5, chunk, i[:, None], d[None, :])),
+                    _at(scan_state, (n, index_4, chunk, i[:, None], d[None, :])),
                     i_ok[:, None] & d_ok[None, :] & given_grad_y & (given_cu_seqlens == 0), 0.0
                 )
                 dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
             scan_from_start_tile = tl.load(
-                _at(scan_from_start, (n, chunk, index_5, index_4)),
+                _at(scan_from_start, (n, chunk, index_4, index_3)),
                 t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
             )
             sum_h_2 = sum_h_2 + tl.where(0 < V, dot_d * scan_from_start_tile[:, None], 0.0)
@@ -5819,11 +5829,15 @@ def _scan_grad_scan_from_start_kernel_backward(
                 0
             )
         )
+    grad_scan_from_start_sum_tile = tl.where(given_grad_y & (0 < K), sum_d, 0.0)
     tl.store(
-        _at(grad_scan_from_start_sum, (n, chunk, h, t - t_first)),
-        tl.where(given_grad_y, sum_d, 0.0), t_ok & (given_cu_seqlens == 0)
+        _at(grad_scan_from_start_sum, (n, chunk, h, t - t_first)), grad_scan_from_start_sum_tile,
+        t_ok & (given_cu_seqlens == 0)
     )
-    tl.store(_at(grad_scan_chunk_decay_sum, (n, chunk, h)), sum_d_2, given_cu_seqlens == 0)
+    tl.store(
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), tl.where(0 < K, sum_d_2, 0.0),
+        given_cu_seqlens == 0
+    )
 
 
 @triton.jit
@@ -5844,13 +5858,13 @@ def _scan_grad_scan_from_start_persistent_backward(
 
 @triton.jit
 def _scan_grad_scan_scores_skip_kernel_backward(
-    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr,
+    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
     given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        T, H, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX)
+        T, H, V, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(K, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     chunk = pid % tl.cdiv(T, 64)
@@ -5870,19 +5884,19 @@ def _scan_grad_scan_scores_skip_kernel_backward(
         d = d_start + tl.arange(0, BLOCK_D)
         d_ok = (d < V) | mask
         x_tile = tl.load(
-            _at(x, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
-            0.0
+            _at(x, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_y & (0 < K), 0.0
         )
         grad_y_tile = tl.load(
             _at(grad_y, (n, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
+            t_ok[:, None] & d_ok[None, :] & given_grad_y & (0 < K), 0.0
         )
         value = tl.where(
             d_ok[None, :],
             tl.where(mask_2[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
         )
         dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-    grad_scan_scores_sum_tile = tl.where(given_grad_y, dot_d, 0.0)
+    grad_scan_scores_sum_tile = tl.where(given_grad_y & (0 < K), dot_d, 0.0)
     tl.store(
         _at(grad_scan_scores_sum, (n, chunk, h, (t - t_first)[:, None], p[None, :])),
         grad_scan_scores_sum_tile.to(X), t_ok[:, None] & (given_cu_seqlens == 0)
@@ -5891,27 +5905,27 @@ def _scan_grad_scan_scores_skip_kernel_backward(
 
 @triton.jit
 def _scan_grad_scan_scores_skip_persistent_backward(
-    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr,
+    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
     given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _scan_grad_scan_scores_skip_kernel_backward(
-            x, grad_y, grad_scan_scores_sum, T, H, V, given_cu_seqlens, given_grad_y, BLOCK_D, X,
+            x, grad_y, grad_scan_scores_sum, T, H, V, K, given_cu_seqlens, given_grad_y, BLOCK_D, X,
             DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
 def _scan_grad_scan_scores_kernel_backward(
-    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr,
+    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
     given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        T, H, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX)
+        T, H, V, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(K, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     chunk = pid % tl.cdiv(T, 64)
@@ -5931,19 +5945,19 @@ def _scan_grad_scan_scores_kernel_backward(
         d = d_start + tl.arange(0, BLOCK_D)
         d_ok = (d < V) | mask
         x_tile = tl.load(
-            _at(x, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
-            0.0
+            _at(x, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_y & (0 < K), 0.0
         )
         grad_y_tile = tl.load(
             _at(grad_y, (n, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
+            t_ok[:, None] & d_ok[None, :] & given_grad_y & (0 < K), 0.0
         )
         value = tl.where(
             d_ok[None, :],
             tl.where(mask_2[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
         )
         dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-    grad_scan_scores_sum_tile = tl.where(given_grad_y, dot_d, 0.0)
+    grad_scan_scores_sum_tile = tl.where(given_grad_y & (0 < K), dot_d, 0.0)
     tl.store(
         _at(grad_scan_scores_sum, (n, chunk, h, (t - t_first)[:, None], p[None, :])),
         grad_scan_scores_sum_tile.to(X), t_ok[:, None] & (given_cu_seqlens == 0)
@@ -5952,14 +5966,14 @@ def _scan_grad_scan_scores_kernel_backward(
 
 @triton.jit
 def _scan_grad_scan_scores_persistent_backward(
-    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr,
+    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
     given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _scan_grad_scan_scores_kernel_backward(
-            x, grad_y, grad_scan_scores_sum, T, H, V, given_cu_seqlens, given_grad_y, BLOCK_D, X,
+            x, grad_y, grad_scan_scores_sum, T, H, V, K, given_cu_seqlens, given_grad_y, BLOCK_D, X,
             DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
@@ -5989,25 +6003,32 @@ def _scan_grad_x_skip_kernel_backward(
     t_first = chunk * 64
     t = t_first + tl.arange(0, 64)
     index = t - t_first
+    p = tl.arange(0, 64)
     t_end = tl.minimum(t_first + 64, T)
     t_ok = (t < t_end) | EVEN
+    scan_scores_tile = tl.load(
+        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & want_x & (given_cu_seqlens == 0), 0.0
+    )
     scan_write_weight_tile = tl.load(
         _at(scan_write_weight, (n, chunk, h, index)), t_ok & want_x & (given_cu_seqlens == 0), 0.0
     )
-    p = tl.arange(0, 64)
-    scan_scores_tile = tl.load(
-        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & want_x & given_grad_y & (given_cu_seqlens == 0), 0.0
+    mask = given_grad_y & (0 < K)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    grad_y_tile = tl.load(
+        _at(grad_y, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
+        0.0
     )
+    value = tl.where((p - 0 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0).to(X)
+    dot_p = _dot(scan_scores_tile, value, None, DOT)
     dot_i = tl.zeros((64, BLOCK_D), tl.float32)
     index_2 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
     index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
-    mask = K % BLOCK_I == 0
+    mask_2 = K % BLOCK_I == 0
     in_into = index_3 < G
-    d_ok = (d < V) | (V % BLOCK_D == 0)
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
-        i_ok = (i < K) | mask
+        i_ok = (i < K) | mask_2
         into_tile = tl.load(
             _at(into, (n, t[:, None], index_3, i[None, :])),
             t_ok[:, None] & i_ok[None, :] & in_into & want_x, 0.0
@@ -6017,21 +6038,18 @@ def _scan_grad_x_skip_kernel_backward(
             i_ok[:, None] & d_ok[None, :] & want_x & (given_cu_seqlens == 0), 0.0
         )
         dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
-    grad_y_tile = tl.load(
-        _at(grad_y, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
+    value_2 = tl.where(
+        given_grad_y,
+        grad_y_tile.to(tl.float32)
+        * tl.load(_at(skip, (h,)), want_x & given_grad_y & given_skip, 0.0),
         0.0
     )
-    value = (
-        dot_i * scan_write_weight_tile[:, None]
-        + tl.where(
-            given_grad_y,
-            grad_y_tile.to(tl.float32)
-            * tl.load(_at(skip, (h,)), want_x & given_grad_y & given_skip, 0.0),
-            0.0
-        )
+    value_3 = (
+        tl.where(0 < K, dot_i * scan_write_weight_tile[:, None], 0.0)
+        + value_2
+        + tl.where(mask, dot_p, 0.0)
     )
-    value_2 = tl.where((p - 0 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0).to(X)
-    grad_x_tile = value + tl.where(given_grad_y, _dot(scan_scores_tile, value_2, None, DOT), 0.0)
+    grad_x_tile = tl.where((0 < K) | given_grad_y | mask & (dot_p != 0.0), value_3, 0.0)
     tl.store(
         _at(grad_x, (n, t[:, None], h, d[None, :])), grad_x_tile.to(X),
         t_ok[:, None] & d_ok[None, :] & want_x
@@ -6088,25 +6106,32 @@ def _scan_grad_x_kernel_backward(
     t_first = chunk * 64
     t = t_first + tl.arange(0, 64)
     index = t - t_first
+    p = tl.arange(0, 64)
     t_end = tl.minimum(t_first + 64, T)
     t_ok = (t < t_end) | EVEN
+    scan_scores_tile = tl.load(
+        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & want_x & (given_cu_seqlens == 0), 0.0
+    )
     scan_write_weight_tile = tl.load(
         _at(scan_write_weight, (n, chunk, h, index)), t_ok & want_x & (given_cu_seqlens == 0), 0.0
     )
-    p = tl.arange(0, 64)
-    scan_scores_tile = tl.load(
-        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & want_x & given_grad_y & (given_cu_seqlens == 0), 0.0
+    mask = given_grad_y & (0 < K)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    grad_y_tile = tl.load(
+        _at(grad_y, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
+        0.0
     )
+    value = tl.where((p - 0 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0).to(X)
+    dot_p = _dot(scan_scores_tile, value, None, DOT)
     dot_i = tl.zeros((64, BLOCK_D), tl.float32)
     index_2 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
     index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
-    mask = K % BLOCK_I == 0
+    mask_2 = K % BLOCK_I == 0
     in_into = index_3 < G
-    d_ok = (d < V) | (V % BLOCK_D == 0)
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
-        i_ok = (i < K) | mask
+        i_ok = (i < K) | mask_2
         into_tile = tl.load(
             _at(into, (n, t[:, None], index_3, i[None, :])),
             t_ok[:, None] & i_ok[None, :] & in_into & want_x, 0.0
@@ -6116,15 +6141,12 @@ def _scan_grad_x_kernel_backward(
             i_ok[:, None] & d_ok[None, :] & want_x & (given_cu_seqlens == 0), 0.0
         )
         dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
-    grad_y_tile = tl.load(
-        _at(grad_y, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
-        0.0
+    value_2 = (
+        tl.where(0 < K, dot_i * scan_write_weight_tile[:, None], 0.0) + tl.where(mask, dot_p, 0.0)
     )
-    value = tl.where((p - 0 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0).to(X)
-    value_2 = tl.where(given_grad_y, _dot(scan_scores_tile, value, None, DOT), 0.0)
+    grad_x_tile = tl.where((0 < K) | mask & (dot_p != 0.0), value_2, 0.0)
     tl.store(
-        _at(grad_x, (n, t[:, None], h, d[None, :])),
-        (dot_i * scan_write_weight_tile[:, None] + value_2).to(X),
+        _at(grad_x, (n, t[:, None], h, d[None, :])), grad_x_tile.to(X),
         t_ok[:, None] & d_ok[None, :] & want_x
     )
     x_tile = tl.load(
@@ -6167,15 +6189,16 @@ def _scan_grad_skip_kernel_backward(
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     h = pid
+    mask = given_grad_y & given_skip & (0 < tl.cdiv(T, 64)) & (0 < V)
     sum_n = tl.zeros((), tl.float32)
-    mask = V % BLOCK_D == 0
+    mask_2 = V % BLOCK_D == 0
     for n_start in range(0, B, BLOCK_N):
         n = n_start + tl.arange(0, BLOCK_N)
         n_ok = n < B
         sum_d = tl.zeros((BLOCK_N,), tl.float32)
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask
+            d_ok = (d < V) | mask_2
             sum_chunk = tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
             for chunk_start in range(0, tl.cdiv(T, 64), BLOCK_CHUNK):
                 chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
@@ -6189,10 +6212,7 @@ def _scan_grad_skip_kernel_backward(
                 sum_chunk = sum_chunk + tl.sum(scan_sum_tile, 1)
             sum_d = sum_d + tl.sum(tl.where(d_ok[None, :], sum_chunk, 0.0), 1)
         sum_n = sum_n + tl.sum(tl.where(n_ok, sum_d, 0.0), 0)
-    tl.store(
-        _at(grad_skip, (h,)), tl.where(given_grad_y & given_skip, sum_n, 0.0),
-        want_skip & given_skip
-    )
+    tl.store(_at(grad_skip, (h,)), tl.where(mask, sum_n, 0.0), want_skip & given_skip)
 
 
 @triton.jit
@@ -6214,37 +6234,36 @@ def _scan_grad_into_kernel_backward(
     h = pid % G
     pid //= G
     n = pid
-    index = tl.where(H // G > 0, H // G, H)
-    index_2 = h * index
-    index_3 = tl.minimum(index, H - index_2)
-    mask = 0 < index_3
     t_first = chunk * 64
     t_start = t_first
     t = t_start + tl.arange(0, 64)
-    mask_2 = V % BLOCK_D == 0
+    index = tl.where(H // G > 0, H // G, H)
+    index_2 = h * index
+    h_2_end = tl.minimum(index, H - index_2)
+    mask = V % BLOCK_D == 0
     t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    index_4 = t - t_first
-    mask_3 = K % BLOCK_I == 0
+    index_3 = t - t_first
+    mask_2 = K % BLOCK_I == 0
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-        i_ok = (i < K) | mask_3
-        for h_2_each in range(index_3):
-            index_5 = index_2 + h_2_each
+        i_ok = (i < K) | mask_2
+        for h_2_each in range(h_2_end):
+            index_4 = index_2 + h_2_each
             scan_write_weight_tile = tl.load(
-                _at(scan_write_weight, (n, chunk, index_5, index_4)),
+                _at(scan_write_weight, (n, chunk, index_4, index_3)),
                 t_ok & (given_cu_seqlens == 0), 0.0
             )
             dot_d = tl.zeros((64, BLOCK_I), tl.float32)
             for d_start in range(0, V, BLOCK_D):
                 d = d_start + tl.arange(0, BLOCK_D)
-                d_ok = (d < V) | mask_2
+                d_ok = (d < V) | mask
                 x_tile = _load(
-                    x, (n, t[:, None], index_5, d[None, :]), t_ok[:, None] & d_ok[None, :],
-                    x_blocks, (n, t_start, index_5, d_start)
+                    x, (n, t[:, None], index_4, d[None, :]), t_ok[:, None] & d_ok[None, :],
+                    x_blocks, (n, t_start, index_4, d_start)
                 )
                 scan_grad_state_2_tile = tl.load(
-                    _at(scan_grad_state_2, (n, index_5, chunk, i[:, None], d[None, :])),
+                    _at(scan_grad_state_2, (n, index_4, chunk, i[:, None], d[None, :])),
                     i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
                 )
                 value = tl.where(
@@ -6254,8 +6273,9 @@ def _scan_grad_into_kernel_backward(
                 )
                 dot_d = _dot(value, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
             sum_h_2 = sum_h_2 + dot_d
+        grad_into_sum_2_tile = tl.where(0 < V, sum_h_2, 0.0)
         tl.store(
-            _at(grad_into_sum_2, (n, t[:, None], h, i[None, :])), tl.where(mask, sum_h_2, 0.0),
+            _at(grad_into_sum_2, (n, t[:, None], h, i[None, :])), grad_into_sum_2_tile,
             t_ok[:, None] & i_ok[None, :] & want_into & (given_cu_seqlens == 0)
         )
 
@@ -6305,7 +6325,7 @@ def _scan_grad_scan_write_weight_kernel_backward(
         _at(into, (n, t[:, None], index_2, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & (index_2 < G), 0.0
     )
-    grad_scan_write_weight_sum_tile = tl.zeros((64,), tl.float32)
+    sum_d = tl.zeros((64,), tl.float32)
     mask = V % BLOCK_D == 0
     for d_start in range(0, V, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)
@@ -6322,9 +6342,8 @@ def _scan_grad_scan_write_weight_kernel_backward(
             _dot(scan_grad_state_2_tile, into_tile, None, DOT, transpose="b")
             * tl.trans(x_tile.to(tl.float32))
         )
-        grad_scan_write_weight_sum_tile = (
-            grad_scan_write_weight_sum_tile + tl.sum(tl.where(d_ok[:, None], value, 0.0), 0)
-        )
+        sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value, 0.0), 0)
+    grad_scan_write_weight_sum_tile = tl.where(0 < K, sum_d, 0.0)
     tl.store(
         _at(grad_scan_write_weight_sum, (n, chunk, h, t - t_first)),
         grad_scan_write_weight_sum_tile, t_ok & (given_cu_seqlens == 0)
@@ -7186,7 +7205,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
             N * H * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
             + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
             min(BLOCK_D * X.itemsize, 256),
             (
                 _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
@@ -7287,7 +7306,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
             N * H * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
             + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
             min(BLOCK_D * X.itemsize, 256),
             (
                 _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
@@ -7358,7 +7377,7 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
+                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
                 "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
                 "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
                 "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_out_of and given_cu_seqlens,
@@ -7366,7 +7385,7 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
                 )
             },
             programs=max(
@@ -7393,7 +7412,9 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
             )
             * _cdiv(N, 128)
             * G,
-            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * G * K * 4,
+            (N + 1) * 8
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
+            + B * T * G * K * 4,
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
@@ -7408,7 +7429,7 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
-                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
                     operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
                     + BLOCK_T * BLOCK_H_2 * BLOCK_I,
@@ -7421,7 +7442,9 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
         "tile t": _Tile("grid", None, 2, 1024, wide=True),
         "tile h_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
         "tile i": _Tile("loop", K, 2, 8192),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+        "tile chunk": _Tile(
+            "loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192, wide=True
+        ),
     }
     _pins = {"tile h_2": 2}
     _choices = _candidates(
@@ -7452,7 +7475,7 @@ def _scan_cu_seqlens_grad_out_of_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
         ),
         ()
     )
@@ -7562,10 +7585,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "DOT": DOT, "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K)
             },
             modes=(DOT,),
             programs=N * H * PROGRAMS
@@ -7629,7 +7653,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_resize_backward(
         N * H * PROGRAMS
         if given_cu_seqlens and given_skip and (want_into or want_out_of or want_dt or want_rate)
         else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K), ()
     )
 
 
@@ -7645,10 +7669,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "DOT": DOT, "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K)
             },
             modes=(DOT,),
             programs=N * H * PROGRAMS
@@ -7713,11 +7738,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
         and not given_skip
         and (want_into or want_out_of or want_dt or want_rate)
         else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K), ()
     )
 
 
-def _scan_cu_seqlens_value_2_skip_launch_backward(
+def _scan_cu_seqlens_sum_2_skip_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
@@ -7736,7 +7761,7 @@ def _scan_cu_seqlens_value_2_skip_launch_backward(
                 "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
                 "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
                 "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
@@ -7744,112 +7769,7 @@ def _scan_cu_seqlens_value_2_skip_launch_backward(
             else 0,
             held=BLOCK_D * 64,
             dots=((64, BLOCK_D),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
-            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 4 + B * T * H * V * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
-            + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4
-            + N * H * max((T + 63) // 64, 0, 0, 0) * V * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize, BLOCK_D * 4),
-            (
-                _Phase(
-                    1, loaded=256 + BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
-                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 15 + BLOCK_D,
-                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_value_2_skip", {}), _pins, ("programs", None)
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0, 1)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)), _Layout((0, 2))
-    )
-    return _Launch(
-        _scan_cu_seqlens_value_2_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_value_2_skip_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_value_2_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-        if given_cu_seqlens and given_skip and (want_x or want_skip)
-        else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
-    )
-
-
-def _scan_cu_seqlens_value_2_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
-                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
-            },
-            modes=(DOT,),
-            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-            if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
             staged=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
         )
 
@@ -7862,23 +7782,24 @@ def _scan_cu_seqlens_value_2_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
-            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4
-            + N * H * max((T + 63) // 64, 0, 0, 0) * V * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize, BLOCK_D * 4),
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + B * T * G * K * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4,
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
-                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
-                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 11 + BLOCK_D,
-                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
+                    1, loaded=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize + 256,
+                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 17, folds=1,
+                    folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
                     folds=1, folded=1
                 ),
                 _Phase(
@@ -7898,20 +7819,124 @@ def _scan_cu_seqlens_value_2_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_value_2", {}), _pins, ("programs", None)
+        _record.get("scan_cu_seqlens_sum_2_skip", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_cu_seqlens_sum_2_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_sum_2_skip_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_sum_2_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+        if given_cu_seqlens and given_skip and (want_x or want_skip)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_sum_2_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+            if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
+            staged=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + B * T * G * K * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4,
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize + 256,
+                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 13, folds=1,
+                    folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_sum_2", {}), _pins, ("programs", None)
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)),
         _Layout((0,)), _Layout((0,)), _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
-        _scan_cu_seqlens_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_value_2_persistent_backward
+        _scan_cu_seqlens_sum_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True, persistent=_scan_cu_seqlens_sum_2_persistent_backward
     )
 
 
-def _scan_cu_seqlens_value_2_resize_backward(
+def _scan_cu_seqlens_sum_2_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
@@ -7922,7 +7947,7 @@ def _scan_cu_seqlens_value_2_resize_backward(
         N * H * _cdiv(V, BLOCK_D) * PROGRAMS
         if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
         else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -7973,7 +7998,9 @@ def _scan_cu_seqlens_grad_x_launch_backward(
             * _cdiv(N, 128)
             * H
             * _cdiv(V, BLOCK_D),
-            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * H * V * 4,
+            (N + 1) * 8
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
+            + B * T * H * V * 4,
             BLOCK_D * 4,
             (
                 _Phase(
@@ -7981,7 +8008,7 @@ def _scan_cu_seqlens_grad_x_launch_backward(
                     folded=3 + 128
                 ),
                 _Phase(
-                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
                     operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
                     folded=BLOCK_D * BLOCK_T
@@ -7992,7 +8019,7 @@ def _scan_cu_seqlens_grad_x_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile t": _Tile("grid", None, 2, 1024),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
     }
     _pins = {}
     _choices = _candidates(
@@ -8064,13 +8091,13 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
         BLOCK_MEMBER_2 = _config["tile member_2"]
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
-            N * H * max((T + 63) // 64, 0, 0, 0) * V * 4 + N * H * V * 4 + (N + 1) * 8
-            + N * H * V * K * 4 + S * H * V * K * 4,
+            N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4 + N * H * V * 4
+            + (N + 1) * 8 + N * H * V * K * 4 + S * H * V * K * 4,
             min(BLOCK_D * 4, BLOCK_I * 4),
             (
                 _Phase(1, stored=BLOCK_D * 4),
                 _Phase(
-                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
                     folds=1, folded=BLOCK_D
                 ),
@@ -8088,7 +8115,7 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile i": _Tile("loop", K, 2, 8192, wide=True),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
     }
     _pins = {}
@@ -8174,7 +8201,7 @@ def _scan_cu_seqlens_grad_skip_resize_backward(
     return H if want_skip and given_skip and given_cu_seqlens else 0, (B, N), B, ()
 
 
-def _scan_cu_seqlens_sum_3_launch_backward(
+def _scan_cu_seqlens_sum_4_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
@@ -8212,7 +8239,7 @@ def _scan_cu_seqlens_sum_3_launch_backward(
             N * H * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 4
             + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
-            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
             min(BLOCK_D * X.itemsize, 256),
             (
                 _Phase(1, loaded=256),
@@ -8243,16 +8270,16 @@ def _scan_cu_seqlens_sum_3_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_sum_3", {}), _pins, ("programs", None)
+        _record.get("scan_cu_seqlens_sum_4", {}), _pins, ("programs", None)
     )
     _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)))
     return _Launch(
-        _scan_cu_seqlens_sum_3_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, index="INDEX", follows=True, persistent=_scan_cu_seqlens_sum_3_persistent_backward
+        _scan_cu_seqlens_sum_4_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True, persistent=_scan_cu_seqlens_sum_4_persistent_backward
     )
 
 
-def _scan_cu_seqlens_sum_3_resize_backward(
+def _scan_cu_seqlens_sum_4_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
@@ -8277,7 +8304,7 @@ def _scan_cu_seqlens_grad_into_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "G": G, "K": K, "want_into": want_into,
+                "H": H, "V": V, "G": G, "K": K, "want_into": want_into,
                 "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
                 "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I,
                 "BLOCK_T": BLOCK_T, "WANTED": want_into and given_cu_seqlens,
@@ -8285,7 +8312,7 @@ def _scan_cu_seqlens_grad_into_launch_backward(
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
                 )
             },
             programs=max(
@@ -8312,11 +8339,15 @@ def _scan_cu_seqlens_grad_into_launch_backward(
             )
             * _cdiv(N, 128)
             * G,
-            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * G * K * 4,
+            (N + 1) * 8
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
+            + B * T * G * K * 4,
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                ),
                 _Phase(
                     _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
                     operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
@@ -8325,7 +8356,7 @@ def _scan_cu_seqlens_grad_into_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
-                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
                     operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
                     + BLOCK_T * BLOCK_H_2 * BLOCK_I,
@@ -8338,7 +8369,9 @@ def _scan_cu_seqlens_grad_into_launch_backward(
         "tile t": _Tile("grid", None, 2, 1024, wide=True),
         "tile h_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
         "tile i": _Tile("loop", K, 2, 8192),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+        "tile chunk": _Tile(
+            "loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192, wide=True
+        ),
     }
     _pins = {"tile h_2": 2}
     _choices = _candidates(
@@ -8369,7 +8402,7 @@ def _scan_cu_seqlens_grad_into_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
         ),
         ()
     )
@@ -8416,7 +8449,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward(
             + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4,
             min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
             (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256),
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
                     folds=1, folded=1
@@ -9445,9 +9478,9 @@ def _scan_grad_scan_scores_skip_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper
+                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": K
             },
             modes=(DOT,),
             programs=B * H * _cdiv(T, 64)
@@ -9503,7 +9536,7 @@ def _scan_grad_scan_scores_skip_resize_backward(
         and given_skip
         and (want_into or want_out_of or want_dt or want_rate)
         else 0,
-        (T,), 0, (T % 64 == 0,)
+        (T,), K, (T % 64 == 0,)
     )
 
 
@@ -9517,9 +9550,9 @@ def _scan_grad_scan_scores_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper
+                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": K
             },
             modes=(DOT,),
             programs=B * H * _cdiv(T, 64)
@@ -9574,7 +9607,7 @@ def _scan_grad_scan_scores_resize_backward(
         and not given_skip
         and (want_into or want_out_of or want_dt or want_rate)
         else 0,
-        (T,), 0, (T % 64 == 0,)
+        (T,), K, (T % 64 == 0,)
     )
 
 
@@ -9609,14 +9642,14 @@ def _scan_grad_x_skip_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
-            + B * T * G * K * X.itemsize + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * H * V * 3 * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * H * V * 3 * X.itemsize + B * T * G * K * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
             (
                 _Phase(
-                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 16,
+                    1, loaded=4096 * X.itemsize + 256 + BLOCK_D * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 18,
                     folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
                 ),
                 _Phase(
@@ -9691,14 +9724,14 @@ def _scan_grad_x_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
-            + B * T * G * K * X.itemsize + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * H * V * 3 * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * H * V * 3 * X.itemsize + B * T * G * K * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
             (
                 _Phase(
-                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 12,
+                    1, loaded=4096 * X.itemsize + 256 + BLOCK_D * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 14,
                     folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
                 ),
                 _Phase(
@@ -9920,7 +9953,7 @@ def _scan_grad_scan_write_weight_launch_backward(
             + B * _cdiv(T, 64) * H * 64 * 4,
             min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
             (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256),
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
@@ -10319,17 +10352,17 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
         index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.cdiv(
-            tl.maximum(
-                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
-                0
-            ),
-            64
+        index_2 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index,
+            0
         )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_2, 64), 0), 0)
         scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.cast(
-            scan_cu_seqlens_grad_initial_state_wide_sum_tile
-            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_2, 0), 0).to(INDEX), 0),
-            INDEX
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile + tl.sum(masked.to(INDEX), 0), INDEX
         )
     tl.store(
         _at(scan_cu_seqlens_grad_initial_state_wide_sum, (n, part)),
@@ -10370,7 +10403,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
                 ),
             )
         )
@@ -10416,8 +10449,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward(
 # `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
 @triton.jit
 def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
-    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_value_2,
-    scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: tl.constexpr,
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum_2,
+    scan_cu_seqlens_sum_3, scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: tl.constexpr,
     V: tl.constexpr, K: tl.constexpr, want_skip: tl.constexpr, want_initial_state: tl.constexpr,
     given_skip: tl.constexpr, given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr,
     SPLIT_MEMBER_2: tl.constexpr, BLOCK_CHUNK: tl.constexpr, BLOCK_D: tl.constexpr,
@@ -10435,15 +10468,15 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    scan_cu_seqlens_sum_2_tile = tl.zeros((BLOCK_D,), tl.float32)
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    scan_cu_seqlens_sum_3_tile = tl.zeros((BLOCK_D,), tl.float32)
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
     chunk_end = tl.cdiv(
         tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-            - index,
-            0
+            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
         ),
         64
     )
@@ -10451,15 +10484,15 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
     for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
         chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
         chunk_ok = chunk < chunk_end
-        scan_cu_seqlens_value_2_tile = tl.load(
-            _at(scan_cu_seqlens_value_2, (n, h, chunk[:, None], d[None, :])),
+        scan_cu_seqlens_sum_2_tile = tl.load(
+            _at(scan_cu_seqlens_sum_2, (n, h, chunk[:, None], d[None, :])),
             chunk_ok[:, None] & d_ok[None, :] & want_skip & given_skip & given_cu_seqlens, 0.0
         )
-        scan_cu_seqlens_sum_2_tile = (
-            scan_cu_seqlens_sum_2_tile + tl.sum(scan_cu_seqlens_value_2_tile, 0)
+        scan_cu_seqlens_sum_3_tile = (
+            scan_cu_seqlens_sum_3_tile + tl.sum(scan_cu_seqlens_sum_2_tile, 0)
         )
     tl.store(
-        _at(scan_cu_seqlens_sum_2, (n, h, d)), scan_cu_seqlens_sum_2_tile,
+        _at(scan_cu_seqlens_sum_3, (n, h, d)), scan_cu_seqlens_sum_3_tile,
         d_ok & (want_skip & given_skip) & given_cu_seqlens
     )
     sum_part = tl.full((), tl.cast(0, tl.int64), tl.int64)
@@ -10477,7 +10510,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             tl.int64
         )
     mask_2 = sum_part + chunk_end <= tl.cdiv(T, 64) + N
-    mask_3 = (cu_seqlens_value_2 >= 0) & (cu_seqlens_value <= tl.cast(T, tl.int64)) & mask_2
+    mask_3 = (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask_2
     mask_4 = K % BLOCK_I == 0
     in_grad_initial_state = n < S
     for i_start in range(0, K, BLOCK_I):
@@ -10532,13 +10565,13 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
-            N * H * max((T + 63) // 64, 0, 0, 0) * V * 4 + N * H * V * 4 + N * SPLIT_MEMBER_2 * 8
-            + N * H * V * K * 4 + S * H * V * K * 4,
+            N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4 + N * H * V * 4
+            + N * SPLIT_MEMBER_2 * 8 + N * H * V * K * 4 + S * H * V * K * 4,
             min(BLOCK_D * 4, BLOCK_I * 4),
             (
                 _Phase(1, stored=BLOCK_D * 4),
                 _Phase(
-                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
                     loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
                     folds=1, folded=BLOCK_D
                 ),
@@ -10556,7 +10589,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile i": _Tile("loop", K, 2, 8192, wide=True),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
         "tile part": _Tile("loop", SPLIT_MEMBER_2, 2, 8192, wide=True),
     }
     _pins = {}
@@ -10696,22 +10729,22 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_value_2_skip"] = _scan_cu_seqlens_value_2_skip_launch_backward(
+    _like["scan_cu_seqlens_sum_2_skip"] = _scan_cu_seqlens_sum_2_skip_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_value_2_skip"].fixed = (
+    _like["scan_cu_seqlens_sum_2_skip"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_value_2"] = _scan_cu_seqlens_value_2_launch_backward(
+    _like["scan_cu_seqlens_sum_2"] = _scan_cu_seqlens_sum_2_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_value_2"].fixed = (
+    _like["scan_cu_seqlens_sum_2"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -10791,12 +10824,12 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_sum_3"] = _scan_cu_seqlens_sum_3_launch_backward(
+    _like["scan_cu_seqlens_sum_4"] = _scan_cu_seqlens_sum_4_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_sum_3"].fixed = (
+    _like["scan_cu_seqlens_sum_4"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -11259,19 +11292,18 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_value_2_skip"] = _Sized(
-        _like["scan_cu_seqlens_value_2_skip"], _record,
-        _scan_cu_seqlens_value_2_skip_launch_backward,
-        _scan_cu_seqlens_value_2_skip_resize_backward,
+    _launches["scan_cu_seqlens_sum_2_skip"] = _Sized(
+        _like["scan_cu_seqlens_sum_2_skip"], _record, _scan_cu_seqlens_sum_2_skip_launch_backward,
+        _scan_cu_seqlens_sum_2_skip_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_value_2"] = _Sized(
-        _like["scan_cu_seqlens_value_2"], _record, _scan_cu_seqlens_value_2_launch_backward,
-        _scan_cu_seqlens_value_2_resize_backward,
+    _launches["scan_cu_seqlens_sum_2"] = _Sized(
+        _like["scan_cu_seqlens_sum_2"], _record, _scan_cu_seqlens_sum_2_launch_backward,
+        _scan_cu_seqlens_sum_2_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -11331,9 +11363,9 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_sum_3"] = _Sized(
-        _like["scan_cu_seqlens_sum_3"], _record, _scan_cu_seqlens_sum_3_launch_backward,
-        _scan_cu_seqlens_sum_3_resize_backward,
+    _launches["scan_cu_seqlens_sum_4"] = _Sized(
+        _like["scan_cu_seqlens_sum_4"], _record, _scan_cu_seqlens_sum_4_launch_backward,
+        _scan_cu_seqlens_sum_4_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -11673,26 +11705,34 @@ def _prepare_backward(
         )
         scan_cu_seqlens_sum = (_lend or _allocate)(
             "scan_cu_seqlens_sum",
-            (N, H, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         scan_cu_seqlens_value = (_lend or _allocate)(
             "scan_cu_seqlens_value",
-            (N, H, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
-            torch.float32, _device, False
-        )
-        scan_cu_seqlens_value_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_value_2",
-            (N, H, max((T + 63) // 64, 0, 0, 0), V) if given_cu_seqlens else (2, 2, 2, 2),
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         scan_cu_seqlens_sum_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_sum_2", (N, H, V) if given_cu_seqlens else (2, 2, 2), torch.float32,
-            _device, False
+            "scan_cu_seqlens_sum_2",
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2),
+            torch.float32, _device, False
         )
         scan_cu_seqlens_sum_3 = (_lend or _allocate)(
-            "scan_cu_seqlens_sum_3",
-            (N, H, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            "scan_cu_seqlens_sum_3", (N, H, V) if given_cu_seqlens else (2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_cu_seqlens_sum_4 = (_lend or _allocate)(
+            "scan_cu_seqlens_sum_4",
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
         grad_scan_cu_seqlens_from_start_sum = (_lend or _allocate)(
@@ -11856,18 +11896,18 @@ def _prepare_backward(
         _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
             (x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum), ()
         )
-        _launches["scan_cu_seqlens_value_2_skip"](
+        _launches["scan_cu_seqlens_sum_2_skip"](
             (
                 x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
                 scan_cu_seqlens_scores, scan_cu_seqlens_grad_state, scan_cu_seqlens_value,
-                scan_cu_seqlens_value_2
+                scan_cu_seqlens_sum_2
             ),
             ()
         )
-        _launches["scan_cu_seqlens_value_2"](
+        _launches["scan_cu_seqlens_sum_2"](
             (
                 x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2
             ),
             ()
         )
@@ -11883,7 +11923,7 @@ def _prepare_backward(
             _launches["scan_cu_seqlens_grad_initial_state_wide"](
                 (
                     cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_value_2, scan_cu_seqlens_sum_2,
+                    scan_cu_seqlens_sum_2, scan_cu_seqlens_sum_3,
                     scan_cu_seqlens_grad_initial_state_wide_sum
                 ),
                 ()
@@ -11892,20 +11932,20 @@ def _prepare_backward(
             _launches["scan_cu_seqlens_grad_initial_state"](
                 (
                     cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_value_2, scan_cu_seqlens_sum_2
+                    scan_cu_seqlens_sum_2, scan_cu_seqlens_sum_3
                 ),
                 ()
             )
-        _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_2), ())
-        _launches["scan_cu_seqlens_sum_3"](
+        _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_3), ())
+        _launches["scan_cu_seqlens_sum_4"](
             (
                 x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state,
-                scan_cu_seqlens_sum_3
+                scan_cu_seqlens_sum_4
             ),
             ()
         )
         _launches["scan_cu_seqlens_grad_into"](
-            (cu_seqlens, scan_cu_seqlens_sum_3, grad_into_sum), ()
+            (cu_seqlens, scan_cu_seqlens_sum_4, grad_into_sum), ()
         )
         _launches["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"](
             (
@@ -14478,7 +14518,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_d907efb4_out",
+    "mamba2_f936a3e6_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -14486,7 +14526,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_d907efb4",
+    "mamba2_f936a3e6",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

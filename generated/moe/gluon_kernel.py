@@ -4091,7 +4091,7 @@ def _shared_up_grad_x_consumer_backward(
         _release(s_up_ring, f_count - 1, f_count > first_count)
         _release(shared_up_value_2_ring, f_count - 1, f_count > first_count)
         _release(s_gate_ring, f_count - 1, f_count > first_count)
-        stored = dot_f + dot_f_2
+        stored = tl.where(0 < S, dot_f + dot_f_2, 0.0)
         if want_x:
             _put(grad_x_sum_out, grad_x_sum_blocks, _HALF, (m_start, d_start), stored)
         else:
@@ -4834,7 +4834,7 @@ def _shared_up_grad_x_kernel_backward(
         dot_f = _dot(shared_up_value_tile, s_up_tile, dot_f, DOT, transpose="b")
         dot_f_2 = _dot(shared_up_value_2_tile, s_gate_tile, dot_f_2, DOT, transpose="b")
     tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), dot_f + dot_f_2,
+        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, dot_f + dot_f_2, 0.0),
         m_ok[:, None] & d_ok[None, :] & want_x
     )
 
@@ -5221,31 +5221,32 @@ def _expert_down_grad_w_down_kernel_backward(
     d = d_tile * BLOCK_D + tl.arange(0, BLOCK_D)
     e = pid
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
-    index = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    dot_row = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
-    index_2 = tl.maximum(tl.minimum(index, M * TOP), 0)
+    grad_w_down_tile = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
-    for row_start in range(expert_starts_value, index, BLOCK_ROW):
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_2), 0)
-        index_3 = _floordiv(expert_order_tile, TOP)
-        index_4 = _mod(expert_order_tile, TOP)
-        row_ok = row < index
-        in_hidden = (index_3 >= 0) & (index_3 < M)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        index_3 = _mod(expert_order_tile, TOP)
+        row_ok = row < row_end
+        in_hidden = (index_2 >= 0) & (index_2 < M)
         hidden_tile = tl.load(
-            _at(hidden, (index_3[:, None], index_4[:, None], f[None, :])),
+            _at(hidden, (index_2[:, None], index_3[:, None], f[None, :])),
             row_ok[:, None] & f_ok[None, :] & in_hidden[:, None], 0.0
         )
         expert_down_value_tile = tl.load(
-            _at(expert_down_value, (index_3[:, None], index_4[:, None], d[None, :])),
+            _at(expert_down_value, (index_2[:, None], index_3[:, None], d[None, :])),
             row_ok[:, None] & d_ok[None, :] & in_hidden[:, None], 0.0
         )
-        dot_row = _dot(hidden_tile, expert_down_value_tile, dot_row, DOT, transpose="a")
+        grad_w_down_tile = _dot(
+            hidden_tile, expert_down_value_tile, grad_w_down_tile, DOT, transpose="a"
+        )
     tl.store(
-        _at(grad_w_down, (e, f[:, None], d[None, :])),
-        tl.where(expert_starts_value < index, dot_row, 0.0).to(tl.float16),
+        _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
         f_ok[:, None] & d_ok[None, :] & want_w_down
     )
 
@@ -5502,7 +5503,7 @@ def _expert_up_grad_x_kernel_backward(
             dot_f_2 = _dot(expert_up_value_2_tile, w_gate_tile, dot_f_2, DOT, transpose="b")
         if WANTED:
             tl.atomic_add(
-                _at(grad_x_sum, (m[:, None], d[None, :])), dot_f + dot_f_2,
+                _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < F, dot_f + dot_f_2, 0.0),
                 m_row_ok[:, None] & d_ok[None, :] & in_expert_up_value[:, None] & want_x,
                 sem="relaxed"
             )
@@ -5540,33 +5541,34 @@ def _expert_up_grad_w_gate_kernel_backward(
     f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
     e = pid
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
-    index = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    dot_row = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
-    index_2 = tl.maximum(tl.minimum(index, M * TOP), 0)
+    grad_w_gate_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
-    for row_start in range(expert_starts_value, index, BLOCK_ROW):
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_2), 0)
-        index_3 = _floordiv(expert_order_tile, TOP)
-        row_ok = row < index
-        in_x = (index_3 >= 0) & (index_3 < M)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        in_x = (index_2 >= 0) & (index_2 < M)
         x_tile = tl.load(
-            _at(x, (index_3[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
+            _at(x, (index_2[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
             0.0
         )
         expert_up_value_2_tile = tl.load(
             _at(
                 expert_up_value_2,
-                (index_3[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
             ),
             row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
         )
-        dot_row = _dot(x_tile, expert_up_value_2_tile, dot_row, DOT, transpose="a")
+        grad_w_gate_tile = _dot(
+            x_tile, expert_up_value_2_tile, grad_w_gate_tile, DOT, transpose="a"
+        )
     tl.store(
-        _at(grad_w_gate, (e, d[:, None], f[None, :])),
-        tl.where(expert_starts_value < index, dot_row, 0.0).to(tl.float16),
+        _at(grad_w_gate, (e, d[:, None], f[None, :])), grad_w_gate_tile.to(tl.float16),
         d_ok[:, None] & f_ok[None, :] & want_w_gate
     )
 
@@ -5601,33 +5603,32 @@ def _expert_up_grad_w_up_kernel_backward(
     f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
     e = pid
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
-    index = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    dot_row = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
-    index_2 = tl.maximum(tl.minimum(index, M * TOP), 0)
+    grad_w_up_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
-    for row_start in range(expert_starts_value, index, BLOCK_ROW):
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_2), 0)
-        index_3 = _floordiv(expert_order_tile, TOP)
-        row_ok = row < index
-        in_x = (index_3 >= 0) & (index_3 < M)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        in_x = (index_2 >= 0) & (index_2 < M)
         x_tile = tl.load(
-            _at(x, (index_3[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
+            _at(x, (index_2[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
             0.0
         )
         expert_up_value_tile = tl.load(
             _at(
                 expert_up_value,
-                (index_3[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
             ),
             row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
         )
-        dot_row = _dot(x_tile, expert_up_value_tile, dot_row, DOT, transpose="a")
+        grad_w_up_tile = _dot(x_tile, expert_up_value_tile, grad_w_up_tile, DOT, transpose="a")
     tl.store(
-        _at(grad_w_up, (e, d[:, None], f[None, :])),
-        tl.where(expert_starts_value < index, dot_row, 0.0).to(tl.float16),
+        _at(grad_w_up, (e, d[:, None], f[None, :])), grad_w_up_tile.to(tl.float16),
         d_ok[:, None] & f_ok[None, :] & want_w_up
     )
 
@@ -6229,7 +6230,7 @@ def _shared_up_grad_x_launch_backward(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * S * 4 + D * S * 4 + M * D * 4,
             min(BLOCK_F * 2, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
                 _Phase(
                     _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
                     dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
@@ -6784,7 +6785,7 @@ def _expert_down_grad_w_down_launch_backward(
             M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
-                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
                     loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
@@ -7013,7 +7014,7 @@ def _expert_up_grad_x_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_M * 4, stored=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D
+                    operations=BLOCK_M * BLOCK_D * 2
                 ),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
@@ -7095,7 +7096,7 @@ def _expert_up_grad_w_gate_launch_backward(
             M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
                     loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
@@ -7162,7 +7163,7 @@ def _expert_up_grad_w_up_launch_backward(
             M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
                     loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
@@ -7964,8 +7965,9 @@ def _shared_up_grad_x_wide_parts_kernel_backward(
         _at(shared_up_grad_x_wide_sum_2, (m[:, None], d[None, :], part)), dot_f,
         m_ok[:, None] & d_ok[None, :] & (SPLIT_F > 1)
     )
+    grad_x_sum_tile = tl.where(0 < S, shared_up_grad_x_wide_sum_tile + dot_f, 0.0)
     tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), shared_up_grad_x_wide_sum_tile + dot_f,
+        _at(grad_x_sum, (m[:, None], d[None, :])), grad_x_sum_tile,
         m_ok[:, None] & d_ok[None, :] & (SPLIT_F == 1) & want_x
     )
 
@@ -8007,7 +8009,7 @@ def _shared_up_grad_x_wide_parts_launch_backward(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F,
             M * S * 4 + D * S * 4 + M * D * SPLIT_F * 8 + M * D * 4, min(BLOCK_F * 2, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 12, operations=BLOCK_M * BLOCK_D),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 12, operations=BLOCK_M * BLOCK_D * 2),
                 _Phase(
                     _cdiv(_cdiv(S, SPLIT_F), BLOCK_F),
                     loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
@@ -8058,11 +8060,11 @@ def _shared_up_grad_x_wide_parts_resize_backward(
 @triton.jit
 def _shared_up_grad_x_wide_kernel_backward(
     grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2, M, D: tl.constexpr,
-    want_x: tl.constexpr, SPLIT_F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
-    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    S: tl.constexpr, want_x: tl.constexpr, SPLIT_F: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        M, D = tl.cast(M, INDEX), tl.cast(D, INDEX)
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
@@ -8080,7 +8082,7 @@ def _shared_up_grad_x_wide_kernel_backward(
             _at(
                 shared_up_grad_x_wide_sum, (m[:, None, None], d[None, :, None], part[None, None, :])
             ),
-            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :] & (0 < S), 0.0,
             eviction_policy="evict_first"
         )
         sum_part = sum_part + tl.sum(shared_up_grad_x_wide_sum_tile, 2)
@@ -8089,12 +8091,12 @@ def _shared_up_grad_x_wide_kernel_backward(
                 shared_up_grad_x_wide_sum_2,
                 (m[:, None, None], d[None, :, None], part[None, None, :])
             ),
-            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :] & (0 < S), 0.0,
             eviction_policy="evict_first"
         )
         sum_part_2 = sum_part_2 + tl.sum(shared_up_grad_x_wide_sum_2_tile, 2)
     tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), sum_part + sum_part_2,
+        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, sum_part + sum_part_2, 0.0),
         m_ok[:, None] & d_ok[None, :] & want_x
     )
 
@@ -8109,8 +8111,9 @@ def _shared_up_grad_x_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Shape(
             {
-                "D": D, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
-                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+                "D": D, "S": S, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
+                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper,
+                "_reach": S
             },
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0,
             plain=BLOCK_M * BLOCK_D * BLOCK_PART,
@@ -8123,7 +8126,7 @@ def _shared_up_grad_x_wide_launch_backward(
         return _Work(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * SPLIT_F * 8 + M * D * 4, 128,
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
                 _Phase(
                     _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 8,
                     operations=BLOCK_M * BLOCK_D * BLOCK_PART * 2 + BLOCK_M * BLOCK_D * 2, folds=2,
@@ -8155,7 +8158,7 @@ def _shared_up_grad_x_wide_resize_backward(
 ):
     BLOCK_M = _config["tile m"]
     BLOCK_D = _config["tile d"]
-    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0, (M,), 0, ()
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0, (M,), S, ()
 
 
 # `shared_up_grad_s_gate` with more programs, for calls at which it has too few.
@@ -8716,11 +8719,9 @@ def _expert_down_grad_w_down_wide_parts_kernel_backward(
             _at(expert_down_grad_w_down_wide_sum, (f[:, None], d[None, :], part)),
             expert_down_grad_w_down_wide_sum_tile, f_ok[:, None] & d_ok[None, :] & (parts > 1)
         )
-        grad_w_down_tile = tl.where(
-            expert_starts_value < index_10, expert_down_grad_w_down_wide_sum_tile, 0.0
-        )
         tl.store(
-            _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
+            _at(grad_w_down, (e, f[:, None], d[None, :])),
+            expert_down_grad_w_down_wide_sum_tile.to(tl.float16),
             f_ok[:, None] & d_ok[None, :] & in_expert_down_grad_w_down_wide_spans & (parts == 1)
             & want_w_down
         )
@@ -8777,7 +8778,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
                 _Phase(
                     1, loaded=1024,
                     stored=BLOCK_F * BLOCK_D * 8 + BLOCK_F * BLOCK_D * 4 + BLOCK_F * BLOCK_D * 2,
-                    operations=640 + BLOCK_F * BLOCK_D * 2, folds=5, folded=4 + 128
+                    operations=640 + BLOCK_F * BLOCK_D, folds=5, folded=4 + 128
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW), BLOCK_ROW),
@@ -8834,10 +8835,10 @@ def _expert_down_grad_w_down_wide_parts_resize_backward(
 # Merges the parts.
 @triton.jit
 def _expert_down_grad_w_down_wide_kernel_backward(
-    grad_w_down, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
-    expert_down_grad_w_down_wide_sum, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
-    want_w_down: tl.constexpr, SPLIT_ROW: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    grad_w_down, expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_sum,
+    D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
+    SPLIT_ROW: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         D, E, F = tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -8852,8 +8853,7 @@ def _expert_down_grad_w_down_wide_kernel_backward(
         _at(expert_down_grad_w_down_wide_spans, (e, 1))
     )
     if (expert_down_grad_w_down_wide_spans_value > 1) & want_w_down:
-        expert_starts_value = tl.load(_at(expert_starts, (e,)))
-        sum_part = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
+        grad_w_down_tile = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
         expert_down_grad_w_down_wide_spans_value_2 = tl.load(
             _at(expert_down_grad_w_down_wide_spans, (e, 0))
         )
@@ -8875,12 +8875,7 @@ def _expert_down_grad_w_down_wide_kernel_backward(
                 & ((index_2 >= 0) & (index_2 < index))[None, None, :],
                 0.0
             )
-            sum_part = sum_part + tl.sum(expert_down_grad_w_down_wide_sum_tile, 2)
-        grad_w_down_tile = tl.where(
-            expert_starts_value
-            < tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))),
-            sum_part, 0.0
-        )
+            grad_w_down_tile = grad_w_down_tile + tl.sum(expert_down_grad_w_down_wide_sum_tile, 2)
         tl.store(
             _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
             f_ok[:, None] & d_ok[None, :] & want_w_down
@@ -8899,7 +8894,7 @@ def _expert_down_grad_w_down_wide_launch_backward(
             {
                 "D": D, "E": E, "F": F, "want_w_down": want_w_down, "SPLIT_ROW": SPLIT_ROW,
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
-                "OVERLAP": _gpu.since_hopper, "_reach": max(M * 8, SPLIT_ROW * E * 2 + E * 2)
+                "OVERLAP": _gpu.since_hopper, "_reach": SPLIT_ROW * E * 2 + E * 2
             },
             programs=E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
             plain=BLOCK_F * BLOCK_D * BLOCK_PART,
@@ -8913,7 +8908,7 @@ def _expert_down_grad_w_down_wide_launch_backward(
             E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
             F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2, 128,
             (
-                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
                 _Phase(
                     _cdiv(_cdiv(E * (SPLIT_ROW + 1), max(E, 1)), BLOCK_PART),
                     loaded=BLOCK_F * BLOCK_D * BLOCK_PART * 4,
@@ -8933,7 +8928,7 @@ def _expert_down_grad_w_down_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("expert_down_grad_w_down_wide", {}), _pins
     )
-    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()))
     return _Launch(
         _expert_down_grad_w_down_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
         _layouts, index="INDEX", follows=True, wide=True
@@ -8946,7 +8941,7 @@ def _expert_down_grad_w_down_wide_resize_backward(
 ):
     BLOCK_F = _config["tile f"]
     BLOCK_D = _config["tile d"]
-    return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (), max(M * 8, SPLIT_ROW * E * 2 + E * 2), ()
+    return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (), SPLIT_ROW * E * 2 + E * 2, ()
 
 
 # `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
@@ -9055,11 +9050,9 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
             _at(expert_up_grad_w_gate_wide_sum, (d[:, None], f[None, :], part)),
             expert_up_grad_w_gate_wide_sum_tile, d_ok[:, None] & f_ok[None, :] & (parts > 1)
         )
-        grad_w_gate_tile = tl.where(
-            expert_starts_value < index_10, expert_up_grad_w_gate_wide_sum_tile, 0.0
-        )
         tl.store(
-            _at(grad_w_gate, (e, d[:, None], f[None, :])), grad_w_gate_tile.to(tl.float16),
+            _at(grad_w_gate, (e, d[:, None], f[None, :])),
+            expert_up_grad_w_gate_wide_sum_tile.to(tl.float16),
             d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_gate_wide_spans & (parts == 1)
             & want_w_gate
         )
@@ -9116,7 +9109,7 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
                 _Phase(
                     1, loaded=1024,
                     stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
-                    operations=640 + BLOCK_D * BLOCK_F * 2, folds=5, folded=4 + 128
+                    operations=640 + BLOCK_D * BLOCK_F, folds=5, folded=4 + 128
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_2), BLOCK_ROW),
@@ -9173,10 +9166,10 @@ def _expert_up_grad_w_gate_wide_parts_resize_backward(
 # Merges the parts.
 @triton.jit
 def _expert_up_grad_w_gate_wide_kernel_backward(
-    grad_w_gate, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
-    expert_up_grad_w_gate_wide_sum, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
-    want_w_gate: tl.constexpr, SPLIT_ROW_2: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    grad_w_gate, expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr, SPLIT_ROW_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         D, E, F = tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -9189,8 +9182,7 @@ def _expert_up_grad_w_gate_wide_kernel_backward(
     e = pid
     expert_up_grad_w_gate_wide_spans_value = tl.load(_at(expert_up_grad_w_gate_wide_spans, (e, 1)))
     if (expert_up_grad_w_gate_wide_spans_value > 1) & want_w_gate:
-        expert_starts_value = tl.load(_at(expert_starts, (e,)))
-        sum_part = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+        grad_w_gate_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
         expert_up_grad_w_gate_wide_spans_value_2 = tl.load(
             _at(expert_up_grad_w_gate_wide_spans, (e, 0))
         )
@@ -9212,12 +9204,7 @@ def _expert_up_grad_w_gate_wide_kernel_backward(
                 & ((index_2 >= 0) & (index_2 < index))[None, None, :],
                 0.0
             )
-            sum_part = sum_part + tl.sum(expert_up_grad_w_gate_wide_sum_tile, 2)
-        grad_w_gate_tile = tl.where(
-            expert_starts_value
-            < tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))),
-            sum_part, 0.0
-        )
+            grad_w_gate_tile = grad_w_gate_tile + tl.sum(expert_up_grad_w_gate_wide_sum_tile, 2)
         tl.store(
             _at(grad_w_gate, (e, d[:, None], f[None, :])), grad_w_gate_tile.to(tl.float16),
             d_ok[:, None] & f_ok[None, :] & want_w_gate
@@ -9236,7 +9223,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
             {
                 "D": D, "E": E, "F": F, "want_w_gate": want_w_gate, "SPLIT_ROW_2": SPLIT_ROW_2,
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
-                "OVERLAP": _gpu.since_hopper, "_reach": max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2)
+                "OVERLAP": _gpu.since_hopper, "_reach": SPLIT_ROW_2 * E * 2 + E * 2
             },
             programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
@@ -9250,7 +9237,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             D * F * (E * (SPLIT_ROW_2 + 1)) * 4 + E * D * F * 2, 128,
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(E * (SPLIT_ROW_2 + 1), max(E, 1)), BLOCK_PART),
                     loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
@@ -9270,7 +9257,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("expert_up_grad_w_gate_wide", {}), _pins
     )
-    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()))
     return _Launch(
         _expert_up_grad_w_gate_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
         _layouts, index="INDEX", follows=True, wide=True
@@ -9283,9 +9270,7 @@ def _expert_up_grad_w_gate_wide_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return (
-        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2), ()
-    )
+    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), SPLIT_ROW_2 * E * 2 + E * 2, ()
 
 
 # `expert_up_grad_w_up` with more programs, for calls at which it has too few.
@@ -9393,11 +9378,9 @@ def _expert_up_grad_w_up_wide_parts_kernel_backward(
             _at(expert_up_grad_w_up_wide_sum, (d[:, None], f[None, :], part)),
             expert_up_grad_w_up_wide_sum_tile, d_ok[:, None] & f_ok[None, :] & (parts > 1)
         )
-        grad_w_up_tile = tl.where(
-            expert_starts_value < index_10, expert_up_grad_w_up_wide_sum_tile, 0.0
-        )
         tl.store(
-            _at(grad_w_up, (e, d[:, None], f[None, :])), grad_w_up_tile.to(tl.float16),
+            _at(grad_w_up, (e, d[:, None], f[None, :])),
+            expert_up_grad_w_up_wide_sum_tile.to(tl.float16),
             d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_up_wide_spans & (parts == 1)
             & want_w_up
         )
@@ -9454,7 +9437,7 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
                 _Phase(
                     1, loaded=1024,
                     stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
-                    operations=640 + BLOCK_D * BLOCK_F * 2, folds=5, folded=4 + 128
+                    operations=640 + BLOCK_D * BLOCK_F, folds=5, folded=4 + 128
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_3), BLOCK_ROW),
@@ -9511,10 +9494,10 @@ def _expert_up_grad_w_up_wide_parts_resize_backward(
 # Merges the parts.
 @triton.jit
 def _expert_up_grad_w_up_wide_kernel_backward(
-    grad_w_up, expert_starts, expert_counts, expert_up_grad_w_up_wide_spans,
-    expert_up_grad_w_up_wide_sum, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
-    want_w_up: tl.constexpr, SPLIT_ROW_3: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    grad_w_up, expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr, SPLIT_ROW_3: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         D, E, F = tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -9527,8 +9510,7 @@ def _expert_up_grad_w_up_wide_kernel_backward(
     e = pid
     expert_up_grad_w_up_wide_spans_value = tl.load(_at(expert_up_grad_w_up_wide_spans, (e, 1)))
     if (expert_up_grad_w_up_wide_spans_value > 1) & want_w_up:
-        expert_starts_value = tl.load(_at(expert_starts, (e,)))
-        sum_part = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+        grad_w_up_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
         expert_up_grad_w_up_wide_spans_value_2 = tl.load(
             _at(expert_up_grad_w_up_wide_spans, (e, 0))
         )
@@ -9550,12 +9532,7 @@ def _expert_up_grad_w_up_wide_kernel_backward(
                 & ((index_2 >= 0) & (index_2 < index))[None, None, :],
                 0.0
             )
-            sum_part = sum_part + tl.sum(expert_up_grad_w_up_wide_sum_tile, 2)
-        grad_w_up_tile = tl.where(
-            expert_starts_value
-            < tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))),
-            sum_part, 0.0
-        )
+            grad_w_up_tile = grad_w_up_tile + tl.sum(expert_up_grad_w_up_wide_sum_tile, 2)
         tl.store(
             _at(grad_w_up, (e, d[:, None], f[None, :])), grad_w_up_tile.to(tl.float16),
             d_ok[:, None] & f_ok[None, :] & want_w_up
@@ -9574,7 +9551,7 @@ def _expert_up_grad_w_up_wide_launch_backward(
             {
                 "D": D, "E": E, "F": F, "want_w_up": want_w_up, "SPLIT_ROW_3": SPLIT_ROW_3,
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
-                "OVERLAP": _gpu.since_hopper, "_reach": max(M * 8, SPLIT_ROW_3 * E * 2 + E * 2)
+                "OVERLAP": _gpu.since_hopper, "_reach": SPLIT_ROW_3 * E * 2 + E * 2
             },
             programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
@@ -9588,7 +9565,7 @@ def _expert_up_grad_w_up_wide_launch_backward(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             D * F * (E * (SPLIT_ROW_3 + 1)) * 4 + E * D * F * 2, 128,
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(E * (SPLIT_ROW_3 + 1), max(E, 1)), BLOCK_PART),
                     loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
@@ -9608,7 +9585,7 @@ def _expert_up_grad_w_up_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_grad_w_up_wide", {}),
         _pins
     )
-    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()))
     return _Launch(
         _expert_up_grad_w_up_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
         index="INDEX", follows=True, wide=True
@@ -9621,9 +9598,7 @@ def _expert_up_grad_w_up_wide_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return (
-        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), max(M * 8, SPLIT_ROW_3 * E * 2 + E * 2), ()
-    )
+    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), SPLIT_ROW_3 * E * 2 + E * 2, ()
 
 
 # `route_grad_router` with more programs, for calls at which it has too few.
@@ -10969,10 +10944,7 @@ def _prepare_backward(
                 ()
             )
             _launches["expert_down_grad_w_down_wide"](
-                (
-                    grad_w_down, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
-                    expert_down_grad_w_down_wide_sum
-                ),
+                (grad_w_down, expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_sum),
                 ()
             )
         else:
@@ -11020,11 +10992,7 @@ def _prepare_backward(
                 ()
             )
             _launches["expert_up_grad_w_gate_wide"](
-                (
-                    grad_w_gate, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
-                    expert_up_grad_w_gate_wide_sum
-                ),
-                ()
+                (grad_w_gate, expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum), ()
             )
         else:
             _launches["expert_up_grad_w_gate"](
@@ -11046,11 +11014,7 @@ def _prepare_backward(
                 ()
             )
             _launches["expert_up_grad_w_up_wide"](
-                (
-                    grad_w_up, expert_starts, expert_counts, expert_up_grad_w_up_wide_spans,
-                    expert_up_grad_w_up_wide_sum
-                ),
-                ()
+                (grad_w_up, expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum), ()
             )
         else:
             _launches["expert_up_grad_w_up"](
@@ -13942,7 +13906,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_8fbb6d84_out",
+    "moe_a30326c0_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -13950,7 +13914,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_8fbb6d84",
+    "moe_a30326c0",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

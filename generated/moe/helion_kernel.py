@@ -3093,7 +3093,10 @@ def _shared_up_grad_x_kernel_backward(
             s_gate_tile = s_gate[d, f]
             dot_f = _dot(shared_up_value_tile, s_up_tile, dot_f, DOT, transpose="b")
             dot_f_2 = _dot(shared_up_value_2_tile, s_gate_tile, dot_f_2, DOT, transpose="b")
-        hl.store(grad_x_sum, [m, d], dot_f + dot_f_2, extra_mask=hl.full([], want_x, torch.bool))
+        hl.store(
+            grad_x_sum, [m, d], torch.where(hl.full([], 0 < S, torch.bool), dot_f + dot_f_2, 0.0),
+            extra_mask=hl.full([], want_x, torch.bool)
+        )
 
 
 def _shared_up_grad_s_gate_kernel_backward(
@@ -3486,29 +3489,29 @@ def _expert_down_grad_w_down_kernel_backward(
     for e_tile, f, d in hl.tile([E, F, D], block_size=[1, BLOCK_F, BLOCK_D]):
         e = e_tile.begin
         expert_starts_value = expert_starts[e]
-        index = expert_starts_value.to(INDEX) + expert_counts[e]
-        dot_row = hl.zeros([f, d], torch.float32)
-        index_2 = torch.maximum(
-            torch.minimum(index, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+        grad_w_down_tile = hl.zeros([f, d], torch.float32)
+        row_end = expert_starts_value.to(INDEX) + expert_counts[e]
+        index = torch.maximum(
+            torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
         )
         f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
         d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
-        for row in hl.tile(expert_starts_value, index, block_size=BLOCK_ROW):
+        for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
             expert_order_tile = hl.load(
                 expert_order, [row],
-                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_2)
+                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
             )
-            index_3 = (expert_order_tile + 0) // TOP
-            index_4 = (expert_order_tile + 0) % TOP
-            row_ok = hl.tile_index(row) < index
-            in_hidden = (index_3 >= 0) & (index_3.to(INDEX) < M)
+            index_2 = (expert_order_tile + 0) // TOP
+            index_3 = (expert_order_tile + 0) % TOP
+            row_ok = hl.tile_index(row) < row_end
+            in_hidden = (index_2 >= 0) & (index_2.to(INDEX) < M)
             hidden_tile = hl.load(
                 hidden,
                 [
                     _offset(
                         hidden_strides,
                         (
-                            index_3.to(INDEX)[:, None], index_4.to(INDEX)[:, None],
+                            index_2.to(INDEX)[:, None], index_3.to(INDEX)[:, None],
                             hl.tile_index(f)[None, :]
                         )
                     )
@@ -3521,17 +3524,18 @@ def _expert_down_grad_w_down_kernel_backward(
                     _offset(
                         expert_down_value_strides,
                         (
-                            index_3.to(INDEX)[:, None], index_4.to(INDEX)[:, None],
+                            index_2.to(INDEX)[:, None], index_3.to(INDEX)[:, None],
                             hl.tile_index(d)[None, :]
                         )
                     )
                 ],
                 extra_mask=row_ok[:, None] & d_ok[None, :] & in_hidden[:, None]
             )
-            dot_row = _dot(hidden_tile, expert_down_value_tile, dot_row, DOT, transpose="a")
+            grad_w_down_tile = _dot(
+                hidden_tile, expert_down_value_tile, grad_w_down_tile, DOT, transpose="a"
+            )
         hl.store(
-            grad_w_down, [e, f, d],
-            torch.where(expert_starts_value < index, dot_row, 0.0).to(torch.float16),
+            grad_w_down, [e, f, d], grad_w_down_tile.to(torch.float16),
             extra_mask=hl.full([], want_w_down, torch.bool)
         )
 
@@ -3871,6 +3875,7 @@ def _expert_up_grad_x_kernel_backward(
                 )
                 dot_f = _dot(expert_up_value_tile, w_up_tile, dot_f, DOT, transpose="b")
                 dot_f_2 = _dot(expert_up_value_2_tile, w_gate_tile, dot_f_2, DOT, transpose="b")
+            grad_x_sum_tile = torch.where(hl.full([], 0 < F, torch.bool), dot_f + dot_f_2, 0.0)
             if WANTED:
                 hl.atomic_add(
                     grad_x_sum,
@@ -3892,7 +3897,7 @@ def _expert_up_grad_x_kernel_backward(
                         & d_ok[None, :]
                         & in_expert_up_value[:, None]
                         & hl.full([], want_x, torch.bool),
-                        dot_f + dot_f_2, 0
+                        grad_x_sum_tile, 0
                     )
                 )
             else:
@@ -3914,28 +3919,28 @@ def _expert_up_grad_w_gate_kernel_backward(
     for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
         e = e_tile.begin
         expert_starts_value = expert_starts[e]
-        index = expert_starts_value.to(INDEX) + expert_counts[e]
-        dot_row = hl.zeros([d, f], torch.float32)
-        index_2 = torch.maximum(
-            torch.minimum(index, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+        grad_w_gate_tile = hl.zeros([d, f], torch.float32)
+        row_end = expert_starts_value.to(INDEX) + expert_counts[e]
+        index = torch.maximum(
+            torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
         )
         f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
-        for row in hl.tile(expert_starts_value, index, block_size=BLOCK_ROW):
+        for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
             expert_order_tile = hl.load(
                 expert_order, [row],
-                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_2)
+                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
             )
-            index_3 = (expert_order_tile + 0) // TOP
-            row_ok = hl.tile_index(row) < index
-            in_x = (index_3 >= 0) & (index_3.to(INDEX) < M)
-            x_tile = hl.load(x, [index_3.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None])
+            index_2 = (expert_order_tile + 0) // TOP
+            row_ok = hl.tile_index(row) < row_end
+            in_x = (index_2 >= 0) & (index_2.to(INDEX) < M)
+            x_tile = hl.load(x, [index_2.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None])
             expert_up_value_2_tile = hl.load(
                 expert_up_value_2,
                 [
                     _offset(
                         expert_up_value_2_strides,
                         (
-                            index_3.to(INDEX)[:, None],
+                            index_2.to(INDEX)[:, None],
                             ((expert_order_tile + 0) % TOP).to(INDEX)[:, None],
                             hl.tile_index(f)[None, :]
                         )
@@ -3943,10 +3948,11 @@ def _expert_up_grad_w_gate_kernel_backward(
                 ],
                 extra_mask=row_ok[:, None] & f_ok[None, :] & in_x[:, None]
             )
-            dot_row = _dot(x_tile, expert_up_value_2_tile, dot_row, DOT, transpose="a")
+            grad_w_gate_tile = _dot(
+                x_tile, expert_up_value_2_tile, grad_w_gate_tile, DOT, transpose="a"
+            )
         hl.store(
-            grad_w_gate, [e, d, f],
-            torch.where(expert_starts_value < index, dot_row, 0.0).to(torch.float16),
+            grad_w_gate, [e, d, f], grad_w_gate_tile.to(torch.float16),
             extra_mask=hl.full([], want_w_gate, torch.bool)
         )
 
@@ -3966,28 +3972,28 @@ def _expert_up_grad_w_up_kernel_backward(
     for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
         e = e_tile.begin
         expert_starts_value = expert_starts[e]
-        index = expert_starts_value.to(INDEX) + expert_counts[e]
-        dot_row = hl.zeros([d, f], torch.float32)
-        index_2 = torch.maximum(
-            torch.minimum(index, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+        grad_w_up_tile = hl.zeros([d, f], torch.float32)
+        row_end = expert_starts_value.to(INDEX) + expert_counts[e]
+        index = torch.maximum(
+            torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
         )
         f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
-        for row in hl.tile(expert_starts_value, index, block_size=BLOCK_ROW):
+        for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
             expert_order_tile = hl.load(
                 expert_order, [row],
-                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_2)
+                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
             )
-            index_3 = (expert_order_tile + 0) // TOP
-            row_ok = hl.tile_index(row) < index
-            in_x = (index_3 >= 0) & (index_3.to(INDEX) < M)
-            x_tile = hl.load(x, [index_3.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None])
+            index_2 = (expert_order_tile + 0) // TOP
+            row_ok = hl.tile_index(row) < row_end
+            in_x = (index_2 >= 0) & (index_2.to(INDEX) < M)
+            x_tile = hl.load(x, [index_2.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None])
             expert_up_value_tile = hl.load(
                 expert_up_value,
                 [
                     _offset(
                         expert_up_value_strides,
                         (
-                            index_3.to(INDEX)[:, None],
+                            index_2.to(INDEX)[:, None],
                             ((expert_order_tile + 0) % TOP).to(INDEX)[:, None],
                             hl.tile_index(f)[None, :]
                         )
@@ -3995,10 +4001,9 @@ def _expert_up_grad_w_up_kernel_backward(
                 ],
                 extra_mask=row_ok[:, None] & f_ok[None, :] & in_x[:, None]
             )
-            dot_row = _dot(x_tile, expert_up_value_tile, dot_row, DOT, transpose="a")
+            grad_w_up_tile = _dot(x_tile, expert_up_value_tile, grad_w_up_tile, DOT, transpose="a")
         hl.store(
-            grad_w_up, [e, d, f],
-            torch.where(expert_starts_value < index, dot_row, 0.0).to(torch.float16),
+            grad_w_up, [e, d, f], grad_w_up_tile.to(torch.float16),
             extra_mask=hl.full([], want_w_up, torch.bool)
         )
 
@@ -4469,7 +4474,7 @@ def _shared_up_grad_x_launch_backward(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * S * 4 + D * S * 4 + M * D * 4,
             min(BLOCK_F * 2, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
                 _Phase(
                     _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
                     dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
@@ -4946,7 +4951,7 @@ def _expert_down_grad_w_down_launch_backward(
             M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
-                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
                     loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
@@ -5177,7 +5182,7 @@ def _expert_up_grad_x_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_M * 4, stored=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D
+                    operations=BLOCK_M * BLOCK_D * 2
                 ),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
@@ -5259,7 +5264,7 @@ def _expert_up_grad_w_gate_launch_backward(
             M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
                     loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
@@ -5328,7 +5333,7 @@ def _expert_up_grad_w_up_launch_backward(
             M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
                     loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
@@ -6034,8 +6039,11 @@ def _shared_up_grad_x_wide_parts_kernel_backward(
             shared_up_grad_x_wide_sum_2, [m, d, part], dot_f,
             extra_mask=hl.full([], SPLIT_F > 1, torch.bool)
         )
+        grad_x_sum_tile = torch.where(
+            hl.full([], 0 < S, torch.bool), shared_up_grad_x_wide_sum_tile + dot_f, 0.0
+        )
         hl.store(
-            grad_x_sum, [m, d], shared_up_grad_x_wide_sum_tile + dot_f,
+            grad_x_sum, [m, d], grad_x_sum_tile,
             extra_mask=hl.full([], SPLIT_F == 1, torch.bool) & hl.full([], want_x, torch.bool)
         )
 
@@ -6077,7 +6085,7 @@ def _shared_up_grad_x_wide_parts_launch_backward(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F,
             M * S * 4 + D * S * 4 + M * D * SPLIT_F * 8 + M * D * 4, min(BLOCK_F * 2, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 12, operations=BLOCK_M * BLOCK_D),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 12, operations=BLOCK_M * BLOCK_D * 2),
                 _Phase(
                     _cdiv(_cdiv(S, SPLIT_F), BLOCK_F),
                     loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
@@ -6127,8 +6135,8 @@ def _shared_up_grad_x_wide_parts_resize_backward(
 # Merges the parts.
 def _shared_up_grad_x_wide_kernel_backward(
     grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2, M, D: hl.constexpr,
-    want_x: hl.constexpr, SPLIT_F: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_M: hl.constexpr,
-    BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
+    S: hl.constexpr, want_x: hl.constexpr, SPLIT_F: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_M: hl.constexpr, BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -6142,15 +6150,19 @@ def _shared_up_grad_x_wide_kernel_backward(
         sum_part_2 = hl.zeros([m, d], torch.float32)
         for part in hl.tile(SPLIT_F, block_size=BLOCK_PART):
             shared_up_grad_x_wide_sum_tile = hl.load(
-                shared_up_grad_x_wide_sum, [m, d, part], eviction_policy="evict_first"
+                shared_up_grad_x_wide_sum, [m, d, part], extra_mask=hl.full([], 0 < S, torch.bool),
+                eviction_policy="evict_first"
             )
             sum_part = sum_part + torch.sum(shared_up_grad_x_wide_sum_tile, 2)
             shared_up_grad_x_wide_sum_2_tile = hl.load(
-                shared_up_grad_x_wide_sum_2, [m, d, part], eviction_policy="evict_first"
+                shared_up_grad_x_wide_sum_2, [m, d, part],
+                extra_mask=hl.full([], 0 < S, torch.bool), eviction_policy="evict_first"
             )
             sum_part_2 = sum_part_2 + torch.sum(shared_up_grad_x_wide_sum_2_tile, 2)
         hl.store(
-            grad_x_sum, [m, d], sum_part + sum_part_2, extra_mask=hl.full([], want_x, torch.bool)
+            grad_x_sum, [m, d],
+            torch.where(hl.full([], 0 < S, torch.bool), sum_part + sum_part_2, 0.0),
+            extra_mask=hl.full([], want_x, torch.bool)
         )
 
 
@@ -6164,8 +6176,8 @@ def _shared_up_grad_x_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Shape(
             {
-                "D": D, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
-                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART
+                "D": D, "S": S, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
+                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "_reach": S
             },
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0,
             plain=BLOCK_M * BLOCK_D * BLOCK_PART,
@@ -6178,7 +6190,7 @@ def _shared_up_grad_x_wide_launch_backward(
         return _Work(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * SPLIT_F * 8 + M * D * 4, 128,
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
                 _Phase(
                     _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 8,
                     operations=BLOCK_M * BLOCK_D * BLOCK_PART * 2 + BLOCK_M * BLOCK_D * 2, folds=2,
@@ -6210,7 +6222,7 @@ def _shared_up_grad_x_wide_resize_backward(
 ):
     BLOCK_M = _config["tile m"]
     BLOCK_D = _config["tile d"]
-    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0, (M,), 0, ()
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0, (M,), S, ()
 
 
 # `shared_up_grad_s_gate` with more programs, for calls at which it has too few.
@@ -6818,11 +6830,8 @@ def _expert_down_grad_w_down_wide_parts_kernel_backward(
                 expert_down_grad_w_down_wide_sum, [f, d, part],
                 expert_down_grad_w_down_wide_sum_tile, extra_mask=parts > 1
             )
-            grad_w_down_tile = torch.where(
-                expert_starts_value < index_9, expert_down_grad_w_down_wide_sum_tile, 0.0
-            )
             hl.store(
-                grad_w_down, [e, f, d], grad_w_down_tile.to(torch.float16),
+                grad_w_down, [e, f, d], expert_down_grad_w_down_wide_sum_tile.to(torch.float16),
                 extra_mask=in_expert_down_grad_w_down_wide_spans
                 & (parts == 1)
                 & hl.full([], want_w_down, torch.bool)
@@ -6879,7 +6888,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
                 _Phase(
                     1, loaded=1024,
                     stored=BLOCK_F * BLOCK_D * 8 + BLOCK_F * BLOCK_D * 4 + BLOCK_F * BLOCK_D * 2,
-                    operations=640 + BLOCK_F * BLOCK_D * 2, folds=5, folded=4 + 128
+                    operations=640 + BLOCK_F * BLOCK_D, folds=5, folded=4 + 128
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW), BLOCK_ROW),
@@ -6935,15 +6944,14 @@ def _expert_down_grad_w_down_wide_parts_resize_backward(
 
 # Merges the parts.
 def _expert_down_grad_w_down_wide_kernel_backward(
-    grad_w_down, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
-    expert_down_grad_w_down_wide_sum, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
-    want_w_down: hl.constexpr, SPLIT_ROW: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    grad_w_down, expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_sum,
+    D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_down: hl.constexpr,
+    SPLIT_ROW: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             grad_w_down.stride(0), grad_w_down.stride(1), grad_w_down.stride(2),
-            expert_starts.stride(0), expert_counts.stride(0),
             expert_down_grad_w_down_wide_spans.stride(0),
             expert_down_grad_w_down_wide_spans.stride(1),
             expert_down_grad_w_down_wide_sum.stride(0), expert_down_grad_w_down_wide_sum.stride(1),
@@ -6953,8 +6961,7 @@ def _expert_down_grad_w_down_wide_kernel_backward(
         e = e_tile.begin
         expert_down_grad_w_down_wide_spans_value = expert_down_grad_w_down_wide_spans[e, 1]
         if (expert_down_grad_w_down_wide_spans_value > 1) & want_w_down:
-            expert_starts_value = expert_starts[e]
-            sum_part = hl.zeros([f, d], torch.float32)
+            grad_w_down_tile = hl.zeros([f, d], torch.float32)
             expert_down_grad_w_down_wide_spans_value_2 = expert_down_grad_w_down_wide_spans[e, 0]
             index = hl.full([], E, INDEX) * (SPLIT_ROW + 1)
             for part in hl.tile(expert_down_grad_w_down_wide_spans_value, block_size=BLOCK_PART):
@@ -6965,11 +6972,9 @@ def _expert_down_grad_w_down_wide_kernel_backward(
                     extra_mask=part_ok[None, None, :]
                     & ((index_2 >= 0) & (index_2 < index))[None, None, :]
                 )
-                sum_part = sum_part + torch.sum(expert_down_grad_w_down_wide_sum_tile, 2)
-            grad_w_down_tile = torch.where(
-                expert_starts_value < expert_starts_value.to(INDEX) + expert_counts[e], sum_part,
-                0.0
-            )
+                grad_w_down_tile = (
+                    grad_w_down_tile + torch.sum(expert_down_grad_w_down_wide_sum_tile, 2)
+                )
             hl.store(
                 grad_w_down, [e, f, d], grad_w_down_tile.to(torch.float16),
                 extra_mask=hl.full([], want_w_down, torch.bool)
@@ -6988,7 +6993,7 @@ def _expert_down_grad_w_down_wide_launch_backward(
             {
                 "D": D, "E": E, "F": F, "want_w_down": want_w_down, "SPLIT_ROW": SPLIT_ROW,
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
-                "_reach": max(M * 8, SPLIT_ROW * E * 2 + E * 2)
+                "_reach": SPLIT_ROW * E * 2 + E * 2
             },
             programs=E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
             plain=BLOCK_F * BLOCK_D * BLOCK_PART,
@@ -7002,7 +7007,7 @@ def _expert_down_grad_w_down_wide_launch_backward(
             E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
             F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2, 128,
             (
-                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
                 _Phase(
                     _cdiv(_cdiv(E * (SPLIT_ROW + 1), max(E, 1)), BLOCK_PART),
                     loaded=BLOCK_F * BLOCK_D * BLOCK_PART * 4,
@@ -7022,7 +7027,7 @@ def _expert_down_grad_w_down_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("expert_down_grad_w_down_wide", {}), _pins
     )
-    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()))
     return _Launch(
         _expert_down_grad_w_down_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
         _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
@@ -7035,7 +7040,7 @@ def _expert_down_grad_w_down_wide_resize_backward(
 ):
     BLOCK_F = _config["tile f"]
     BLOCK_D = _config["tile d"]
-    return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (), max(M * 8, SPLIT_ROW * E * 2 + E * 2), ()
+    return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (), SPLIT_ROW * E * 2 + E * 2, ()
 
 
 # `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
@@ -7215,11 +7220,8 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
                 expert_up_grad_w_gate_wide_sum, [d, f, part], expert_up_grad_w_gate_wide_sum_tile,
                 extra_mask=parts > 1
             )
-            grad_w_gate_tile = torch.where(
-                expert_starts_value < index_9, expert_up_grad_w_gate_wide_sum_tile, 0.0
-            )
             hl.store(
-                grad_w_gate, [e, d, f], grad_w_gate_tile.to(torch.float16),
+                grad_w_gate, [e, d, f], expert_up_grad_w_gate_wide_sum_tile.to(torch.float16),
                 extra_mask=in_expert_up_grad_w_gate_wide_spans
                 & (parts == 1)
                 & hl.full([], want_w_gate, torch.bool)
@@ -7276,7 +7278,7 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
                 _Phase(
                     1, loaded=1024,
                     stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
-                    operations=640 + BLOCK_D * BLOCK_F * 2, folds=5, folded=4 + 128
+                    operations=640 + BLOCK_D * BLOCK_F, folds=5, folded=4 + 128
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_2), BLOCK_ROW),
@@ -7332,15 +7334,14 @@ def _expert_up_grad_w_gate_wide_parts_resize_backward(
 
 # Merges the parts.
 def _expert_up_grad_w_gate_wide_kernel_backward(
-    grad_w_gate, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
-    expert_up_grad_w_gate_wide_sum, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
-    want_w_gate: hl.constexpr, SPLIT_ROW_2: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    grad_w_gate, expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum, D: hl.constexpr,
+    E: hl.constexpr, F: hl.constexpr, want_w_gate: hl.constexpr, SPLIT_ROW_2: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             grad_w_gate.stride(0), grad_w_gate.stride(1), grad_w_gate.stride(2),
-            expert_starts.stride(0), expert_counts.stride(0),
             expert_up_grad_w_gate_wide_spans.stride(0), expert_up_grad_w_gate_wide_spans.stride(1),
             expert_up_grad_w_gate_wide_sum.stride(0), expert_up_grad_w_gate_wide_sum.stride(1),
             expert_up_grad_w_gate_wide_sum.stride(2)
@@ -7349,8 +7350,7 @@ def _expert_up_grad_w_gate_wide_kernel_backward(
         e = e_tile.begin
         expert_up_grad_w_gate_wide_spans_value = expert_up_grad_w_gate_wide_spans[e, 1]
         if (expert_up_grad_w_gate_wide_spans_value > 1) & want_w_gate:
-            expert_starts_value = expert_starts[e]
-            sum_part = hl.zeros([d, f], torch.float32)
+            grad_w_gate_tile = hl.zeros([d, f], torch.float32)
             expert_up_grad_w_gate_wide_spans_value_2 = expert_up_grad_w_gate_wide_spans[e, 0]
             index = hl.full([], E, INDEX) * (SPLIT_ROW_2 + 1)
             for part in hl.tile(expert_up_grad_w_gate_wide_spans_value, block_size=BLOCK_PART):
@@ -7361,11 +7361,9 @@ def _expert_up_grad_w_gate_wide_kernel_backward(
                     extra_mask=part_ok[None, None, :]
                     & ((index_2 >= 0) & (index_2 < index))[None, None, :]
                 )
-                sum_part = sum_part + torch.sum(expert_up_grad_w_gate_wide_sum_tile, 2)
-            grad_w_gate_tile = torch.where(
-                expert_starts_value < expert_starts_value.to(INDEX) + expert_counts[e], sum_part,
-                0.0
-            )
+                grad_w_gate_tile = (
+                    grad_w_gate_tile + torch.sum(expert_up_grad_w_gate_wide_sum_tile, 2)
+                )
             hl.store(
                 grad_w_gate, [e, d, f], grad_w_gate_tile.to(torch.float16),
                 extra_mask=hl.full([], want_w_gate, torch.bool)
@@ -7384,7 +7382,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
             {
                 "D": D, "E": E, "F": F, "want_w_gate": want_w_gate, "SPLIT_ROW_2": SPLIT_ROW_2,
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
-                "_reach": max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2)
+                "_reach": SPLIT_ROW_2 * E * 2 + E * 2
             },
             programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
@@ -7398,7 +7396,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             D * F * (E * (SPLIT_ROW_2 + 1)) * 4 + E * D * F * 2, 128,
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(E * (SPLIT_ROW_2 + 1), max(E, 1)), BLOCK_PART),
                     loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
@@ -7418,7 +7416,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("expert_up_grad_w_gate_wide", {}), _pins
     )
-    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()))
     return _Launch(
         _expert_up_grad_w_gate_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
         _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
@@ -7431,9 +7429,7 @@ def _expert_up_grad_w_gate_wide_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return (
-        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2), ()
-    )
+    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), SPLIT_ROW_2 * E * 2 + E * 2, ()
 
 
 # `expert_up_grad_w_up` with more programs, for calls at which it has too few.
@@ -7606,11 +7602,8 @@ def _expert_up_grad_w_up_wide_parts_kernel_backward(
                 expert_up_grad_w_up_wide_sum, [d, f, part], expert_up_grad_w_up_wide_sum_tile,
                 extra_mask=parts > 1
             )
-            grad_w_up_tile = torch.where(
-                expert_starts_value < index_9, expert_up_grad_w_up_wide_sum_tile, 0.0
-            )
             hl.store(
-                grad_w_up, [e, d, f], grad_w_up_tile.to(torch.float16),
+                grad_w_up, [e, d, f], expert_up_grad_w_up_wide_sum_tile.to(torch.float16),
                 extra_mask=in_expert_up_grad_w_up_wide_spans
                 & (parts == 1)
                 & hl.full([], want_w_up, torch.bool)
@@ -7667,7 +7660,7 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
                 _Phase(
                     1, loaded=1024,
                     stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
-                    operations=640 + BLOCK_D * BLOCK_F * 2, folds=5, folded=4 + 128
+                    operations=640 + BLOCK_D * BLOCK_F, folds=5, folded=4 + 128
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_3), BLOCK_ROW),
@@ -7723,24 +7716,23 @@ def _expert_up_grad_w_up_wide_parts_resize_backward(
 
 # Merges the parts.
 def _expert_up_grad_w_up_wide_kernel_backward(
-    grad_w_up, expert_starts, expert_counts, expert_up_grad_w_up_wide_spans,
-    expert_up_grad_w_up_wide_sum, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
-    want_w_up: hl.constexpr, SPLIT_ROW_3: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    grad_w_up, expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum, D: hl.constexpr,
+    E: hl.constexpr, F: hl.constexpr, want_w_up: hl.constexpr, SPLIT_ROW_3: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2), expert_starts.stride(0),
-            expert_counts.stride(0), expert_up_grad_w_up_wide_spans.stride(0),
-            expert_up_grad_w_up_wide_spans.stride(1), expert_up_grad_w_up_wide_sum.stride(0),
-            expert_up_grad_w_up_wide_sum.stride(1), expert_up_grad_w_up_wide_sum.stride(2)
+            grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2),
+            expert_up_grad_w_up_wide_spans.stride(0), expert_up_grad_w_up_wide_spans.stride(1),
+            expert_up_grad_w_up_wide_sum.stride(0), expert_up_grad_w_up_wide_sum.stride(1),
+            expert_up_grad_w_up_wide_sum.stride(2)
         ))
     for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
         e = e_tile.begin
         expert_up_grad_w_up_wide_spans_value = expert_up_grad_w_up_wide_spans[e, 1]
         if (expert_up_grad_w_up_wide_spans_value > 1) & want_w_up:
-            expert_starts_value = expert_starts[e]
-            sum_part = hl.zeros([d, f], torch.float32)
+            grad_w_up_tile = hl.zeros([d, f], torch.float32)
             expert_up_grad_w_up_wide_spans_value_2 = expert_up_grad_w_up_wide_spans[e, 0]
             index = hl.full([], E, INDEX) * (SPLIT_ROW_3 + 1)
             for part in hl.tile(expert_up_grad_w_up_wide_spans_value, block_size=BLOCK_PART):
@@ -7751,11 +7743,7 @@ def _expert_up_grad_w_up_wide_kernel_backward(
                     extra_mask=part_ok[None, None, :]
                     & ((index_2 >= 0) & (index_2 < index))[None, None, :]
                 )
-                sum_part = sum_part + torch.sum(expert_up_grad_w_up_wide_sum_tile, 2)
-            grad_w_up_tile = torch.where(
-                expert_starts_value < expert_starts_value.to(INDEX) + expert_counts[e], sum_part,
-                0.0
-            )
+                grad_w_up_tile = grad_w_up_tile + torch.sum(expert_up_grad_w_up_wide_sum_tile, 2)
             hl.store(
                 grad_w_up, [e, d, f], grad_w_up_tile.to(torch.float16),
                 extra_mask=hl.full([], want_w_up, torch.bool)
@@ -7774,7 +7762,7 @@ def _expert_up_grad_w_up_wide_launch_backward(
             {
                 "D": D, "E": E, "F": F, "want_w_up": want_w_up, "SPLIT_ROW_3": SPLIT_ROW_3,
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
-                "_reach": max(M * 8, SPLIT_ROW_3 * E * 2 + E * 2)
+                "_reach": SPLIT_ROW_3 * E * 2 + E * 2
             },
             programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
@@ -7788,7 +7776,7 @@ def _expert_up_grad_w_up_wide_launch_backward(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             D * F * (E * (SPLIT_ROW_3 + 1)) * 4 + E * D * F * 2, 128,
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(E * (SPLIT_ROW_3 + 1), max(E, 1)), BLOCK_PART),
                     loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
@@ -7808,7 +7796,7 @@ def _expert_up_grad_w_up_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_grad_w_up_wide", {}),
         _pins
     )
-    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()))
     return _Launch(
         _expert_up_grad_w_up_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
         rank=3, steady="STEADY", index="INDEX", wide=True
@@ -7821,9 +7809,7 @@ def _expert_up_grad_w_up_wide_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return (
-        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), max(M * 8, SPLIT_ROW_3 * E * 2 + E * 2), ()
-    )
+    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), SPLIT_ROW_3 * E * 2 + E * 2, ()
 
 
 # `route_grad_router` with more programs, for calls at which it has too few.
@@ -9150,10 +9136,7 @@ def _prepare_backward(
                 ()
             )
             _launches["expert_down_grad_w_down_wide"](
-                (
-                    grad_w_down, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
-                    expert_down_grad_w_down_wide_sum
-                ),
+                (grad_w_down, expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_sum),
                 ()
             )
         else:
@@ -9201,11 +9184,7 @@ def _prepare_backward(
                 ()
             )
             _launches["expert_up_grad_w_gate_wide"](
-                (
-                    grad_w_gate, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
-                    expert_up_grad_w_gate_wide_sum
-                ),
-                ()
+                (grad_w_gate, expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum), ()
             )
         else:
             _launches["expert_up_grad_w_gate"](
@@ -9227,11 +9206,7 @@ def _prepare_backward(
                 ()
             )
             _launches["expert_up_grad_w_up_wide"](
-                (
-                    grad_w_up, expert_starts, expert_counts, expert_up_grad_w_up_wide_spans,
-                    expert_up_grad_w_up_wide_sum
-                ),
-                ()
+                (grad_w_up, expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum), ()
             )
         else:
             _launches["expert_up_grad_w_up"](
@@ -11758,7 +11733,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_8fbb6d84_out",
+    "moe_a30326c0_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -11766,7 +11741,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_8fbb6d84",
+    "moe_a30326c0",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

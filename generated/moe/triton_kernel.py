@@ -3344,7 +3344,7 @@ def _shared_up_grad_x_kernel_backward(
         dot_f = _dot(shared_up_value_tile, s_up_tile, dot_f, DOT, transpose="b")
         dot_f_2 = _dot(shared_up_value_2_tile, s_gate_tile, dot_f_2, DOT, transpose="b")
     tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), dot_f + dot_f_2,
+        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, dot_f + dot_f_2, 0.0),
         m_ok[:, None] & d_ok[None, :] & want_x
     )
 
@@ -3731,31 +3731,32 @@ def _expert_down_grad_w_down_kernel_backward(
     d = d_tile * BLOCK_D + tl.arange(0, BLOCK_D)
     e = pid
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
-    index = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    dot_row = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
-    index_2 = tl.maximum(tl.minimum(index, M * TOP), 0)
+    grad_w_down_tile = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
-    for row_start in range(expert_starts_value, index, BLOCK_ROW):
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_2), 0)
-        index_3 = _floordiv(expert_order_tile, TOP)
-        index_4 = _mod(expert_order_tile, TOP)
-        row_ok = row < index
-        in_hidden = (index_3 >= 0) & (index_3 < M)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        index_3 = _mod(expert_order_tile, TOP)
+        row_ok = row < row_end
+        in_hidden = (index_2 >= 0) & (index_2 < M)
         hidden_tile = tl.load(
-            _at(hidden, (index_3[:, None], index_4[:, None], f[None, :])),
+            _at(hidden, (index_2[:, None], index_3[:, None], f[None, :])),
             row_ok[:, None] & f_ok[None, :] & in_hidden[:, None], 0.0
         )
         expert_down_value_tile = tl.load(
-            _at(expert_down_value, (index_3[:, None], index_4[:, None], d[None, :])),
+            _at(expert_down_value, (index_2[:, None], index_3[:, None], d[None, :])),
             row_ok[:, None] & d_ok[None, :] & in_hidden[:, None], 0.0
         )
-        dot_row = _dot(hidden_tile, expert_down_value_tile, dot_row, DOT, transpose="a")
+        grad_w_down_tile = _dot(
+            hidden_tile, expert_down_value_tile, grad_w_down_tile, DOT, transpose="a"
+        )
     tl.store(
-        _at(grad_w_down, (e, f[:, None], d[None, :])),
-        tl.where(expert_starts_value < index, dot_row, 0.0).to(tl.float16),
+        _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
         f_ok[:, None] & d_ok[None, :] & want_w_down
     )
 
@@ -4012,7 +4013,7 @@ def _expert_up_grad_x_kernel_backward(
             dot_f_2 = _dot(expert_up_value_2_tile, w_gate_tile, dot_f_2, DOT, transpose="b")
         if WANTED:
             tl.atomic_add(
-                _at(grad_x_sum, (m[:, None], d[None, :])), dot_f + dot_f_2,
+                _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < F, dot_f + dot_f_2, 0.0),
                 m_row_ok[:, None] & d_ok[None, :] & in_expert_up_value[:, None] & want_x,
                 sem="relaxed"
             )
@@ -4050,33 +4051,34 @@ def _expert_up_grad_w_gate_kernel_backward(
     f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
     e = pid
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
-    index = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    dot_row = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
-    index_2 = tl.maximum(tl.minimum(index, M * TOP), 0)
+    grad_w_gate_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
-    for row_start in range(expert_starts_value, index, BLOCK_ROW):
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_2), 0)
-        index_3 = _floordiv(expert_order_tile, TOP)
-        row_ok = row < index
-        in_x = (index_3 >= 0) & (index_3 < M)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        in_x = (index_2 >= 0) & (index_2 < M)
         x_tile = tl.load(
-            _at(x, (index_3[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
+            _at(x, (index_2[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
             0.0
         )
         expert_up_value_2_tile = tl.load(
             _at(
                 expert_up_value_2,
-                (index_3[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
             ),
             row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
         )
-        dot_row = _dot(x_tile, expert_up_value_2_tile, dot_row, DOT, transpose="a")
+        grad_w_gate_tile = _dot(
+            x_tile, expert_up_value_2_tile, grad_w_gate_tile, DOT, transpose="a"
+        )
     tl.store(
-        _at(grad_w_gate, (e, d[:, None], f[None, :])),
-        tl.where(expert_starts_value < index, dot_row, 0.0).to(tl.float16),
+        _at(grad_w_gate, (e, d[:, None], f[None, :])), grad_w_gate_tile.to(tl.float16),
         d_ok[:, None] & f_ok[None, :] & want_w_gate
     )
 
@@ -4111,33 +4113,32 @@ def _expert_up_grad_w_up_kernel_backward(
     f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
     e = pid
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
-    index = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    dot_row = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
-    index_2 = tl.maximum(tl.minimum(index, M * TOP), 0)
+    grad_w_up_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
-    for row_start in range(expert_starts_value, index, BLOCK_ROW):
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_2), 0)
-        index_3 = _floordiv(expert_order_tile, TOP)
-        row_ok = row < index
-        in_x = (index_3 >= 0) & (index_3 < M)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        in_x = (index_2 >= 0) & (index_2 < M)
         x_tile = tl.load(
-            _at(x, (index_3[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
+            _at(x, (index_2[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
             0.0
         )
         expert_up_value_tile = tl.load(
             _at(
                 expert_up_value,
-                (index_3[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
             ),
             row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
         )
-        dot_row = _dot(x_tile, expert_up_value_tile, dot_row, DOT, transpose="a")
+        grad_w_up_tile = _dot(x_tile, expert_up_value_tile, grad_w_up_tile, DOT, transpose="a")
     tl.store(
-        _at(grad_w_up, (e, d[:, None], f[None, :])),
-        tl.where(expert_starts_value < index, dot_row, 0.0).to(tl.float16),
+        _at(grad_w_up, (e, d[:, None], f[None, :])), grad_w_up_tile.to(tl.float16),
         d_ok[:, None] & f_ok[None, :] & want_w_up
     )
 
@@ -4693,7 +4694,7 @@ def _shared_up_grad_x_launch_backward(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * S * 4 + D * S * 4 + M * D * 4,
             min(BLOCK_F * 2, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
                 _Phase(
                     _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
                     dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
@@ -5179,7 +5180,7 @@ def _expert_down_grad_w_down_launch_backward(
             M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
-                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
                     loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
@@ -5408,7 +5409,7 @@ def _expert_up_grad_x_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_M * 4, stored=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D
+                    operations=BLOCK_M * BLOCK_D * 2
                 ),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
@@ -5490,7 +5491,7 @@ def _expert_up_grad_w_gate_launch_backward(
             M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
                     loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
@@ -5557,7 +5558,7 @@ def _expert_up_grad_w_up_launch_backward(
             M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
                     loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
@@ -6322,8 +6323,9 @@ def _shared_up_grad_x_wide_parts_kernel_backward(
         _at(shared_up_grad_x_wide_sum_2, (m[:, None], d[None, :], part)), dot_f,
         m_ok[:, None] & d_ok[None, :] & (SPLIT_F > 1)
     )
+    grad_x_sum_tile = tl.where(0 < S, shared_up_grad_x_wide_sum_tile + dot_f, 0.0)
     tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), shared_up_grad_x_wide_sum_tile + dot_f,
+        _at(grad_x_sum, (m[:, None], d[None, :])), grad_x_sum_tile,
         m_ok[:, None] & d_ok[None, :] & (SPLIT_F == 1) & want_x
     )
 
@@ -6365,7 +6367,7 @@ def _shared_up_grad_x_wide_parts_launch_backward(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F,
             M * S * 4 + D * S * 4 + M * D * SPLIT_F * 8 + M * D * 4, min(BLOCK_F * 2, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 12, operations=BLOCK_M * BLOCK_D),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 12, operations=BLOCK_M * BLOCK_D * 2),
                 _Phase(
                     _cdiv(_cdiv(S, SPLIT_F), BLOCK_F),
                     loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
@@ -6416,11 +6418,11 @@ def _shared_up_grad_x_wide_parts_resize_backward(
 @triton.jit
 def _shared_up_grad_x_wide_kernel_backward(
     grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2, M, D: tl.constexpr,
-    want_x: tl.constexpr, SPLIT_F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
-    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    S: tl.constexpr, want_x: tl.constexpr, SPLIT_F: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        M, D = tl.cast(M, INDEX), tl.cast(D, INDEX)
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
@@ -6438,7 +6440,7 @@ def _shared_up_grad_x_wide_kernel_backward(
             _at(
                 shared_up_grad_x_wide_sum, (m[:, None, None], d[None, :, None], part[None, None, :])
             ),
-            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :] & (0 < S), 0.0,
             eviction_policy="evict_first"
         )
         sum_part = sum_part + tl.sum(shared_up_grad_x_wide_sum_tile, 2)
@@ -6447,12 +6449,12 @@ def _shared_up_grad_x_wide_kernel_backward(
                 shared_up_grad_x_wide_sum_2,
                 (m[:, None, None], d[None, :, None], part[None, None, :])
             ),
-            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :] & (0 < S), 0.0,
             eviction_policy="evict_first"
         )
         sum_part_2 = sum_part_2 + tl.sum(shared_up_grad_x_wide_sum_2_tile, 2)
     tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), sum_part + sum_part_2,
+        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, sum_part + sum_part_2, 0.0),
         m_ok[:, None] & d_ok[None, :] & want_x
     )
 
@@ -6467,8 +6469,9 @@ def _shared_up_grad_x_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Shape(
             {
-                "D": D, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
-                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+                "D": D, "S": S, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
+                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper,
+                "_reach": S
             },
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0,
             plain=BLOCK_M * BLOCK_D * BLOCK_PART,
@@ -6481,7 +6484,7 @@ def _shared_up_grad_x_wide_launch_backward(
         return _Work(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * SPLIT_F * 8 + M * D * 4, 128,
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
                 _Phase(
                     _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 8,
                     operations=BLOCK_M * BLOCK_D * BLOCK_PART * 2 + BLOCK_M * BLOCK_D * 2, folds=2,
@@ -6513,7 +6516,7 @@ def _shared_up_grad_x_wide_resize_backward(
 ):
     BLOCK_M = _config["tile m"]
     BLOCK_D = _config["tile d"]
-    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0, (M,), 0, ()
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0, (M,), S, ()
 
 
 # `shared_up_grad_s_gate` with more programs, for calls at which it has too few.
@@ -7074,11 +7077,9 @@ def _expert_down_grad_w_down_wide_parts_kernel_backward(
             _at(expert_down_grad_w_down_wide_sum, (f[:, None], d[None, :], part)),
             expert_down_grad_w_down_wide_sum_tile, f_ok[:, None] & d_ok[None, :] & (parts > 1)
         )
-        grad_w_down_tile = tl.where(
-            expert_starts_value < index_10, expert_down_grad_w_down_wide_sum_tile, 0.0
-        )
         tl.store(
-            _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
+            _at(grad_w_down, (e, f[:, None], d[None, :])),
+            expert_down_grad_w_down_wide_sum_tile.to(tl.float16),
             f_ok[:, None] & d_ok[None, :] & in_expert_down_grad_w_down_wide_spans & (parts == 1)
             & want_w_down
         )
@@ -7135,7 +7136,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
                 _Phase(
                     1, loaded=1024,
                     stored=BLOCK_F * BLOCK_D * 8 + BLOCK_F * BLOCK_D * 4 + BLOCK_F * BLOCK_D * 2,
-                    operations=640 + BLOCK_F * BLOCK_D * 2, folds=5, folded=4 + 128
+                    operations=640 + BLOCK_F * BLOCK_D, folds=5, folded=4 + 128
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW), BLOCK_ROW),
@@ -7192,10 +7193,10 @@ def _expert_down_grad_w_down_wide_parts_resize_backward(
 # Merges the parts.
 @triton.jit
 def _expert_down_grad_w_down_wide_kernel_backward(
-    grad_w_down, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
-    expert_down_grad_w_down_wide_sum, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
-    want_w_down: tl.constexpr, SPLIT_ROW: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    grad_w_down, expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_sum,
+    D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
+    SPLIT_ROW: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         D, E, F = tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -7210,8 +7211,7 @@ def _expert_down_grad_w_down_wide_kernel_backward(
         _at(expert_down_grad_w_down_wide_spans, (e, 1))
     )
     if (expert_down_grad_w_down_wide_spans_value > 1) & want_w_down:
-        expert_starts_value = tl.load(_at(expert_starts, (e,)))
-        sum_part = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
+        grad_w_down_tile = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
         expert_down_grad_w_down_wide_spans_value_2 = tl.load(
             _at(expert_down_grad_w_down_wide_spans, (e, 0))
         )
@@ -7233,12 +7233,7 @@ def _expert_down_grad_w_down_wide_kernel_backward(
                 & ((index_2 >= 0) & (index_2 < index))[None, None, :],
                 0.0
             )
-            sum_part = sum_part + tl.sum(expert_down_grad_w_down_wide_sum_tile, 2)
-        grad_w_down_tile = tl.where(
-            expert_starts_value
-            < tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))),
-            sum_part, 0.0
-        )
+            grad_w_down_tile = grad_w_down_tile + tl.sum(expert_down_grad_w_down_wide_sum_tile, 2)
         tl.store(
             _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
             f_ok[:, None] & d_ok[None, :] & want_w_down
@@ -7257,7 +7252,7 @@ def _expert_down_grad_w_down_wide_launch_backward(
             {
                 "D": D, "E": E, "F": F, "want_w_down": want_w_down, "SPLIT_ROW": SPLIT_ROW,
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
-                "OVERLAP": _gpu.since_hopper, "_reach": max(M * 8, SPLIT_ROW * E * 2 + E * 2)
+                "OVERLAP": _gpu.since_hopper, "_reach": SPLIT_ROW * E * 2 + E * 2
             },
             programs=E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
             plain=BLOCK_F * BLOCK_D * BLOCK_PART,
@@ -7271,7 +7266,7 @@ def _expert_down_grad_w_down_wide_launch_backward(
             E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
             F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2, 128,
             (
-                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
                 _Phase(
                     _cdiv(_cdiv(E * (SPLIT_ROW + 1), max(E, 1)), BLOCK_PART),
                     loaded=BLOCK_F * BLOCK_D * BLOCK_PART * 4,
@@ -7291,7 +7286,7 @@ def _expert_down_grad_w_down_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("expert_down_grad_w_down_wide", {}), _pins
     )
-    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()))
     return _Launch(
         _expert_down_grad_w_down_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
         _layouts, index="INDEX", follows=True, wide=True
@@ -7304,7 +7299,7 @@ def _expert_down_grad_w_down_wide_resize_backward(
 ):
     BLOCK_F = _config["tile f"]
     BLOCK_D = _config["tile d"]
-    return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (), max(M * 8, SPLIT_ROW * E * 2 + E * 2), ()
+    return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (), SPLIT_ROW * E * 2 + E * 2, ()
 
 
 # `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
@@ -7413,11 +7408,9 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
             _at(expert_up_grad_w_gate_wide_sum, (d[:, None], f[None, :], part)),
             expert_up_grad_w_gate_wide_sum_tile, d_ok[:, None] & f_ok[None, :] & (parts > 1)
         )
-        grad_w_gate_tile = tl.where(
-            expert_starts_value < index_10, expert_up_grad_w_gate_wide_sum_tile, 0.0
-        )
         tl.store(
-            _at(grad_w_gate, (e, d[:, None], f[None, :])), grad_w_gate_tile.to(tl.float16),
+            _at(grad_w_gate, (e, d[:, None], f[None, :])),
+            expert_up_grad_w_gate_wide_sum_tile.to(tl.float16),
             d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_gate_wide_spans & (parts == 1)
             & want_w_gate
         )
@@ -7474,7 +7467,7 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
                 _Phase(
                     1, loaded=1024,
                     stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
-                    operations=640 + BLOCK_D * BLOCK_F * 2, folds=5, folded=4 + 128
+                    operations=640 + BLOCK_D * BLOCK_F, folds=5, folded=4 + 128
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_2), BLOCK_ROW),
@@ -7531,10 +7524,10 @@ def _expert_up_grad_w_gate_wide_parts_resize_backward(
 # Merges the parts.
 @triton.jit
 def _expert_up_grad_w_gate_wide_kernel_backward(
-    grad_w_gate, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
-    expert_up_grad_w_gate_wide_sum, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
-    want_w_gate: tl.constexpr, SPLIT_ROW_2: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    grad_w_gate, expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr, SPLIT_ROW_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         D, E, F = tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -7547,8 +7540,7 @@ def _expert_up_grad_w_gate_wide_kernel_backward(
     e = pid
     expert_up_grad_w_gate_wide_spans_value = tl.load(_at(expert_up_grad_w_gate_wide_spans, (e, 1)))
     if (expert_up_grad_w_gate_wide_spans_value > 1) & want_w_gate:
-        expert_starts_value = tl.load(_at(expert_starts, (e,)))
-        sum_part = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+        grad_w_gate_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
         expert_up_grad_w_gate_wide_spans_value_2 = tl.load(
             _at(expert_up_grad_w_gate_wide_spans, (e, 0))
         )
@@ -7570,12 +7562,7 @@ def _expert_up_grad_w_gate_wide_kernel_backward(
                 & ((index_2 >= 0) & (index_2 < index))[None, None, :],
                 0.0
             )
-            sum_part = sum_part + tl.sum(expert_up_grad_w_gate_wide_sum_tile, 2)
-        grad_w_gate_tile = tl.where(
-            expert_starts_value
-            < tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))),
-            sum_part, 0.0
-        )
+            grad_w_gate_tile = grad_w_gate_tile + tl.sum(expert_up_grad_w_gate_wide_sum_tile, 2)
         tl.store(
             _at(grad_w_gate, (e, d[:, None], f[None, :])), grad_w_gate_tile.to(tl.float16),
             d_ok[:, None] & f_ok[None, :] & want_w_gate
@@ -7594,7 +7581,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
             {
                 "D": D, "E": E, "F": F, "want_w_gate": want_w_gate, "SPLIT_ROW_2": SPLIT_ROW_2,
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
-                "OVERLAP": _gpu.since_hopper, "_reach": max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2)
+                "OVERLAP": _gpu.since_hopper, "_reach": SPLIT_ROW_2 * E * 2 + E * 2
             },
             programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
@@ -7608,7 +7595,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             D * F * (E * (SPLIT_ROW_2 + 1)) * 4 + E * D * F * 2, 128,
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(E * (SPLIT_ROW_2 + 1), max(E, 1)), BLOCK_PART),
                     loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
@@ -7628,7 +7615,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("expert_up_grad_w_gate_wide", {}), _pins
     )
-    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()))
     return _Launch(
         _expert_up_grad_w_gate_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
         _layouts, index="INDEX", follows=True, wide=True
@@ -7641,9 +7628,7 @@ def _expert_up_grad_w_gate_wide_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return (
-        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2), ()
-    )
+    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), SPLIT_ROW_2 * E * 2 + E * 2, ()
 
 
 # `expert_up_grad_w_up` with more programs, for calls at which it has too few.
@@ -7751,11 +7736,9 @@ def _expert_up_grad_w_up_wide_parts_kernel_backward(
             _at(expert_up_grad_w_up_wide_sum, (d[:, None], f[None, :], part)),
             expert_up_grad_w_up_wide_sum_tile, d_ok[:, None] & f_ok[None, :] & (parts > 1)
         )
-        grad_w_up_tile = tl.where(
-            expert_starts_value < index_10, expert_up_grad_w_up_wide_sum_tile, 0.0
-        )
         tl.store(
-            _at(grad_w_up, (e, d[:, None], f[None, :])), grad_w_up_tile.to(tl.float16),
+            _at(grad_w_up, (e, d[:, None], f[None, :])),
+            expert_up_grad_w_up_wide_sum_tile.to(tl.float16),
             d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_up_wide_spans & (parts == 1)
             & want_w_up
         )
@@ -7812,7 +7795,7 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
                 _Phase(
                     1, loaded=1024,
                     stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
-                    operations=640 + BLOCK_D * BLOCK_F * 2, folds=5, folded=4 + 128
+                    operations=640 + BLOCK_D * BLOCK_F, folds=5, folded=4 + 128
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_3), BLOCK_ROW),
@@ -7869,10 +7852,10 @@ def _expert_up_grad_w_up_wide_parts_resize_backward(
 # Merges the parts.
 @triton.jit
 def _expert_up_grad_w_up_wide_kernel_backward(
-    grad_w_up, expert_starts, expert_counts, expert_up_grad_w_up_wide_spans,
-    expert_up_grad_w_up_wide_sum, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
-    want_w_up: tl.constexpr, SPLIT_ROW_3: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    grad_w_up, expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr, SPLIT_ROW_3: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         D, E, F = tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -7885,8 +7868,7 @@ def _expert_up_grad_w_up_wide_kernel_backward(
     e = pid
     expert_up_grad_w_up_wide_spans_value = tl.load(_at(expert_up_grad_w_up_wide_spans, (e, 1)))
     if (expert_up_grad_w_up_wide_spans_value > 1) & want_w_up:
-        expert_starts_value = tl.load(_at(expert_starts, (e,)))
-        sum_part = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+        grad_w_up_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
         expert_up_grad_w_up_wide_spans_value_2 = tl.load(
             _at(expert_up_grad_w_up_wide_spans, (e, 0))
         )
@@ -7908,12 +7890,7 @@ def _expert_up_grad_w_up_wide_kernel_backward(
                 & ((index_2 >= 0) & (index_2 < index))[None, None, :],
                 0.0
             )
-            sum_part = sum_part + tl.sum(expert_up_grad_w_up_wide_sum_tile, 2)
-        grad_w_up_tile = tl.where(
-            expert_starts_value
-            < tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))),
-            sum_part, 0.0
-        )
+            grad_w_up_tile = grad_w_up_tile + tl.sum(expert_up_grad_w_up_wide_sum_tile, 2)
         tl.store(
             _at(grad_w_up, (e, d[:, None], f[None, :])), grad_w_up_tile.to(tl.float16),
             d_ok[:, None] & f_ok[None, :] & want_w_up
@@ -7932,7 +7909,7 @@ def _expert_up_grad_w_up_wide_launch_backward(
             {
                 "D": D, "E": E, "F": F, "want_w_up": want_w_up, "SPLIT_ROW_3": SPLIT_ROW_3,
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
-                "OVERLAP": _gpu.since_hopper, "_reach": max(M * 8, SPLIT_ROW_3 * E * 2 + E * 2)
+                "OVERLAP": _gpu.since_hopper, "_reach": SPLIT_ROW_3 * E * 2 + E * 2
             },
             programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
@@ -7946,7 +7923,7 @@ def _expert_up_grad_w_up_wide_launch_backward(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             D * F * (E * (SPLIT_ROW_3 + 1)) * 4 + E * D * F * 2, 128,
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(E * (SPLIT_ROW_3 + 1), max(E, 1)), BLOCK_PART),
                     loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
@@ -7966,7 +7943,7 @@ def _expert_up_grad_w_up_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_grad_w_up_wide", {}),
         _pins
     )
-    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()))
     return _Launch(
         _expert_up_grad_w_up_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
         index="INDEX", follows=True, wide=True
@@ -7979,9 +7956,7 @@ def _expert_up_grad_w_up_wide_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return (
-        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), max(M * 8, SPLIT_ROW_3 * E * 2 + E * 2), ()
-    )
+    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), SPLIT_ROW_3 * E * 2 + E * 2, ()
 
 
 # `route_grad_router` with more programs, for calls at which it has too few.
@@ -9327,10 +9302,7 @@ def _prepare_backward(
                 ()
             )
             _launches["expert_down_grad_w_down_wide"](
-                (
-                    grad_w_down, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
-                    expert_down_grad_w_down_wide_sum
-                ),
+                (grad_w_down, expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_sum),
                 ()
             )
         else:
@@ -9378,11 +9350,7 @@ def _prepare_backward(
                 ()
             )
             _launches["expert_up_grad_w_gate_wide"](
-                (
-                    grad_w_gate, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
-                    expert_up_grad_w_gate_wide_sum
-                ),
-                ()
+                (grad_w_gate, expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum), ()
             )
         else:
             _launches["expert_up_grad_w_gate"](
@@ -9404,11 +9372,7 @@ def _prepare_backward(
                 ()
             )
             _launches["expert_up_grad_w_up_wide"](
-                (
-                    grad_w_up, expert_starts, expert_counts, expert_up_grad_w_up_wide_spans,
-                    expert_up_grad_w_up_wide_sum
-                ),
-                ()
+                (grad_w_up, expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum), ()
             )
         else:
             _launches["expert_up_grad_w_up"](
@@ -11908,7 +11872,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_8fbb6d84_out",
+    "moe_a30326c0_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -11916,7 +11880,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_8fbb6d84",
+    "moe_a30326c0",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -209,6 +209,24 @@ def test_nan_that_reaches_no_result_has_a_gradient_of_0(backend):
     expect(x.grad, [0, 0])
 
 
+EMPTY_MASKED_SUM = spec(
+    "in x: f32[M, K]\nin w: f32[K, N]\nin keep: f32[M, E]\nout y: f32[M, N, E] = 0",
+    """parallel m in M by 16, n in N by 16 {
+    axis k in K
+    axis e in E
+    y[m, n, e] = sum(k: x[m, k] * w[k, n]) when keep[m, e] > 0""",
+    test="M = 1, N = 1, K = 1, E = 1",
+)
+
+
+@pytest.mark.slow
+@kernel_backends
+def test_nan_stays_out_of_a_product_whose_masked_result_is_empty(backend):
+    x = tensor([[1]]).requires_grad_()
+    function(EMPTY_MASKED_SUM, backend)(x, tensor([[math.nan]]), tensor([[]])).sum().backward()
+    expect(x.grad, [[0]])
+
+
 ABSENT_IDS = spec(
     "in x: f32[M, K]\nin w: f32[V]\nin z: f32[N]\nin ids: i32[N, K] = none\nout y: f32[M, N]",
     """parallel m in M by 16, n in N by 16 {

@@ -118,7 +118,9 @@ class Sums:
         tests, rest = flow.parted(index)
         terms = self.terms(replace(flow, tests=_with_loaded(flow, tests, index)), index)
         value = reduce("sum", index, terms, flow.precision or self.line)
-        return rest.of(value).where(nonzero(value) if tests else nonempty(index))
+        found = rest.of(value).where(*[nonzero(value)] * bool(tests))
+        # A later product may put that test on one operand alone, but not one of the sizes.
+        return found.where(nonempty(index)) if index.fixed or not tests else found
 
     def terms(self, flow: Flow, index: Index) -> Expr:
         """Its masked value, in a form whose sum over `index` is a dot if any is."""

@@ -4989,13 +4989,6 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             mask_9 = index_12 < t_end - t_first
-            scan_cu_seqlens_write_weight_tile = hl.load(
-                scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_14, h, index_15))],
-                extra_mask=t_ok
-                & in_scan_cu_seqlens_read_weight_2
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
@@ -5005,6 +4998,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     )
                 ],
                 extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_read_weight_2
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_14, h, index_15))],
+                extra_mask=t_ok
                 & in_scan_cu_seqlens_read_weight_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
@@ -5071,48 +5071,48 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     value_3, torch.where(d_ok[None, :], value_4.to(torch.float32), 0.0), dot_d, DOT,
                     transpose="ab"
                 )
-                value_5 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
-                value_6 = torch.where(
+                value_5 = torch.where(
                     mask_4, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
                 ).to(X)
-                dot_i_2 = _dot(
-                    torch.where(i_ok[:, None], value_6.to(torch.float32), 0.0), k_tile, None, DOT,
-                    transpose="ab"
-                )
-                value_7 = torch.where(
-                    mask_9[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
-                ).to(X)
-                dot_p = _dot(value_7, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
-                dot_p_2 = _dot(value_4, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
-                mask_10 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
-                value_8 = dot_p + torch.where(mask, dot_p_2, 0.0)
-                value_9 = torch.where(
-                    d_ok[:, None],
-                    torch.where(
-                        mask_10, value_8 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_d_2 = _dot(value_5, value_9, dot_d_2, DOT)
                 gather_p = _dot(
                     torch.where(t_ok[None, :], value_2, 0.0), scan_cu_seqlens_inverse_tile, None,
                     DOT
                 )
-                value_10 = torch.where(
+                value_6 = torch.where(
                     d_ok[:, None],
                     (gather_p * scan_cu_seqlens_write_weight_tile[None, :]).to(X).to(torch.float32),
                     0.0
                 )
-                dot_d_3 = _dot(
-                    torch.where(d_ok[None, :], value_6.to(torch.float32), 0.0), value_10, dot_d_3,
+                dot_d_2 = _dot(
+                    torch.where(d_ok[None, :], value_5.to(torch.float32), 0.0), value_6, dot_d_2,
                     DOT
                 )
+                value_7 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
+                dot_i_2 = _dot(
+                    torch.where(i_ok[:, None], value_5.to(torch.float32), 0.0), k_tile, None, DOT,
+                    transpose="ab"
+                )
+                value_8 = torch.where(
+                    mask_9[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
+                ).to(X)
+                dot_p = _dot(value_8, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
+                dot_p_2 = _dot(value_4, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
+                mask_10 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
+                value_9 = dot_p + torch.where(mask, dot_p_2, 0.0)
+                value_10 = torch.where(
+                    d_ok[:, None],
+                    torch.where(
+                        mask_10, value_9 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_d_3 = _dot(value_7, value_10, dot_d_3, DOT)
                 sum_d_terms = (
                     sum_d_terms
-                    + torch.where(d_ok[:, None], torch.where(mask_10, value_8 * dot_i, 0.0), 0.0)
+                    + torch.where(d_ok[:, None], torch.where(mask_10, value_9 * dot_i, 0.0), 0.0)
                 )
                 dot_d_4 = _dot(
-                    value_3, torch.where(d_ok[:, None], value_7.to(torch.float32), 0.0), dot_d_4,
+                    value_3, torch.where(d_ok[:, None], value_8.to(torch.float32), 0.0), dot_d_4,
                     DOT, transpose="a"
                 )
                 sum_d_terms_2 = sum_d_terms_2 + torch.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
@@ -5142,11 +5142,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
-            scan_cu_seqlens_value_2_tile = torch.where(
-                (dot_d_2 != 0.0) | (0 < V), dot_d_3 + dot_d_2, 0.0
-            )
             hl.store(
-                scan_cu_seqlens_value_2, [n, h, chunk, i, index_15], scan_cu_seqlens_value_2_tile,
+                scan_cu_seqlens_value_2, [n, h, chunk, i, index_15], dot_d_2 + dot_d_3,
                 extra_mask=i_ok[:, None]
                 & t_ok[None, :]
                 & hl.full([], want_k, torch.bool)
@@ -5638,7 +5635,7 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
 def _scan_cu_seqlens_grad_k_kernel_backward(
     cu_seqlens, scan_cu_seqlens_value_2, scan_cu_seqlens_value_2_strides, grad_k_sum,
     grad_k_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
-    want_k: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr,
+    V: hl.constexpr, want_k: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr,
     BLOCK_CHUNK: hl.constexpr, BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr,
     BLOCK_T: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
@@ -5754,50 +5751,56 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
             t_row = first_row + hl.arange(BLOCK_T)
             index_13 = torch.minimum(
                 torch.maximum(
-                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.load(
+                        cu_seqlens, [n],
+                        extra_mask=hl.full([], 0 < V, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool)
+                    ),
                     hl.zeros([], torch.int64)
                 ),
                 hl.full([], T, torch.int64)
-            ).to(INDEX)
+            )
+            index_14 = index_13.to(INDEX)
             chunk_end = (
-                (torch.maximum(index_11 - index_13, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                (torch.maximum(index_11 - index_14, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
             end_row = torch.minimum(first_row + BLOCK_T, index_12)
             t_row_ok = t_row < end_row
             for i in hl.tile(K, block_size=BLOCK_I):
-                grad_k_sum_tile = hl.zeros([BLOCK_T, i], torch.float32)
+                sum_h_2 = hl.zeros([BLOCK_T, i], torch.float32)
                 i_ok = (hl.tile_index(i) < K) | mask
                 for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
                     h_2_ok = hl.tile_index(h_2) < h_2_end
                     sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
-                    index_14 = index_9 + hl.tile_index(h_2)
+                    index_15 = index_9 + hl.tile_index(h_2)
                     for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                         chunk_ok = hl.tile_index(chunk) < chunk_end
-                        index_15 = index_13 + hl.tile_index(chunk) * 64
-                        index_16 = t_row[:, None] - index_15[None, :]
-                        in_scan_cu_seqlens_value_2 = (index_16 >= 0) & (index_16 < 64)
+                        index_16 = index_14 + hl.tile_index(chunk) * 64
+                        index_17 = t_row[:, None] - index_16[None, :]
+                        in_scan_cu_seqlens_value_2 = (index_17 >= 0) & (index_17 < 64)
                         scan_cu_seqlens_value_2_tile = hl.load(
                             scan_cu_seqlens_value_2,
                             [
                                 _offset(
                                     scan_cu_seqlens_value_2_strides,
                                     (
-                                        n, index_14[:, None, None, None],
+                                        n, index_15[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
                                         hl.tile_index(i)[None, None, :, None],
-                                        index_16.T[None, :, None, :]
+                                        index_17.T[None, :, None, :]
                                     )
                                 )
                             ],
                             extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                             & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
                             & in_scan_cu_seqlens_value_2.T[None, :, None, :]
+                            & hl.full([], 0 < V, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool)
                         )
                         value = torch.where(
                             (
-                                (t_row[:, None] >= index_15[None, :])
-                                & (t_row[:, None] < torch.minimum(index_15 + 64, index_11)[None, :])
+                                (t_row[:, None] >= index_16[None, :])
+                                & (t_row[:, None] < torch.minimum(index_16 + 64, index_11)[None, :])
                             ).T[None, :, None, :],
                             scan_cu_seqlens_value_2_tile, 0.0
                         )
@@ -5807,10 +5810,10 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                                 torch.where(chunk_ok[None, :, None, None], value, 0.0), 1
                             ).permute((2, 0, 1))
                         )
-                    grad_k_sum_tile = (
-                        grad_k_sum_tile
-                        + torch.sum(torch.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
+                    sum_h_2 = (
+                        sum_h_2 + torch.sum(torch.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
                     )
+                grad_k_sum_tile = torch.where(hl.full([], 0 < V, torch.bool), sum_h_2, 0.0)
                 if WANTED:
                     hl.atomic_add(
                         grad_k_sum,
@@ -8536,7 +8539,7 @@ def _scan_grad_k_kernel_backward(
         t_ok = (t < t_end) | EVEN
         i_ok = (i < K) | (K == BLOCK_I)
         k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-        grad_k_sum_2_tile = hl.zeros([64, BLOCK_I], torch.float32)
+        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
         index = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
@@ -8544,13 +8547,13 @@ def _scan_grad_k_kernel_backward(
         index_2 = hl.full([], h, INDEX) * index
         mask = V % BLOCK_D == 0
         p = hl.arange(64)
-        mask_2 = p - 0 < t_end - t_first
         index_3 = t - t_first
+        mask_2 = p - 0 < t_end - t_first
         for h_2_each in hl.grid(torch.minimum(index, HV - index_2)):
             index_4 = index_2 + hl.full([], h_2_each, INDEX)
-            scan_write_weight_tile = hl.load(
-                scan_write_weight,
-                [_offset(scan_write_weight_strides, (n, chunk, index_4, index_3))],
+            scan_read_weight_2_tile = hl.load(
+                scan_read_weight_2,
+                [_offset(scan_read_weight_2_strides, (n, chunk, index_4, index_3))],
                 extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_inverse_tile = hl.load(
@@ -8558,31 +8561,23 @@ def _scan_grad_k_kernel_backward(
                 [_offset(scan_inverse_strides, (n, chunk, index_4, index_3[:, None], p[None, :]))],
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
+            scan_write_weight_tile = hl.load(
+                scan_write_weight,
+                [_offset(scan_write_weight_strides, (n, chunk, index_4, index_3))],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
             scan_scores_tile = hl.load(
                 scan_scores,
                 [_offset(scan_scores_strides, (n, chunk, index_4, index_3[:, None], p[None, :]))],
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_read_weight_2_tile = hl.load(
-                scan_read_weight_2,
-                [_offset(scan_read_weight_2_strides, (n, chunk, index_4, index_3))],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
             dot_d = hl.zeros([64, BLOCK_I], torch.float32)
             dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask
-                scan_grad_state_2_tile = hl.load(
-                    scan_grad_state_2,
-                    [
-                        _offset(
-                            scan_grad_state_2_strides,
-                            (n, index_4, chunk, i[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None]
-                    & d_ok[None, :]
-                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                v_tile = hl.load(
+                    v, [_offset(v_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :]))],
+                    extra_mask=t_ok[:, None] & d_ok[None, :]
                 )
                 scan_state_tile = hl.load(
                     scan_state,
@@ -8596,10 +8591,31 @@ def _scan_grad_k_kernel_backward(
                     & d_ok[None, :]
                     & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
-                v_tile = hl.load(
-                    v, [_offset(v_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :]))],
-                    extra_mask=t_ok[:, None] & d_ok[None, :]
+                scan_grad_state_2_tile = hl.load(
+                    scan_grad_state_2,
+                    [
+                        _offset(
+                            scan_grad_state_2_strides,
+                            (n, index_4, chunk, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
+                value = (
+                    v_tile.to(torch.float32).T
+                    + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
+                    * scan_read_weight_2_tile[None, :]
+                )
+                gather_p = _dot(
+                    torch.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT
+                )
+                value_2 = torch.where(
+                    d_ok[:, None],
+                    (gather_p * scan_write_weight_tile[None, :]).to(X).to(torch.float32), 0.0
+                )
+                dot_d = _dot(value_2, scan_grad_state_2_tile, dot_d, DOT, transpose="ab")
                 gather_t = (
                     _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="ab")
                     * scan_write_weight_tile[None, :]
@@ -8613,37 +8629,23 @@ def _scan_grad_k_kernel_backward(
                     [_offset(grad_o_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :]))],
                     extra_mask=t_ok[:, None] & d_ok[None, :] & hl.full([], given_grad_o, torch.bool)
                 )
-                value = torch.where(
+                value_3 = torch.where(
                     mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
                 ).to(X)
-                dot_p_2 = _dot(value, scan_scores_tile, None, DOT, transpose="ab")
-                value_2 = (
+                dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
+                value_4 = (
                     (dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0))
                     * scan_read_weight_2_tile[None, :]
                 )
-                value_3 = torch.where(
-                    (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_2, 0.0
-                ).to(X)
-                dot_d = _dot(
-                    torch.where(d_ok[:, None], value_3.to(torch.float32), 0.0), scan_state_tile,
-                    dot_d, DOT, transpose="ab"
-                )
-                value_4 = (
-                    v_tile.to(torch.float32).T
-                    + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
-                    * scan_read_weight_2_tile[None, :]
-                )
-                gather_p = _dot(
-                    torch.where(t_ok[None, :], value_4, 0.0), scan_inverse_tile, None, DOT
-                )
                 value_5 = torch.where(
-                    d_ok[:, None],
-                    (gather_p * scan_write_weight_tile[None, :]).to(X).to(torch.float32), 0.0
+                    (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_4, 0.0
+                ).to(X)
+                dot_d_2 = _dot(
+                    torch.where(d_ok[:, None], value_5.to(torch.float32), 0.0), scan_state_tile,
+                    dot_d_2, DOT, transpose="ab"
                 )
-                dot_d_2 = _dot(value_5, scan_grad_state_2_tile, dot_d_2, DOT, transpose="ab")
-            grad_k_sum_2_tile = (
-                grad_k_sum_2_tile + torch.where((dot_d != 0.0) | (0 < V), dot_d_2 + dot_d, 0.0)
-            )
+            sum_h_2 = sum_h_2 + (dot_d + dot_d_2)
+        grad_k_sum_2_tile = torch.where(hl.full([], 0 < V, torch.bool), sum_h_2, 0.0)
         hl.store(
             grad_k_sum_2, [n, t, h, i], grad_k_sum_2_tile,
             extra_mask=t_ok[:, None]
@@ -10508,7 +10510,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
                 _Phase(
                     1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
                     stored=32768 + BLOCK_I * 64 * 4 + 512,
-                    operations=BLOCK_D * 64 * 2 + 8192 + BLOCK_I * 64 * 2 + 128, folds=2, folded=128
+                    operations=BLOCK_D * 64 * 2 + 8192 + BLOCK_I * 64 + 128, folds=2, folded=128
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
@@ -10523,10 +10525,10 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
                     loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
                     operations=BLOCK_D * BLOCK_I * 13 + BLOCK_D * 64 * 36,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT),
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
-                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
-                        (BLOCK_I, 64, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D, DOT),
+                        (64, 64, BLOCK_D, DOT)
                     )
                 )
             )
@@ -10794,13 +10796,14 @@ def _scan_cu_seqlens_grad_k_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_k": want_k, "given_cu_seqlens": given_cu_seqlens,
-                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
-                "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_k and given_cu_seqlens,
+                "H": H, "K": K, "HV": HV, "V": V, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
+                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I,
+                "BLOCK_T": BLOCK_T, "WANTED": want_k and given_cu_seqlens,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
                 )
             },
             programs=max(
@@ -10833,7 +10836,9 @@ def _scan_cu_seqlens_grad_k_launch_backward(
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2),
@@ -10890,7 +10895,7 @@ def _scan_cu_seqlens_grad_k_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
         ),
         ()
     )
@@ -12400,7 +12405,7 @@ def _scan_grad_k_launch_backward(
             programs=B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0,
             held=BLOCK_D * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
             dots=((BLOCK_D, 64), (64, BLOCK_I)),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
         )
 
     def _work(_config):
@@ -12410,24 +12415,26 @@ def _scan_grad_k_launch_backward(
         return _Work(
             B * H * _cdiv(T, 64),
             B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
-            + B * T * H * K * 4,
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * K * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
             (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64
+                ),
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=512 + 8192 * X.itemsize,
-                    operations=BLOCK_I * 64 * 3
+                    operations=BLOCK_I * 64 * 2
                 ),
                 _Phase(
                     (_divide(HV, H) if _divide(HV, H) > 0 else HV) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
                     operations=BLOCK_D * 64 * 22,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT),
                         (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
+                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
                     )
                 )
             )
@@ -17130,7 +17137,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_0492d59b_out",
+    "gated_delta_rule_dae7d2b5_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -17138,7 +17145,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_0492d59b",
+    "gated_delta_rule_dae7d2b5",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -4212,13 +4212,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             t_ok & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
         )
         mask_9 = index_8 < t_end - t_first
-        scan_cu_seqlens_write_weight_tile = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_10, h, index_11)),
-            t_ok & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
-        )
         scan_cu_seqlens_inverse_tile = tl.load(
             _at(scan_cu_seqlens_inverse, (index_10, h, index_11[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_10, h, index_11)),
+            t_ok & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
         )
         scan_cu_seqlens_scores_tile = tl.load(
             _at(scan_cu_seqlens_scores, (index_10, h, index_11[:, None], p[None, :])),
@@ -4254,44 +4254,44 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 value_3, tl.where(d_ok[None, :], value_4.to(tl.float32), 0.0), dot_d, DOT,
                 transpose="ab"
             )
-            value_5 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
-            value_6 = tl.where(
+            value_5 = tl.where(
                 mask_4, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
             ).to(X)
-            dot_i_2 = _dot(
-                tl.where(i_ok[:, None], value_6.to(tl.float32), 0.0), k_tile, None, DOT,
-                transpose="ab"
-            )
-            value_7 = tl.where(
-                mask_9[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
-            ).to(X)
-            dot_p = _dot(value_7, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
-            dot_p_2 = _dot(value_4, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
-            mask_10 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
-            value_8 = dot_p + tl.where(mask, dot_p_2, 0.0)
-            value_9 = tl.where(
-                d_ok[:, None],
-                tl.where(
-                    mask_10, value_8 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
-                ).to(X).to(tl.float32),
-                0.0
-            )
-            dot_d_2 = _dot(value_5, value_9, dot_d_2, DOT)
             gather_p = _dot(
                 tl.where(t_ok[None, :], value_2, 0.0), scan_cu_seqlens_inverse_tile, None, DOT
             )
-            value_10 = tl.where(
+            value_6 = tl.where(
                 d_ok[:, None],
                 (gather_p * scan_cu_seqlens_write_weight_tile[None, :]).to(X).to(tl.float32), 0.0
             )
-            dot_d_3 = _dot(
-                tl.where(d_ok[None, :], value_6.to(tl.float32), 0.0), value_10, dot_d_3, DOT
+            dot_d_2 = _dot(
+                tl.where(d_ok[None, :], value_5.to(tl.float32), 0.0), value_6, dot_d_2, DOT
             )
+            value_7 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
+            dot_i_2 = _dot(
+                tl.where(i_ok[:, None], value_5.to(tl.float32), 0.0), k_tile, None, DOT,
+                transpose="ab"
+            )
+            value_8 = tl.where(
+                mask_9[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
+            ).to(X)
+            dot_p = _dot(value_8, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
+            dot_p_2 = _dot(value_4, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
+            mask_10 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
+            value_9 = dot_p + tl.where(mask, dot_p_2, 0.0)
+            value_10 = tl.where(
+                d_ok[:, None],
+                tl.where(
+                    mask_10, value_9 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_d_3 = _dot(value_7, value_10, dot_d_3, DOT)
             sum_d_terms = (
-                sum_d_terms + tl.where(d_ok[:, None], tl.where(mask_10, value_8 * dot_i, 0.0), 0.0)
+                sum_d_terms + tl.where(d_ok[:, None], tl.where(mask_10, value_9 * dot_i, 0.0), 0.0)
             )
             dot_d_4 = _dot(
-                value_3, tl.where(d_ok[:, None], value_7.to(tl.float32), 0.0), dot_d_4, DOT,
+                value_3, tl.where(d_ok[:, None], value_8.to(tl.float32), 0.0), dot_d_4, DOT,
                 transpose="a"
             )
             sum_d_terms_2 = sum_d_terms_2 + tl.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
@@ -4302,10 +4302,9 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & mask_7 & given_cu_seqlens,
                 sem="relaxed"
             )
-        scan_cu_seqlens_value_2_tile = tl.where((0 < V) | (dot_d_2 != 0.0), dot_d_3 + dot_d_2, 0.0)
         tl.store(
             _at(scan_cu_seqlens_value_2, (n, h, chunk, i[:, None], index_11[None, :])),
-            scan_cu_seqlens_value_2_tile, i_ok[:, None] & t_ok[None, :] & want_k & given_cu_seqlens
+            dot_d_2 + dot_d_3, i_ok[:, None] & t_ok[None, :] & want_k & given_cu_seqlens
         )
         if WANTED_2:
             tl.atomic_add(
@@ -4637,14 +4636,15 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
 @triton.jit
 def _scan_cu_seqlens_grad_k_kernel_backward(
     cu_seqlens, scan_cu_seqlens_value_2, grad_k_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_CHUNK: tl.constexpr, BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_T: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    HV: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr, BLOCK_H_2: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, T, N, H, K, HV = (
+        B, T, N, H, K, HV, V = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(K, INDEX), tl.cast(HV, INDEX)
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
@@ -4708,7 +4708,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
         t_row = first_row + tl.arange(0, BLOCK_T)
         index_10 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < V) & given_cu_seqlens, 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4718,7 +4718,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
         t_row_ok = t_row < end_row
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
-            grad_k_sum_tile = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
+            sum_h_2 = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
             i_ok = (i < K) | mask
             for h_2_start in range(0, h_2_end, BLOCK_H_2):
                 h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
@@ -4741,7 +4741,8 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                         ),
                         h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                         & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                        & tl.trans(in_scan_cu_seqlens_value_2)[None, :, None, :] & given_cu_seqlens,
+                        & tl.trans(in_scan_cu_seqlens_value_2)[None, :, None, :] & (0 < V)
+                        & given_cu_seqlens,
                         0.0
                     )
                     value = tl.where(
@@ -4758,9 +4759,8 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                             (2, 0, 1)
                         )
                     )
-                grad_k_sum_tile = (
-                    grad_k_sum_tile + tl.sum(tl.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
-                )
+                sum_h_2 = sum_h_2 + tl.sum(tl.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
+            grad_k_sum_tile = tl.where(0 < V, sum_h_2, 0.0)
             if WANTED:
                 tl.atomic_add(
                     _at(grad_k_sum, (0, t_row[:, None], h, i[None, :])), grad_k_sum_tile,
@@ -7076,48 +7076,59 @@ def _scan_grad_k_kernel_backward(
     t_ok = (t < t_end) | EVEN
     i_ok = (i < K) | (K == BLOCK_I)
     k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    grad_k_sum_2_tile = tl.zeros((64, BLOCK_I), tl.float32)
+    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
     index = tl.where(HV // H > 0, HV // H, HV)
     index_2 = h * index
     mask = V % BLOCK_D == 0
     p = tl.arange(0, 64)
-    mask_2 = p - 0 < t_end - t_first
     index_3 = t - t_first
+    mask_2 = p - 0 < t_end - t_first
     for h_2_each in range(tl.minimum(index, HV - index_2)):
         index_4 = index_2 + h_2_each
-        scan_write_weight_tile = tl.load(
-            _at(scan_write_weight, (n, chunk, index_4, index_3)), t_ok & (given_cu_seqlens == 0),
+        scan_read_weight_2_tile = tl.load(
+            _at(scan_read_weight_2, (n, chunk, index_4, index_3)), t_ok & (given_cu_seqlens == 0),
             0.0
         )
         scan_inverse_tile = tl.load(
             _at(scan_inverse, (n, chunk, index_4, index_3[:, None], p[None, :])),
             t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, chunk, index_4, index_3)), t_ok & (given_cu_seqlens == 0),
+            0.0
+        )
         scan_scores_tile = tl.load(
             _at(scan_scores, (n, chunk, index_4, index_3[:, None], p[None, :])),
             t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
-        scan_read_weight_2_tile = tl.load(
-            _at(scan_read_weight_2, (n, chunk, index_4, index_3)), t_ok & (given_cu_seqlens == 0),
-            0.0
         )
         dot_d = tl.zeros((64, BLOCK_I), tl.float32)
         dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
-            scan_grad_state_2_tile = tl.load(
-                _at(scan_grad_state_2, (n, index_4, chunk, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            v_tile = _load(
+                v, (n, t[:, None], index_4, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+                (n, t_start, index_4, d_start)
             )
             scan_state_tile = tl.load(
                 _at(scan_state, (n, index_4, chunk, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
             )
-            v_tile = _load(
-                v, (n, t[:, None], index_4, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
-                (n, t_start, index_4, d_start)
+            scan_grad_state_2_tile = tl.load(
+                _at(scan_grad_state_2, (n, index_4, chunk, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
             )
+            value = (
+                tl.trans(v_tile.to(tl.float32))
+                + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
+                * scan_read_weight_2_tile[None, :]
+            )
+            gather_p = _dot(tl.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT)
+            value_2 = tl.where(
+                d_ok[:, None], (gather_p * scan_write_weight_tile[None, :]).to(X).to(tl.float32),
+                0.0
+            )
+            dot_d = _dot(value_2, scan_grad_state_2_tile, dot_d, DOT, transpose="ab")
             gather_t = (
                 _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="ab")
                 * scan_write_weight_tile[None, :]
@@ -7130,30 +7141,18 @@ def _scan_grad_k_kernel_backward(
                 _at(grad_o, (n, t[:, None], index_4, d[None, :])),
                 t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
             )
-            value = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-            dot_p_2 = _dot(value, scan_scores_tile, None, DOT, transpose="ab")
-            value_2 = (
+            value_3 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+            dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
+            value_4 = (
                 (dot_p + tl.where(given_grad_o, dot_p_2, 0.0)) * scan_read_weight_2_tile[None, :]
             )
-            value_3 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_2, 0.0).to(X)
-            dot_d = _dot(
-                tl.where(d_ok[:, None], value_3.to(tl.float32), 0.0), scan_state_tile, dot_d, DOT,
+            value_5 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_4, 0.0).to(X)
+            dot_d_2 = _dot(
+                tl.where(d_ok[:, None], value_5.to(tl.float32), 0.0), scan_state_tile, dot_d_2, DOT,
                 transpose="ab"
             )
-            value_4 = (
-                tl.trans(v_tile.to(tl.float32))
-                + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
-                * scan_read_weight_2_tile[None, :]
-            )
-            gather_p = _dot(tl.where(t_ok[None, :], value_4, 0.0), scan_inverse_tile, None, DOT)
-            value_5 = tl.where(
-                d_ok[:, None], (gather_p * scan_write_weight_tile[None, :]).to(X).to(tl.float32),
-                0.0
-            )
-            dot_d_2 = _dot(value_5, scan_grad_state_2_tile, dot_d_2, DOT, transpose="ab")
-        grad_k_sum_2_tile = (
-            grad_k_sum_2_tile + tl.where((0 < V) | (dot_d != 0.0), dot_d_2 + dot_d, 0.0)
-        )
+        sum_h_2 = sum_h_2 + (dot_d + dot_d_2)
+    grad_k_sum_2_tile = tl.where(0 < V, sum_h_2, 0.0)
     tl.store(
         _at(grad_k_sum_2, (n, t[:, None], h, i[None, :])), grad_k_sum_2_tile,
         t_ok[:, None] & i_ok[None, :] & want_k & (given_cu_seqlens == 0)
@@ -8899,7 +8898,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
                 _Phase(
                     1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
                     stored=32768 + BLOCK_I * 64 * 4 + 512,
-                    operations=BLOCK_D * 64 * 2 + 8192 + BLOCK_I * 64 * 2 + 128, folds=2, folded=128
+                    operations=BLOCK_D * 64 * 2 + 8192 + BLOCK_I * 64 + 128, folds=2, folded=128
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
@@ -8914,10 +8913,10 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
                     loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
                     operations=BLOCK_D * BLOCK_I * 13 + BLOCK_D * 64 * 36,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT),
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
-                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
-                        (BLOCK_I, 64, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D, DOT),
+                        (64, 64, BLOCK_D, DOT)
                     )
                 )
             )
@@ -9185,14 +9184,15 @@ def _scan_cu_seqlens_grad_k_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_k": want_k, "given_cu_seqlens": given_cu_seqlens,
-                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
-                "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_k and given_cu_seqlens,
+                "H": H, "K": K, "HV": HV, "V": V, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
+                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I,
+                "BLOCK_T": BLOCK_T, "WANTED": want_k and given_cu_seqlens,
                 "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
                 )
             },
             programs=max(
@@ -9225,7 +9225,9 @@ def _scan_cu_seqlens_grad_k_launch_backward(
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2),
@@ -9281,7 +9283,7 @@ def _scan_cu_seqlens_grad_k_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
         ),
         ()
     )
@@ -10800,7 +10802,7 @@ def _scan_grad_k_launch_backward(
             programs=B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0,
             held=BLOCK_D * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
             dots=((BLOCK_D, 64), (64, BLOCK_I)),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
             blocks={1: (1, 64, 1, BLOCK_D)},
         )
 
@@ -10811,24 +10813,26 @@ def _scan_grad_k_launch_backward(
         return _Work(
             B * H * _cdiv(T, 64),
             B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
-            + B * T * H * K * 4,
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * K * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
             (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64
+                ),
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=512 + 8192 * X.itemsize,
-                    operations=BLOCK_I * 64 * 3
+                    operations=BLOCK_I * 64 * 2
                 ),
                 _Phase(
                     (_divide(HV, H) if _divide(HV, H) > 0 else HV) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
                     operations=BLOCK_D * 64 * 22,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT),
                         (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
+                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
                     )
                 )
             )
@@ -15467,7 +15471,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_0492d59b_out",
+    "gated_delta_rule_dae7d2b5_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -15475,7 +15479,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_0492d59b",
+    "gated_delta_rule_dae7d2b5",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -5310,7 +5310,7 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
                 sum_d = sum_d + torch.sum(scan_cu_seqlens_sum_3_tile, 1)
             sum_n = sum_n + torch.sum(torch.where(n_ok, sum_d, 0.0), 0)
         grad_skip_tile = torch.where(
-            (hl.zeros([], torch.int32) < B) & given_grad_y & given_skip, sum_n, 0.0
+            (hl.zeros([], torch.int32) < B) & given_grad_y & given_skip & (0 < V), sum_n, 0.0
         )
         hl.store(
             grad_skip, [h], grad_skip_tile,
@@ -7697,7 +7697,7 @@ def _scan_prepare_grad_rate_kernel_backward(
             (grad_rate.stride(0), scan_prepare_sum.stride(1), scan_prepare_sum.stride(2))
         )
     for h in hl.grid(H):
-        grad_rate_tile = hl.zeros([], torch.float32)
+        sum_n = hl.zeros([], torch.float32)
         for n in hl.tile(B, block_size=BLOCK_N):
             n_ok = hl.tile_index(n) < B
             sum_chunk = hl.zeros([n], torch.float32)
@@ -7708,8 +7708,11 @@ def _scan_prepare_grad_rate_kernel_backward(
                     eviction_policy="evict_first"
                 )
                 sum_chunk = sum_chunk + torch.sum(scan_prepare_sum_tile, 1)
-            grad_rate_tile = grad_rate_tile + torch.sum(torch.where(n_ok, sum_chunk, 0.0), 0)
-        hl.store(grad_rate, [h], grad_rate_tile, extra_mask=hl.full([], want_rate, torch.bool))
+            sum_n = sum_n + torch.sum(torch.where(n_ok, sum_chunk, 0.0), 0)
+        hl.store(
+            grad_rate, [h], torch.where(hl.zeros([], torch.int32) < (T + 64 - 1) // 64, sum_n, 0.0),
+            extra_mask=hl.full([], want_rate, torch.bool)
+        )
 
 
 def _scan_prepare_grad_out_of_kernel_backward(
@@ -15736,7 +15739,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_f936a3e6_out",
+    "mamba2_cb9aa5bc_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -15744,7 +15747,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_f936a3e6",
+    "mamba2_cb9aa5bc",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

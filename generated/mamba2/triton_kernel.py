@@ -4377,10 +4377,8 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
             )
             sum_d = sum_d + tl.sum(scan_cu_seqlens_sum_3_tile, 1)
         sum_n = sum_n + tl.sum(tl.where(n_ok, sum_d, 0.0), 0)
-    tl.store(
-        _at(grad_skip, (h,)), tl.where(given_grad_y & (0 < B) & given_skip, sum_n, 0.0),
-        want_skip & given_skip
-    )
+    grad_skip_tile = tl.where(given_grad_y & (0 < B) & given_skip & (0 < V), sum_n, 0.0)
+    tl.store(_at(grad_skip, (h,)), grad_skip_tile, want_skip & given_skip)
 
 
 @triton.jit
@@ -6516,7 +6514,7 @@ def _scan_prepare_grad_rate_kernel_backward(
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     h = pid
-    grad_rate_tile = tl.zeros((), tl.float32)
+    sum_n = tl.zeros((), tl.float32)
     for n_start in range(0, B, BLOCK_N):
         n = n_start + tl.arange(0, BLOCK_N)
         n_ok = n < B
@@ -6530,8 +6528,8 @@ def _scan_prepare_grad_rate_kernel_backward(
                 eviction_policy="evict_first"
             )
             sum_chunk = sum_chunk + tl.sum(scan_prepare_sum_tile, 1)
-        grad_rate_tile = grad_rate_tile + tl.sum(tl.where(n_ok, sum_chunk, 0.0), 0)
-    tl.store(_at(grad_rate, (h,)), grad_rate_tile, want_rate)
+        sum_n = sum_n + tl.sum(tl.where(n_ok, sum_chunk, 0.0), 0)
+    tl.store(_at(grad_rate, (h,)), tl.where(0 < tl.cdiv(T, 64), sum_n, 0.0), want_rate)
 
 
 @triton.jit
@@ -14518,7 +14516,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_f936a3e6_out",
+    "mamba2_cb9aa5bc_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -14526,7 +14524,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_f936a3e6",
+    "mamba2_cb9aa5bc",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -984,9 +984,14 @@ def _scan_grad_rate_kernel_backward(
                 scan_sum_tile = hl.load(scan_sum, [b, chunk, d], eviction_policy="evict_first")
                 sum_chunk = sum_chunk + torch.sum(scan_sum_tile, 1)
             sum_b = sum_b + torch.sum(torch.where(b_ok[:, None], sum_chunk, 0.0), 0)
+        mask = (
+            (hl.zeros([], torch.int32) < (T + 64 - 1) // 64)
+            & (sum_b != 0.0)
+            & (hl.zeros([], torch.int32) < B)
+        )
         rate_tile = hl.load(rate, [d], eviction_policy="evict_first")
         hl.store(
-            grad_rate, [d], torch.where(sum_b != 0.0, sum_b * -8.0 * torch.sigmoid(rate_tile), 0.0),
+            grad_rate, [d], torch.where(mask, sum_b * -8.0 * torch.sigmoid(rate_tile), 0.0),
             extra_mask=hl.full([], want_rate, torch.bool)
         )
 
@@ -3739,7 +3744,7 @@ def _operator_out_autograd(y, final_state, x, input_gate, rate_gate, rate, initi
 
 
 _OPERATOR_OUT = _register(
-    "rg_lru_a5a4f8af_out",
+    "rg_lru_5a85d7f9_out",
     "(Tensor(b1!) y, Tensor(b2!) final_state, Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -3747,7 +3752,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "rg_lru_a5a4f8af",
+    "rg_lru_5a85d7f9",
     "(Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -958,9 +958,10 @@ def _scan_grad_rate_kernel_backward(
             )
             sum_chunk = sum_chunk + tl.sum(scan_sum_tile, 1)
         sum_b = sum_b + tl.sum(tl.where(b_ok[:, None], sum_chunk, 0.0), 0)
+    mask = (0 < tl.cdiv(T, 64)) & (sum_b != 0.0) & (0 < B)
     rate_tile = tl.load(_at(rate, (d,)), d_ok, 0.0, eviction_policy="evict_first")
     tl.store(
-        _at(grad_rate, (d,)), tl.where(sum_b != 0.0, sum_b * -8.0 * tl.sigmoid(rate_tile), 0.0),
+        _at(grad_rate, (d,)), tl.where(mask, sum_b * -8.0 * tl.sigmoid(rate_tile), 0.0),
         d_ok & want_rate
     )
 
@@ -3604,7 +3605,7 @@ def _operator_out_autograd(y, final_state, x, input_gate, rate_gate, rate, initi
 
 
 _OPERATOR_OUT = _register(
-    "rg_lru_a5a4f8af_out",
+    "rg_lru_5a85d7f9_out",
     "(Tensor(b1!) y, Tensor(b2!) final_state, Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -3612,7 +3613,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "rg_lru_a5a4f8af",
+    "rg_lru_5a85d7f9",
     "(Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

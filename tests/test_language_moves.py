@@ -165,7 +165,6 @@ op growing {
 """
 
 
-@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("backend", ["reference", "triton"])
 def test_factors_whose_product_overflows_leave_zeros_alone(backend):
     x = F.pad(torch.ones(1, 2, device=DEVICE), (12, 0))

@@ -57,3 +57,15 @@ def test_a_comparison_of_floats_is_a_mask():
     y = torch.empty(4, dtype=torch.bool, device=DEVICE)
     both[(1,)](torch.ones(1, device=DEVICE), y, 1.5)
     assert y.tolist() == [False, True, True, True]
+
+
+@triton.jit
+def logarithm(x, y):
+    tl.store(y, tl.log(tl.load(x)))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_infinite_result_is_no_warning():
+    x, y = torch.zeros(2, 1, device=DEVICE)
+    logarithm[(1,)](x, y)
+    assert y.item() == -torch.inf

@@ -12016,6 +12016,9 @@ def _repair_interpreter():
     builder.cast_impl = builder.create_fp_to_fp = cast
     builder.create_dot, builder.binary_op, builder.repaired = dot, binary, True
     interpreter._patch_lang_tensor, interpreter._implicit_cvt = methods, argument
+    # As on a GPU, an inf or a NaN is a value like any other, and no cause for a warning.
+    quietly = interpreter.np.errstate(all="ignore")
+    interpreter.GridExecutor.__call__ = quietly(interpreter.GridExecutor.__call__)
 
 
 def _interpreted(function):

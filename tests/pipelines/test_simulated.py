@@ -6,9 +6,11 @@ import re
 import pytest
 import torch
 
+from codegen import driver
 from codegen.harness import modules
 from codegen.harness.gradients import GradientChecker
 from codegen.harness.verify import checker_for
+from codegen.tuning import search, trial
 from tests.pipelines.simulator import ADVERSARIES, Fault, simulated
 from tests.pipelines.specs import SPECS, assert_as_reference, assert_packed, built, with_test
 from tests.support import DEVICE
@@ -195,3 +197,23 @@ def test_the_simulator_catches(name):
     while cause.__cause__:
         cause = cause.__cause__
     assert found and isinstance(cause, Fault) and re.search(fault, str(cause))
+
+
+@slow
+def test_the_tuner_searches_a_pipeline_and_its_record_is_used(tmp_path, monkeypatch):
+    small = re.sub(r"(?m)^  bench .*", "  bench M = 130, K = 64, N = 64", SPECS["matmul"])
+    (path := tmp_path / "matmul.kdsl").write_text(small)
+    monkeypatch.setattr(trial, "_load", simulated)
+    monkeypatch.setattr(search.Tuning, "_pipelined", lambda *args: {"multiply"})
+    tuning = search.Tuning(path, ["gluon"])
+    (problem,) = tuning.problems
+    for _ in range(4):
+        problem.record(trial.attempt(problem.propose([]), lambda: problem.to_beat, lambda: None))
+    tried = [outcome.configs["multiply"] for outcome in problem.outcomes]
+    assert all(x["pipelined"] for x in tried) and len({str(x) for x in tried}) > 1
+    assert tuning.save()
+    tuned = driver.build_file(path)
+    assert (
+        not tuned.warnings
+        and '"pipelined": 1,' in tuned.files["gluon_kernel.py"].split("_TUNED")[1]
+    )

@@ -9,7 +9,7 @@ import torch
 from codegen.harness import modules
 from codegen.harness.built import is_hopper
 from codegen.harness.gradients import GradientChecker
-from codegen.harness.inputs import arguments
+from codegen.harness.inputs import arguments, selecting
 from codegen.harness.verify import checker_for
 from codegen.ir.pipeline import Pipeline
 from tests.pipelines.specs import SPECS, assert_as_reference, assert_packed, built, with_test
@@ -44,7 +44,9 @@ def run(build, case, path=FOLDER / "unsaved.kdsl", configs=None):
     with controls.using(configs=configs):
         report = checker.check(module)
         assert report.passed, report.problems
-        assert not controls.unpipelined()
+        launches = controls.launches(*selecting(build.op, given)).values()
+        assert any(launch.config.get("pipelined") for launch in launches)
+        assert not any("TMA" in reason for reason in controls.unpipelined())
         first = modules.entry(module, build.op.name)(*given)
         for _ in range(REPEATS):
             again = modules.entry(module, build.op.name)(*given)

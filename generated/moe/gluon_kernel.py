@@ -11442,7 +11442,7 @@ def _longest(tiles):
 def _is_sparse(gpu, tiles, shape, config, usual):
     """Whether its large tiles leave half of the GPU idle for long, where the usual ones do not."""
     programs = 2 * shape(config).programs
-    return 1024 < _longest(tiles) < math.inf and programs <= min(gpu.sms, shape(usual).programs)
+    return 1024 < _longest(tiles) < math.inf and 0 < programs <= min(gpu.sms, shape(usual).programs)
 
 
 class _Box(typing.NamedTuple):

@@ -5,7 +5,6 @@ from typing import Protocol
 
 import torch
 
-from codegen.harness import device as devices
 from codegen.ir.backends import BACKENDS, UNIVERSAL
 from codegen.ir.op import Op
 
@@ -19,16 +18,12 @@ class Built(Protocol):
 
 
 def kernel_files(build: Built, backends: Sequence[str] | None = None) -> dict[str, str]:
-    """The text of each back end's file. By default, any that has kernels for this machine."""
+    """The text of each back end's file. By default aiter's is among them on an AMD GPU, and
+    Gluon's if the spec picks it: a fault in a pipeline can hang the GPU, so it is asked for."""
     on_amd = torch.version.hip and torch.cuda.is_available()
-    own = ["aiter"] * bool(on_amd) + ["gluon"] * is_hopper()
+    own = ["aiter"] * bool(on_amd) + ["gluon"] * (build.op.backends.get("nvidia") == "gluon")
     usual = [*UNIVERSAL, *(name for name in own if BACKENDS[name].filename in build.files)]
     return {backend: build.files[BACKENDS[backend].filename] for backend in backends or usual}
-
-
-def is_hopper() -> bool:
-    on_nvidia = devices.prepare().type == "cuda" and not torch.version.hip
-    return on_nvidia and torch.cuda.get_device_capability() == (9, 0)
 
 
 def summarise(error: BaseException) -> str:

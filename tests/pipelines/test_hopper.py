@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from codegen.harness import modules
-from codegen.harness.built import is_hopper
 from codegen.harness.gradients import GradientChecker
 from codegen.harness.inputs import arguments, selecting
 from codegen.harness.verify import checker_for
@@ -16,7 +15,8 @@ from tests.pipelines.specs import SPECS, assert_as_reference, assert_packed, bui
 from tests.support import DEVICE, example_build
 from tests.support import SPECS as FOLDER
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not is_hopper(), reason="needs a Hopper GPU")]
+ON_HOPPER = DEVICE.type == "cuda" and torch.cuda.get_device_capability() == (9, 0)
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not ON_HOPPER, reason="needs a Hopper GPU")]
 SECONDS, REPEATS = 90, 200
 
 

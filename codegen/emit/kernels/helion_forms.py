@@ -179,8 +179,8 @@ def _flat_tensors(body: tuple[Step, ...], forms: Forms) -> frozenset[Tensor]:
         ranks = [len(x.lanes) for x in tensors]
         outer = tuple(lane for x in access.subscripts for lane in x.lanes) == access.lanes
         # Vectors are an outer product only if no scalar tensor stands among them. One alone is
-        # given the dimensions of the tiles, which Triton can do for two.
-        plain = outer and (ranks == [0] and len(access.lanes) <= 2 or set(ranks) <= {1})
+        # given the dimensions of the tiles, which Triton 3.9 refuses for more than one.
+        plain = outer and (ranks == [0] and len(access.lanes) <= 1 or set(ranks) <= {1})
         kinds = [bool(x.lanes) for x in access.subscripts if not forms.is_number(x)]
         trailing = kinds != sorted(kinds)  # a scalar tensor after a vector
         # Helion rewrites `tile.index + n`, and then misplaces it beside another vector.

@@ -5241,22 +5241,20 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
 def _scan_cu_seqlens_value_kernel_backward(
     k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
     scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse,
-    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T,
-    N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides,
+    scan_cu_seqlens_value, scale, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             k.stride(1), k.stride(2), k.stride(3), cu_seqlens.stride(0), grad_o.stride(1),
             grad_o.stride(2), grad_o.stride(3), scan_cu_seqlens_write_weight.stride(0),
             scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0),
-            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_grad_state.stride(1),
-            scan_cu_seqlens_grad_state.stride(2), scan_cu_seqlens_grad_state.stride(3),
-            scan_cu_seqlens_value.stride(2), scan_cu_seqlens_value.stride(3),
-            scan_cu_seqlens_value.stride(4)
+            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_value.stride(2),
+            scan_cu_seqlens_value.stride(3), scan_cu_seqlens_value.stride(4)
         ))
     for n_tile, h_tile, d, worker_tile in hl.tile(
         [N, HV, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
@@ -5356,6 +5354,7 @@ def _scan_cu_seqlens_value_kernel_backward(
             & (index <= hl.full([], T, torch.int64))
             & (sum_member_2 + index_4 <= index_7)
         )
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_o
         for chunk in hl.grid(worker, index_4, PROGRAMS):
             index_13 = sum_member + hl.full([], chunk, INDEX)
@@ -5388,8 +5387,16 @@ def _scan_cu_seqlens_value_kernel_backward(
                     extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_k
                 )
                 scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state, [index_15, h, i, d],
-                    extra_mask=in_scan_cu_seqlens_grad_state
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_15, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_grad_state
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value = torch.where(
@@ -8128,17 +8135,16 @@ def _scan_backwards_kernel_backward(
 
 
 def _scan_grad_q_kernel_backward(
-    grad_o, grad_o_strides, scan_read_weight, scan_read_weight_strides, scan_state, grad_q_sum_2,
-    scale, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
-    want_q: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    grad_o, grad_o_strides, scan_read_weight, scan_read_weight_strides, scan_state,
+    scan_state_strides, grad_q_sum_2, scale, B, T, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, V: hl.constexpr, want_q: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            grad_o.stride(0), scan_read_weight.stride(0), scan_state.stride(2),
-            scan_state.stride(3), scan_state.stride(4), grad_q_sum_2.stride(1),
-            grad_q_sum_2.stride(2), grad_q_sum_2.stride(3)
+            grad_o.stride(0), scan_read_weight.stride(0), scan_state.stride(0),
+            grad_q_sum_2.stride(1), grad_q_sum_2.stride(2), grad_q_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
         mask = given_grad_o & (0 < V)
@@ -8152,9 +8158,11 @@ def _scan_grad_q_kernel_backward(
         h_2_end = torch.minimum(index, HV - index_2)
         t_ok = (t < min(t_first + 64, T)) | EVEN
         mask_2 = V % BLOCK_D == 0
+        mask_3 = K % BLOCK_I == 0
         index_3 = t - t_first
         for i in hl.tile(K, block_size=BLOCK_I):
             sum_h_2 = hl.zeros([64, i], torch.float32)
+            i_ok = (hl.tile_index(i) < K) | mask_3
             for h_2_each in hl.grid(h_2_end):
                 dot_d = hl.zeros([64, i], torch.float32)
                 index_4 = index_2 + hl.full([], h_2_each, INDEX)
@@ -8172,8 +8180,19 @@ def _scan_grad_q_kernel_backward(
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     scan_state_tile = hl.load(
-                        scan_state, [n, index_4, chunk, i, d],
-                        extra_mask=hl.full([], given_grad_o, torch.bool)
+                        scan_state,
+                        [
+                            _offset(
+                                scan_state_strides,
+                                (
+                                    n, index_4, chunk, hl.tile_index(i)[:, None],
+                                    hl.tile_index(d)[None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok[:, None]
+                        & d_ok[None, :]
+                        & hl.full([], given_grad_o, torch.bool)
                         & ~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
@@ -10655,7 +10674,8 @@ def _scan_cu_seqlens_value_launch_backward(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2))
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0, 2))
     )
     return _Launch(
         _scan_cu_seqlens_value_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
@@ -12107,7 +12127,8 @@ def _scan_grad_q_launch_backward(
         _record.get("scan_grad_q", {}), _pins
     )
     _layouts = (
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2)), _Layout((0, 1))
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2), flat=True),
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,

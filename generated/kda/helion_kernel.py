@@ -3985,22 +3985,20 @@ def _scan_cu_seqlens_backwards_kernel_backward(
 
 
 def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
-    cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-    grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_reader_sum_strides,
-    grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_chunk_decay_sum_strides, scale, B, T,
-    N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_g: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
-    WANTED_2: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_state_strides,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides, grad_scan_cu_seqlens_reader_sum,
+    grad_scan_cu_seqlens_reader_sum_strides, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum_strides, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, want_g: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, WANTED_2: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
-            scan_cu_seqlens_state.stride(0), scan_cu_seqlens_state.stride(1),
-            scan_cu_seqlens_state.stride(2), scan_cu_seqlens_state.stride(3),
-            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_grad_state.stride(1),
-            scan_cu_seqlens_grad_state.stride(2), scan_cu_seqlens_grad_state.stride(3),
+            scan_cu_seqlens_state.stride(0), scan_cu_seqlens_grad_state.stride(0),
             grad_scan_cu_seqlens_reader_sum.stride(0),
             grad_scan_cu_seqlens_chunk_decay_sum.stride(0)
         ))
@@ -4116,8 +4114,16 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     scan_cu_seqlens_state_tile = hl.load(
-                        scan_cu_seqlens_state, [index_10, h, i, d],
-                        extra_mask=in_scan_cu_seqlens_state
+                        scan_cu_seqlens_state,
+                        [
+                            _offset(
+                                scan_cu_seqlens_state_strides,
+                                (index_10, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
+                            )
+                        ],
+                        extra_mask=i_ok[:, None]
+                        & d_ok[None, :]
+                        & in_scan_cu_seqlens_state
                         & hl.full([], given_cu_seqlens, torch.bool)
                     )
                     value = torch.where(
@@ -4126,8 +4132,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                     value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
                     dot_d = _dot(grad_o_tile, value_2, dot_d, DOT, transpose="b")
                     scan_cu_seqlens_grad_state_tile = hl.load(
-                        scan_cu_seqlens_grad_state, [index_10, h, i, d],
-                        extra_mask=in_scan_cu_seqlens_state
+                        scan_cu_seqlens_grad_state,
+                        [
+                            _offset(
+                                scan_cu_seqlens_grad_state_strides,
+                                (index_10, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
+                            )
+                        ],
+                        extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
                         & hl.full([], want_g, torch.bool)
                         & hl.full([], given_cu_seqlens, torch.bool)
                     )
@@ -4525,20 +4537,20 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
 def _scan_cu_seqlens_value_kernel_backward(
     cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_writer_strides,
     scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse,
-    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T,
-    N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides,
+    scan_cu_seqlens_value, scale, B, T, N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
             scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_scores.stride(0),
             scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_grad_state.stride(0),
-            scan_cu_seqlens_grad_state.stride(1), scan_cu_seqlens_grad_state.stride(2),
-            scan_cu_seqlens_grad_state.stride(3), scan_cu_seqlens_value.stride(2),
-            scan_cu_seqlens_value.stride(3), scan_cu_seqlens_value.stride(4)
+            scan_cu_seqlens_value.stride(2), scan_cu_seqlens_value.stride(3),
+            scan_cu_seqlens_value.stride(4)
         ))
     for n_tile, h_tile, d, worker_tile in hl.tile(
         [N, H, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
@@ -4635,6 +4647,7 @@ def _scan_cu_seqlens_value_kernel_backward(
             & (index <= hl.full([], T, torch.int64))
             & (sum_member_2 + index_4 <= index_7)
         )
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_o
         for chunk in hl.grid(worker, index_4, PROGRAMS):
             index_11 = sum_member + hl.full([], chunk, INDEX)
@@ -4676,8 +4689,16 @@ def _scan_cu_seqlens_value_kernel_backward(
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state, [index_13, h, i, d],
-                    extra_mask=in_scan_cu_seqlens_grad_state
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_13, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_grad_state
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value = torch.where(
@@ -8638,8 +8659,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_launch_backward(
         _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_reader", {}), _pins, ("programs", None)
     )
     _layouts = (
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True)
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True)
     )
     return _Launch(
         _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward, _gpu, _chosen or _choices,
@@ -8842,7 +8863,7 @@ def _scan_cu_seqlens_value_launch_backward(
     )
     _layouts = (
         _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2))
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0, 2))
     )
     return _Launch(
         _scan_cu_seqlens_value_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),

@@ -4521,12 +4521,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
 def _scan_cu_seqlens_sum_2_skip_kernel_backward(
     x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
     scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
-    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr,
-    want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_value,
+    scan_cu_seqlens_sum_2, B, T, N, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, want_x: hl.constexpr, want_skip: hl.constexpr, given_skip: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -4534,10 +4535,9 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
             skip.stride(0), cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2),
             grad_y.stride(3), scan_cu_seqlens_write_weight.stride(0),
             scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_grad_state.stride(0),
-            scan_cu_seqlens_grad_state.stride(1), scan_cu_seqlens_grad_state.stride(2),
-            scan_cu_seqlens_grad_state.stride(3), scan_cu_seqlens_value.stride(2),
-            scan_cu_seqlens_value.stride(3), scan_cu_seqlens_value.stride(4),
-            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_sum_2.stride(3)
+            scan_cu_seqlens_value.stride(2), scan_cu_seqlens_value.stride(3),
+            scan_cu_seqlens_value.stride(4), scan_cu_seqlens_sum_2.stride(2),
+            scan_cu_seqlens_sum_2.stride(3)
         ))
     for n_tile, h_tile, d, worker_tile in hl.tile(
         [N, H, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
@@ -4609,6 +4609,7 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
         p = hl.arange(64)
         index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         index_8 = p - 0
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         index_9 = H * min(G, 1) // max(G, 1)
         index_10 = h * min(index_9, 1) // max(index_9, 1)
         mask_4 = K % BLOCK_I == 0
@@ -4698,10 +4699,15 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
                     & hl.full([], want_x, torch.bool)
                 )
                 scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state, [index_15, h, i, d],
-                    extra_mask=in_scan_cu_seqlens_grad_state
-                    & hl.full([], want_x, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool)
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_15, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state
+                    & hl.full([], want_x, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value_2 = torch.where(
                     i_ok[:, None],
@@ -4758,23 +4764,21 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
 def _scan_cu_seqlens_sum_2_kernel_backward(
     x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
     scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_grad_state,
-    scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N, H: hl.constexpr, V: hl.constexpr,
-    G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_skip: hl.constexpr,
-    given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
-    PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
-    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
+    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr,
+    want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
             cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
             scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_scores.stride(0),
-            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_grad_state.stride(1),
-            scan_cu_seqlens_grad_state.stride(2), scan_cu_seqlens_grad_state.stride(3),
-            scan_cu_seqlens_value.stride(2), scan_cu_seqlens_value.stride(3),
-            scan_cu_seqlens_value.stride(4), scan_cu_seqlens_sum_2.stride(2),
-            scan_cu_seqlens_sum_2.stride(3)
+            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_value.stride(2),
+            scan_cu_seqlens_value.stride(3), scan_cu_seqlens_value.stride(4),
+            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_sum_2.stride(3)
         ))
     for n_tile, h_tile, d, worker_tile in hl.tile(
         [N, H, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
@@ -4837,6 +4841,7 @@ def _scan_cu_seqlens_sum_2_kernel_backward(
         p = hl.arange(64)
         index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         index_8 = p - 0
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         index_9 = H * min(G, 1) // max(G, 1)
         index_10 = h * min(index_9, 1) // max(index_9, 1)
         mask_2 = K % BLOCK_I == 0
@@ -4926,10 +4931,15 @@ def _scan_cu_seqlens_sum_2_kernel_backward(
                     & hl.full([], want_x, torch.bool)
                 )
                 scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state, [index_15, h, i, d],
-                    extra_mask=in_scan_cu_seqlens_grad_state
-                    & hl.full([], want_x, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool)
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_15, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state
+                    & hl.full([], want_x, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value_2 = torch.where(
                     i_ok[:, None],
@@ -5320,18 +5330,18 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
 
 def _scan_cu_seqlens_sum_4_kernel_backward(
     x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_4, B, T, N, H: hl.constexpr, V: hl.constexpr,
-    K: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_sum_4, B, T, N,
+    H: hl.constexpr, V: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             x.stride(1), x.stride(2), x.stride(3), cu_seqlens.stride(0),
             scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_grad_state.stride(0),
-            scan_cu_seqlens_grad_state.stride(1), scan_cu_seqlens_grad_state.stride(2),
-            scan_cu_seqlens_grad_state.stride(3), scan_cu_seqlens_sum_4.stride(2),
-            scan_cu_seqlens_sum_4.stride(3), scan_cu_seqlens_sum_4.stride(4)
+            scan_cu_seqlens_sum_4.stride(2), scan_cu_seqlens_sum_4.stride(3),
+            scan_cu_seqlens_sum_4.stride(4)
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
         cu_seqlens_value = hl.load(
@@ -5388,6 +5398,7 @@ def _scan_cu_seqlens_sum_4_kernel_backward(
             & (index <= hl.full([], T, torch.int64))
             & (sum_member_2 + index_4 <= index_7)
         )
+        mask_3 = K % BLOCK_I == 0
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -5436,11 +5447,20 @@ def _scan_cu_seqlens_sum_4_kernel_backward(
             )
             for i in hl.tile(K, block_size=BLOCK_I):
                 scan_cu_seqlens_sum_4_tile = hl.zeros([i, 64], torch.float32)
+                i_ok = (hl.tile_index(i) < K) | mask_3
                 for d in hl.tile(V, block_size=BLOCK_D):
                     d_ok = (hl.tile_index(d) < V) | mask
                     scan_cu_seqlens_grad_state_tile = hl.load(
-                        scan_cu_seqlens_grad_state, [index_10, h, i, d],
-                        extra_mask=in_scan_cu_seqlens_grad_state
+                        scan_cu_seqlens_grad_state,
+                        [
+                            _offset(
+                                scan_cu_seqlens_grad_state_strides,
+                                (index_10, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
+                            )
+                        ],
+                        extra_mask=i_ok[:, None]
+                        & d_ok[None, :]
+                        & in_scan_cu_seqlens_grad_state
                         & hl.full([], given_cu_seqlens, torch.bool)
                     )
                     x_tile = hl.load(
@@ -6844,17 +6864,16 @@ def _scan_backwards_kernel_backward(
 
 
 def _scan_grad_out_of_skip_kernel_backward(
-    grad_y, grad_y_strides, scan_from_start, scan_from_start_strides, scan_state, grad_out_of_sum_2,
-    B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
-    want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    grad_y, grad_y_strides, scan_from_start, scan_from_start_strides, scan_state,
+    scan_state_strides, grad_out_of_sum_2, B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            grad_y.stride(0), scan_from_start.stride(0), scan_state.stride(2), scan_state.stride(3),
-            scan_state.stride(4), grad_out_of_sum_2.stride(1), grad_out_of_sum_2.stride(2),
-            grad_out_of_sum_2.stride(3)
+            grad_y.stride(0), scan_from_start.stride(0), scan_state.stride(0),
+            grad_out_of_sum_2.stride(1), grad_out_of_sum_2.stride(2), grad_out_of_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
         mask = given_grad_y & (0 < V)
@@ -6867,9 +6886,11 @@ def _scan_grad_out_of_skip_kernel_backward(
         h_2_end = torch.minimum(index, H - index_2)
         t_ok = (t < min(t_first + 64, T)) | EVEN
         mask_2 = V % BLOCK_D == 0
+        mask_3 = K % BLOCK_I == 0
         index_3 = t - t_first
         for i in hl.tile(K, block_size=BLOCK_I):
             sum_h_2 = hl.zeros([64, i], torch.float32)
+            i_ok = (hl.tile_index(i) < K) | mask_3
             for h_2_each in hl.grid(h_2_end):
                 dot_d = hl.zeros([64, i], torch.float32)
                 index_4 = index_2 + hl.full([], h_2_each, INDEX)
@@ -6887,8 +6908,19 @@ def _scan_grad_out_of_skip_kernel_backward(
                         & hl.full([], given_grad_y, torch.bool)
                     )
                     scan_state_tile = hl.load(
-                        scan_state, [n, index_4, chunk, i, d],
-                        extra_mask=hl.full([], given_grad_y, torch.bool)
+                        scan_state,
+                        [
+                            _offset(
+                                scan_state_strides,
+                                (
+                                    n, index_4, chunk, hl.tile_index(i)[:, None],
+                                    hl.tile_index(d)[None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok[:, None]
+                        & d_ok[None, :]
+                        & hl.full([], given_grad_y, torch.bool)
                         & ~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
@@ -6915,17 +6947,16 @@ def _scan_grad_out_of_skip_kernel_backward(
 
 
 def _scan_grad_out_of_kernel_backward(
-    grad_y, grad_y_strides, scan_from_start, scan_from_start_strides, scan_state, grad_out_of_sum_2,
-    B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
-    want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    grad_y, grad_y_strides, scan_from_start, scan_from_start_strides, scan_state,
+    scan_state_strides, grad_out_of_sum_2, B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            grad_y.stride(0), scan_from_start.stride(0), scan_state.stride(2), scan_state.stride(3),
-            scan_state.stride(4), grad_out_of_sum_2.stride(1), grad_out_of_sum_2.stride(2),
-            grad_out_of_sum_2.stride(3)
+            grad_y.stride(0), scan_from_start.stride(0), scan_state.stride(0),
+            grad_out_of_sum_2.stride(1), grad_out_of_sum_2.stride(2), grad_out_of_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
         mask = given_grad_y & (0 < V)
@@ -6938,9 +6969,11 @@ def _scan_grad_out_of_kernel_backward(
         h_2_end = torch.minimum(index, H - index_2)
         t_ok = (t < min(t_first + 64, T)) | EVEN
         mask_2 = V % BLOCK_D == 0
+        mask_3 = K % BLOCK_I == 0
         index_3 = t - t_first
         for i in hl.tile(K, block_size=BLOCK_I):
             sum_h_2 = hl.zeros([64, i], torch.float32)
+            i_ok = (hl.tile_index(i) < K) | mask_3
             for h_2_each in hl.grid(h_2_end):
                 dot_d = hl.zeros([64, i], torch.float32)
                 index_4 = index_2 + hl.full([], h_2_each, INDEX)
@@ -6958,8 +6991,19 @@ def _scan_grad_out_of_kernel_backward(
                         & hl.full([], given_grad_y, torch.bool)
                     )
                     scan_state_tile = hl.load(
-                        scan_state, [n, index_4, chunk, i, d],
-                        extra_mask=hl.full([], given_grad_y, torch.bool)
+                        scan_state,
+                        [
+                            _offset(
+                                scan_state_strides,
+                                (
+                                    n, index_4, chunk, hl.tile_index(i)[:, None],
+                                    hl.tile_index(d)[None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok[:, None]
+                        & d_ok[None, :]
+                        & hl.full([], given_grad_y, torch.bool)
                         & ~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
@@ -7416,17 +7460,16 @@ def _scan_grad_skip_kernel_backward(
 
 
 def _scan_grad_into_kernel_backward(
-    x, x_strides, scan_write_weight, scan_write_weight_strides, scan_grad_state_2, grad_into_sum_2,
-    B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
-    want_into: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    x, x_strides, scan_write_weight, scan_write_weight_strides, scan_grad_state_2,
+    scan_grad_state_2_strides, grad_into_sum_2, B, T, H: hl.constexpr, V: hl.constexpr,
+    G: hl.constexpr, K: hl.constexpr, want_into: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            x.stride(0), scan_write_weight.stride(0), scan_grad_state_2.stride(2),
-            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4), grad_into_sum_2.stride(1),
-            grad_into_sum_2.stride(2), grad_into_sum_2.stride(3)
+            x.stride(0), scan_write_weight.stride(0), scan_grad_state_2.stride(0),
+            grad_into_sum_2.stride(1), grad_into_sum_2.stride(2), grad_into_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
         t_first = chunk * 64
@@ -7439,8 +7482,10 @@ def _scan_grad_into_kernel_backward(
         mask = V % BLOCK_D == 0
         t_ok = (t < min(t_first + 64, T)) | EVEN
         index_3 = t - t_first
+        mask_2 = K % BLOCK_I == 0
         for i in hl.tile(K, block_size=BLOCK_I):
             sum_h_2 = hl.zeros([64, i], torch.float32)
+            i_ok = (hl.tile_index(i) < K) | mask_2
             for h_2_each in hl.grid(h_2_end):
                 index_4 = index_2 + hl.full([], h_2_each, INDEX)
                 scan_write_weight_tile = hl.load(
@@ -7457,8 +7502,19 @@ def _scan_grad_into_kernel_backward(
                         extra_mask=t_ok[:, None] & d_ok[None, :]
                     )
                     scan_grad_state_2_tile = hl.load(
-                        scan_grad_state_2, [n, index_4, chunk, i, d],
-                        extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+                        scan_grad_state_2,
+                        [
+                            _offset(
+                                scan_grad_state_2_strides,
+                                (
+                                    n, index_4, chunk, hl.tile_index(i)[:, None],
+                                    hl.tile_index(d)[None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok[:, None]
+                        & d_ok[None, :]
+                        & ~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     value = torch.where(
                         d_ok[None, :],
@@ -8983,8 +9039,8 @@ def _scan_cu_seqlens_sum_2_skip_launch_backward(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0, 1)),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2)),
-        _Layout((0, 2))
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
         _scan_cu_seqlens_sum_2_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
@@ -9087,7 +9143,7 @@ def _scan_cu_seqlens_sum_2_launch_backward(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2)), _Layout((0, 2))
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
         _scan_cu_seqlens_sum_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
@@ -9431,7 +9487,8 @@ def _scan_cu_seqlens_sum_4_launch_backward(
         _record.get("scan_cu_seqlens_sum_4", {}), _pins, ("programs", None)
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2))
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0, 2))
     )
     return _Launch(
         _scan_cu_seqlens_sum_4_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
@@ -10456,7 +10513,8 @@ def _scan_grad_out_of_skip_launch_backward(
         _record.get("scan_grad_out_of_skip", {}), _pins
     )
     _layouts = (
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2)), _Layout((0, 1))
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2), flat=True),
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_grad_out_of_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
@@ -10537,7 +10595,8 @@ def _scan_grad_out_of_launch_backward(
         _record.get("scan_grad_out_of", {}), _pins
     )
     _layouts = (
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2)), _Layout((0, 1))
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2), flat=True),
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
@@ -11059,7 +11118,8 @@ def _scan_grad_into_launch_backward(
         _record.get("scan_grad_into", {}), _pins
     )
     _layouts = (
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2)), _Layout((0, 1))
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2), flat=True),
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,

@@ -6645,18 +6645,19 @@ def _shared_up_grad_s_up_wide_resize_backward(
 
 # `expert_down_grad_w_down` with more programs, for calls at which it has too few.
 def _expert_down_grad_w_down_wide_parts_kernel_backward(
-    hidden, hidden_strides, grad_w_down, expert_down_value, expert_down_value_strides, expert_order,
-    expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
-    expert_down_grad_w_down_wide_spans_strides, expert_down_grad_w_down_wide_sum, M,
-    TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_down: hl.constexpr,
-    SPLIT_ROW: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr,
-    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    hidden, hidden_strides, grad_w_down, grad_w_down_strides, expert_down_value,
+    expert_down_value_strides, expert_order, expert_starts, expert_counts,
+    expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_spans_strides,
+    expert_down_grad_w_down_wide_sum, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
+    F: hl.constexpr, want_w_down: hl.constexpr, SPLIT_ROW: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            hidden.stride(0), grad_w_down.stride(0), grad_w_down.stride(1), grad_w_down.stride(2),
-            expert_down_value.stride(0), expert_order.stride(0), expert_starts.stride(0),
-            expert_counts.stride(0), expert_down_grad_w_down_wide_spans.stride(0),
+            hidden.stride(0), grad_w_down.stride(0), expert_down_value.stride(0),
+            expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
+            expert_down_grad_w_down_wide_spans.stride(0),
             expert_down_grad_w_down_wide_sum.stride(0), expert_down_grad_w_down_wide_sum.stride(1),
             expert_down_grad_w_down_wide_sum.stride(2)
         ))
@@ -6831,10 +6832,16 @@ def _expert_down_grad_w_down_wide_parts_kernel_backward(
                 expert_down_grad_w_down_wide_sum_tile, extra_mask=parts > 1
             )
             hl.store(
-                grad_w_down, [e, f, d], expert_down_grad_w_down_wide_sum_tile.to(torch.float16),
-                extra_mask=in_expert_down_grad_w_down_wide_spans
-                & (parts == 1)
-                & hl.full([], want_w_down, torch.bool)
+                grad_w_down,
+                [
+                    _offset(
+                        grad_w_down_strides,
+                        (e, hl.tile_index(f)[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                expert_down_grad_w_down_wide_sum_tile.to(torch.float16),
+                extra_mask=f_ok[:, None] & d_ok[None, :] & in_expert_down_grad_w_down_wide_spans
+                & (parts == 1) & hl.full([], want_w_down, torch.bool)
             )
 
 
@@ -6909,8 +6916,8 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         _record.get("expert_down_grad_w_down_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,), flat=True), _Layout(()), _Layout((0,), flat=True), _Layout((0,)), _Layout(()),
-        _Layout(()), _Layout((), flat=True), _Layout(())
+        _Layout((0,), flat=True), _Layout((), flat=True), _Layout((0,), flat=True), _Layout((0,)),
+        _Layout(()), _Layout(()), _Layout((), flat=True), _Layout(())
     )
     return _Launch(
         _expert_down_grad_w_down_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape,
@@ -7045,8 +7052,8 @@ def _expert_down_grad_w_down_wide_resize_backward(
 
 # `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
 def _expert_up_grad_w_gate_wide_parts_kernel_backward(
-    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
-    expert_up_value_2_strides, expert_up_grad_w_gate_wide_spans,
+    x, grad_w_gate, grad_w_gate_strides, expert_order, expert_starts, expert_counts,
+    expert_up_value_2, expert_up_value_2_strides, expert_up_grad_w_gate_wide_spans,
     expert_up_grad_w_gate_wide_spans_strides, expert_up_grad_w_gate_wide_sum, M, TOP: hl.constexpr,
     D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_gate: hl.constexpr,
     SPLIT_ROW_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
@@ -7054,9 +7061,8 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
 ):
     if STEADY:
         _fixed = hl.specialize((
-            x.stride(0), x.stride(1), grad_w_gate.stride(0), grad_w_gate.stride(1),
-            grad_w_gate.stride(2), expert_order.stride(0), expert_starts.stride(0),
-            expert_counts.stride(0), expert_up_value_2.stride(0),
+            x.stride(0), x.stride(1), grad_w_gate.stride(0), expert_order.stride(0),
+            expert_starts.stride(0), expert_counts.stride(0), expert_up_value_2.stride(0),
             expert_up_grad_w_gate_wide_spans.stride(0), expert_up_grad_w_gate_wide_sum.stride(0),
             expert_up_grad_w_gate_wide_sum.stride(1), expert_up_grad_w_gate_wide_sum.stride(2)
         ))
@@ -7221,10 +7227,16 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
                 extra_mask=parts > 1
             )
             hl.store(
-                grad_w_gate, [e, d, f], expert_up_grad_w_gate_wide_sum_tile.to(torch.float16),
-                extra_mask=in_expert_up_grad_w_gate_wide_spans
-                & (parts == 1)
-                & hl.full([], want_w_gate, torch.bool)
+                grad_w_gate,
+                [
+                    _offset(
+                        grad_w_gate_strides,
+                        (e, hl.tile_index(d)[:, None], hl.tile_index(f)[None, :])
+                    )
+                ],
+                expert_up_grad_w_gate_wide_sum_tile.to(torch.float16),
+                extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_gate_wide_spans
+                & (parts == 1) & hl.full([], want_w_gate, torch.bool)
             )
 
 
@@ -7299,7 +7311,7 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         _record.get("expert_up_grad_w_gate_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
+        _Layout((0,)), _Layout((), flat=True), _Layout((0,)), _Layout(()), _Layout(()),
         _Layout((0,), flat=True), _Layout((), flat=True), _Layout(())
     )
     return _Launch(
@@ -7434,7 +7446,7 @@ def _expert_up_grad_w_gate_wide_resize_backward(
 
 # `expert_up_grad_w_up` with more programs, for calls at which it has too few.
 def _expert_up_grad_w_up_wide_parts_kernel_backward(
-    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+    x, grad_w_up, grad_w_up_strides, expert_order, expert_starts, expert_counts, expert_up_value,
     expert_up_value_strides, expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_spans_strides,
     expert_up_grad_w_up_wide_sum, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
     F: hl.constexpr, want_w_up: hl.constexpr, SPLIT_ROW_3: hl.constexpr, BLOCK_D: hl.constexpr,
@@ -7443,11 +7455,10 @@ def _expert_up_grad_w_up_wide_parts_kernel_backward(
 ):
     if STEADY:
         _fixed = hl.specialize((
-            x.stride(0), x.stride(1), grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2),
-            expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
-            expert_up_value.stride(0), expert_up_grad_w_up_wide_spans.stride(0),
-            expert_up_grad_w_up_wide_sum.stride(0), expert_up_grad_w_up_wide_sum.stride(1),
-            expert_up_grad_w_up_wide_sum.stride(2)
+            x.stride(0), x.stride(1), grad_w_up.stride(0), expert_order.stride(0),
+            expert_starts.stride(0), expert_counts.stride(0), expert_up_value.stride(0),
+            expert_up_grad_w_up_wide_spans.stride(0), expert_up_grad_w_up_wide_sum.stride(0),
+            expert_up_grad_w_up_wide_sum.stride(1), expert_up_grad_w_up_wide_sum.stride(2)
         ))
     for part_tile, d, f in hl.tile([E * (SPLIT_ROW_3 + 1), D, F], block_size=[1, BLOCK_D, BLOCK_F]):
         part = part_tile.begin
@@ -7603,10 +7614,15 @@ def _expert_up_grad_w_up_wide_parts_kernel_backward(
                 extra_mask=parts > 1
             )
             hl.store(
-                grad_w_up, [e, d, f], expert_up_grad_w_up_wide_sum_tile.to(torch.float16),
-                extra_mask=in_expert_up_grad_w_up_wide_spans
-                & (parts == 1)
-                & hl.full([], want_w_up, torch.bool)
+                grad_w_up,
+                [
+                    _offset(
+                        grad_w_up_strides, (e, hl.tile_index(d)[:, None], hl.tile_index(f)[None, :])
+                    )
+                ],
+                expert_up_grad_w_up_wide_sum_tile.to(torch.float16),
+                extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_up_wide_spans
+                & (parts == 1) & hl.full([], want_w_up, torch.bool)
             )
 
 
@@ -7681,7 +7697,7 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
         _record.get("expert_up_grad_w_up_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
+        _Layout((0,)), _Layout((), flat=True), _Layout((0,)), _Layout(()), _Layout(()),
         _Layout((0,), flat=True), _Layout((), flat=True), _Layout(())
     )
     return _Launch(

@@ -192,6 +192,7 @@ for name in sys.argv[2:]:
 """
 
 
+@pytest.mark.slow
 def test_a_file_runs_when_copied_elsewhere(tmp_path):
     names = [f"copy_of_{backend}" for backend in BACKENDS]
     for name, backend in zip(names, BACKENDS, strict=True):

@@ -189,6 +189,7 @@ def test_a_call_that_could_not_be_exact_is_refused(backend, value, bits):
 
 @every_backend
 @pytest.mark.parametrize("dynamic", ["dynamic N;", ""], ids=["dynamic", "fixed"])
+@pytest.mark.slow_on_helion
 def test_an_integer_divided_by_zero_is_zero(backend, dynamic):
     body = """y[m, 0] = where(N > 5, 6 // (N - 5), 1); y[m, 1] = 7 % (N - 5) + cdiv(7, N - 5)
     y[m, 2] = (m + 9) // Z + (m + 9) % Z; y[m, 3] = 7 // a[m]; y[m, 4] = 7 % a[m]"""

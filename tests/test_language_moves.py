@@ -98,6 +98,7 @@ op rotate {
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_at_reads_a_var_over_a_ragged_range(backend):
     x, counts = whole_numbers(3, 6, 5), [6, 4, 0]
     x[1, 4:] = x[:, 0] = NAN

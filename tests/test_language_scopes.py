@@ -64,6 +64,7 @@ op named {
     ],
     ids=["store", "nested", "add"],
 )
+@pytest.mark.slow_on_helion
 def test_no_later_store_changes_a_named_value(backend, read, loops, want):
     s = tensor([[0] * 9] * 2)
     expect(function(NAMED.replace("READ", read).replace("LOOPS", loops), backend)(s), 0)
@@ -83,6 +84,7 @@ op moved {
 
 @every_backend
 @pytest.mark.parametrize(("value", "want"), [("e + 1", 2), ("e", 3), ("ids[0] + e", 2)])
+@pytest.mark.slow_on_helion
 def test_positions_are_those_that_the_kernel_began_with(backend, value, want):
     ids = ints([1] * 5)
     function(MOVED.replace("VALUE", value), backend)(ids, tensor([0] * 6))

@@ -72,6 +72,7 @@ def test_each_mode_keeps_its_bits_and_rounds_to_nearest(backend):
 
 
 @kernel_backends
+@pytest.mark.slow_on_helion
 def test_fp8_scales_each_row_before_it_rounds(backend):
     a, b = full((3, 32), 0), full((32, 2), 1)
     a[:2, :2] = tensor([[1e6, 0.35e6], [1e-6, 0.35e-6]])

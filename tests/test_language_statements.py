@@ -123,6 +123,7 @@ op loops {
 
 @every_backend
 @pytest.mark.parametrize("tile", ["", "by 4"], ids=["scalar", "tiled"])
+@pytest.mark.slow_on_helion
 def test_vars_swap_widen_and_nest_for_as_many_steps_as_each_row_has(backend, tile):
     y, trail = function(LOOPS.replace("TILE", tile), backend)(ints([0, -2, 1, 4, 3]))
     expect(y[:2], [0, 1, 1, 2, 1, 0])

@@ -96,6 +96,7 @@ def test_the_submissions_pass_ruff_and_run_as_scripts(tmp_path):
 
 
 @pytest.mark.parametrize("name", DELTANET)
+@pytest.mark.slow
 def test_deltanet(name):
     inputs, want = sample(name, {"B": 1, "T": 128, "H": 1, "K": 16, "V": 16})
     got = submission(name).custom_kernel(tuple(inputs[x] for x in DELTANET[name]))

@@ -48,10 +48,12 @@ def test_the_wheel_declares_its_command_and_only_two_dependencies(site):
 
 
 def test_it_generates_what_the_checkout_does(site, tmp_path):
-    done = gencode(site, tmp_path, SPECS / "moe.kdsl")
+    done = gencode(site, tmp_path, SPECS / "mla_decode.kdsl")
     assert done.returncode == 0, done.stderr
-    files = {path.name: path.read_text() for path in (tmp_path / "generated" / "moe").iterdir()}
-    assert files == driver.build_file(SPECS / "moe.kdsl").files
+    files = {
+        path.name: path.read_text() for path in (tmp_path / "generated" / "mla_decode").iterdir()
+    }
+    assert files == driver.build_file(SPECS / "mla_decode.kdsl").files
 
 
 def test_it_carries_every_template(site, tmp_path):

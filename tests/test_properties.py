@@ -82,7 +82,7 @@ def test_every_knob_runs_with_several_values():
 
 
 def test_most_results_are_varied_enough_to_show_a_fault():
-    assert sum(len(trial(seed).values()) >= 4 for seed in SEEDS) > len(SEEDS) * 2 // 3
+    assert sum(len(trial(seed).values()) >= 4 for seed in range(40)) > 40 * 2 // 3
 
 
 DOUBLE = Case(

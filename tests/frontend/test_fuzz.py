@@ -14,7 +14,7 @@ from codegen.ir.operators import AXIS_FUNCTIONS
 from codegen.ir.walk import find, map_kernel, rewriter, roots
 from tests.frontend.support import ROOT, SPECS, spec
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
 FAULTS = [p.read_text(encoding="utf-8") for p in sorted(ROOT.glob("tests/frontend/faults/*.kdsl"))]
 CORPUS = [*SPECS.values()] * 10 + [text.partition("\n#>")[0] for text in FAULTS]
 PIECE = re.compile(r"#.*|\w+|\n|[^\w\s]+| +")

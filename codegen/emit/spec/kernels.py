@@ -179,10 +179,11 @@ class KernelText(Spelling):
         guard, when = self._kernel.guard, store.when
         when = apply("and", guard, when) if guard and when else guard or when
         address = list(store.subscripts)
-        ignored = set(self._kernel.parallel).difference(*map(reached, address))
-        if (
-            when and address and not store.add and ignored & reached(when)
-        ):  # or it looks like a race
+        used = frozenset().union(*map(reached, address))
+        sought = (x.value for x in self._kernel.positions if used.intersection(x.indices))
+        ignored = set(self._kernel.parallel).difference(used, *map(reached, sought))
+        # Or it would look like a race.
+        if when and address and not store.add and ignored & reached(when):
             address[0], when = apply("where", when, address[0], -1), None
         target = f"{store.tensor.name}[{listed(map(self.text, address))}]"
         if store.add and (line := self._ruling.get(store.tensor.name)):

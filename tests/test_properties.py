@@ -1,13 +1,15 @@
 """Random specs give the scalar interpreter's results on every back end. See docs/testing.md."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import islice
 
 import pytest
 
-from tests.support import BACKENDS, only
+from codegen.diagnostics import SpecError
+from tests.support import BACKENDS, build, only
 from tests.support.calling import edited
 from tests.support.fuzz import command
 from tests.support.fuzz.cases import Case, case_for, shrink
@@ -44,6 +46,17 @@ def test_a_random_spec(seed):
 @pytest.mark.parametrize("seed", range(len(SEEDS), 224))
 def test_more_random_specs(seed):
     assert faults(case_for(seed), BACKENDS) == {}
+
+
+@pytest.mark.slow
+def test_random_products_of_16_bit_tensors_get_a_pipeline_or_a_reason():
+    """Every spec goes through that pass, whichever back end it picks."""
+    texts = (case_for(seed).text.replace(": f32[", ": f16[") for seed in range(300))
+    pipelined = 0
+    for text in (text for text in texts if "sum(" in text):
+        with only("triton", "gluon"), suppress(SpecError):
+            pipelined += "gluon_kernel.py" in build(text).files
+    assert pipelined >= 5
 
 
 @pytest.mark.slow

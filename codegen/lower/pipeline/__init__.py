@@ -51,8 +51,8 @@ def pipelined(program: Program) -> Pipeline | Unfit:
     """Requires a program that has not been tidied. Guarantees that the two consumers together
     store what it does, and that each sum is taken in the same order."""
     try:
-        rows = _rows(program)
-        body = separated(pruned(program.body))
+        program = replace(program, body=pruned(program.body))
+        rows, body = _rows(program), separated(program.body)
         assigns = (step for step in tile.steps(body) if isinstance(step, Assign))
         dots = (step.target for step in assigns if isinstance(step.args[0], Matmul))
         body = renamed(body, {dot: replace(dot, named=True) for dot in dots})

@@ -184,7 +184,7 @@ def _multiply_parts_launch(_gpu, _record, M, K, N, *, _chosen=None):
     _tiles = {
         "tile m": _Tile("grid", M, 8, 256),
         "tile n": _Tile("grid", N, 16, 128),
-        "tile k": _Tile("loop", None, 16, 64),
+        "tile k": _Tile("loop", None, 128 if _has(_gpu, "scaled_dot") else 16, 64),
     }
     _pins = {}
     _choices = _candidates(

@@ -6,13 +6,12 @@ import torch
 from codegen.emit.spec import spec_text
 from codegen.frontend import read_op
 from codegen.harness.inputs import arguments
-from tests.support import SPECS
+from tests.support import SPECS, examples
 from tests.support.calling import edited, example, expect_tolerance, function, sample
 from tests.support.command import gencode
 from tests.support.fuzz.cases import case_for
 from tests.support.fuzz.trials import Call
 
-NAMES = sorted(path.stem for path in SPECS.glob("*.kdsl"))
 QUICK = ("adamw", "lora", "residual_norm")
 
 
@@ -23,9 +22,7 @@ def reprinted(text):
     return op, again, printed
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in NAMES]
-)
+@pytest.mark.parametrize("name", examples(*QUICK))
 def test_an_example_means_the_same_when_it_is_printed(name):
     op, again, printed = reprinted(example(name))
     assert [x.settings for x in op.tests + op.benches] == [

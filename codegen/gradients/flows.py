@@ -10,7 +10,7 @@ from codegen.ir.build import Operand, apply, cast, chain, const, extents, known,
 from codegen.ir.derived import lanes
 from codegen.ir.maths import Apply, Expr, Index, Load, Reduce, Tensor
 from codegen.ir.types import Type
-from codegen.ir.walk import find, flatten
+from codegen.ir.walk import either, find, flatten
 from codegen.passes.common import Factor, factors, nonempty, partition, product
 from codegen.passes.contract import stored_type
 
@@ -56,10 +56,7 @@ def merged(flows: Sequence[Flow]) -> Flow:
     rests = [tuple(x for x in flow.tests if x not in shared) for flow in flows]
     value = chain("add", map(masked, (flow.value for flow in flows), rests), 0.0)
     total = Flow(value, shared, next(filter(None, (flow.precision for flow in flows)), None))
-    ways = list(dict.fromkeys(chain("and", rest, True) for rest in rests))
-    if not all(rests) or any(apply("not", way) in ways for way in ways):
-        return total
-    return total.where(chain("or", ways, False))
+    return total.where(either(chain("and", rest, True) for rest in rests))
 
 
 def nonzero(value: Expr) -> Expr:

@@ -48,9 +48,8 @@ class _Unroller:
         self._loads = tuple(find(Load, *roots(kernel)))
         self._values: dict[Expr, Expr] = {}  # of each var, as it is kept
         self._counts = any(x.dtype != "f32" for x in self._states)
-        self._doubts: dict[
-            tuple[Index, ...], tuple[Expr, ...]
-        ] = {}  # of integers, which have no NaN
+        # Of integer vars, which have no NaN to show them.
+        self._doubts: dict[tuple[Index, ...], tuple[Expr, ...]] = {}
         self._blocks: list[tuple[Nest, list[Step]]] = []
 
     def run(self) -> list[Stage]:

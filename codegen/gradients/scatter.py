@@ -124,16 +124,15 @@ def _grouped(scatter: Scatter, at: Expr, old: Index, new: Index) -> bool:
             return False
     if not below(0, size):  # a division by 0 gives 0, and leaves 0
         size = apply("where", apply("gt", size, 0), size, old.hi if op == "floordiv" else 1)
+    member = replace(old, role="axis", by=old.by or 1, split=None)
     if op == "floordiv":
         start = apply("mul", new, size)
-        members = apply("min", size, apply("sub", old.hi, start))
+        count = replace(member, hi=apply("min", size, apply("sub", old.hi, start)))
+        value = apply("add", start, count)
     else:
-        members = apply("cdiv", apply("sub", old.hi, new), size)
+        count = replace(member, hi=apply("cdiv", apply("sub", old.hi, new), size))
+        value = apply("add", apply("mul", count, size), new)
         scatter.tests += within(new, const(0), size)
-    count = replace(old, role="axis", hi=members, by=old.by or 1, split=None)
-    value = apply(
-        "add", *((start, count) if op == "floordiv" else (apply("mul", count, size), new))
-    )
     scatter.change(old, value)
     scatter.equal[substitute(at, old, value)] = new
     scatter.summed.append(count)

@@ -22,7 +22,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-from codegen.ir.bounds import at_most, below, length
+from codegen.ir.bounds import at_most, length
 from codegen.ir.build import apply, common, const, convert, known, reduce, whole_number
 from codegen.ir.derived import drivers
 from codegen.ir.evaluate import evaluate
@@ -32,7 +32,7 @@ from codegen.ir.operators import OPERATORS
 from codegen.ir.ranges import is_data, may_wrap, range_of
 from codegen.ir.types import TYPES, Type
 from codegen.ir.walk import find, map_kernel, ordered, rewriter, roots
-from codegen.passes.common import Factor, factors, partition, product, rewrite_op
+from codegen.passes.common import Factor, factors, nonempty, partition, product, rewrite_op
 
 
 def canonicalise(op: Op) -> Op:
@@ -106,9 +106,9 @@ def _wide_extreme(node: Reduce) -> Expr:
     """Its terms may lie beyond the limit of i32, which is then its value only if it has none."""
     axis, limits = node.axis, TYPES["i32"].values
     found: Expr = reduce(node.op, axis, convert(node.body, "i64"))
-    if not below(axis.lo, axis.hi):
+    if not known(some := nonempty(axis)):
         empty = limits[0 if node.op == "max" else -1]
-        found = apply("where", apply("lt", axis.lo, axis.hi), found, empty)
+        found = apply("where", some, found, empty)
     return whole_number(found)
 
 
@@ -124,10 +124,10 @@ def hoist(node: Reduce) -> Expr:
         total = convert(length(axis), node.dtype)
     outside = [part for part in outside if evaluate(part.value) != 1]
     result = product([Factor(total), *outside], node.dtype)
-    if node.dtype != "f32" or all(map(_finite, outside)) or below(axis.lo, axis.hi):
+    if node.dtype != "f32" or all(map(_finite, outside)) or known(some := nonempty(axis)):
         return result
     # An empty sum is 0 even when the factor that it never reads is NaN.
-    return apply("where", apply("lt", axis.lo, axis.hi), result, 0.0)
+    return apply("where", some, result, 0.0)
 
 
 def _finite(part: Factor) -> bool:

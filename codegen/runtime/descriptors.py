@@ -1,13 +1,13 @@
-"""Describes tensors to the copy engine in little host time."""
+"""Describes tensors to the copy engine, and reaches a kernel's launcher, in little host time."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import triton
 
-from codegen.runtime.facts import _HAS_PIPELINES
+from codegen.runtime.facts import _HAS_COPIES, _HAS_PIPELINES
 
 
 def _describer(at: int, example: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
@@ -25,20 +25,27 @@ def _describer(at: int, example: Any, shape: Sequence[int], strides: Sequence[in
     return make
 
 
-def _keep_descriptors(binary: Any) -> None:
-    """Triton 3.6 encodes each descriptor at each launch. This makes it look them up by address."""
-    wrapper = binary.run.launch if getattr(binary.metadata, "tensordesc_meta", None) else None
-    if not (triton.__version__.startswith("3.6.") and inspect.isfunction(wrapper)):
-        return
-    own, outer, *_ = inspect.getclosurevars(wrapper)
-    if "tensordesc_indices" not in own:  # it has been replaced already
-        return
-    launch, encode = own["launcher"], outer["make_tensordesc_arg"]
-    places = [outer["_BASE_ARGS_FORMAT_LEN"] + at for at in sorted(own["tensordesc_indices"])]
-    last_first = list(zip(places, own["tensordesc_meta"], strict=True))[::-1]
+def _unwrapped(binary: Any) -> tuple[Any, Callable[..., Sequence[Any]] | None]:
+    """The launcher in C that Triton 3.6 wraps for NVIDIA, and what the wrappers make of a kernel's
+    arguments. The second is None where they have to stay."""
+    run = binary.run
+    sizes = (getattr(run, f"{kind}_scratch_size", True) for kind in ("global", "profile"))
+    if not triton.__version__.startswith("3.6.") or any(sizes):
+        return run, None
+    head = binary.function, run.launch_cooperative_grid, run.launch_pdl, None, None
+    head += binary.packed_metadata, None, None, None  # type: ignore[assignment]
+    if not (_HAS_COPIES and inspect.isfunction(run.launch)):
+        return run.launch, lambda args: (*head, *args)
+    own, outer, *_ = inspect.getclosurevars(run.launch)
+    if not all(own["tensordesc_meta"]):
+        return run, None
+    encode = outer["make_tensordesc_arg"]
+    last_first = [*zip(sorted(own["tensordesc_indices"]), own["tensordesc_meta"], strict=True)][
+        ::-1
+    ]
     known: dict[object, Any] = {}
 
-    def keeping(*given: Any) -> None:
+    def spelled(given: Sequence[Any]) -> Sequence[Any]:
         args = list(given)
         for at, form in last_first:
             described = args[at]
@@ -48,6 +55,6 @@ def _keep_descriptors(binary: Any) -> None:
                     known.clear()
                 encoded = known[key] = encode(described, form)
             args[at : at + 1] = encoded
-        launch(*args)
+        return *head, *args
 
-    binary.run.launch = keeping
+    return own["launcher"], spelled

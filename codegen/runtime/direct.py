@@ -13,7 +13,7 @@ import triton
 
 from codegen.runtime.checks import Listed, _as_bytes
 from codegen.runtime.configs import Config, _Shape
-from codegen.runtime.descriptors import _keep_descriptors
+from codegen.runtime.descriptors import _unwrapped
 from codegen.runtime.facts import _HAS_CODES, _HAS_COPIES, _HAS_INTEGERS, _HAS_LISTS, _IS_SUBMISSION
 from codegen.runtime.gpu import _check_grid, _Gpu
 from codegen.runtime.launch import (
@@ -130,11 +130,12 @@ class _Variant:
     """A compiled kernel that has run on aligned tensors."""
 
     def __init__(self, binary: Any, again: Again, listed: list[int], relative: bool) -> None:
-        self.binary, self.again, self.listed, self.relative = binary, again, listed, relative
-        driver, self.run = triton.runtime.driver.active, binary.run
+        self.again, self.listed, self.relative = again, listed, relative
+        driver, (self.run, spelled) = triton.runtime.driver.active, _unwrapped(binary)
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
-        if _HAS_COPIES:
-            _keep_descriptors(binary)
+        head = binary.function, binary.packed_metadata, None, None, None
+        self.spelled = spelled or (lambda args: (*head, *args))
+        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -144,24 +145,29 @@ class _Variant:
 
     def bind(self, launch: "_Sized", grid: Sequence[int], arrange: Any, given: Any) -> Start:
         """For calls with the integers among the scalars `given`."""
-        run, stream = self.run, self.stream
-        function, metadata = self.binary.function, self.binary.packed_metadata
-        x, y, z = (*grid, 1, 1)[:3]
+        run, stream, (x, y, z) = self.run, self.stream, (*grid, 1, 1)[:3]
         integers = given and [None if type(n) is float else n for n in given]
+        known: dict[object, Sequence[Any]] = {}  # the allocator soon repeats its addresses
 
         def start(tensors: Sequence[Any], scalars: Sequence[float]) -> Any:
-            if scalars and integers != [None if type(n) is float else n for n in scalars]:
-                return launch.bind(tensors, scalars)
             plain = tensors
             if _HAS_LISTS and self.listed:
                 plain = _unlisted(tensors, self.listed, self.relative)
-                if not plain:
-                    return launch.plainly(tensors, scalars)
-            pointers = [tensor.data_ptr() for tensor in plain]
-            if math.gcd(16, *pointers) < 16 or _is_profiled():
+            if not plain or _is_profiled():
                 return launch.plainly(tensors, scalars)
-            args = arrange(pointers, plain, scalars)
-            return run(x, y, z, stream(), function, metadata, None, None, None, *args)
+            key = *map(torch.Tensor.data_ptr, plain), *scalars
+            if (args := known.get(key)) is None:
+                if scalars and integers != [None if type(n) is float else n for n in scalars]:
+                    return launch.bind(tensors, scalars)
+                pointers: Any = key[: len(plain)]
+                if math.gcd(16, *pointers) < 16:
+                    return launch.plainly(tensors, scalars)
+                args = self.spelled(arrange(pointers, plain, scalars))
+                if self.keeps and all(scalars):  # a key cannot tell 0.0 from -0.0
+                    if len(known) >= 128:
+                        known.clear()
+                    known[key] = args
+            return run(x, y, z, stream(), *args)
 
         return start
 

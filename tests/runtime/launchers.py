@@ -26,7 +26,7 @@ def _read(kind, value):
     if kind.startswith("*"):
         return [value if isinstance(value, int) else value.data_ptr()]
     assert isinstance(value, float if kind.startswith("fp") else int)
-    return [value]
+    return [repr(value)]  # which tells -0.0 from 0.0
 
 
 class _Binary:
@@ -132,7 +132,7 @@ def shift_calls(sizes):
     for m in sizes:
         for n in (48, 1, 49):
             x, z, wider = empty(m, n), empty(m, n), empty(m, n + 16)
-            yield x, x, 3, 0.5
+            yield from ((x, x, 3, scale) for scale in (0.5, 0.0, -0.0))
             yield from ((x, z, by, 2.0) for by in (1, 16, 5, -(2**31)))
             yield empty(n, m).T, wider[:, :n], 7, 1.0
             yield empty(1, n).expand(m, n), wider[:, 1 : n + 1], 7, 1.0

@@ -11,7 +11,7 @@ import torch
 import triton
 from triton.backends.nvidia import driver
 
-from codegen.runtime.descriptors import _keep_descriptors
+from codegen.runtime.descriptors import _unwrapped
 from tests.runtime import launchers
 from tests.support import DEVICE, generate
 from tests.support.calling import (
@@ -117,19 +117,23 @@ def test_descriptors_are_encoded_once_for_each_address_and_shape():
     def encoded(described, form):
         return [(described.base.data_ptr(), form), *described.shape]
 
-    def launched(prepare):
+    def launched(unwrap):
         seen, kinds = [], dict(enumerate(["tensordesc<a>", "i32", "tensordesc<b>"]))
-        launch = driver.wrap_handle_tensordesc(lambda *args: seen.append(args), kinds, "ab")
-        run = SimpleNamespace(launch=launch)
+        run = driver.CudaLauncher.__new__(driver.CudaLauncher)
+        run.launch = driver.wrap_handle_tensordesc(lambda *args: seen.append(args), kinds, "ab")
+        for kind in "global", "profile":
+            vars(run).update({f"{kind}_scratch_size": 0, f"{kind}_scratch_align": 1})
+        run.launch_cooperative_grid, run.launch_pdl = False, True
         with mock.patch.object(driver, "make_tensordesc_arg", wraps=encoded) as encode:
-            prepare(SimpleNamespace(run=run, metadata=SimpleNamespace(tensordesc_meta="ab")))
+            launch, spelled = unwrap(SimpleNamespace(run=run, function=5, packed_metadata=6))
             for a, b in (x, x), (x, x), (x[1:], x), (x[:3], x):
                 pair = [SimpleNamespace(base=t, shape=t.shape, strides=t.stride()) for t in (a, b)]
-                run.launch(*range(13), pair[0], 7, pair[1])
+                launch(1, 2, 3, 4, *spelled([pair[0], 7, pair[1]]))
         return seen, encode.call_count
 
     x = torch.empty(8, 16)
-    (plain, often), (kept, seldom) = launched(id), launched(_keep_descriptors)
+    plain, often = launched(lambda binary: (binary.run, lambda x: (5, 6, None, None, None, *x)))
+    kept, seldom = launched(_unwrapped)
     assert kept == plain and (often, seldom) == (8, 4)
 
 

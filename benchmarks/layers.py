@@ -53,24 +53,26 @@ def serve(pipe: Connection, job: Job, tiny: bool) -> None:
     torch.set_num_threads(1)
     device = devices.prepare()
     try:
-        model = _model(job.model, tiny, device)
-        with _implementation(job, model):
+        model = _model(job, tiny, device)
+        with _implementation(job):
             call = _task(job.task, model, (2, 20) if tiny else _TOKENS)
             found = call().flatten()
             torch.manual_seed(0)
             pipe.send(found[torch.randint(len(found), (_SAMPLE,))].tolist())
             pipe.recv()
-            peers.retune_fla("fla.")
+            peers.retune_fla()
             call()
             pipe.send(timing.eager_us(call, seconds=1) if device.type == "cuda" else 0.0)
     except Exception as error:  # a library or a kernel's compiler may raise anything
         pipe.send(summarise(error))
 
 
-def _implementation(job: Job, model: Any) -> AbstractContextManager[Any]:
-    if job.column not in ("stock", "FLA"):
-        example = importlib.import_module(f"examples.{job.model}")
-        example.patch(model)
+def _example(job: Job) -> Any:
+    return job.column not in ("stock", "FLA") and importlib.import_module(f"examples.{job.model}")
+
+
+def _implementation(job: Job) -> AbstractContextManager[Any]:
+    if example := _example(job):
         return running_on(job.column.lower(), example)
     if job.model == "llama":
         return nullcontext()
@@ -84,11 +86,16 @@ def _implementation(job: Job, model: Any) -> AbstractContextManager[Any]:
     return mock.patch.object(stock, "torch_chunk_gated_delta_rule", rule)
 
 
-def _model(name: str, tiny: bool, device: torch.device) -> Any:
+def _model(job: Job, tiny: bool, device: torch.device) -> Any:
     """It has the same weights in every process."""
     from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers.monkey_patching import register_patch_mapping
 
-    config = AutoConfig.for_model(name, **_SHARED | _CONFIGS[name] | (_TINY if tiny else {}))
+    settings = _SHARED | _CONFIGS[job.model] | (_TINY if tiny else {})
+    if example := _example(job):
+        register_patch_mapping(example.LAYERS)
+        settings |= {"attn_implementation": "gencode"} if job.model == "llama" else {}
+    config = AutoConfig.for_model(job.model, **settings)
     torch.manual_seed(0)
     with device:
         return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)

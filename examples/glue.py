@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from torch.nn import Module
-
 _HARMLESS = {
     "position_ids",  # they reach the mask, and the rotary embedding
     "use_cache",
@@ -14,17 +12,6 @@ _HARMLESS = {
     "output_router_logits",
     "return_dict",
 }
-
-
-def swap(model: Module, stock: type[Module], ours: type[Module]) -> None:
-    """Gives each `stock` layer the subclass `ours`. Its weights and their names stay."""
-    layers = [x for x in model.modules() if type(x) in (stock, ours)]
-    if not layers:
-        raise ValueError(f"the model has no {stock.__name__}")
-    if any("forward" in vars(x) for x in layers):
-        raise ValueError(f"something has replaced the forward of a {stock.__name__}: patch first")
-    for layer in layers:
-        layer.__class__ = ours
 
 
 def refuse_others(keywords: dict[str, Any]) -> None:

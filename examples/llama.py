@@ -6,18 +6,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import causal_mask_function
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
-from examples.glue import refuse_others, swap
+from examples.glue import refuse_others
 from generated.attention_padded import attention_padded
 from generated.rmsnorm import rmsnorm
-
-
-def patch(model: PreTrainedModel) -> None:
-    swap(model, LlamaRMSNorm, RMSNorm)
-    model.set_attn_implementation("gencode")
 
 
 class RMSNorm(LlamaRMSNorm):
@@ -72,5 +67,6 @@ def key_mask(
     )
 
 
+LAYERS = {"LlamaRMSNorm": RMSNorm}  # for `register_patch_mapping`
 AttentionInterface.register("gencode", attend)
 AttentionMaskInterface.register("gencode", key_mask)

@@ -5,17 +5,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import Cache, PreTrainedModel
+from transformers import Cache
 from transformers.activations import ACT2FN
 from transformers.models.qwen3_next.modeling_qwen3_next import Qwen3NextGatedDeltaNet
 
-from examples.glue import refuse_others, swap
+from examples.glue import refuse_others
 from generated.gated_delta_rule import gated_delta_rule
 from generated.gdn_decode import gdn_decode
-
-
-def patch(model: PreTrainedModel) -> None:
-    swap(model, Qwen3NextGatedDeltaNet, GatedDeltaNet)
 
 
 class GatedDeltaNet(Qwen3NextGatedDeltaNet):
@@ -61,3 +57,6 @@ class GatedDeltaNet(Qwen3NextGatedDeltaNet):
         y = ACT2FN[self.activation](self.conv1d(x)[..., x.shape[2] - new : x.shape[2]])
         mixed = y.mT.contiguous().split([self.key_dim, self.key_dim, self.value_dim], 2)
         return [one.view(part.shape) for one, part in zip(mixed, parts, strict=True)]
+
+
+LAYERS = {"Qwen3NextGatedDeltaNet": GatedDeltaNet}  # for `register_patch_mapping`

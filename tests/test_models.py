@@ -1,9 +1,9 @@
 """examples/ against the stock models of transformers, which is imported late since that is slow."""
 
-import copy
 import inspect
 import os
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from unittest import mock
 
@@ -56,10 +56,17 @@ def without_fla():
         yield
 
 
-def with_ours(family, stock):
-    ours = copy.deepcopy(stock.to(DEVICE).eval())
-    glue(family).patch(ours)
-    return stock, ours
+def with_ours(family, make):
+    """The model that `make` gives, and the same with the example's layers."""
+    from transformers.monkey_patching import clear_patch_mapping, register_patch_mapping
+
+    stock = make()
+    register_patch_mapping(glue(family).LAYERS)
+    try:
+        ours = make(**{"attn_implementation": "gencode"} if family == "llama" else {})
+    finally:
+        clear_patch_mapping()
+    return stock.to(DEVICE).eval(), ours.to(DEVICE).eval()
 
 
 def small(kind, **changes):
@@ -77,7 +84,7 @@ def small(kind, **changes):
 
 
 def pair(family, **changes):
-    return with_ours(family, small(family, **changes))
+    return with_ours(family, partial(small, family, **changes))
 
 
 def batch(*rows):
@@ -225,15 +232,6 @@ def test_what_the_ops_cannot_do_raises():
             model(batch((0, 4, 0))["input_ids"], **keywords)
 
 
-def test_a_patch_that_would_have_no_effect_raises():
-    model = small("llama")
-    with pytest.raises(ValueError, match="has no Qwen3NextGatedDeltaNet"):
-        glue("qwen3_next").patch(model)
-    model.model.norm.forward = model.model.norm.forward  # as the hooks of a device map do
-    with pytest.raises(ValueError, match="patch first"):
-        glue("llama").patch(model)
-
-
 @slow
 def test_no_gradient_goes_through_a_decode_step_unnoticed():
     ours, ids = pair("qwen3_next")[1], batch((0, 4, 0))["input_ids"]
@@ -250,7 +248,8 @@ def test_a_pretrained_llama_matches():
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     name = os.environ["GENCODE_LLAMA"]
-    stock, ours = with_ours("llama", AutoModelForCausalLM.from_pretrained(name, dtype="float32"))
+    load = partial(AutoModelForCausalLM.from_pretrained, name, dtype="float32")
+    stock, ours = with_ours("llama", load)
     tokenizer = AutoTokenizer.from_pretrained(name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     prompts = ["The capital of France is", "Once upon a time, in a small"]

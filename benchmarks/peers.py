@@ -41,7 +41,6 @@ def entry(path: Path, x: Inputs) -> Call:
 def fla_output(x: Inputs) -> Call:
     from fla.ops.common.chunk_o import chunk_fwd_o
 
-    retune_fla()
     gates = x["g"] / math.log(2)  # its kernels take the decay in base 2
     return lambda: chunk_fwd_o(x["q"], x["k"], x["v"], x["h"], gates)
 
@@ -49,17 +48,16 @@ def fla_output(x: Inputs) -> Call:
 def fla_states(x: Inputs) -> Call:
     from fla.ops.common.chunk_delta_h import chunk_gated_delta_rule_fwd_h
 
-    retune_fla()
     gates = x["g"] / math.log(2)
     return lambda: chunk_gated_delta_rule_fwd_h(x["k"], x["w"], x["u"], gates)[:2]
 
 
-def retune_fla(package: str = "fla.ops.common") -> None:
+def retune_fla() -> None:
     """Makes FLA tune again, for this shape and on a quiet GPU, so that it is timed at its best."""
     from triton.runtime import Autotuner, KernelInterface
 
     for name, module in list(sys.modules.items()):
-        for kernel in list(vars(module).values()) if name.startswith(package) else ():
+        for kernel in list(vars(module).values()) if name.startswith("fla.") else ():
             while isinstance(kernel, KernelInterface):
                 if isinstance(kernel, Autotuner):
                     kernel.cache.clear()

@@ -51,7 +51,7 @@ class _Worker:
 
 def run(names: Sequence[str], options: Options, figures: Figures, saved: Path | None) -> None:
     """Replaces the tables of the named suites in `figures`, each once all its rows are done."""
-    os.environ["FLA_CACHE_RESULTS"] = "0"  # or it would keep choices made on a busy GPU
+    os.environ.setdefault("FLA_CACHE_RESULTS", "0")  # or it would keep choices made on a busy GPU
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # there is a worker on each core
     start, keys = time.monotonic(), _rows(names, options)
     shares = _share_out(keys, options)

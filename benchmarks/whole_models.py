@@ -28,7 +28,7 @@ _Result = tuple[list[float], float] | str  # a sample and microseconds, or a pro
 
 def measure(jobs: Sequence[Job], tiny: bool, seconds: float) -> dict[Job, _Result]:
     """Compiles in a process for each job, and then times one at a time."""
-    os.environ["FLA_CACHE_RESULTS"] = "0"  # or it would keep choices made on a busy GPU
+    os.environ.setdefault("FLA_CACHE_RESULTS", "0")  # or it would keep choices made on a busy GPU
     start = time.monotonic()
     processes = {job: Process(layers.serve, job, tiny) for job in jobs}
     results: dict[Job, _Result] = {}

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import recurrent, suites, training
+from benchmarks import peers, recurrent, suites, training
 from benchmarks.results import RECURRENT, TRAINED, Cell
 from benchmarks.suites import Column, Options, Ours, Peer
 from codegen.harness import device as devices
@@ -121,6 +121,7 @@ class _Bench:
 
     def _call(self, column: Column, inputs: Inputs) -> timing.Call:
         if isinstance(column, Peer):
+            peers.retune_fla()
             return column.prepare(inputs)
         function = modules.entry(_module(column.text), self.op.name)
 

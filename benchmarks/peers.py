@@ -23,6 +23,7 @@ Call = Callable[[], Any]
 _PAGE = 64
 _WORKSPACE_BYTES = 2**28
 _TOP = 4
+_WINDOW, _CAP = 1024, 50
 _LAYER_TOLERANCE = 1e-2
 _NEAR_TIE = 1e-2
 
@@ -99,6 +100,22 @@ def sdpa(backend: SDPBackend, x: Inputs) -> Call:
 
 
 flash = partial(sdpa, SDPBackend.FLASH_ATTENTION)
+
+
+def flex_capped_window(x: Inputs) -> Call:
+    """Making its mask of blocks is not timed."""
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    def is_seen(batch: Any, head: Any, i: torch.Tensor, j: torch.Tensor) -> torch.Tensor:
+        return (j <= i) & (i - j < _WINDOW)
+
+    def capped(score: torch.Tensor, batch: Any, head: Any, i: Any, j: Any) -> torch.Tensor:
+        return _CAP * torch.tanh(score / _CAP)
+
+    tokens = x["q"].shape[2]
+    mask = create_block_mask(is_seen, None, None, tokens, tokens, x["q"].device)
+    fast = torch.compile(flex_attention, dynamic=False)
+    return partial(fast, x["q"], x["k"], x["v"], capped, mask, enable_gqa=True)
 
 
 def cublas(x: Inputs) -> Call:

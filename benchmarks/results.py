@@ -9,7 +9,7 @@ TUNED = ("deltanet_o", "deltanet_h", "mla_decode", "attention", "moe")  # at the
 UNTUNED = (
     *("matmul", "attention_widths", "rmsnorm", "row_softmax", "column_sum", "block_gemm"),
     *("varlen", "varlen_window", "adamw", "gdn_decode", "mla_ragged", "mla_heads"),
-    *("residual_norm", "sample_token"),
+    *("capped_window", "residual_norm", "sample_token"),
 )
 QUANTISED = ("w4a16", "mxfp4", "mla_decode_mxfp4")  # at their `bench` lines too
 RECURRENT = ("gated_delta_rule", "mamba2", "gla", "kda", "gated_delta_long")  # untuned

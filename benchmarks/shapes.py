@@ -62,6 +62,7 @@ _ROWS = _shapes("M N", (32, 131072), (1024, 32768), (4096, 7168), (16384, 4096),
 _SQUARE, *_PRODUCTS = _shapes(
     "M K N", (4096, 4096, 4096), (8192, 14336, 4096), (16, 4096, 14336), (1000, 1000, 1000)
 )
+_ATTENDED = (16, 16, 1024, 64), (4, 32, 4096, 128), (2, 8, 4096, 256), (1, 16, 16384, 128)
 _PACKED = {"B": len(_MIXED), "T": sum(_MIXED), "H": 32, "KH": 8, "D": 128}
 _LAYERS = (2, 1024, 4), (4, 4096, 16), (1, 8192, 32), (1, 32768, 8), (16, 2048, 16)
 
@@ -85,10 +86,8 @@ _LONG = [(1, 2**power, 8) for power in (15, 16, 17)]
 # By suite: its spec, and its shapes.
 SHAPES: dict[str, tuple[str, list[Shape]]] = {
     "matmul": ("matmul", [replace(_SQUARE, note="b by columns", change=_by_columns), *_PRODUCTS]),
-    "attention_widths": (
-        "attention",
-        _shapes("B H T D", (16, 16, 1024, 64), (4, 32, 4096, 128), (2, 8, 4096, 256)),
-    ),
+    "attention_widths": ("attention", _shapes("B H T D", *_ATTENDED)),
+    "capped_window": ("capped_window", _shapes("B H KH T D", (2, 32, 8, 8192, 128))),
     "rmsnorm": ("rmsnorm", _ROWS),
     "row_softmax": ("row_softmax", _ROWS),
     "column_sum": ("column_sum", _ROWS),

@@ -73,6 +73,7 @@ _PEERS = {
     },
     # Unchecked: its dropout draws another mask.
     "residual_norm": [Peer("torch.compile", peers.compiled_residual_norm, checked=False)],
+    "capped_window": [Peer("FlexAttention", peers.flex_capped_window)],
     "block_gemm": [Peer("scaled_mm", peers.scaled_mm)],
     "varlen": [Peer("flash", peers.flash_packed)],
     "varlen_window": [Peer("flash", peers.flash_packed)],

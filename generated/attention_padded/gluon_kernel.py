@@ -4173,10 +4173,12 @@ class _Variant:
     """A compiled kernel that has run on aligned tensors."""
 
     def __init__(self, binary, again, listed, relative):
-        self.binary, self.again, self.listed, self.relative = binary, again, listed, relative
-        driver, self.run = triton.runtime.driver.active, binary.run
+        self.again, self.listed, self.relative = again, listed, relative
+        driver, (self.run, spelled) = triton.runtime.driver.active, _unwrapped(binary)
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
-        _keep_descriptors(binary)
+        head = binary.function, binary.packed_metadata, None, None, None
+        self.spelled = spelled or (lambda args: (*head, *args))
+        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -4186,20 +4188,27 @@ class _Variant:
 
     def bind(self, launch, grid, arrange, given):
         """For calls with the integers among the scalars `given`."""
-        run, stream = self.run, self.stream
-        function, metadata = self.binary.function, self.binary.packed_metadata
-        x, y, z = (*grid, 1, 1)[:3]
+        run, stream, (x, y, z) = self.run, self.stream, (*grid, 1, 1)[:3]
         integers = given and [None if type(n) is float else n for n in given]
+        known = {}  # the allocator soon repeats its addresses
 
         def start(tensors, scalars):
-            if scalars and integers != [None if type(n) is float else n for n in scalars]:
-                return launch.bind(tensors, scalars)
             plain = tensors
-            pointers = [tensor.data_ptr() for tensor in plain]
-            if math.gcd(16, *pointers) < 16 or _is_profiled():
+            if not plain or _is_profiled():
                 return launch.plainly(tensors, scalars)
-            args = arrange(pointers, plain, scalars)
-            return run(x, y, z, stream(), function, metadata, None, None, None, *args)
+            key = *map(torch.Tensor.data_ptr, plain), *scalars
+            if (args := known.get(key)) is None:
+                if scalars and integers != [None if type(n) is float else n for n in scalars]:
+                    return launch.bind(tensors, scalars)
+                pointers = key[: len(plain)]
+                if math.gcd(16, *pointers) < 16:
+                    return launch.plainly(tensors, scalars)
+                args = self.spelled(arrange(pointers, plain, scalars))
+                if self.keeps and all(scalars):  # a key cannot tell 0.0 from -0.0
+                    if len(known) >= 128:
+                        known.clear()
+                    known[key] = args
+            return run(x, y, z, stream(), *args)
 
         return start
 
@@ -4312,20 +4321,27 @@ def _describer(at, example, shape, strides):
     return make
 
 
-def _keep_descriptors(binary):
-    """Triton 3.6 encodes each descriptor at each launch. This makes it look them up by address."""
-    wrapper = binary.run.launch if getattr(binary.metadata, "tensordesc_meta", None) else None
-    if not (triton.__version__.startswith("3.6.") and inspect.isfunction(wrapper)):
-        return
-    own, outer, *_ = inspect.getclosurevars(wrapper)
-    if "tensordesc_indices" not in own:  # it has been replaced already
-        return
-    launch, encode = own["launcher"], outer["make_tensordesc_arg"]
-    places = [outer["_BASE_ARGS_FORMAT_LEN"] + at for at in sorted(own["tensordesc_indices"])]
-    last_first = list(zip(places, own["tensordesc_meta"], strict=True))[::-1]
+def _unwrapped(binary):
+    """The launcher in C that Triton 3.6 wraps for NVIDIA, and what the wrappers make of a kernel's
+    arguments. The second is None where they have to stay."""
+    run = binary.run
+    sizes = (getattr(run, f"{kind}_scratch_size", True) for kind in ("global", "profile"))
+    if not triton.__version__.startswith("3.6.") or any(sizes):
+        return run, None
+    head = binary.function, run.launch_cooperative_grid, run.launch_pdl, None, None
+    head += binary.packed_metadata, None, None, None
+    if not (inspect.isfunction(run.launch)):
+        return run.launch, lambda args: (*head, *args)
+    own, outer, *_ = inspect.getclosurevars(run.launch)
+    if not all(own["tensordesc_meta"]):
+        return run, None
+    encode = outer["make_tensordesc_arg"]
+    last_first = [*zip(sorted(own["tensordesc_indices"]), own["tensordesc_meta"], strict=True)][
+        ::-1
+    ]
     known = {}
 
-    def keeping(*given):
+    def spelled(given):
         args = list(given)
         for at, form in last_first:
             described = args[at]
@@ -4335,9 +4351,9 @@ def _keep_descriptors(binary):
                     known.clear()
                 encoded = known[key] = encode(described, form)
             args[at : at + 1] = encoded
-        launch(*args)
+        return *head, *args
 
-    binary.run.launch = keeping
+    return own["launcher"], spelled
 
 
 class _Layout(typing.NamedTuple):
@@ -5888,6 +5904,9 @@ _OP_NAME = "attention_padded"
 
 
 _GRADED = "q, k, v"
+
+
+_HAS_COPIES = True
 
 
 def _is_watched(q, k, v, mask):

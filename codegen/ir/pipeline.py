@@ -24,13 +24,19 @@ class Ring:
 
     tensor: Tensor
     use: Use
-    dims: tuple[int, ...]  # the tensor's two dimensions that a buffer's lie along
+    # The tensor's two dimensions that a buffer's lie along; only the second if rows lie anywhere.
+    dims: tuple[int, ...]
     sizes: tuple[Expr, ...]  # of a whole tile along those
     # For each: sizes, one of which divides each term of where a tile starts along it.
     steps: tuple[tuple[Expr, ...], ...]
     halved: bool  # its first dimension is the rows, so each consumer has a buffer of its own
     multiplied: bool  # a dot reads it
     along: int | None = None  # which of the two memory must run along, if a dot cannot turn it
+
+    @property
+    def gathered(self) -> bool:
+        """Whether the loader's own threads copy its rows, as the copy engine cannot."""
+        return len(self.dims) == 1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,7 +48,7 @@ class OnRing(Effect):
 class Fill(OnRing):
     """Waits until the buffer of tile args[0] is free, and starts a copy from the corner args[1:].
 
-    What lies outside the tensor becomes 0.
+    What lies outside the tensor becomes 0. A gathered ring's corner is as for a `Scatter`.
     """
 
 
@@ -70,6 +76,19 @@ class Release(OnRing):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Put(OnRing):
     """Stores args[0] at the corner args[1:], but for what lies outside the tensor."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scatter(Effect):
+    """Stores args[0] row by row. The rest are the `Address` at which each row starts, whether that
+    row exists, and how many columns do."""
+
+    tensor: Tensor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Address(Value):
+    """Where the elements of the Access args[0] lie."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -26,6 +26,17 @@ def _buffer_layout(blocks: Any, turned: int) -> Any:
     )
 
 
+@triton.constexpr_function
+def _piece_layout(bits: int) -> Any:
+    """Each thread of four warps has 16 bytes of a row."""
+    return _gl.BlockedLayout([1, 128 // bits], [4, 8], [4, 1], [1, 0])
+
+
+@triton.constexpr_function
+def _row_layout(columns: int, bits: int) -> Any:
+    return _gl.NVMMASharedLayout(min(columns * bits // 8, 128), bits, 2, False)
+
+
 @_gl.jit
 def _barriers(COUNT: d.Constant, ARRIVALS: d.Constant) -> Any:
     barriers = _gl.allocate_shared_memory(tl.int64, [COUNT, 1], _gl.MBarrierLayout())
@@ -47,6 +58,15 @@ def _buffers(blocks: Any, COUNT: d.Constant, TURNED: d.Constant) -> Any:
 def _ring(blocks: Any, SLOTS: d.Constant, PARTS: d.Constant, TURNED: d.Constant) -> Any:
     """The loader alone fills a slot, and both consumers free it."""
     return _buffers(blocks, SLOTS * PARTS, TURNED), _barriers(SLOTS, 1), _barriers(SLOTS, 2)
+
+
+@_gl.jit
+def _ring_of_rows(tensor: Any, SLOTS: d.Constant, ROWS: d.Constant, COLUMNS: d.Constant) -> Any:
+    """Each of the loader's threads fills its pieces of a slot, which has both consumers' rows."""
+    TYPE: d.Constant = tensor[0].dtype.element_ty
+    LAYOUT: d.Constant = _row_layout(COLUMNS, TYPE.primitive_bitwidth)
+    buffers = _gl.allocate_shared_memory(TYPE, [SLOTS, ROWS, COLUMNS], LAYOUT)
+    return buffers, _barriers(SLOTS, 128), _barriers(SLOTS, 2)
 
 
 @_gl.jit
@@ -76,6 +96,28 @@ def _fill(ring: Any, blocks: Any, count: Any, corner: Any) -> None:
 
 
 @_gl.jit
+def _gather(ring: Any, count: Any, starts: Any, exists: Any, kept: Any) -> None:
+    """Fills a slot with the rows that exist, up to column `kept`, and zeros. The launch has seen to
+    it that they start and end with 16-byte words."""
+    buffers, full, free = ring
+    BITS: d.Constant = buffers.dtype.primitive_bitwidth
+    PIECES: d.Constant = _piece_layout(BITS)
+    columns = _gl.arange(0, buffers.shape[2], _gl.SliceLayout(0, PIECES))[None, :]
+    pointers = tl.multiple_of(_down(starts, PIECES) + columns, [16, 16])
+    mask = _down(exists, PIECES) & (columns // (128 // BITS) < kept // (128 // BITS))
+    slot, phase = _slot(ring, count)
+    _gl.wait(free.index(slot), phase ^ 1)
+    _gl.copy_by_threads(buffers.index(slot), pointers, mask)
+    _gl.mbarrier_arrive(full.index(slot), False)
+
+
+@_gl.jit
+def _gathered(ring: Any, count: Any, HALF: d.Constant) -> Any:
+    ROWS: d.Constant = ring[0].shape[1] // 2
+    return _filled(ring, count, 0).slice(HALF * ROWS, ROWS)
+
+
+@_gl.jit
 def _filled(ring: Any, count: Any, HALF: d.Constant) -> Any:
     buffers, full, _ = ring
     PARTS: d.Constant = buffers.shape[0] // full.shape[0]
@@ -100,7 +142,7 @@ def _clear(ring: Any, count: Any, HALF: d.Constant, kept: Any, DIM: d.Constant) 
         buffer = _filled(ring, count, HALF)
         # In strips, for the sake of registers. A strip is whole along the memory.
         INNER: d.Constant = 0 if buffer.layout.transposed else 1
-        PIECES: d.Constant = _gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
+        PIECES: d.Constant = _piece_layout(16)
         view = buffer.permute((1, 0)) if INNER == 0 else buffer
         LENGTH: d.Constant = view.shape[0]
         for first in tl.static_range(0, LENGTH, 16):
@@ -133,6 +175,19 @@ def _put(buffers: Any, blocks: Any, HALF: d.Constant, corner: Any, tile: Any) ->
         start = corner[:-2] + (corner[-2] + HALF * ROWS, corner[-1])
         start = [tl.cast(x, tl.int32) for x in start]
         _gl.async_copy_shared_to_global(blocks, start, buffers.index(HALF))
+
+
+@_gl.jit
+def _scatter(tensor: Any, starts: Any, exists: Any, kept: Any, tile: Any) -> None:
+    """Stores the rows that exist, up to column `kept`. Four threads share a row, and first exchange
+    their pairs, so that each has 16 bytes that are neighbours."""
+    COLUMNS: d.Constant = tile.shape[1]
+    RUN: d.Constant = 8 if tile.dtype.primitive_bitwidth == 16 and COLUMNS >= 32 else 2
+    RUNS: d.Constant = _gl.DotOperandLayout(0, _result_layout(COLUMNS), RUN)
+    columns = _gl.arange(0, COLUMNS, _gl.SliceLayout(0, RUNS))[None, :]
+    pointers = _down(starts, RUNS) + columns * tensor[-1]
+    mask = _down(exists, RUNS) & (columns < kept)
+    tl.store(pointers, _gl.convert_layout(tile, RUNS), mask)
 
 
 @_gl.jit

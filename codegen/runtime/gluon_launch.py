@@ -55,7 +55,7 @@ class _Box(typing.NamedTuple):
     at: int  # the tensor's place among the arguments
     dtype: torch.dtype
     use: str  # "looped", "held" for one that is loaded outside the loop, or "stored"
-    dims: tuple[int, int]
+    dims: tuple[int, ...]  # only the second, if the loader gathers rows that lie anywhere
     sizes: tuple[int, int]
     steps: tuple[tuple[int, ...], ...] = ((), ())  # that a tile's start along each is made of
     halved: bool = False  # each consumer has half of the first dimension
@@ -74,6 +74,10 @@ class _Box(typing.NamedTuple):
 
     def placed(self, tensor: torch.Tensor, gpu: _Gpu) -> "_Copy | None":
         """How the copy engine (TMA) can address a tensor that is laid out like this one."""
+        if len(self.dims) == 1:
+            whole = [*self.steps[0], tensor.shape[-1]]
+            aligned = not any(n * self.dtype.itemsize % 16 for n in whole)
+            return _Copy((), (), False) if aligned and _copyable(tensor, gpu) else None
         others = [dim for dim in range(tensor.ndim) if dim not in self.dims]
         along = 1 if self.use == "stored" else self.along
         for turned in (False, True) if along is None else (along == 0,):
@@ -218,7 +222,7 @@ class _Pipeline(typing.NamedTuple):
 
         if not (copies and all(copies)) or _is_wide(tensors) or _reaches_far(shape):
             return plainly
-        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True)]
+        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True) if box.dims[1:]]
         own = _Launch(
             self.kernel, launch.gpu, itertools.repeat(config), *same, **options, copies=placed
         )

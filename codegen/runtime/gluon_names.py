@@ -13,7 +13,8 @@ def _import_gluon() -> Any:
     found.__dict__.update(jit=triton.jit, archs=())
     if triton.__version__.startswith("3.6."):
         homes = {x: importlib.import_module(f"triton.experimental.gluon{x}") for x in _GLUON_NAMES}
-        names = {n: getattr(homes[x], n, None) for x in homes for n in _GLUON_NAMES[x].split()}
+        listed = ((x, n.split("=")) for x in homes for n in _GLUON_NAMES[x].split())
+        names = {n[0]: getattr(homes[x], n[-1], None) for x, n in listed}
         if all(names.values()):
             found.__dict__.update(names, archs=("sm90",))
     if triton.knobs.runtime.interpret:  # Gluon has no interpreter
@@ -27,6 +28,9 @@ _GLUON_NAMES = {
     ".language": (
         "BlockedLayout DotOperandLayout NVMMADistributedLayout NVMMASharedLayout SliceLayout "
         "allocate_shared_memory arange convert_layout full thread_barrier warp_specialize"
+    ),
+    ".language.nvidia.ampere.async_copy": (
+        "copy_by_threads=async_copy_global_to_shared mbarrier_arrive"
     ),
     ".language.nvidia.hopper": "fence_async_shared warpgroup_mma warpgroup_mma_wait",
     ".language.nvidia.hopper.mbarrier": "MBarrierLayout arrive expect init wait",

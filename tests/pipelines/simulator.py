@@ -41,7 +41,8 @@ def simulated(text, adversary="random", seed=0):
     module = modules.load(text)
     module.machine = machine = Machine(ADVERSARIES[adversary], seed)
     for names in module._GLUON_NAMES.values():
-        vars(module._gl).update({x: getattr(machine, x) for x in names.split() if x != "jit"})
+        own = (x.partition("=")[0] for x in names.split() if x != "jit")
+        vars(module._gl).update({x: getattr(machine, x) for x in own})
     module._gl.archs = ("cpu",)
     return module
 
@@ -130,7 +131,7 @@ class Buffer:
         )
 
     def slice(self, start, length):
-        part = self.values[start : start + length]
+        part = self.values[integer(start) :][: integer(length)]
         return Buffer(self.machine, part, self.dtype, self.layout.transposed, self.events)
 
     def read(self, asynchronous=True):
@@ -175,7 +176,7 @@ class Role:
         self.known = set()  # the events that all its threads are past
         self.own = set()  # the loads that each of its threads has made itself
         self.first = set()  # the events that only its first thread is past
-        self.dots, self.copies_out, self.stored = [], [], []
+        self.dots, self.copies_out, self.stored, self.copies_in = [], [], [], []
 
 
 class _Stopped(BaseException):
@@ -240,9 +241,7 @@ class Machine:
 
     def async_copy_global_to_shared(self, blocks, corner, barrier, buffer):
         part, place = blocks.overlap(corner, buffer)
-        buffer.overwrite(self.role.known)
-        buffer.values[...] = np.nan
-        buffer.events.copy, buffer.events.reads = (landed := object()), set()
+        landed = self._begin_copy(buffer)
 
         def land():
             buffer.values[...] = 0
@@ -251,7 +250,34 @@ class Machine:
             barrier.signal({landed}, bytes=-blocks.block_type.nbytes)
 
         self.flying.append(land)
+
+    def copy_by_threads(self, buffer, pointers, mask):
+        require(list(map(integer, pointers.shape)) == buffer.shape, "a copy does not fit")
+        mask = tl.broadcast_to(mask, pointers.shape)
+        words = mask.handle.data.reshape(-1, 128 // buffer.dtype.primitive_bitwidth)
+        starts = pointers.handle.data.reshape(words.shape)[words[:, 0], 0]
+        require((words == words[:, :1]).all() and not (starts % 16).any(), "a copy splits a word")
+        values = floats(tl.load(pointers, mask, 0.0))
+        self.role.copies_in.append((buffer, values, self._begin_copy(buffer)))
+
+    def mbarrier_arrive(self, barrier, increment_count):
+        """Each of the loader's threads arrives once its copies have landed."""
+        copies, self.role.copies_in = self.role.copies_in, []
+
+        def land():
+            for buffer, values, _ in copies:
+                buffer.values[...] = values
+            barrier.signal({x[-1] for x in copies}, self.loader_threads * (not increment_count))
+
+        self.flying.append(land)
+
+    def _begin_copy(self, buffer):
+        """The event of its landing."""
+        buffer.overwrite(self.role.known)
+        buffer.values[...] = np.nan
+        buffer.events.copy, buffer.events.reads = (landed := object()), set()
         self.copies.add(landed)
+        return landed
 
     def async_copy_shared_to_global(self, blocks, corner, buffer):
         require(min(map(integer, corner)) >= 0, "a store starts before its tensor")
@@ -287,7 +313,7 @@ class Machine:
 
     def warp_specialize(self, functions, warps, registers):
         self.blocks, self.flying, self.copies, self.fault = self.blocks + 1, [], set(), None
-        roles = [Role() for _ in functions]
+        roles, self.loader_threads = [Role() for _ in functions], 32 * warps[-1]
         threads = [
             threading.Thread(target=self._play, args=(role, *function), daemon=True)
             for role, function in zip(roles, functions, strict=True)

@@ -120,6 +120,26 @@ SPECS = {
         "in b: fp8[N, K]\n  out c: bf16[M, N]",
         test="M = 300, K = 400, N = 264",
     ).replace("a: bf16", "a: fp8"),
+    "gathered rows": product(
+        "sum(k: a[rows[m], k] * b[k, n])",
+        "in rows: i32[M]\n  sample rows = -9 .. M + 9\n  in b: bf16[K, N]\n  out c: bf16[M, N]",
+    ),
+    "experts": """op f {
+  dynamic M
+  in  x: f16[M, K]
+  in  expert: i32[M, 2]
+  in  w: f16[E][K, N]
+  out y: f16[M, 2, N]
+  kernel multiply {
+    parallel e in E, (m, s) in positions(expert, e) by auto, n in N by auto {
+      axis k in K by auto
+      y[m, s, n] = sum(k: x[m, k] * w[e, k, n])
+    }
+  }
+  sample expert = E
+  test M = 210, K = 200, N = 264, E = 3
+  bench M = 8192, K = 4096, N = 4096, E = 8
+}""",
     "rectified": product(
         "sum(k: bf16(max(a[m, k], 0)) * b[k, n])", "in b: bf16[K, N]\n  out c: bf16[M, N]"
     ),

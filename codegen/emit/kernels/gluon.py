@@ -46,7 +46,8 @@ def describe_pipeline(
     rings = {ring: _Named(ring, names) for ring in form.rings}
     tensors = [names[tensor.name] for tensor in plain.tensors]
     constants = [*fixed, *_CHOICES]
-    given = [*tensors, *(x.blocks for x in rings.values()), *runtime, *constants, "_programs"]
+    blocks = (named.blocks for ring, named in rings.items() if not ring.gathered)
+    given = [*tensors, *blocks, *runtime, *constants, "_programs"]
     shared = [*given, *(x.buffers for x in rings.values()), "_turns", "_HALF"]
 
     def function(parameters: list[str], body: list[str]) -> Function:
@@ -54,13 +55,13 @@ def describe_pipeline(
         return Function(list(typed), body)
 
     functions, calls = {}, {}
-    for role, program, warps in ("loader", form.loader, 1), ("consumer", form.consumer, 4):
-        body = RolePrinter(plan, form, symbols, program, rings, names.child(), warps).role()
+    for role, program in ("loader", form.loader), ("consumer", form.consumer):
+        body = RolePrinter(plan, form, symbols, program, rings, names.child()).role()
         words = set(re.findall(r"\w+", " ".join(x.partition("#")[0] for x in body)))
         calls[role] = [name for name in shared if name in words]
         functions[role] = function(calls[role], body)
+    functions["pipeline"] = function(given, _setup(plan, form, symbols, rings, calls))
     assert symbols.parameters() == (runtime, fixed), "the two forms share their arguments"
-    functions["pipeline"] = function(given, _setup(plan, form, rings, calls))
     assert isinstance(form.rows.size, Setting)
     flags = {"overlapped": form.overlapped, "even": form.even, "banded": plan.is_banded}
     return Pipelined(
@@ -78,14 +79,25 @@ class _Named:
         self.buffers = names.fresh(f"{ring.tensor.name}_{'ring' if ring.use in _SLOTS else 'out'}")
 
 
+def _loader_warps(form: Pipeline) -> int:
+    return 4 if any(ring.gathered for ring in form.rings) else 1
+
+
 def _setup(
-    plan: KernelPlan, form: Pipeline, rings: dict[Ring, _Named], calls: dict[str, list[str]]
+    plan: KernelPlan,
+    form: Pipeline,
+    symbols: Symbols,
+    rings: dict[Ring, _Named],
+    calls: dict[str, list[str]],
 ) -> list[str]:
     """The kernel itself, which makes the rings and starts the roles."""
     lines = []
     for n, (ring, named) in enumerate(rings.items()):
         parts = CONSUMERS if ring.halved else 1
-        if ring.use in _SLOTS:
+        if ring.gathered:
+            sizes = ", ".join(symbols.in_kernel(x, RolePrinter.forms).text for x in ring.sizes)
+            made = f"_ring_of_rows({symbols.names[ring.tensor.name]}, {_SLOTS[ring.use]}, {sizes})"
+        elif ring.use in _SLOTS:
             made = f"_ring({named.blocks}, {_SLOTS[ring.use]}, {parts}, _TURNED & {1 << n})"
         else:
             made = f"_buffers({named.blocks}, {parts}, False)"
@@ -99,8 +111,9 @@ def _setup(
     roles.append(f"(_{name}_loader, {group(calls['loader'])})")
     # Three groups of warps share 504 registers a thread. A loader of scalars needs the fewest.
     has_tiles = any(x.lanes for x in tile.values_in(Value, form.loader.body))
-    registers = [232, 40] if has_tiles else [240, 24]
-    start = f"_gl.warp_specialize([{', '.join(roles)}], [4, 1], {registers})"
+    warps = _loader_warps(form)
+    registers = [224, 56] if warps > 1 else [232, 40] if has_tiles else [240, 24]
+    start = f"_gl.warp_specialize([{', '.join(roles)}], [4, {warps}], {registers})"
     return [*lines, "_gl.fence_async_shared()", start]
 
 
@@ -131,10 +144,10 @@ class RolePrinter(TritonPrinter):
         program: Program,
         rings: dict[Ring, _Named],
         names: Names,
-        warps: int,
     ) -> None:
         super().__init__(plan, symbols, program)
-        self.names, self._form, self._rings, self._warps = names, form, rings, warps
+        self.names, self._form, self._rings = names, form, rings
+        self._loads = program is form.loader  # then it has all of the rows
         matrices = (x.lanes for x in tile.values_in(Value, program.body) if form.rows in x.lanes)
         self._columns = [lane for x in matrices for lane in x if lane is not form.rows]
         self._layouts: dict[str, str] = {}  # the name of each
@@ -172,6 +185,10 @@ class RolePrinter(TritonPrinter):
     def effect(self, step: tile.Effect) -> None:
         args = [self.code(arg).text for arg in step.args]
         match step:
+            case pipeline.Fill(ring=ring) if ring.gathered:
+                self.line(f"_gather({self._rings[ring].buffers}, {', '.join(args)})")
+            case pipeline.Scatter(tensor=tensor):
+                self.line(f"_scatter({self.names[tensor.name]}, {', '.join(args[1:])}, {args[0]})")
             case pipeline.Fill(ring=ring):
                 named = self._rings[ring]
                 self.line(f"_fill({named.buffers}, {named.blocks}, {args[0]}, {group(args[1:])})")
@@ -199,7 +216,8 @@ class RolePrinter(TritonPrinter):
         rows = self._form.rows
         match value:
             case pipeline.Filled(ring=ring, args=(count,)):
-                return fill("_filled({0}, {1}, _HALF)", self._rings[ring].buffers, self.code(count))
+                form = "_gathered({0}, {1}, _HALF)" if ring.gathered else "_filled({0}, {1}, _HALF)"
+                return fill(form, self._rings[ring].buffers, self.code(count))
             case pipeline.Read(args=(buffer,)):
                 return fill("{0}.load({1})", self.code(buffer), self._layout(value.lanes))
             case pipeline.Operand(args=(inner,)):
@@ -210,6 +228,8 @@ class RolePrinter(TritonPrinter):
                 a, b, *start = map(self.code, value.args)
                 b = fill("{0}.permute((1, 0))", b) if value.turned else b
                 return Code(f"_issue({', '.join(map(str, [a, b, *start]))})")
+            case pipeline.Address(args=(Access() as access,)):
+                return Code(self._pointers(access))
             case pipeline.RowsEnd():
                 return fill("(_HALF + 1) * {0}", Code(f"({self.extent(rows)})"))
             case pipeline.Below(lane=lane, args=(start, bound)):
@@ -219,7 +239,7 @@ class RolePrinter(TritonPrinter):
             case tile.Iota(lanes=(lane,)):
                 places = Code(f"_gl.arange(0, {self.extent(lane)}, {self._layout((lane,))})")
                 half = fill("_HALF * {0}", Code(f"({self.extent(lane)})"))
-                return fill("{0} + {1}", places, half) if lane is rows else places
+                return fill("{0} + {1}", places, half) if self._is_halved(lane) else places
             case tile.Fold(args=(inner,), lanes=(lane,)) if lane is rows:
                 folded = fill(self.forms[f"fold_{value.op}"], self.code(inner), "1")
                 if self._is_first(value.lane):
@@ -229,7 +249,10 @@ class RolePrinter(TritonPrinter):
 
     def extent(self, lane: Lane) -> str:
         size = self.size(lane.size)
-        return fill(f"{{0}} // {CONSUMERS}", size).text if lane is self._form.rows else size.text
+        return fill(f"{{0}} // {CONSUMERS}", size).text if self._is_halved(lane) else size.text
+
+    def _is_halved(self, lane: Lane) -> bool:
+        return lane is self._form.rows and not self._loads
 
     def spread(self, code: Code, own: Lanes, lanes: Lanes) -> Code:
         if len(own) in (0, len(lanes)):
@@ -241,6 +264,8 @@ class RolePrinter(TritonPrinter):
         return fill("_down({0}, {1})", code, self._layout(lanes))
 
     def full(self, value: Value, lanes: Lanes, dtype: str) -> Code:
+        if not lanes:
+            return self.cast(value, dtype)
         shape = self._shape(lanes)
         if value.lanes:
             return fill("tl.broadcast_to({0}, {1})", self.aligned(value, lanes), shape)
@@ -270,12 +295,15 @@ class RolePrinter(TritonPrinter):
         if len(lanes) == 2:
             bits = ", 8" * any(ring.along is not None for ring in self._rings)
             text, hint = f"_result_layout({self.extent(last)}{bits})", f"BY_{hint}"
+        elif last is rows and self._loads:
+            text = "_gl.SliceLayout(1, _piece_layout(16))"
         elif last is rows:
             text = f"_gl.SliceLayout(1, {self._layout((rows, self._columns[0]))})"
         elif last in self._columns:
             text = f"_gl.SliceLayout(0, {self._layout((rows, last))})"
         else:
-            text, hint = f"_gl.BlockedLayout([1], [32], [{self._warps}], [0])", "OTHERS"
+            warps = _loader_warps(self._form) if self._loads else 4
+            text, hint = f"_gl.BlockedLayout([1], [32], [{warps}], [0])", "OTHERS"
         if text not in self._layouts:
             self._layouts[text] = self.names.fresh(hint if len(lanes) == 2 else f"ALONG_{hint}")
         return self._layouts[text]

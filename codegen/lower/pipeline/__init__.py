@@ -43,6 +43,7 @@ _PLAIN = (
     | tile.Arrange
     | tile.Iota
     | tile.Fold
+    | pipeline.Address
     | Access
 )
 
@@ -51,7 +52,7 @@ def pipelined(program: Program) -> Pipeline | Unfit:
     """Requires a program that has not been tidied. Guarantees that the two consumers together
     store what it does, and that each sum is taken in the same order."""
     try:
-        program = replace(program, body=pruned(program.body))
+        program = replace(program, body=_live(program.body))
         rows, body = _rows(program), separated(program.body)
         assigns = (step for step in tile.steps(body) if isinstance(step, Assign))
         dots = (step.target for step in assigns if isinstance(step.args[0], Matmul))
@@ -59,6 +60,18 @@ def pipelined(program: Program) -> Pipeline | Unfit:
         return _Roles(replace(program, body=body), rows).pipeline()
     except Refusal as refusal:
         return Unfit(str(refusal))
+
+
+def _live(body: Body) -> Body:
+    """Without dead steps. Where a list's rectangle starts is kept, though no step reads that."""
+
+    def block(value: Value) -> Value:
+        if isinstance(value, Access) and value.tensor.listed and value.corner:
+            return tile.Block(dtype=value.dtype, lanes=value.lanes, args=(value, value.corner[0]))
+        return value
+
+    kept = pruned(tile.map_steps(body, block))
+    return tile.map_steps(kept, lambda x: x.args[0] if isinstance(x, tile.Block) else x)
 
 
 def _rows(program: Program) -> Lane:
@@ -95,13 +108,15 @@ class _Roles:
         self._turn = define("turn", number(0), mutable=True).target
         self._counts = [self._turn]
         self._loops: list[DotLoop] = []
+        self._skips = False  # some programs have nothing to do
 
     def pipeline(self) -> Pipeline:
         roles = self._block(self._program.body, {})
         loader, consumer = (tidy(from_zero(replace(self._program, body=x))) for x in roles)
         _check_consumer(consumer, self._rows)
+        gathers = any(ring.gathered for ring in self._tiles.rings)
         if any(
-            not isinstance(x, _PLAIN) or len(x.lanes) > 1 or self._rows in x.lanes
+            not isinstance(x, _PLAIN) or len(x.lanes) > 1 or (self._rows in x.lanes and not gathers)
             for x in tile.values_in(Value, loader.body)
         ):
             raise Refusal("what it loads depends on its rows, or on its products")
@@ -115,7 +130,7 @@ class _Roles:
             consumer,
             tuple(held),
             any(loop.overlapped for loop in self._loops),
-            all(loop.counter.index.fixed for loop in loops),
+            all(loop.counter.index.fixed for loop in loops) and not self._skips,
         )
 
     def _block(self, body: Body, outer: dict[Value, Tile]) -> tuple[Body, Body]:
@@ -149,8 +164,9 @@ class _Roles:
         if not step.body:
             raise Refusal("it has a product outside any loop")
         if not (isinstance(step, Loop) and _has_own_dots(step)):
-            if isinstance(step, tile.If | tile.Else):
-                raise Refusal("its products are under a condition")
+            if isinstance(step, tile.Else):
+                raise Refusal("it picks one of two ways to multiply")
+            self._skips |= isinstance(step, tile.If)
             loader, consumer = self._block(step.body, held)
             return [replace(step, body=loader)], [replace(step, body=consumer)]
         if step.counter.start.dtype == "i64":

@@ -1,17 +1,18 @@
 """Finds the accesses that are rectangles, and how their masks differ from the tensor's edges."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 from codegen.ir import tile
 from codegen.ir.algebra import linear
 from codegen.ir.build import chain, const, known
 from codegen.ir.derived import is_lane
 from codegen.ir.maths import Expr, Index, Symbol
-from codegen.ir.pipeline import Ring, Use
+from codegen.ir.pipeline import Address, Ring, Use
 from codegen.ir.ranges import MARGIN
 from codegen.ir.tile import Access, Assign, Elementwise, Lane, Lanes, Program, Value
 from codegen.ir.walk import find, flatten
-from codegen.lower.pipeline.common import compute, number
+from codegen.lower.pipeline.common import compute, number, size_of
 
 _MOST_DIMS = 5
 _ALIGNED = 16  # elements of any type make whole 16-byte words
@@ -19,6 +20,8 @@ _ALIGNED = 16  # elements of any type make whole 16-byte words
 
 @dataclass(frozen=True)
 class Box:
+    """A rectangle; or with one of `dims`, rows that lie anywhere, and a `Scatter`'s corner."""
+
     access: Access
     lanes: Lanes  # the rows first, if it has them
     dims: tuple[int, ...]  # of the tensor, for each lane
@@ -55,12 +58,14 @@ class Boxes:
         tensor, subscripts = access.tensor, access.subscripts
         dims = [dim for dim, at in enumerate(subscripts) if at.lanes]
         starts = [self._start(at) for at in subscripts]
+        if tensor.listed and access.corner:  # a subscript of a list is kept inside it
+            starts[0] = access.corner[0]
         if (
             not len(dims) == len(access.lanes) == 2
             or {subscripts[dim].lanes for dim in dims} != {(lane,) for lane in access.lanes}
             or len(subscripts) > _MOST_DIMS
             or None in starts
-            or tensor.listed
+            or (tensor.listed and (0 in dims or not access.corner))
             or tensor.type.coded
             or access.dtype != "f32"
         ):
@@ -83,6 +88,36 @@ class Boxes:
         lanes = tuple(subscripts[dim].lanes[0] for dim in dims)
         box = Box(access, lanes, tuple(dims), corner, tuple(kept), tuple(conditions))
         return box if box.may_be_aligned else None
+
+    def by_rows(self, access: Access) -> Box | None:
+        """Each row is a run along the tensor's last dimension, which only its edge cuts short."""
+        *outer, last = access.subscripts
+        tensor, rows, start = access.tensor, self._rows, self._start(last)
+        if (
+            not (start and len(last.lanes) == 1 and access.dtype == "f32")
+            or {lane for x in outer for lane in x.lanes} != {rows}
+            or rows in last.lanes
+            or tensor.listed
+            or tensor.type.coded
+        ):
+            return None
+        of_rows, kept = [], size_of(last.lanes[0])
+        for mask in access.masks:
+            for test in self._tests(mask) if last.lanes[0] in mask.lanes else [mask]:
+                if last.lanes[0] not in test.lanes:
+                    of_rows.append(test)
+                elif isinstance(test, Elementwise) and self._is_edge(test, access):
+                    if not (count := self._count(test)):
+                        return None
+                    kept = count
+                else:
+                    return None
+        if not any(test.lanes for test in of_rows):
+            of_rows.append(compute("ge", tile.Iota(dtype="i32", lanes=(rows,)), number(0)))
+        firsts = replace(access, lanes=(rows,), args=(*outer, start), bounds=(), corner=())
+        address = Address(dtype="i64", lanes=(rows,), args=(firsts,))
+        corner = address, reduce(lambda a, b: compute("and", a, b), of_rows), kept
+        return Box(access, (rows, *last.lanes), (len(outer),), corner, (), ())
 
     def _resolved(self, value: Value) -> Value:
         while value in self._values:

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from codegen.ir import tile
-from codegen.ir.tile import Assign, Step, Value, Variable
+from codegen.ir.build import known
+from codegen.ir.maths import Symbol
+from codegen.ir.tile import Assign, Lane, Step, Value, Variable
 from codegen.ir.types import Compute
 
 _TESTS = ("lt", "gt", "ge", "and")
@@ -16,6 +18,15 @@ class Refusal(Exception):
 
 def number(value: int) -> Value:
     return tile.Literal(dtype="i32", value=value)
+
+
+def size_of(lane: Lane) -> Value:
+    if isinstance(lane.size, Symbol):
+        return tile.Param(dtype="i32", symbol=lane.size)
+    size = known(lane.size)
+    if size is None:
+        raise Refusal("one of its tiles has a size that is worked out")
+    return number(int(size))
 
 
 def compute(op: str, *args: Value) -> Value:

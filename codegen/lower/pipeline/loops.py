@@ -10,8 +10,8 @@ from codegen.ir.pipeline import Ring
 from codegen.ir.ranges import may_overrun
 from codegen.ir.tile import Assign, Loop, Step, Value, Variable
 from codegen.ir.types import TYPES
-from codegen.lower.pipeline.common import Refusal, advance, compute, copied, define, number
-from codegen.lower.pipeline.stages import Stages, dot_of, is_fp8, sort
+from codegen.lower.pipeline.common import Refusal, advance, compute, copied, define, number, size_of
+from codegen.lower.pipeline.stages import Stages, dot_of, is_fp8, rounded_once, sort
 from codegen.lower.pipeline.tiles import Tile, Tiles
 from codegen.lower.shapes import convert
 
@@ -30,6 +30,7 @@ class DotLoop:
     def __init__(
         self, loops: Sequence[Loop], tiles: Tiles, held: Mapping[Value, Tile], turn: Variable
     ) -> None:
+        loops = [replace(loop, body=rounded_once(loop.body)) for loop in loops]
         self._loops = loops = [_with_cheap_masks(loop) for loop in loops]
         self._turn = turn
         self.count = define(f"{loops[0].counter.index.name}_count", number(0), True).target
@@ -75,7 +76,7 @@ class DotLoop:
         # Only the last tile can reach past the loop's end, so a late one is cleared after the loop.
         last = loops[-1]
         self._cuts = {
-            x.ring: (x.box.lanes.index(lane), define("real", _size(lane.size), True))
+            x.ring: (x.box.lanes.index(lane), define("real", size_of(lane), True))
             for x in self._late_tiles(last)
             for lane, _ in x.box.kept
             if self._lags and x not in self._now(last) and x.summed == {last.counter.lane}
@@ -126,7 +127,7 @@ class DotLoop:
             return [replace(x, body=body(x, False), recurrence=False) for x in loops], None
         counter, lo, hi = general.counter, loops[0].args[0], general.args[1]
         assert counter.lane and counter.values
-        size = _size(counter.lane.size)
+        size = size_of(counter.lane)
         any_tile = define(f"any_{counter.index.name}", compute("lt", lo, hi))
         start = compute("min", lo, compute("sub", hi, size)) if may_overrun(counter.index) else lo
         second = size if _is_zero(start) else compute("add", start, size)
@@ -311,8 +312,3 @@ def _zeros(like: Value) -> Value:
 
 def _is_zero(value: Value) -> bool:
     return isinstance(value, tile.Literal) and value.value == 0
-
-
-def _size(size: Expr) -> Value:
-    assert isinstance(size, Symbol)
-    return tile.Param(dtype="i32", symbol=size)

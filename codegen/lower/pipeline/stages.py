@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from codegen.ir import tile
 from codegen.ir.tile import Access, Assign, Matmul, Step, Value, Variable
-from codegen.ir.types import TYPES
+from codegen.ir.types import TYPES, Type
 from codegen.lower.pipeline.common import Refusal, read_by, variables
 
 
@@ -61,6 +61,37 @@ def separated(body: tuple[Step, ...]) -> tuple[Step, ...]:
         tops = isinstance(step, Assign | tile.Write)
         args = tuple(inner(arg, tops and not n) for n, arg in enumerate(step.args))
         done.append(replace(step, args=args, body=separated(step.body)))
+    return tuple(done)
+
+
+def rounded_once(body: tuple[Step, ...]) -> tuple[Step, ...]:
+    """A first operand in registers is rounded to the second's type as it is laid out, in pairs. So
+    it need not be before. Requires a loop's body that is `separated`."""
+    assigns = (step for step in body if isinstance(step, Assign) and not step.target.mutable)
+    values: dict[Value, Value] = {step.target: step.args[0] for step in assigns}
+
+    def unrounded(value: Value, like: Type) -> Value | None:
+        match values.get(value, value):
+            case tile.Convert(type=type, args=(inner,)) if type == like:
+                source = values.get(inner, inner)
+                is_computed = isinstance(source, tile.Elementwise) and inner.dtype == "f32"
+                return inner if is_computed and not variables(inner) & _assigned(body) else None
+            case tile.Convert(type=type, args=(inner,)) if type == TYPES["f32"]:
+                return unrounded(inner, like)
+            case tile.Elementwise(op="where", args=(test, a, tile.Literal(value=0) as zero)) as x:
+                found = None if variables(test) & _assigned(body) else unrounded(a, like)
+                return found and replace(x, args=(test, found, zero))
+        return None
+
+    done: list[Step] = []
+    for step in body:
+        if step.args and isinstance(dot := step.args[0], Matmul) and not is_fp8(dot):
+            second = values.get(dot.args[1])
+            if isinstance(second, Access) and (first := unrounded(dot.args[0], second.tensor.type)):
+                named = Variable(dtype="f32", lanes=first.lanes, hint="operand")
+                done.append(Assign(target=named, args=(first,)))
+                step = replace(step, args=(replace(dot, args=(named, *dot.args[1:])),))
+        done.append(step)
     return tuple(done)
 
 

@@ -76,6 +76,9 @@ class Tiles:
         streamed = use == "looped" and self._rows in access.lanes and not access.tensor.when
         streamed &= "fp8" not in access.tensor.type.options
         box = self._boxes.box(access) if summed or streamed else None
+        if summed and not box and is_fixed(access.tensor.shape[-1]):
+            box = self._boxes.by_rows(access)
+            box = box if box and box.may_be_aligned else None
         options = access.tensor.type.options
         if summed and not ({"f16", "bf16"} & set(options) or options == ("fp8",)):
             raise Refusal(f"it multiplies `{access.tensor.name}`, which is not f16, bf16 or fp8")
@@ -105,18 +108,16 @@ class Tiles:
         """By the copy engine, wherever the masks hide nothing inside the tensor."""
         access, value = write.args
         assert isinstance(access, Access)
-        box = (
-            None
-            if write.add or write.wanted or "fp8" in access.tensor.type.options
-            else self._boxes.box(access)
-        )
-        if not box or box.dims[1] != len(access.subscripts) - 1 or len(value.lanes) != 2:
+        if write.add or write.wanted or "fp8" in access.tensor.type.options or not value.lanes[1:]:
             return [write]
+        box = None if access.tensor.listed else self._boxes.box(access)
+        if not box or box.dims[1] != len(access.subscripts) - 1:
+            return [self._by_threads(write)]
         # The launch checks that rows end with whole words, once for all of its dynamic sizes.
         if any(lane is not self._rows for lane, _ in box.kept) or not is_fixed(
             access.tensor.shape[-1]
         ):
-            return [write]
+            return [self._by_threads(write)]
         ring = self._ring(box.ring("stored", self._rows), [])
         tests = [compute("ge", kept, pipeline.RowsEnd(dtype="i32")) for _, kept in box.kept]
         tests += box.conditions
@@ -125,9 +126,17 @@ class Tiles:
         stored = define("stored", value)
         put = pipeline.Put(ring=ring, args=(stored.target, *box.corner))
         whole = tile.If(args=(reduce(lambda a, b: compute("and", a, b), tests),), body=(put,))
-        masked = replace(write, args=(access, stored.target), comment="")
+        masked = self._by_threads(replace(write, args=(access, stored.target), comment=""))
         return [
             replace(stored, comment=write.comment),
             whole,
             tile.Else(body=(masked,), compiled=False),
         ]
+
+    def _by_threads(self, write: tile.Write) -> Step:
+        access, value = write.args
+        assert isinstance(access, Access)
+        if not (box := self._boxes.by_rows(access)):
+            return write
+        args = value, *box.corner
+        return pipeline.Scatter(tensor=access.tensor, args=args, comment=write.comment)

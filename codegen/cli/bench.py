@@ -32,8 +32,11 @@ def run(options: argparse.Namespace) -> bool:
     specs = loading.compile_all(loading.find(options.specs), options)
     loading.check_backends(specs, options.backends)
     require_libraries("bench")
-    from codegen.harness import bench
+    from codegen.harness import bench, device
 
+    passes = [(spec, build) for spec in specs for build in _passes(spec.build)]
+    if device.prepare().type != "cuda":
+        del passes[1:]  # the first says that timing needs a GPU
     passed = [
         bench.run(
             build,
@@ -42,8 +45,7 @@ def run(options: argparse.Namespace) -> bool:
             against=options.against if build is spec.build else (),
             as_json=options.json,
         )
-        for spec in specs
-        for build in _passes(spec.build)
+        for spec, build in passes
     ]
     return all(passed)
 

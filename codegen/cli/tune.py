@@ -27,11 +27,14 @@ def run(options: argparse.Namespace) -> bool:
     specs = loading.compile_all(loading.find(options.specs), options)
     loading.check_backends(specs, options.backends)
     require_libraries("tune")
+    from codegen.harness import device
     from codegen.tuning import search
 
     passed = []
     for spec in specs:
         passed.append(search.run(spec.path, budget=options.budget, backends=options.backends))
+        if not passed[-1] and device.prepare().type != "cuda":
+            break  # it has said that tuning needs a GPU
         if spec.build.training and (op := spec.build.training.backward).benches:
             path = beside(spec.path, op.span.file) if op.span.file else spec.path
             backends, derived = own_kernels(options.backends), not op.span.file

@@ -1,5 +1,6 @@
 """What the harness needs of a compiled spec."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
@@ -19,9 +20,11 @@ class Built(Protocol):
 
 def kernel_files(build: Built, backends: Sequence[str] | None = None) -> dict[str, str]:
     """The text of each back end's file. By default aiter's is among them on an AMD GPU, and
-    Gluon's if the spec picks it: a fault in a pipeline can hang the GPU, so it is asked for."""
-    on_amd = torch.version.hip and torch.cuda.is_available()
-    own = ["aiter"] * bool(on_amd) + ["gluon"] * (build.op.backends.get("nvidia") == "gluon")
+    Gluon's on Hopper, or wherever the spec picks it."""
+    on_gpu = torch.cuda.is_available() and os.environ.get("TRITON_INTERPRET") != "1"
+    on_amd = bool(torch.version.hip) and torch.cuda.is_available()
+    on_hopper = on_gpu and not on_amd and torch.cuda.get_device_capability() == (9, 0)
+    own = ["aiter"] * on_amd + ["gluon"] * (on_hopper or build.op.backends.get("nvidia") == "gluon")
     usual = [*UNIVERSAL, *(name for name in own if BACKENDS[name].filename in build.files)]
     return {backend: build.files[BACKENDS[backend].filename] for backend in backends or usual}
 

@@ -1,9 +1,10 @@
 """The pipeline IR: one program's work, shared among groups of warps that wait for each other.
 
 A loader copies tiles into rings of buffers. Each of two consumers takes half of the program's rows,
-and runs dots on those buffers asynchronously. Both roles are Tile IR, with the further values and
-steps below. A ring's tiles are counted from 0 over the whole life of a thread block, and that count
-alone says which buffer a tile is in, and which phase of its barriers to wait for.
+or of a wide total's columns, and runs dots on those buffers asynchronously. Both roles are Tile IR,
+with the further values and steps below. A ring's tiles are counted from 0 over the whole life of a
+thread block, and that count alone says which buffer a tile is in, and which phase of its barriers
+to wait for.
 """
 
 from dataclasses import dataclass
@@ -11,16 +12,18 @@ from typing import Literal
 
 from codegen.ir.maths import Expr, Tensor
 from codegen.ir.tile import Effect, Lane, Program, Value, Variable
+from codegen.ir.types import Type
 
 CONSUMERS = 2
 # Of a config, for a pipeline that is `overlapped`: whether `TakeTurn` and `Beside` take effect.
 SWITCHES = ("turns", "beside")
-Use = Literal["looped", "held", "stored"]
+Use = Literal["looped", "held", "stored", "staged"]
 
 
 @dataclass(frozen=True, eq=False)
 class Ring:
-    """Buffers for the tiles of one access. A stored tile has one for each consumer."""
+    """Buffers for the tiles of one access. A stored tile has one for each consumer, and so has a
+    staged one: an operand that the consumer makes from the tensor, or to multiply by it."""
 
     tensor: Tensor
     use: Use
@@ -32,11 +35,17 @@ class Ring:
     halved: bool  # its first dimension is the rows, so each consumer has a buffer of its own
     multiplied: bool  # a dot reads it
     along: int | None = None  # which of the two memory must run along, if a dot cannot turn it
+    widened: Type | None = None  # the type of its buffers, if that is not the tensor's
 
     @property
     def gathered(self) -> bool:
         """Whether the loader's own threads copy its rows, as the copy engine cannot."""
         return len(self.dims) == 1
+
+    @property
+    def is_described(self) -> bool:
+        """Whether the kernel is given a descriptor for it."""
+        return not self.gathered and self.use != "staged"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -97,6 +106,23 @@ class Read(Value):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Stage(Value):
+    """This consumer's buffer, once it holds args[0]. No dot may still be reading it."""
+
+    ring: Ring
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Widen(Stage):
+    """args[0] is a buffer of fp8, and only its first args[1] rows are kept. The rest become 0."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Share(Value):
+    """This consumer's half of the columns of the buffer args[0]."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Operand(Value):
     """args[0], rounded and laid out as the first operand of a dot with these columns."""
 
@@ -110,6 +136,7 @@ class Issue(Value):
     result can only be the start of another, and its operands must stay as they are."""
 
     turned: bool  # that buffer's second dimension is the summed one
+    in_fp8: bool
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -137,8 +164,8 @@ class PassTurn(Effect):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RowsEnd(Value):
-    """Where this consumer's rows end, counted from the program's first."""
+class Half(Value):
+    """Which consumer this is, from 0."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -159,6 +186,7 @@ class Pipeline:
     held: tuple[tuple[int, Expr], ...]
     overlapped: bool  # one tile's arithmetic runs beside dots, so the consumers take turns
     even: bool  # every program loops as long as any other
+    by_columns: bool  # each consumer has all of the rows
     condition: Expr | None = None  # on the sizes and the config, without which it may not run
 
 

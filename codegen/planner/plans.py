@@ -10,13 +10,14 @@ from codegen.diagnostics import Diagnostic
 from codegen.ir import tile
 from codegen.ir.build import apply
 from codegen.ir.checks import Check
-from codegen.ir.derived import Product, Setting, parts_of
+from codegen.ir.derived import Product, Setting, label, parts_of
 from codegen.ir.knobs import Knob
 from codegen.ir.maths import Expr, Index, Kernel, Tensor
 from codegen.ir.op import Op
 from codegen.ir.pipeline import Pipeline, Unfit
 from codegen.library.calls import Call
 from codegen.lower.pipeline import pipelined
+from codegen.lower.program import finish, lower
 from codegen.passes.chunks import Stepwise
 from codegen.plan.backend import Choice
 from codegen.plan.footprint import Footprint
@@ -85,14 +86,27 @@ class KernelPlan:
     @cached_property
     def pipeline(self) -> Pipeline | Unfit:
         """Its second form, for Hopper."""
-        if self.part:
-            return Unfit("its sum is split among programs")
-        if "persistent" not in self.knobs and tile.values_in(tile.Matmul, self.program.body):
+        loops = (x for x in tile.steps(self.program.body) if isinstance(x, tile.Loop))
+        dots = tile.values_in(tile.Matmul, self.program.body)
+        is_plain = self.part and not any(loop.recurrence for loop in loops)
+        if dots and not ("persistent" in self.knobs or is_plain):
             return Unfit("it has no loop of products, or only a recurrence")
         short = self.shortcut
         if short and not short.whole and isinstance(form := pipelined(short.program), Pipeline):
-            return replace(form, condition=short.condition)
-        return pipelined(self.program)
+            form = replace(form, condition=short.condition)
+        else:
+            form = pipelined(self._with_like_rows(dots))
+        if self.part and isinstance(form, Pipeline) and not form.overlapped:
+            return Unfit("its sum is split among programs, and it has no arithmetic to overlap")
+        return form
+
+    def _with_like_rows(self, dots: list[tile.Matmul]) -> tile.Program:
+        """The program, lowered again if a tile of the grid could give all its dots their rows."""
+        common = [x.index for x in self.program.grid if all(x.lane in dot.lanes for dot in dots)]
+        if len({dot.lanes[0] for dot in dots}) < 2 or not common:
+            return self.program
+        layout = replace(self.layout, ranks=self.layout.ranks | {label(common[0]): -1})
+        return finish(lower(self.kernel, layout, self.tiles, self.program.grid))
 
     @property
     def is_banded(self) -> bool:

@@ -80,7 +80,8 @@ def _pipeline(form: Pipeline | Unfit) -> Facts:
         use: list(dict.fromkeys(x.tensor.name for x in form.rings if x.use == use))
         for use in ("looped", "held", "stored")
     }
-    return {"unfit": None, "rows": label(form.rows.index), "overlapped": form.overlapped, **tensors}
+    flags = {"overlapped": form.overlapped, "by_columns": form.by_columns}
+    return {"unfit": None, "rows": label(form.rows.index), **flags, **tensors}
 
 
 def _loop(plan: KernelPlan, name: str, printer: BriefPrinter) -> Facts:

@@ -76,7 +76,8 @@ def _pipeline(form: Facts) -> str:
         return f"it keeps its Triton form, since {form['unfit']}"
     loaded = ", ".join(dict.fromkeys([*form["held"], *form["looped"]]))
     beside = ", and run arithmetic beside products" * form["overlapped"]
-    return f"a loader copies {loaded}; two consumers share {form['rows']}{beside}"
+    shared = "the columns of their total" if form["by_columns"] else form["rows"]
+    return f"a loader copies {loaded}; two consumers share {shared}{beside}"
 
 
 def _mode(mode: Facts) -> str:

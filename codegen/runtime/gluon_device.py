@@ -61,12 +61,20 @@ def _ring(blocks: Any, SLOTS: d.Constant, PARTS: d.Constant, TURNED: d.Constant)
 
 
 @_gl.jit
-def _ring_of_rows(tensor: Any, SLOTS: d.Constant, ROWS: d.Constant, COLUMNS: d.Constant) -> Any:
+def _ring_of_rows(
+    TYPE: d.Constant, SLOTS: d.Constant, ROWS: d.Constant, COLUMNS: d.Constant
+) -> Any:
     """Each of the loader's threads fills its pieces of a slot, which has both consumers' rows."""
-    TYPE: d.Constant = tensor[0].dtype.element_ty
     LAYOUT: d.Constant = _row_layout(COLUMNS, TYPE.primitive_bitwidth)
     buffers = _gl.allocate_shared_memory(TYPE, [SLOTS, ROWS, COLUMNS], LAYOUT)
     return buffers, _barriers(SLOTS, 128), _barriers(SLOTS, 2)
+
+
+@_gl.jit
+def _staging(TYPE: d.Constant, ROWS: d.Constant, COLUMNS: d.Constant) -> Any:
+    """A buffer for each consumer, which needs no barriers."""
+    LAYOUT: d.Constant = _row_layout(COLUMNS, TYPE.primitive_bitwidth)
+    return (_gl.allocate_shared_memory(TYPE, [2, ROWS, COLUMNS], LAYOUT),)
 
 
 @_gl.jit
@@ -136,22 +144,26 @@ def _release(ring: Any, count: Any, wanted: Any = True, READ: d.Constant = False
 
 
 @_gl.jit
+def _zero(buffer: Any, kept: Any, DIM: d.Constant) -> None:
+    # In strips, for the sake of registers. A strip is whole along the memory.
+    INNER: d.Constant = 0 if buffer.layout.transposed else 1
+    PIECES: d.Constant = _piece_layout(16)
+    view = buffer.permute((1, 0)) if INNER == 0 else buffer
+    LENGTH: d.Constant = view.shape[0]
+    for first in tl.static_range(0, LENGTH, 16):
+        strip = view.slice(first, 16)
+        if DIM == INNER:
+            places = _gl.arange(0, view.shape[1], _gl.SliceLayout(0, PIECES))[None, :]
+        else:
+            places = _gl.arange(first, first + 16, _gl.SliceLayout(1, PIECES))[:, None]
+        strip.store(tl.where(places < kept, strip.load(PIECES), 0.0))
+
+
+@_gl.jit
 def _clear(ring: Any, count: Any, HALF: d.Constant, kept: Any, DIM: d.Constant) -> None:
     """Zeroes a tile from place `kept` of DIM on. Consumers that share it write the same bits."""
     if kept < ring[0].shape[1 + DIM]:
-        buffer = _filled(ring, count, HALF)
-        # In strips, for the sake of registers. A strip is whole along the memory.
-        INNER: d.Constant = 0 if buffer.layout.transposed else 1
-        PIECES: d.Constant = _piece_layout(16)
-        view = buffer.permute((1, 0)) if INNER == 0 else buffer
-        LENGTH: d.Constant = view.shape[0]
-        for first in tl.static_range(0, LENGTH, 16):
-            strip = view.slice(first, 16)
-            if DIM == INNER:
-                places = _gl.arange(0, view.shape[1], _gl.SliceLayout(0, PIECES))[None, :]
-            else:
-                places = _gl.arange(first, first + 16, _gl.SliceLayout(1, PIECES))[:, None]
-            strip.store(tl.where(places < kept, strip.load(PIECES), 0.0))
+        _zero(_filled(ring, count, HALF), kept, DIM)
         _gl.fence_async_shared()
         _gl.thread_barrier()
 
@@ -188,6 +200,32 @@ def _scatter(tensor: Any, starts: Any, exists: Any, kept: Any, tile: Any) -> Non
     pointers = _down(starts, RUNS) + columns * tensor[-1]
     mask = _down(exists, RUNS) & (columns < kept)
     tl.store(pointers, _gl.convert_layout(tile, RUNS), mask)
+
+
+@_gl.jit
+def _staged(stage: Any, HALF: d.Constant, tile: Any) -> Any:
+    buffer = stage[0].index(HALF)
+    _gl.thread_barrier()  # the dots of other warps may have been reading it
+    buffer.store(tile.to(buffer.dtype))
+    _gl.fence_async_shared()
+    _gl.thread_barrier()
+    return buffer
+
+
+@_gl.jit
+def _widened(stage: Any, HALF: d.Constant, narrow: Any, kept: Any) -> Any:
+    """A buffer in the type of this stage, with zeros from row `kept` on."""
+    buffer = stage[0].index(HALF)
+    ROWS: d.Constant = buffer.shape[0]
+    _gl.thread_barrier()
+    for first in tl.static_range(0, ROWS, 16):  # in strips, for the sake of registers
+        strip = narrow.slice(first, 16).load(_piece_layout(16))
+        buffer.slice(first, 16).store(strip.to(buffer.dtype))
+    if kept < ROWS:
+        _zero(buffer, kept, 0)
+    _gl.fence_async_shared()
+    _gl.thread_barrier()
+    return buffer
 
 
 @_gl.jit

@@ -25,11 +25,24 @@ _MULTIPLIED = {"f16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.float8
 _ROW_BYTES = 256  # of the buffer that a stored tile goes through
 _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thread has
 _SPARE_BYTES = 2048  # of shared memory, for barriers and reductions
+_COMPILED_IN = "stages", "ahead", "turns", "beside", "persistent"
 _UNPIPELINED: set[str] = set()  # why kernels ran in their Triton form
 
 
-def _precisions(config: Config) -> Config:
-    return {knob: x for knob, x in config.items() if knob.startswith("precision")}
+def _settled(config: Config) -> Config:
+    """What both forms must agree on. The kernel that merges the parts is planned for their count."""
+    return {knob: x for knob, x in config.items() if knob.startswith(("precision", "split"))}
+
+
+def _split(gpu: _Gpu, shape: Callable[[Config], _Shape], config: Config, usual: Config) -> Config:
+    """As many parts as run at once, but no more programs than the Triton form finds work for."""
+    for knob in (x for x in config if x.startswith("split")):
+        ours, theirs = (
+            shape(x | {knob: 2}).programs - shape(x | {knob: 1}).programs for x in (config, usual)
+        )
+        parts = min(gpu.sms, theirs * usual[knob]) // max(ours, 1)
+        config = config | {knob: 1 << max(parts.bit_length() - 1, 0)}
+    return config
 
 
 def _longest(tiles: Mapping[str, _Tile]) -> float:
@@ -54,7 +67,9 @@ class _Box(typing.NamedTuple):
 
     at: int  # the tensor's place among the arguments
     dtype: torch.dtype
-    use: str  # "looped", "held" for one that is loaded outside the loop, or "stored"
+    use: (
+        str  # "looped", "held" if it is loaded outside the loop, "stored", or "staged" by consumers
+    )
     dims: tuple[int, ...]  # only the second, if the loader gathers rows that lie anywhere
     sizes: tuple[int, int]
     steps: tuple[tuple[int, ...], ...] = ((), ())  # that a tile's start along each is made of
@@ -69,11 +84,14 @@ class _Box(typing.NamedTuple):
         return self.sizes[0] // (1 + self.halved), min(self.sizes[1], most)
 
     def shared_bytes(self, config: Config) -> int:
-        slots: int = {"looped": config["stages"], "held": config["ahead"], "stored": 1}[self.use]
-        return slots * (1 + self.halved) * math.prod(self.block) * self.dtype.itemsize
+        slots: int = {"looped": config["stages"], "held": config["ahead"]}.get(self.use, 1)
+        parts = 1 + (self.halved or self.use == "staged")
+        return slots * parts * math.prod(self.block) * self.dtype.itemsize
 
     def placed(self, tensor: torch.Tensor, gpu: _Gpu) -> "_Copy | None":
         """How the copy engine (TMA) can address a tensor that is laid out like this one."""
+        if self.use == "staged":
+            return _Copy((), (), False)
         if len(self.dims) == 1:
             whole = [*self.steps[0], tensor.shape[-1]]
             aligned = not any(n * self.dtype.itemsize % 16 for n in whole)
@@ -92,7 +110,7 @@ class _Box(typing.NamedTuple):
 
 
 class _Copy(typing.NamedTuple):
-    order: tuple[int, ...]  # of the tensor's dimensions, as the copy engine is given them
+    order: tuple[int, ...]  # of the tensor's dimensions for the copy engine, if that is used
     block: tuple[int, ...]
     turned: bool
 
@@ -115,6 +133,7 @@ class _Pipeline(typing.NamedTuple):
     overlapped: bool = False  # arithmetic runs beside its dots
     even: bool = False  # its programs all take as long
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
+    by_columns: bool = False  # each consumer has all of the rows after all
 
     def choices(
         self,
@@ -125,22 +144,26 @@ class _Pipeline(typing.NamedTuple):
         pins: Config,
     ) -> Iterator[Config]:
         """The configs of this form that can run here, the best first, and then the other's."""
-        plain = self.plain(_precisions(recorded) if recorded.get("pipelined") else recorded)
+        plain = self.plain(_settled(recorded) if recorded.get("pipelined") else recorded)
         usual = next(plain)
         if gpu.arch not in _gl.archs:
             _UNPIPELINED.add("pipelines need a Hopper GPU and Triton 3.6")
         elif recorded.get("pipelined", 1):
-            pins = {k: x for k, x in pins.items() if k in tiles or k in ("group", "persistent")}
+            pins = {k: x for k, x in pins.items() if k not in ("warps", "stages", "tma")}
+            pins |= _settled(recorded) if recorded.get("pipelined") else {}
             found = self._candidates(gpu, tiles, shape, usual, pins)[:3]
             if found and recorded.get("pipelined"):
                 whole = {k: usual[k] for k, tile in tiles.items() if tile.role == "whole"}
                 if theirs := self._fitted(gpu, shape, found[0] | recorded | whole | pins):
                     yield theirs
-            for config in (x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)):
+            found = [x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)]
+            for config in (x for x in found if _settled(x) == _settled(found[0])):
                 guess = _Guess(config)  # so it is refused if it spills
                 guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
                 yield guess
             _UNPIPELINED.add("no config of a pipeline suits these types and sizes")
+            if found and _settled(found[0]) != _settled(usual):
+                usual = next(plain := self.plain(_settled(found[0])))
         yield usual
         yield from plain
 
@@ -160,7 +183,7 @@ class _Pipeline(typing.NamedTuple):
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
             ]
-            return [128] if knob == self.rows else usable
+            return [64 if self.by_columns else 128] if knob == self.rows else usable
 
         def cost(config: Config) -> float:
             """Whole waves of programs, each of which pays for its edges."""
@@ -169,30 +192,40 @@ class _Pipeline(typing.NamedTuple):
                 time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
             return time
 
-        longest = _longest(tiles)
+        longest, is_split = _longest(tiles), any(knob.startswith("split") for knob in usual)
+        rows = tiles[self.rows].extent
+        if (is_split or self.by_columns) and rows and rows <= (32 if self.by_columns else 64):
+            return []  # memory sets the time, and most of each product would be padding
         # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
         short = self.banded and longest <= 2048
         band = max(gpu.sms // 4, 1) if short else 2 if 8192 < longest < math.inf else 8
         config = usual | {"pipelined": 1, "warps": 4, "stages": 6}
-        config |= {"persistent": int(self.even or short), "group": band if self.banded else 8}
+        config |= {
+            "persistent": int((self.even or short) and not is_split),
+            "group": band if self.banded else 8,
+        }
         config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
-        fitted = (
-            self._fitted(gpu, shape, config | dict(zip(tiles, x, strict=True))) for x in options
-        )
+        tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
+        fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
         return sorted((x for x in fitted if x), key=cost)
 
     def _fitted(
         self, gpu: _Gpu, shape: Callable[[Config], _Shape], config: Config
     ) -> Config | None:
         """With no more stages than there is room for. None if it cannot run."""
-        (boxes, held), modes, rows = self.needs(config), shape(config).modes, config[self.rows]
-        types = {*map(_MULTIPLIED.get, modes), *(box.dtype for box in boxes if box.multiplied)}
-        if not boxes or len(types) > 1 or rows not in (128, 256) or held * rows / 1024 > _MOST_HELD:
+        (boxes, held), modes = self.needs(config), shape(config).modes
+        rows, widest = (
+            (config[self.rows], 512) if self.by_columns else (config[self.rows] // 2, 256)
+        )
+        types = {box.dtype for box in boxes if box.multiplied}
+        is_uniform = len(types - {_MULTIPLIED["fp8"]}) < 2
+        if not (boxes and is_uniform and types == set(map(_MULTIPLIED.get, modes))):
             return None
-        if not all(
-            max(32 // box.dtype.itemsize, 16) <= size <= 256 for box in boxes for size in box.sizes
-        ):
+        if rows not in (64, 128) or held * rows / 512 > _MOST_HELD:
+            return None
+        sizes = ((size, box.dtype.itemsize) for box in boxes for size in box.sizes)
+        if not all(max(32 // item, 16) <= size <= widest for size, item in sizes):
             return None
         depths = itertools.product(
             range(2, config["stages"] + 1), (1, 1 + bool(config["persistent"]))
@@ -216,17 +249,17 @@ class _Pipeline(typing.NamedTuple):
         def plainly(tensors: Sequence[Any], scalars: Sequence[float]) -> None:
             if not others:
                 _UNPIPELINED.add("the copy engine (TMA) cannot address these tensors")
-                choices = self.plain(_precisions(config))
+                choices = self.plain(_settled(config))
                 others.append(_Launch(launch.kernel, launch.gpu, choices, *same, **options))
             others[0](tensors, scalars)
 
         if not (copies and all(copies)) or _is_wide(tensors) or _reaches_far(shape):
             return plainly
-        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True) if box.dims[1:]]
+        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True) if x and x.order]
         own = _Launch(
             self.kernel, launch.gpu, itertools.repeat(config), *same, **options, copies=placed
         )
-        constants = {f"_{k.upper()}": config[k] for k in ("stages", "ahead", "turns", "beside")}
+        constants = {f"_{k.upper()}": config[k] for k in _COMPILED_IN}
         constants["_BAND"] = config["group"]
         constants["_TURNED"] = sum(x.turned << n for n, x in enumerate(copies) if x)
         start = _bind(

@@ -94,8 +94,10 @@ class Tuning:
         """The kernels that a call runs in their pipelined form."""
         controls = modules.controls(modules.load(text))
         plain: Configs = {kernel.kernel.name: {} for kernel in self.plan.kernels}
-        with controls.using(gpu=self.gpu, configs=plain):
-            launches = Job.of(self.op, case, "").launches(controls, self.gpu.fp8)
+        launches: dict[str, Any] = {}
+        for configs in {}, plain:  # with its wide forms, and without
+            with controls.using(gpu=self.gpu, configs=configs):
+                launches |= Job.of(self.op, case, "").launches(controls, self.gpu.fp8)
         return {name for name, launch in launches.items() if launch.config.get("pipelined")}
 
     def _units(self, controls: Any, case: Case, recorded: Sequence[Any]) -> list[Unit]:

@@ -116,7 +116,7 @@ def _of_pipeline(plan: KernelPlan, plain: dict[str, Sequence[Value]]) -> dict[st
     knobs = {knob: x for knob, x in plain.items() if knob not in ("warps", "tma")}
     for knob, tile in choosable(plan.tiles).items():
         if knob.key in knobs:
-            least = 128 if tile.size is form.rows.size else 32
+            least = 32 if tile.size is not form.rows.size else 64 if form.by_columns else 128
             knobs[knob.key] = [size for size in (32, 64, 128, 256) if size >= least]
     knobs |= {"stages": (2, 3, 4, 5, 6)} | ({"persistent": (0, 1)} if "persistent" in plain else {})
     knobs |= {"group": (1, 2, 4, 8, 16, 33)} if plan.is_banded else {}

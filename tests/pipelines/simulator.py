@@ -130,8 +130,9 @@ class Buffer:
             self.machine, self.values.T, self.dtype, not self.layout.transposed, self.events
         )
 
-    def slice(self, start, length):
-        part = self.values[integer(start) :][: integer(length)]
+    def slice(self, start, length, dim=0):
+        span = slice(integer(start), integer(start) + integer(length))
+        part = self.values[:, span] if dim else self.values[span]
         return Buffer(self.machine, part, self.dtype, self.layout.transposed, self.events)
 
     def read(self, asynchronous=True):

@@ -61,6 +61,16 @@ def with_test(name, line, trained=False):
     return re.sub(r"(?m)^  bench ", f"  test {line}\n  bench ", text, count=1)
 
 
+_LATENT = re.sub(
+    r"(?s)  leaderboard .*",
+    """  sample kv_indptr = offsets(N)
+  sample kv_scale = 0.5 + 0.1 * uniform
+  test B = 3, N = 500, H = 72, D = 576
+  bench B = 32, N = 32 * 4096, H = 16, D = 576
+  bench B = 32, N = 32 * 4096, H = 128, D = 576
+}""",
+    example("mla_decode"),
+)
 SPECS = {
     "causal": with_test("attention", "B = 1, H = 2, T = 400, D = 40, X = f16"),
     "matmul": with_test("matmul", "M = 300, K = 456, N = 264"),
@@ -140,6 +150,8 @@ SPECS = {
   test M = 210, K = 200, N = 264, E = 3
   bench M = 8192, K = 4096, N = 4096, E = 8
 }""",
+    "latent": _LATENT,
+    "latent, 16 bits": _LATENT.replace("kv: fp8", "kv: bf16").replace("precision score = fp8", ""),
     "rectified": product(
         "sum(k: bf16(max(a[m, k], 0)) * b[k, n])", "in b: bf16[K, N]\n  out c: bf16[M, N]"
     ),

@@ -78,10 +78,12 @@ def context(
         if wide := kernel.wide:
             parts = (x.kernel for x in plan.kernels if x.kernel.name in wide.replaces[:-1])
             scratch = (x for part in parts for x in writes(part) if x not in written.tensors)
+            # Any other wide form is for few programs, which a pipeline's large tiles make fewer.
+            pipelined = BACKENDS[backend].pipelines and wide.only_balances
             launches[-1] = replace(
                 launches[-1],
                 plain=form((x for x in launches if x.name in wide.replaces), scratch),
-                wide=form(map(launch_of, wide.kernels), wide.tensors),
+                wide=form((launch_of(x, pipelined) for x in wide.kernels), wide.tensors),
             )
     every_form = [
         *launches,
@@ -90,6 +92,7 @@ def context(
     return {
         "op": describe(written, names),
         "launches": launches,
+        "pipelined": [launch for launch in every_form if launch.pipeline],
         "features": ["pipelines"] * BACKENDS[backend].pipelines,
         "allocations": [_allocation(t, host) for t in op.tensors if t.role in ("out", "tmp")],
         "fp8_inputs": [names[t.name] for t in op.inputs if "fp8" in t.type.options],

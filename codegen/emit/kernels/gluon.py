@@ -15,7 +15,7 @@ from codegen.ir.pipeline import CONSUMERS, Pipeline, Ring
 from codegen.ir.tile import Access, Lane, Lanes, Program, Step, Value
 from codegen.planner import KernelPlan
 
-_CHOICES = ("_STAGES", "_AHEAD", "_TURNS", "_BESIDE", "_BAND", "_TURNED")
+_CHOICES = ("_STAGES", "_AHEAD", "_TURNS", "_BESIDE", "_PERSISTENT", "_BAND", "_TURNED")
 _SLOTS = {"looped": "_STAGES", "held": "_AHEAD"}
 
 
@@ -46,7 +46,7 @@ def describe_pipeline(
     rings = {ring: _Named(ring, names) for ring in form.rings}
     tensors = [names[tensor.name] for tensor in plain.tensors]
     constants = [*fixed, *_CHOICES]
-    blocks = (named.blocks for ring, named in rings.items() if not ring.gathered)
+    blocks = (named.blocks for ring, named in rings.items() if ring.is_described)
     given = [*tensors, *blocks, *runtime, *constants, "_programs"]
     shared = [*given, *(x.buffers for x in rings.values()), "_turns", "_HALF"]
 
@@ -64,6 +64,7 @@ def describe_pipeline(
     assert symbols.parameters() == (runtime, fixed), "the two forms share their arguments"
     assert isinstance(form.rows.size, Setting)
     flags = {"overlapped": form.overlapped, "even": form.even, "banded": plan.is_banded}
+    flags["by_columns"] = form.by_columns
     return Pipelined(
         functions,
         [_box(ring, symbols, plain) for ring in form.rings],
@@ -76,7 +77,8 @@ def describe_pipeline(
 class _Named:
     def __init__(self, ring: Ring, names: Names) -> None:
         self.blocks = names.fresh(f"{ring.tensor.name}_blocks")
-        self.buffers = names.fresh(f"{ring.tensor.name}_{'ring' if ring.use in _SLOTS else 'out'}")
+        kind = {"stored": "out", "staged": "stage"}.get(ring.use, "ring")
+        self.buffers = names.fresh(f"{ring.tensor.name}_{kind}")
 
 
 def _loader_warps(form: Pipeline) -> int:
@@ -94,9 +96,13 @@ def _setup(
     lines = []
     for n, (ring, named) in enumerate(rings.items()):
         parts = CONSUMERS if ring.halved else 1
-        if ring.gathered:
-            sizes = ", ".join(symbols.in_kernel(x, RolePrinter.forms).text for x in ring.sizes)
-            made = f"_ring_of_rows({symbols.names[ring.tensor.name]}, {_SLOTS[ring.use]}, {sizes})"
+        rows, columns = (symbols.in_kernel(x, RolePrinter.forms).text for x in ring.sizes)
+        dtype = f"{symbols.names[ring.tensor.name]}[0].dtype.element_ty"
+        if ring.use == "staged":
+            dtype = RolePrinter.dtypes[ring.widened.name] if ring.widened else dtype
+            made = f"_staging({dtype}, {rows}{f' // {CONSUMERS}' * ring.halved}, {columns})"
+        elif ring.gathered:
+            made = f"_ring_of_rows({dtype}, {_SLOTS[ring.use]}, {rows}, {columns})"
         elif ring.use in _SLOTS:
             made = f"_ring({named.blocks}, {_SLOTS[ring.use]}, {parts}, _TURNED & {1 << n})"
         else:
@@ -121,7 +127,7 @@ def _box(ring: Ring, symbols: Symbols, plain: Source) -> str:
     def sizes(nodes: tuple[Expr, ...]) -> str:
         return group([symbols.code(node).text for node in nodes])
 
-    dtype = symbols.dtype(ring.tensor.type) if ring.along is None else "_gpu.fp8"
+    dtype = symbols.dtype(ring.widened or ring.tensor.type) if ring.along is None else "_gpu.fp8"
     fields = [str(plain.tensors.index(ring.tensor)), dtype]
     fields += f'"{ring.use}"', repr(ring.dims), sizes(ring.sizes)
     fields += [group([sizes(x) for x in ring.steps])] * any(ring.steps)
@@ -150,6 +156,7 @@ class RolePrinter(TritonPrinter):
         self._loads = program is form.loader  # then it has all of the rows
         matrices = (x.lanes for x in tile.values_in(Value, program.body) if form.rows in x.lanes)
         self._columns = [lane for x in matrices for lane in x if lane is not form.rows]
+        self._issues = tile.values_in(pipeline.Issue, program.body)
         self._layouts: dict[str, str] = {}  # the name of each
 
     def role(self) -> list[str]:
@@ -157,7 +164,7 @@ class RolePrinter(TritonPrinter):
             self.line(f"_follow({self.symbols.extra('OVERLAP')})")
         for count in (count for count in self._form.counts if count in self.used):
             self.line(f"{self.name(count)} = 0")
-        self.line("for _wave in range(_waves(_programs)):")
+        self.line("for _wave in range(_waves(_programs) if _PERSISTENT else 1):")
         self.indent()
         self._grid()
         self.block(self.program.body)
@@ -230,8 +237,18 @@ class RolePrinter(TritonPrinter):
                 return Code(f"_issue({', '.join(map(str, [a, b, *start]))})")
             case pipeline.Address(args=(Access() as access,)):
                 return Code(self._pointers(access))
-            case pipeline.RowsEnd():
-                return fill("(_HALF + 1) * {0}", Code(f"({self.extent(rows)})"))
+            case pipeline.Stage(ring=ring):
+                args = [
+                    self._rings[ring].buffers,
+                    "_HALF",
+                    *(self.code(x).text for x in value.args),
+                ]
+                function = "_widened" if isinstance(value, pipeline.Widen) else "_staged"
+                return Code(f"{function}({', '.join(args)})")
+            case pipeline.Share(args=(buffer,), lanes=(_, lane)):
+                return fill("{0}.slice(_HALF * {1}, {1}, 1)", self.code(buffer), self.extent(lane))
+            case pipeline.Half():
+                return Code("_HALF")
             case pipeline.Below(lane=lane, args=(start, bound)):
                 sides = self.code(start), self.aligned(bound, value.lanes)
                 rest = self.extent(lane), self._layout((lane,))
@@ -252,7 +269,7 @@ class RolePrinter(TritonPrinter):
         return fill(f"{{0}} // {CONSUMERS}", size).text if self._is_halved(lane) else size.text
 
     def _is_halved(self, lane: Lane) -> bool:
-        return lane is self._form.rows and not self._loads
+        return lane is self._form.rows and not (self._loads or self._form.by_columns)
 
     def spread(self, code: Code, own: Lanes, lanes: Lanes) -> Code:
         if len(own) in (0, len(lanes)):
@@ -287,13 +304,17 @@ class RolePrinter(TritonPrinter):
         return group([self.extent(lane) for lane in self._ordered(lanes)])
 
     def _is_first(self, columns: Lane) -> bool:
-        return columns.size is self._columns[0].size
+        first = self._columns[0]
+        return columns.size is first.size and self._in_fp8(columns) == self._in_fp8(first)
+
+    def _in_fp8(self, columns: Lane) -> bool:
+        return any(x.in_fp8 and x.lanes[1].size is columns.size for x in self._issues)
 
     def _layout(self, lanes: Lanes) -> str:
         rows, last = self._form.rows, self._ordered(lanes)[-1]
         hint = identifier(last.index).upper()
         if len(lanes) == 2:
-            bits = ", 8" * any(ring.along is not None for ring in self._rings)
+            bits = ", 8" * self._in_fp8(last)
             text, hint = f"_result_layout({self.extent(last)}{bits})", f"BY_{hint}"
         elif last is rows and self._loads:
             text = "_gl.SliceLayout(1, _piece_layout(16))"

@@ -19,20 +19,15 @@ from codegen.ir.maths import Expr
 from codegen.ir.pipeline import Pipeline, Unfit
 from codegen.ir.tile import Access, Assign, Lane, Loop, Matmul, Program, Step, Value
 from codegen.lower.counting import from_zero
+from codegen.lower.pipeline.columns import by_columns, too_wide
 from codegen.lower.pipeline.common import Refusal, advance, define, number, read_by, renamed
 from codegen.lower.pipeline.loops import Body, DotLoop
-from codegen.lower.pipeline.stages import is_fp8, separated
+from codegen.lower.pipeline.stages import read_as_stored, separated
 from codegen.lower.pipeline.tiles import Tile, Tiles
 from codegen.lower.tidy import pruned, tidy
 
-_BUFFERS = (
-    pipeline.Filled
-    | pipeline.Issue
-    | pipeline.Read
-    | pipeline.Operand
-    | pipeline.RowsEnd
-    | pipeline.Below
-)
+_SHARED = pipeline.Filled | pipeline.Stage | pipeline.Share  # in shared memory
+_OWN = pipeline.Issue | pipeline.Read | pipeline.Operand | pipeline.Half | pipeline.Below
 _PLAIN = (
     tile.Literal
     | tile.Param
@@ -53,11 +48,13 @@ def pipelined(program: Program) -> Pipeline | Unfit:
     store what it does, and that each sum is taken in the same order."""
     try:
         program = replace(program, body=_live(program.body))
-        rows, body = _rows(program), separated(program.body)
+        rows, body = _rows(program), _live(read_as_stored(separated(program.body)))
+        if wide := too_wide(body):
+            body = by_columns(body, wide)
         assigns = (step for step in tile.steps(body) if isinstance(step, Assign))
         dots = (step.target for step in assigns if isinstance(step.args[0], Matmul))
         body = renamed(body, {dot: replace(dot, named=True) for dot in dots})
-        return _Roles(replace(program, body=body), rows).pipeline()
+        return _Roles(replace(program, body=body), rows, bool(wide)).pipeline()
     except Refusal as refusal:
         return Unfit(str(refusal))
 
@@ -81,8 +78,6 @@ def _rows(program: Program) -> Lane:
         raise Refusal("it has no matrix product")
     if any(dot.scaled or dot.unpacked or dot.shuffled or dot.dtype != "f32" for dot in dots):
         raise Refusal("it multiplies integers, or operands that have to be unpacked")
-    if len(set(map(is_fp8, dots))) > 1:
-        raise Refusal("only some of its products are in fp8")
     if any(len(x.lanes) != 2 for dot in dots for x in (dot, *dot.args[:2])):
         raise Refusal("a product has more than rows, columns and terms")
     rows = dots[0].lanes[0]
@@ -103,8 +98,8 @@ def _rows(program: Program) -> Lane:
 
 
 class _Roles:
-    def __init__(self, program: Program, rows: Lane) -> None:
-        self._program, self._rows, self._tiles = program, rows, Tiles(program, rows)
+    def __init__(self, program: Program, rows: Lane, by_columns: bool) -> None:
+        self._program, self._rows, self._tiles = program, rows, Tiles(program, rows, by_columns)
         self._turn = define("turn", number(0), mutable=True).target
         self._counts = [self._turn]
         self._loops: list[DotLoop] = []
@@ -131,6 +126,7 @@ class _Roles:
             tuple(held),
             any(loop.overlapped for loop in self._loops),
             all(loop.counter.index.fixed for loop in loops) and not self._skips,
+            self._tiles.by_columns,
         )
 
     def _block(self, body: Body, outer: dict[Value, Tile]) -> tuple[Body, Body]:
@@ -205,14 +201,14 @@ def _check_consumer(consumer: Program, rows: Lane) -> None:
     buffers = {
         step.target
         for step in tile.steps(consumer.body)
-        if isinstance(step, Assign) and isinstance(step.args[0], pipeline.Filled)
+        if isinstance(step, Assign) and isinstance(step.args[0], _SHARED)
     }
     values = tile.values_in(Value, consumer.body)
     columns = {lane for x in values if rows in x.lanes for lane in x.lanes}
     for value in values:
-        if value in buffers or isinstance(value, pipeline.Filled):
+        if value in buffers or isinstance(value, _SHARED):
             continue
-        if not isinstance(value, _PLAIN | _BUFFERS) or any(x.coarse for x in value.lanes):
+        if not isinstance(value, _PLAIN | _OWN) or any(x.coarse for x in value.lanes):
             raise Refusal("it moves values between the places of a tile")
         if len(value.lanes) > 1 + (rows in value.lanes):
             raise Refusal("it computes on a tile that is not its rows by one other index")

@@ -29,11 +29,11 @@ class Box:
     kept: tuple[tuple[Lane, Value], ...]  # where a mask cuts a lane short inside the tensor
     conditions: tuple[Value, ...]  # the scalar masks, and that no lane starts before the tensor
 
-    def ring(self, use: Use, rows: Lane, multiplied: bool = False) -> Ring:
+    def ring(self, use: Use, halved: Lane | None, multiplied: bool = False) -> Ring:
         steps = tuple(_steps(self.access.place[dim]) for dim in self.dims)
         sizes = tuple(lane.size for lane in self.lanes)
-        halved = rows in self.lanes
-        return Ring(self.access.tensor, use, self.dims, sizes, steps, halved, multiplied)
+        is_halved = halved in self.lanes
+        return Ring(self.access.tensor, use, self.dims, sizes, steps, is_halved, multiplied)
 
     @property
     def may_be_aligned(self) -> bool:

@@ -10,8 +10,9 @@ from codegen.ir.pipeline import Ring
 from codegen.ir.ranges import may_overrun
 from codegen.ir.tile import Assign, Loop, Step, Value, Variable
 from codegen.ir.types import TYPES
+from codegen.lower.pipeline.buffers import Buffers
 from codegen.lower.pipeline.common import Refusal, advance, compute, copied, define, number, size_of
-from codegen.lower.pipeline.stages import Stages, dot_of, is_fp8, rounded_once, sort
+from codegen.lower.pipeline.stages import Stages, dot_of, rounded_once, sort
 from codegen.lower.pipeline.tiles import Tile, Tiles
 from codegen.lower.shapes import convert
 
@@ -46,14 +47,7 @@ class DotLoop:
             self._own[loop], rings = own, [x.ring for x in own]
             self._tiles |= {x.variable: x for x in own}
         self._general = general = self._stages[loops[-1]]
-        for dot in (dot_of(step) for x in self._stages.values() for step in (*x.early, *x.late)):
-            if dot.args[1] not in self._tiles:
-                raise Refusal("the second operand of a product is computed, or is converted")
-            loaded = (
-                self._tiles[x].ring.along is not None for x in dot.args[:2] if x in self._tiles
-            )
-            if sum(loaded) != 2 * is_fp8(dot):
-                raise Refusal("it multiplies fp8 by something other than a loaded tile of fp8")
+        self._buffers = Buffers(list(self._stages.values()), tiles, self._tiles)
         if not rings:
             raise Refusal("its loop of products loads no tile for them")
         if len({self._late_rings(loop) for loop in loops}) > 1:
@@ -67,9 +61,12 @@ class DotLoop:
         self._lags = self.overlapped and (len(general.late) == 1 or not general.early)
         lane = loops[-1].counter.lane
         self._lags &= bool(general.late and lane and isinstance(lane.size, Symbol))
+        self._lags &= not (tiles.by_columns or any(x.widened for x in self._tiles.values()))
         # By total: the first operand of its dot, if that is in registers, until it is used.
         self._kept = {
-            step.target: define("kept", self._operand(step, _zeros(dot_of(step).args[0])), True)
+            step.target: define(
+                "kept", self._buffers.operand(step, _zeros(dot_of(step).args[0])), True
+            )
             for step in general.late
             if dot_of(step).args[0] not in self._tiles
         }
@@ -92,7 +89,7 @@ class DotLoop:
         return [
             *((4, x.lanes[1].size) for x in carried if x.mutable and len(x.lanes) == 2),
             *((4, dot.lanes[1].size) for dot in dots if not self._is_chained(dot)),
-            *((2, dot.lane.size) for dot in waiting if dot.args[0] not in self._tiles),
+            *((2, dot.lane.size) for dot in waiting if self._buffers.in_registers(dot)),
             *((2, x.box.lanes[1].size) for x in read),
         ]
 
@@ -111,7 +108,8 @@ class DotLoop:
             steps, any_tile = self._walk(self._overlapping)
             last = [tile.If(args=(any_tile,), body=self._drain())] if any_tile else []
             cuts = (step for _, step in self._cuts.values())
-            return [*between, *self._kept.values(), *cuts, *steps, *last]
+            staged = self._buffers.staged.values()
+            return [*between, *staged, *self._kept.values(), *cuts, *steps, *last]
         first = define("first_count", self.count)
         busy = compute("gt", self.count, first.target)
         steps, _ = self._walk(lambda loop, _: self._chained(loop, busy))
@@ -149,7 +147,7 @@ class DotLoop:
         return (
             *self._arrival(loop, own),
             *(step for x in own for step in x.load()),
-            *(replace(step, args=(self._issue(step),)) for step in stages.late),
+            *(replace(step, args=(self._buffers.issue(step),)) for step in stages.late),
             *stages.middle,
             *(x.release(self.count) for x in own if x not in late),
             pipeline.Settle(args=tuple(x.target for x in stages.late), running=len(stages.late)),
@@ -161,9 +159,9 @@ class DotLoop:
         stages, own = self._stages[loop], self._own[loop]
         late, now = self._late_tiles(loop), self._now(loop)
         operands = {
-            step: define("operand", self._operand(step, dot_of(step).args[0]))
+            step: define("operand", self._buffers.operand(step, dot_of(step).args[0]))
             for step in stages.early
-            if dot_of(step).args[0] not in self._tiles
+            if self._buffers.in_registers(dot_of(step))
         }
         firsts = {step: x.target for step, x in operands.items()}
         starts = {x for step in stages.early for x in dot_of(step).args[2:]}
@@ -174,10 +172,11 @@ class DotLoop:
             *self._arrival(loop, now),
             *operands.values(),
             *[pipeline.TakeTurn(args=(self._turn,))] * (not first),
-            *(replace(s, args=(self._issue(s, firsts.get(s)),)) for s in stages.early),
+            *(replace(s, args=(self._buffers.issue(s, firsts.get(s)),)) for s in stages.early),
             *waits,
             *issues,
             *[pipeline.PassTurn(), advance(self._turn)] * (not first),
+            *self._buffers.widen(stages),
             *[pipeline.Settle(args=wanted, running=len(issues))] * bool(wanted),
             *(x.release(self.count) for x in now if not (x in late or x.read)),
             *(x.wait(self.count) for x in own if x.read and x not in now),
@@ -206,13 +205,14 @@ class DotLoop:
         """For those of an iteration: the waits for their tiles, their issue, and their end."""
         late, tiles = self._stages[loop].late, self._late_tiles(loop)
         waits = {x.variable: define(f"late_{x.variable.hint}", x.filled(count)) for x in tiles}
+        arrived: dict[Value, Value] = {x: wait.target for x, wait in waits.items()}
         issues: list[Step] = []
         for step in late:
             kept = self._kept.get(step.target)
-            issue = self._issue(step, kept.target if kept else None)
-            sides = zip(dot_of(step).args[:2], issue.args, strict=False)
-            operands = (waits[old].target if old in waits else new for old, new in sides)
-            issues.append(replace(step, args=(replace(issue, args=(*operands, step.target)),)))
+            issue = self._buffers.issue(step, kept.target if kept else None, arrived)
+            issues.append(
+                replace(step, args=(replace(issue, args=(*issue.args[:2], step.target)),))
+            )
         wanted = *(step.target for step in late), *(x.target for x in self._kept.values())
         ends = [pipeline.Settle(args=wanted, running=0), *(x.release(count) for x in tiles)]
         return list(waits.values()), issues, ends if late else []
@@ -224,7 +224,7 @@ class DotLoop:
             a, _, start = dot_of(step).args
             steps += [Assign(target=step.target, args=(start,))] * (start is not step.target)
             if kept := self._kept.get(step.target):
-                steps.append(replace(kept, args=(self._operand(step, a),)))
+                steps.append(replace(kept, args=(self._buffers.operand(step, a),)))
         return steps
 
     def _cut(self, late: Tile) -> list[Step]:
@@ -253,10 +253,11 @@ class DotLoop:
         )
 
     def _now(self, loop: Loop) -> list[Tile]:
-        return self._taken_by(loop, self._stages[loop].early)
+        taken = self._taken_by(loop, self._stages[loop].early)
+        return [x for x in self._own[loop] if x in taken or x.widened]
 
     def _late_tiles(self, loop: Loop) -> list[Tile]:
-        return self._taken_by(loop, self._stages[loop].late)
+        return [x for x in self._taken_by(loop, self._stages[loop].late) if not x.widened]
 
     def _taken_by(self, loop: Loop, dots: list[Assign]) -> list[Tile]:
         operands = {x for step in dots for x in dot_of(step).args[:2]}
@@ -264,20 +265,6 @@ class DotLoop:
 
     def _is_chained(self, dot: tile.Matmul) -> bool:
         return any(step.target in dot.args[2:] for step in self._general.early)
-
-    def _operand(self, step: Assign, value: Value) -> Value:
-        dot = dot_of(step)
-        lanes, like = (dot.lanes[0], dot.lane), self._tiles[dot.args[1]].ring
-        return pipeline.Operand(
-            dtype="f32", lanes=lanes, args=(value,), columns=dot.lanes[1], like=like
-        )
-
-    def _issue(self, step: Assign, first: Value | None = None) -> pipeline.Issue:
-        dot = dot_of(step)
-        second = self._tiles[dot.args[1]]
-        args = first or self._tiles[dot.args[0]].buffer, second.buffer, *dot.args[2:]
-        turned = second.box.lanes[1] is dot.lane
-        return pipeline.Issue(dtype="f32", lanes=dot.lanes, args=args, turned=turned)
 
 
 def _with_cheap_masks(loop: Loop) -> Loop:
@@ -293,11 +280,16 @@ def _with_cheap_masks(loop: Loop) -> Loop:
                 and bound.dtype != "f32"
                 and not may_overrun(counter.index)
             ):
-                args = counter.start, bound
+                args: tuple[Value, Value] = counter.start, bound
                 below = pipeline.Below(
                     dtype="bool", lanes=value.lanes, args=args, lane=counter.lane
                 )
                 return below if op == "lt" else replace(value, op="not", args=(below,))
+            case tile.Elementwise(op="short_of", args=(index, bound)) if (
+                index is counter.values and counter.lane and not bound.lanes
+            ):
+                args = number(0), compute("sub", bound, counter.start)
+                return pipeline.Below(dtype="bool", lanes=value.lanes, args=args, lane=counter.lane)
         return value
 
     is_load = (step.args and isinstance(step.args[0], tile.Access) for step in loop.body)

@@ -26,7 +26,30 @@ def dot_of(step: Assign) -> Matmul:
 
 
 def is_fp8(dot: Matmul) -> bool:
-    return dot.product.left == dot.product.right == TYPES["fp8"]
+    """The launch checks that a product which is scaled to be in fp8 really is."""
+    return dot.product.scaled or dot.product.left == dot.product.right == TYPES["fp8"]
+
+
+def read_as_stored(body: tuple[Step, ...]) -> tuple[Step, ...]:
+    """A second operand that only widens a tile of fp8 becomes that tile, since the widening goes
+    from one buffer to another. Requires a body that is `separated`."""
+    assigns = (s for s in tile.steps(body) if isinstance(s, Assign) and not s.target.mutable)
+    values: dict[Value, Value] = {step.target: step.args[0] for step in assigns}
+
+    def source(value: Value) -> Value | None:
+        match values.get(value, value):
+            case tile.Convert(type=Type(name="f16" | "bf16" | "f32"), args=(inner,)):
+                return source(inner)
+            case Access(tensor=tensor) if tensor.type == TYPES["fp8"]:
+                return value
+        return None
+
+    def rule(value: Value) -> Value:
+        if isinstance(value, Matmul) and (loaded := source(value.args[1])):
+            return replace(value, args=(value.args[0], loaded, *value.args[2:]))
+        return value
+
+    return tile.map_steps(body, rule)
 
 
 def separated(body: tuple[Step, ...]) -> tuple[Step, ...]:

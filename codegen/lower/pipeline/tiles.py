@@ -5,9 +5,11 @@ from functools import reduce
 
 from codegen.ir import pipeline, tile
 from codegen.ir.pipeline import Ring, Use
-from codegen.ir.tile import Access, Assign, Lane, Matmul, Program, Step, Value, Variable
+from codegen.ir.tile import Access, Assign, Lane, Lanes, Matmul, Program, Step, Value, Variable
+from codegen.ir.types import Type
 from codegen.lower.pipeline.boxes import Box, Boxes, is_fixed
-from codegen.lower.pipeline.common import Refusal, compute, define, variables
+from codegen.lower.pipeline.common import Refusal, compute, define, number, size_of, variables
+from codegen.lower.pipeline.stages import is_fp8
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Tile:
     summed: frozenset[Lane]  # by the dots that take it
     read: bool  # it is wanted in registers too
     buffer: Variable
+    widened: bool = False  # a dot takes it from another buffer, in 16 bits
 
     def fill(self, count: Value) -> Step:
         return pipeline.Fill(ring=self.ring, args=(count, *self.box.corner))
@@ -50,14 +53,17 @@ class Tile:
         return [Assign(target=self.variable, args=(value,))] if self.read else []
 
     def release(self, *count_and_condition: Value) -> Step:
-        return pipeline.Release(ring=self.ring, args=count_and_condition, read=self.read)
+        return pipeline.Release(
+            ring=self.ring, args=count_and_condition, read=self.read or self.widened
+        )
 
 
 class Tiles:
     """Requires a program that is `separated`."""
 
-    def __init__(self, program: Program, rows: Lane) -> None:
-        self._boxes, self._rows = Boxes(program, rows), rows
+    def __init__(self, program: Program, rows: Lane, by_columns: bool) -> None:
+        self._boxes, self._rows, self.by_columns = Boxes(program, rows), rows, by_columns
+        self._halved = None if by_columns else rows
         self._dots = tile.values_in(Matmul, program.body)
         self._read: set[Value] = set()
         for step in tile.steps(program.body):
@@ -72,29 +78,42 @@ class Tiles:
         access, target = step.args[0], step.target
         if not isinstance(access, Access):
             return None
-        summed = frozenset(dot.lane for dot in self._dots if target in dot.args[:2])
+        options = access.tensor.type.options
+        takers = [dot for dot in self._dots if target in dot.args[:2]]
+        wideners = [x for x in takers if options == ("fp8",) and not is_fp8(x)]
+        summed = frozenset(dot.lane for dot in takers if dot not in wideners)
         streamed = use == "looped" and self._rows in access.lanes and not access.tensor.when
         streamed &= "fp8" not in access.tensor.type.options
-        box = self._boxes.box(access) if summed or streamed else None
-        if summed and not box and is_fixed(access.tensor.shape[-1]):
+        box = self._boxes.box(access) if takers or streamed else None
+        if summed and not (box or self.by_columns) and is_fixed(access.tensor.shape[-1]):
             box = self._boxes.by_rows(access)
             box = box if box and box.may_be_aligned else None
-        options = access.tensor.type.options
         if summed and not ({"f16", "bf16"} & set(options) or options == ("fp8",)):
             raise Refusal(f"it multiplies `{access.tensor.name}`, which is not f16, bf16 or fp8")
-        if summed and not box:
+        if takers and not box:
             raise Refusal(f"it multiplies a tile of `{access.tensor.name}` that is no rectangle")
         if not box:
             return None
-        ring = box.ring(use, self._rows, bool(summed))
+        ring = box.ring(use, self._halved, bool(summed))
         if summed and options == ("fp8",):
             if len(summed) > 1 or any(lane in summed for lane, _ in box.kept):
                 raise Refusal(f"its sum covers only a part of the fp8 tile of `{ring.tensor.name}`")
             ring = replace(ring, along=box.lanes.index(next(iter(summed))))
+        if wideners:
+            if use != "looped" or ring.along == 0 or any(x.lane in box.lanes[1:] for x in wideners):
+                raise Refusal(f"it would have to turn a tile of `{ring.tensor.name}` to widen it")
+            ring = replace(ring, along=1)
         ring = self._ring(ring, like or [])
         hint = f"{access.tensor.name}_buffer" if target in self._read else target.hint
         buffer = replace(target, lanes=box.lanes, hint=hint, named=True)
-        return Tile(target, box, ring, summed, target in self._read, buffer)
+        return Tile(target, box, ring, summed, target in self._read, buffer, bool(wideners))
+
+    def staging(self, beside: Ring, lanes: Lanes, widened: Type | None = None) -> Ring:
+        """For an operand with these lanes. It has the type of another ring's tensor, or is wider."""
+        sizes, halved = tuple(lane.size for lane in lanes), self._halved in lanes
+        along = None if widened or beside.along is None else 1
+        ring = Ring(beside.tensor, "staged", (0, 1), sizes, (), halved, True, along, widened)
+        return self._ring(ring, [])
 
     def _ring(self, ring: Ring, others: list[Ring]) -> Ring:
         for other in others:
@@ -110,7 +129,7 @@ class Tiles:
         assert isinstance(access, Access)
         if write.add or write.wanted or "fp8" in access.tensor.type.options or not value.lanes[1:]:
             return [write]
-        box = None if access.tensor.listed else self._boxes.box(access)
+        box = None if access.tensor.listed or self.by_columns else self._boxes.box(access)
         if not box or box.dims[1] != len(access.subscripts) - 1:
             return [self._by_threads(write)]
         # The launch checks that rows end with whole words, once for all of its dynamic sizes.
@@ -119,7 +138,9 @@ class Tiles:
         ):
             return [self._by_threads(write)]
         ring = self._ring(box.ring("stored", self._rows), [])
-        tests = [compute("ge", kept, pipeline.RowsEnd(dtype="i32")) for _, kept in box.kept]
+        halves = compute("add", pipeline.Half(dtype="i32"), number(1))
+        end = compute("mul", halves, size_of(self._rows))
+        tests = [compute("ge", kept, compute("quotient", end, number(2))) for _, kept in box.kept]
         tests += box.conditions
         if not tests:
             return [pipeline.Put(ring=ring, args=(value, *box.corner), comment=write.comment)]

@@ -30,7 +30,7 @@ _UNPIPELINED: set[str] = set()  # why kernels ran in their Triton form
 
 
 def _settled(config: Config) -> Config:
-    """What both forms must agree on. The kernel that merges the parts is planned for their count."""
+    """What both forms must agree on. The merge of the parts is planned for their count."""
     return {knob: x for knob, x in config.items() if knob.startswith(("precision", "split"))}
 
 

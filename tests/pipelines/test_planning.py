@@ -24,8 +24,8 @@ UNFIT = {
     "not f16, bf16 or fp8": product(
         "sum(k: a[m, k] * b[k, n])", "in b: f32[K, N]\n  out c: f32[M, N]"
     ),
-    "`a` that is no rectangle": product(
-        "sum(k: a[rows[m], k] * b[k, n])", f"in rows: i32[M]\n  {PLAIN}"
+    "`b` that is no rectangle": product(
+        "sum(k: a[m, k] * b[rows[k], n])", f"in rows: i32[K]\n  {PLAIN}"
     ),
     "second operand of a product is computed": product(
         "sum(k: a[m, k] * bf16(abs(b[k, n])))", PLAIN

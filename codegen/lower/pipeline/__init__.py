@@ -22,7 +22,7 @@ from codegen.lower.counting import from_zero
 from codegen.lower.pipeline.columns import by_columns, too_wide
 from codegen.lower.pipeline.common import Refusal, advance, define, number, read_by, renamed
 from codegen.lower.pipeline.loops import Body, DotLoop
-from codegen.lower.pipeline.stages import read_as_stored, separated
+from codegen.lower.pipeline.stages import is_fp8, read_as_stored, separated
 from codegen.lower.pipeline.tiles import Tile, Tiles
 from codegen.lower.tidy import pruned, tidy
 
@@ -80,6 +80,10 @@ def _rows(program: Program) -> Lane:
         raise Refusal("it multiplies integers, or operands that have to be unpacked")
     if any(len(x.lanes) != 2 for dot in dots for x in (dot, *dot.args[:2])):
         raise Refusal("a product has more than rows, columns and terms")
+    if len({(dot.lanes[1].size, is_fp8(dot)) for dot in dots}) > len(
+        {x.lanes[1].size for x in dots}
+    ):
+        raise Refusal("only some of the products with the same columns are in fp8")
     rows = dots[0].lanes[0]
     if any(dot.lanes[0] is not rows for dot in dots):
         raise Refusal("its products do not all have the same rows")

@@ -16,7 +16,8 @@ _WIDEST = 256  # of a dot's result
 
 
 def too_wide(body: tuple[Step, ...]) -> Lane | None:
-    lanes = (dot.lanes[1] for dot in tile.values_in(Matmul, body))
+    whole = {iota.lanes[0] for iota in tile.values_in(tile.Iota, body)}
+    lanes = (dot.lanes[1] for dot in tile.values_in(Matmul, body) if dot.lanes[1] in whole)
     return next((lane for lane in lanes if known(lane.size) == CONSUMERS * _WIDEST), None)
 
 
@@ -45,6 +46,8 @@ def by_columns(body: tuple[Step, ...], wide: Lane) -> tuple[Step, ...]:
         done: list[Step] = []
         for step in steps:
             if isinstance(step, tile.Write):
+                if step.add and wide not in step.args[0].lanes:
+                    raise Refusal("both consumers would add to the same places")
                 done.append(replace(step, args=tuple(map(part, step.args))))
                 continue
             done.append(replace(step, body=block(step.body)))
@@ -55,6 +58,6 @@ def by_columns(body: tuple[Step, ...], wide: Lane) -> tuple[Step, ...]:
         return tuple(done)
 
     shared = pruned(block(body))
-    if too_wide(shared):
+    if any(wide in dot.lanes for dot in tile.values_in(Matmul, shared)):
         raise Refusal(f"it needs whole rows of a product that is over {_WIDEST} columns wide")
     return shared

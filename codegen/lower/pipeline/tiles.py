@@ -109,7 +109,7 @@ class Tiles:
         return Tile(target, box, ring, summed, target in self._read, buffer, bool(wideners))
 
     def staging(self, beside: Ring, lanes: Lanes, widened: Type | None = None) -> Ring:
-        """For an operand with these lanes. It has the type of another ring's tensor, or is wider."""
+        """For an operand with these lanes, in the type of another ring's tensor or a wider one."""
         sizes, halved = tuple(lane.size for lane in lanes), self._halved in lanes
         along = None if widened or beside.along is None else 1
         ring = Ring(beside.tensor, "staged", (0, 1), sizes, (), halved, True, along, widened)

@@ -225,3 +225,40 @@ def test_a_stacked_list_with_gaps_is_updated_in_place(backend):
     memory = torch.ones(1, 8, device=DEVICE)
     function(text, backend)(memory[:, ::2])
     expect(memory, [[2, 1] * 4])
+
+
+FOUR_BITS = """op count {
+  type W = fp4 | f16
+  inout m: u4[E][*N[e]]
+  in    w: W[E][*N[e]]
+  inout p: f32[E][*N[e]]
+  kernel update {
+    parallel e in E, i in N[e] by 8 {
+      p[e, i] = m[e, i] + w[e, i]
+      m[e, i] = m[e, i] + 1
+    }
+  }
+  test E = 6, N = 46
+  test E = 2, N = 10, W = f16
+}
+"""
+
+
+@pytest.mark.slow
+@every_backend
+@pytest.mark.parametrize("tiles", [" by 8", ""])
+def test_tensors_of_any_shapes_may_have_elements_of_four_bits(backend, tiles):
+    run = function(FOUR_BITS.replace(" by 8", tiles), backend)
+    halved = (3, 3), (0,), (1,)
+    m, w = ([full(shape, byte, torch.uint8) for shape in halved] for byte in (0xF2, 0x71))
+    p = [full(shape, 0) for shape in ((3, 6), (0,), (2,))]
+    run(m, [x.view(torch.float4_e2m1fn_x2) for x in w], p)
+    for got, counts in zip(p, m, strict=True):
+        expect(got.view(-1, 2), [2.5, 21])
+        expect(counts, 0x03)
+    run(m, [torch.ones_like(x, dtype=torch.float16) for x in p], p)
+    expect(p[0].view(-1, 2), [4, 1])
+    with pytest.raises(ValueError, match=r"p\[0\] must have shape \(3, 6\) like m\[0\]"):
+        run(m, w, [full(shape, 0) for shape in halved])
+    with pytest.raises(ValueError, match=r"m\[2\] has 4-bit elements, but no dimension"):
+        run([*m[:2], m[2][0]], w, p)

@@ -40,6 +40,7 @@ class Argument:
     dtype: str = ""  # of a tensor that stands in for it
     has_members: bool = False  # it is a list that is updated in place, or that holds any shapes
     sizes: str = ""  # of a list of any shapes
+    packed: bool = False  # its elements may have 4 bits
     type: str = ""  # of a tensor, as the spec names it
     halves: tuple[str, ...] = ()  # the 16-bit floats among that type's options, as torch names them
     takes_f32: bool = False
@@ -227,6 +228,7 @@ def _tensor(tensor: Tensor, public_name: str, host: Host, dtypes: str) -> Argume
         flat=flat,
         has_members=tensor.has_members,
         sizes=host.names[tensor.sizes.name] if tensor.sizes else "",
+        packed=tensor.type.packed,
         also=_also(tensor.type, host),
     )
 

@@ -134,7 +134,7 @@ def _has_shape(line: syntax.Data, context: Context) -> bool:
 def _fills_bytes(line: syntax.Data, shape: list[Expr], context: Context) -> bool:
     """Two elements of 4 bits share a byte, along the last dimension."""
     last = line.shapes[-1][-1] if line.shapes[-1] else None
-    if last is None or isinstance(last, syntax.Starred):
+    if last is None or isinstance(last, syntax.Starred) and not sizes_name(line):
         message = "a tensor of 4-bit elements needs a last dimension of its own"
     elif (size := value_at(shape[-1])) is not None and size % 2:
         message = f"the last dimension of a tensor of 4-bit elements must be even, not {size}"

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from codegen.ir.cost import extents_of
+from codegen.ir.cost import extents_of, per_item
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Case
 from codegen.ir.types import STORED
@@ -25,15 +25,18 @@ def as_bytes(given: torch.Tensor, code: str, shape: tuple[int, ...]) -> torch.Te
     return packed(given, code) if given.shape == shape else None
 
 
+def element_shape(given: torch.Tensor, tensor: Tensor, case: Case) -> tuple[int, ...]:
+    """Of a user's tensor whose shape is its own choice. Bytes are taken to be packed."""
+    factor = per_item(tensor, case) if _byte_type(given.dtype) == torch.uint8 else 1
+    return *given.shape[:-1], *(size * factor for size in given.shape[-1:])
+
+
 def elements(x: Any, tensor: Tensor, case: Case) -> Any:
     """What a result holds. One that has not the form of its declaration is left as it is."""
     code = tensor.type.resolve(case.types)
     fits = isinstance(x, torch.Tensor) and x.dtype == torch.uint8
-    return (
-        _unpack(x, code)
-        if STORED[code].coded and fits and x.shape == extents_of(tensor, case)
-        else x
-    )
+    fits = fits and (x.ndim == 1 if tensor.sizes else x.shape == extents_of(tensor, case))
+    return _unpack(x, code) if STORED[code].coded and fits else x
 
 
 def usual_sample(code: str, shape: tuple[int, ...]) -> torch.Tensor:

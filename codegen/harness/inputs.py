@@ -13,11 +13,11 @@ from codegen.emit import reference
 from codegen.emit.names import public
 from codegen.emit.templates import Templates
 from codegen.harness import modules
-from codegen.harness.codes import as_bytes, usual_sample
+from codegen.harness.codes import as_bytes, element_shape, usual_sample
 from codegen.harness.draws import draw
 from codegen.ir import options
 from codegen.ir.build import const
-from codegen.ir.cost import member_sizes, shape_of
+from codegen.ir.cost import member_sizes, per_item, shape_of, with_members
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Number, Tensor
 from codegen.ir.op import Case, Op, Sample, Scalar
@@ -95,8 +95,11 @@ def selecting(op: Op, given: Sequence[Any]) -> list[Any]:
 
 def settled(op: Op, case: Case, inputs: Mapping[str, Any]) -> Case:
     """The case with the options that a sample's scalars decide, and the sizes of its lists."""
-    lists = ((x.sizes.name, inputs[x.name]) for x in op.inputs if x.sizes and x.name in inputs)
-    found = {name: tuple(x.numel() for x in tensors) for name, tensors in lists}
+    found = {
+        x.sizes.name: tuple(part.numel() * per_item(x, case) for part in inputs[x.name])
+        for x in op.inputs
+        if x.sizes and x.name in inputs
+    }
     case = replace(case, members={**case.members, **found})
     values = case.values | {options.given(x.name).name: x.name in inputs for x in op.scalars}
     for scalar in (scalar for scalar in op.scalars if scalar.symbol in op.options):
@@ -154,6 +157,8 @@ def whole(tensor: Tensor, value: Any) -> Any:
 
 def _member_shapes(op: Op, case: Case, given: Mapping[str, Any]) -> dict[str, list[Any]]:
     """For each kind of list of any shapes: those of the first that the sample gives, or lines."""
+    case = with_members(op, case)
+    found: dict[str, list[Any]]
     found = {x.name: [(n,) for n in member_sizes(x, case)] for x in op.tensors if x.is_sizes}
     for tensor in reversed(op.inputs):
         if tensor.sizes and (parts := given.get(tensor.name)) is not None:
@@ -161,7 +166,7 @@ def _member_shapes(op: Op, case: Case, given: Mapping[str, Any]) -> dict[str, li
                 raise SampleError(f"the sample's {tensor.name} is not a list of tensors")
             if len(parts) != (count := shape_of(tensor, case)[0]):
                 raise SampleError(f"the sample's {tensor.name} has {len(parts)} items, not {count}")
-            found[tensor.sizes.name] = [tuple(part.shape) for part in parts]
+            found[tensor.sizes.name] = [element_shape(part, tensor, case) for part in parts]
     return found
 
 

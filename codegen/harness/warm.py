@@ -11,7 +11,7 @@ import torch
 
 from codegen.harness import modules
 from codegen.harness.inputs import torch_dtype
-from codegen.ir.cost import extents_of, member_sizes
+from codegen.ir.cost import extents_of, member_sizes, per_item, with_members
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Case, Op
 
@@ -31,6 +31,7 @@ class Job:
 
     @classmethod
     def of(cls, op: Op, case: Case, text: str) -> "Job":
+        case = with_members(op, case)
         arguments = (
             None
             if param.name in case.absent
@@ -78,7 +79,7 @@ class Job:
 
 def _shape(tensor: Tensor, case: Case) -> tuple[Any, ...]:
     sizes = member_sizes(tensor.sizes, case) if tensor.sizes else ()
-    return tuple((size,) for size in sizes) or extents_of(tensor, case)
+    return tuple((size // per_item(tensor, case),) for size in sizes) or extents_of(tensor, case)
 
 
 def compile_cases(

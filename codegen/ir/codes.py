@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from codegen.ir.build import apply, chain, known
-from codegen.ir.derived import Coarse
-from codegen.ir.maths import Expr, Load, Tensor, TypeIs
+from codegen.ir.derived import Coarse, Repeated, lanes
+from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Tensor, TypeIs
 from codegen.ir.types import Type
+
+_BLOCK = 32  # the elements that share a scale in the MX formats
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,3 +90,16 @@ def odd_widths(tensors: tuple[Tensor, ...]) -> Iterator[tuple[Tensor, Expr]]:
             even = apply("eq", apply("mod", tensor.shape[-1], 2), 0)
             excuses = [apply("not", x) for x in (tensor.when, *is_coded(tensor.type)) if x]
             yield tensor, chain("or", [*excuses, even], False)
+
+
+def block_scaled(operand: Expr, axis: Index) -> tuple[Expr, ...]:
+    """The bytes of an operand and of its scales, if it is a matrix in the MXFP4 format."""
+    match operand.value if isinstance(operand, Cast) and operand.type.may_be_half else operand:
+        case Fused(
+            value=Unpacked(code="fp4", pairs=pairs, byte=Byte() as codes),
+            factor=Repeated(coarse=groups, value=Cast(value=Apply(op="from_e8m0", args=(scales,)))),
+            term=None,
+        ) if isinstance(scales, Byte) and lanes(scales) == lanes(codes) and pairs.whole:
+            along = pairs.index is axis and (groups.index, groups.step) == (axis, _BLOCK)
+            return (codes, scales) if along else ()
+    return ()

@@ -6,7 +6,7 @@ Bytes count each element that is touched once. Neither depends on tiling.
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from codegen.ir import build
@@ -50,6 +50,18 @@ def member_sizes(sizes: Tensor, case: Case) -> tuple[int, ...]:
         return case.members[sizes.name]
     largest = int(sizes.most and _value(sizes.most, case) or 0)
     return tuple(largest // _SHARES[n % len(_SHARES)] for n in range(shape_of(sizes, case)[0]))
+
+
+def with_members(op: Op, case: Case) -> Case:
+    """The case with even sizes for the lists whose elements may have 4 bits."""
+    packed = (x.sizes for x in op.inputs if x.sizes and x.type.packed)
+    even = {x.name: tuple(size & -2 for size in member_sizes(x, case)) for x in packed}
+    return replace(case, members=even | dict(case.members))
+
+
+def per_item(tensor: Tensor, case: Case) -> int:
+    """How many of a tensor's elements are one to torch."""
+    return 2 if STORED[tensor.type.resolve(case.types)].bytes < 1 else 1
 
 
 def _mean_shape(tensor: Tensor, case: Case) -> tuple[float, ...]:

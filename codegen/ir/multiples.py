@@ -9,7 +9,7 @@ from codegen.ir.bounds import at_most
 from codegen.ir.build import apply, const, known
 from codegen.ir.derived import Coarse, drivers, is_lane, tile_size
 from codegen.ir.guards import guards
-from codegen.ir.maths import Apply, Cast, Expr, Index
+from codegen.ir.maths import Apply, Cast, Expr, Index, Load
 from codegen.ir.op import Op
 from codegen.ir.ranges import may_overrun, may_wrap
 from codegen.ir.walk import flatten, ordered
@@ -43,6 +43,8 @@ class Multiples:
         match node:
             case _ if known(node) is not None:
                 return int(known(node) or 0) % step == 0
+            case Load(tensor=sizes) if sizes.most:  # what is checked of one size is checked of all
+                return self.divides(step, sizes.most, also)
             case Cast(dtype="i64", value=inner) if inner.dtype == "i32" and not node.type.generic:
                 return self.divides(step, inner, also)
             case Apply(op="mul", args=args):

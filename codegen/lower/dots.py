@@ -4,12 +4,13 @@ from collections import Counter
 
 from codegen.ir import tile
 from codegen.ir.build import const, convert
+from codegen.ir.codes import block_scaled
 from codegen.ir.derived import Dot, Weight, drivers, lanes
 from codegen.ir.maths import Cast, Expr, Index, Load
 from codegen.ir.tile import Lanes, Value
 from codegen.ir.types import TYPES
 from codegen.ir.walk import find, nodes, ordered
-from codegen.lower.packed import block_scaled, is_finite_padded, packed_along
+from codegen.lower.packed import is_finite_padded, packed_along
 from codegen.lower.shapes import arrange
 from codegen.lower.values import Values
 from codegen.plan.layout import Layout

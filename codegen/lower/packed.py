@@ -5,8 +5,8 @@ from typing import Any
 
 from codegen.ir import tile
 from codegen.ir.build import apply, const, known
-from codegen.ir.codes import Byte, Encoded, Fused, Unpacked
-from codegen.ir.derived import Coarse, Repeated, TileStart, identifier, lanes
+from codegen.ir.codes import Encoded, Fused, Unpacked
+from codegen.ir.derived import Coarse, Repeated, TileStart, identifier
 from codegen.ir.maths import Apply, Cast, Expr, Index, Load
 from codegen.ir.tile import Lane, Value
 from codegen.ir.walk import nodes
@@ -15,7 +15,6 @@ from codegen.lower.shapes import arrange
 from codegen.lower.values import Values
 
 _WORD = 8  # elements of 4 bits
-_BLOCK = 32  # the elements that share a scale in the MX formats
 _TAME = ("neg", "add", "sub", "mul", "where", "from_e8m0", "from_fp4")
 
 
@@ -111,16 +110,3 @@ def is_finite_padded(operand: Expr, axis: Index) -> bool:
         and node.op in _TAME
         for node in moving
     )
-
-
-def block_scaled(operand: Expr, axis: Index) -> tuple[Expr, ...]:
-    """The bytes of an operand and of its scales, if it is a matrix in the MXFP4 format."""
-    match operand.value if isinstance(operand, Cast) and operand.type.may_be_half else operand:
-        case Fused(
-            value=Unpacked(code="fp4", pairs=pairs, byte=Byte() as codes),
-            factor=Repeated(coarse=groups, value=Cast(value=Apply(op="from_e8m0", args=(scales,)))),
-            term=None,
-        ) if isinstance(scales, Byte) and lanes(scales) == lanes(codes) and pairs.whole:
-            along = pairs.index is axis and (groups.index, groups.step) == (axis, _BLOCK)
-            return (codes, scales) if along else ()
-    return ()

@@ -1,10 +1,12 @@
 """Decides which sizes each tile may take. The generated file picks among them at the call."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from codegen.ir.algebra import same_range, twin
 from codegen.ir.bounds import length, widest
 from codegen.ir.build import const, known
+from codegen.ir.codes import block_scaled
 from codegen.ir.derived import Dot, Gather, Setting, is_lane, label, lanes, spans_member, tile_size
 from codegen.ir.maths import Expr, Index, Kernel
 from codegen.ir.walk import addresses, find, nodes, roots, stores
@@ -14,6 +16,7 @@ _SMALLEST = 2  # Helion gives tiles of one element another shape
 _ROWS, _COLUMNS, _DEPTH, _BYTE_DEPTH = 16, 8, 16, 32  # the least that matrix instructions take
 # Triton 3.6 miscompiles a narrower 16-bit dot on Hopper when its rows come from another dot.
 CHAINED_COLUMNS = 64
+_SCALED_DEPTH = 128  # the terms that the instructions for MXFP4 take
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Tile:
     contiguous: bool  # memory runs along it, so it should stay wide
     chained: bool  # it gives the columns of a dot whose rows come from another
     leader: Index | None = None  # the axis whose size it shares
+    least_scaled: int = 0  # if it is not 0, `least` on a GPU with instructions for MXFP4
 
     @property
     def size(self) -> Expr:
@@ -70,6 +74,20 @@ def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
                 index, placement.kind, extent, least, max(least, most), wide, name in chained
             )
     return _tied(tiles, find(Gather, *top))
+
+
+def with_scaled_depths(
+    tiles: dict[str, Tile], kernel: Kernel, pinned: Collection[str]
+) -> dict[str, Tile]:
+    """Deepens the products of MXFP4 whose tiles neither `by` nor the `pinned` knobs decide."""
+    dots = find(Dot, *roots(kernel))
+    deep = {label(x.axis) for x in dots if any(block_scaled(y, x.axis) for y in (x.body, x.right))}
+    deepened = dict(tiles)
+    for name, tile in tiles.items():
+        free = isinstance(tile.size, Setting) and tile.size.knob.key not in pinned
+        if name in deep and tile.kind == "looped" and free and not tile.given:
+            deepened[name] = replace(tile, least_scaled=_SCALED_DEPTH)
+    return deepened
 
 
 def _tied(tiles: dict[str, Tile], gathers: list[Gather]) -> dict[str, Tile]:

@@ -19,7 +19,7 @@ from codegen.plan.footprint import blocks, footprint
 from codegen.plan.layout import Layout, lay_out
 from codegen.plan.precision import allowed, mode_of
 from codegen.plan.schedules import follows, ignored_hints, pins, unfollowed
-from codegen.plan.tiles import plan_tiles
+from codegen.plan.tiles import plan_tiles, with_scaled_depths
 from codegen.planner.plans import KernelPlan, Plan
 from codegen.planner.shortcuts import with_shortcut
 
@@ -66,7 +66,7 @@ def _plan_kernel(op: Op, kernel: Kernel, is_users: bool) -> KernelPlan:
     plan = KernelPlan(
         kernel,
         layout,
-        tiles,
+        with_scaled_depths(tiles, kernel, {knob for pin in pinned for knob in pin.config}),
         modes,
         program,
         footprint(program),

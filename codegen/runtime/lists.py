@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from codegen.runtime.checks import _as_bytes, _check, _check_rank
+from codegen.runtime.checks import _as_bytes, _byte_type, _check, _check_rank
 from codegen.runtime.facts import _HAS_ABSENT, _HAS_CODES
 from codegen.runtime.forms import _write_back
 
@@ -16,8 +16,13 @@ Shapes = dict[str, tuple[str, list[tuple[int, ...]]]]
 Addresses = tuple[int, ...]
 
 
-def _check_members(name: str, tensors: Any, sizes: str, known: Shapes) -> torch.Tensor:
-    """Checks a list of any shapes. Returns a view of its length by its largest size."""
+def _check_members(
+    name: str, tensors: Any, sizes: str, known: Shapes, packed: bool = False
+) -> torch.Tensor:
+    """Checks a list of any shapes. Returns a view of its length by its largest size.
+
+    If it is `packed` and holds bytes, each is two elements along the last dimension.
+    """
     first = tensors
     if isinstance(tensors, (list, tuple)):
         if not tensors:
@@ -30,16 +35,24 @@ def _check_members(name: str, tensors: Any, sizes: str, known: Shapes) -> torch.
     else:
         _check_rank(name, tensors, max(getattr(tensors, "ndim", 0), 1))
         shapes = [tuple(tensors.shape[1:])] * len(tensors)
+    per_item, of = 1, ""
+    if _HAS_CODES and packed and _byte_type(first.dtype) == torch.uint8:
+        if () in shapes:
+            raise ValueError(f"{name}[{shapes.index(())}] has 4-bit elements, but no dimension")
+        shapes = [(*shape[:-1], 2 * shape[-1]) for shape in shapes]
+        per_item, of = 2, ", in elements of 4 bits"
     other, wanted = known.setdefault(sizes, (name, shapes))
     if len(shapes) != len(wanted):
         raise ValueError(f"{name} must have {len(wanted)} tensors like {other}, not {len(shapes)}")
     for i, (shape, theirs) in enumerate(zip(shapes, wanted, strict=True)):
         if shape != theirs:
-            raise ValueError(f"{name}[{i}] must have shape {theirs} like {other}[{i}], not {shape}")
+            raise ValueError(
+                f"{name}[{i}] must have shape {theirs} like {other}[{i}], not {shape}{of}"
+            )
     largest = max(map(math.prod, shapes), default=0)
     if largest > 2**31 - 2**20:
         raise ValueError(f"each tensor of {name} must have at most 2**31 - 2**20 elements")
-    return first.new_empty(()).expand(len(shapes), largest)  # type: ignore[no-any-return]
+    return first.new_empty(()).expand(len(shapes), largest // per_item)  # type: ignore[no-any-return]
 
 
 def _member_sizes(known: Shapes, sizes: str, count: int) -> tuple[int, ...]:

@@ -95,10 +95,7 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
         name=plan.kernel.name,
         comment=plan.kernel.comment,
         source=source,
-        tiles=[
-            (knob, _tile(tile, symbols, _least(knob, tile, plan, symbols)))
-            for knob, tile in tiles.items()
-        ],
+        tiles=[(knob, _tile(tile, symbols)) for knob, tile in tiles.items()],
         defaults=defaults | _launch_options(plan),
         switches=tuple(knob for knob in switches if knob in plan.knobs),
         given=given,
@@ -171,20 +168,10 @@ def _launch_options(plan: KernelPlan) -> Config:
     return {knob: value for knob, value in options.items() if knob in plan.knobs}
 
 
-def _least(knob: str, tile: Tile, plan: KernelPlan, symbols: Symbols) -> str:
-    """A product of scaled blocks needs 128 terms to run on the instructions made for it."""
-    dots = values_in(Matmul, plan.program.body) if "SCALED" in symbols.extras else ()
-    pinned = tile.given or any(knob in pin.config for pin in plan.pins)
-    if (
-        tile.kind == "looped"
-        and not pinned
-        and any(dot.scaled and dot.lane.size is tile.size for dot in dots)
-    ):
-        return f'128 if _has(_gpu, "scaled_dot") else {tile.least}'
-    return str(tile.least)
-
-
-def _tile(tile: Tile, symbols: Symbols, least: str) -> str:
+def _tile(tile: Tile, symbols: Symbols) -> str:
+    least = str(tile.least)
+    if tile.least_scaled and "SCALED" in symbols.extras:
+        least = f'{tile.least_scaled} if _has(_gpu, "scaled_dot") else {least}'
     extent = symbols.code(tile.extent).text if tile.extent else "None"
     role = {"resident": "whole", "looped": "loop"}.get(tile.kind, "grid")
     flags = ", wide=True" * tile.contiguous + f", least_16={CHAINED_COLUMNS}" * tile.chained

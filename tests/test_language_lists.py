@@ -262,3 +262,15 @@ def test_tensors_of_any_shapes_may_have_elements_of_four_bits(backend, tiles):
         run(m, w, [full(shape, 0) for shape in halved])
     with pytest.raises(ValueError, match=r"m\[2\] has 4-bit elements, but no dimension"):
         run([*m[:2], m[2][0]], w, p)
+
+
+@pytest.mark.slow
+@every_backend
+def test_half_a_byte_of_a_list_is_stored(backend):
+    text = """op mark {
+      inout m: i4[E][*N[e]]
+      kernel k { parallel e in E, j in N[e] // 3 by 16 { m[e, 3 * j] = 1 } }
+    }"""
+    m = [full((n,), 0x22, torch.uint8) for n in (3, 1, 2)]
+    function(text, backend)(m)
+    assert [x.tolist() for x in m] == [[0x21, 0x12, 0x22], [0x22], [0x21, 0x22]]

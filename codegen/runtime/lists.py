@@ -36,7 +36,7 @@ def _check_members(
         _check_rank(name, tensors, max(getattr(tensors, "ndim", 0), 1))
         shapes = [tuple(tensors.shape[1:])] * len(tensors)
     per_item, of = 1, ""
-    if _HAS_CODES and packed and _byte_type(first.dtype) == torch.uint8:
+    if packed and _byte_type(first.dtype) == torch.uint8:
         if () in shapes:
             raise ValueError(f"{name}[{shapes.index(())}] has 4-bit elements, but no dimension")
         shapes = [(*shape[:-1], 2 * shape[-1]) for shape in shapes]

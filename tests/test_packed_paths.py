@@ -27,7 +27,14 @@ def test_the_assembly_unpacks_every_byte_in_every_place(code, base, half, monkey
     assert got.dtype == half
     expect(got.flatten(1), values(codes.to(DEVICE), code) + base)
     expect(nibbles._halves_of(codes, code, half, False), got)
+    expect(nibbles._halves_across(codes, code, half, True, True).flatten(1), got.flatten(1))
     assert set(got.flatten().tolist()) == {x + base for x in VALUES[code]}
+
+
+def test_the_assembly_gives_every_power_of_two(monkeypatch):
+    monkeypatch.setattr(dialect, "assemble", ptx.assemble)
+    for pairs in True, False:
+        expect(nibbles._powers(torch.arange(256).to(torch.uint8), pairs), VALUES["e8m0"])
 
 
 @halves

@@ -111,6 +111,12 @@ class Unpack(Value):
 
     code: str
     half: Type | None
+    across: bool = False  # a dot takes it in pairs along another lane
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Power(Value):
+    """The bf16 that each byte of e8m0 stands for."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

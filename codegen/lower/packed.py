@@ -55,7 +55,13 @@ class Packed:
         )
 
     def _repeated(self, node: Repeated) -> Value:
-        inner, coarse = self._values.stored(node.value), self._lane(node.coarse)
+        match node.value:
+            case Cast(type=type, value=Apply(op="from_e8m0", args=(code,))) if type.name == "bf16":
+                byte = self._values.stored(code)
+                inner: Value = tile.Power(dtype="f32", lanes=byte.lanes, args=(byte,))
+            case _:
+                inner = self._values.stored(node.value)
+        coarse = self._lane(node.coarse)
         order = tuple(self._values.lane(x.index) if x is coarse else x for x in inner.lanes)
         return tile.Repeat(dtype=node.dtype, lanes=order, args=(inner,))
 

@@ -29,7 +29,6 @@ from codegen.ir.walk import expressions, find, ordered, reads, rewriter, roots, 
 from codegen.lower.accesses import Accesses
 from codegen.lower.accumulators import shield
 from codegen.lower.adds import gathered
-from codegen.lower.ahead import load_ahead
 from codegen.lower.dots import turned_loads
 from codegen.lower.gathers import Gathers
 from codegen.lower.loops import Loops
@@ -63,7 +62,7 @@ def lower(
 def finish(program: tile.Program, held: bool = False) -> tile.Program:
     """Requires a program whose reads never see its own writes. It is `held` if it is a
     shortcut that holds looped axes whole."""
-    return load_ahead(mark_renumbering(shield(prefetch(program, held))))
+    return mark_renumbering(shield(prefetch(program, held)))
 
 
 def _may_meet(a: Store, b: Store) -> bool:

@@ -15,6 +15,24 @@ def _from_e8m0(code: d.Tile) -> d.Tile:
 
 
 @d.jit
+def _powers(code: d.Tile, PAIRS: d.Constant) -> d.Tile:
+    """`_from_e8m0` in bf16, which has the same exponents."""
+    if PAIRS:
+        code = d.assemble(
+            "{ .reg .b32 c, e; shl.b32 c, $1, 7; mov.b32 e, 0x00400040; max.bf16x2 c, c, e; "
+            "mov.b32 e, 0; fma.rn.bf16x2 $0, c, e, c; }",
+            "=r,r",
+            [code.to(d.int16)],
+            d.bfloat16,
+            True,
+            2,
+        )
+    else:
+        code = _from_e8m0(code).to(d.bfloat16)
+    return code
+
+
+@d.jit
 def _to_e8m0(x: d.Tile) -> d.Tile:
     """Adding to the fraction carries into the exponent, unless the fraction is 0."""
     x = d.cast(x, d.float32)
@@ -107,6 +125,64 @@ def _halves_of(x: d.Tile, CODE: d.Constant, TYPE: d.Constant, PAIRS: d.Constant)
         x = d.bits(
             _nibbles(x) << 16 & 0xF0000 ^ (0x43080000 if CODE == "i4" else 0x43000000), d.float32
         )
+    return x
+
+
+def _for_each_nibble(low: str, high: str, rest: str) -> d.Constant:
+    """PTX from two 16-bit integers in $1 to a pair of floats, once for each of their nibbles."""
+    start = "{ .reg .b32 c, e, f; mov.b32 f, 0x80008000; shr.u32 c, $1,"
+    texts = (f"{start} {byte}; {move} {rest} }}" for byte in (0, 8) for move in (low, high))
+    return d.constant_of(tuple(texts))
+
+
+def _integers_across(left: int, base: int) -> d.Constant:
+    rest = f"lop3.b32 $0, c, {0x10001 * 15 << left:#x}, {0x10001 * base:#x}, 0x6A;"
+    return _for_each_nibble(f"shl.b32 c, c, {left};", f"shr.u32 c, c, {4 - left};", rest)
+
+
+_U4_BF16_ACROSS = _integers_across(0, 0x4300)
+_I4_BF16_ACROSS = _integers_across(0, 0x4308)
+_U4_F16_ACROSS = _integers_across(3, 0x5800)
+_I4_F16_ACROSS = _integers_across(3, 0x5840)
+_FP4_BF16_ACROSS = _for_each_nibble(
+    "and.b32 c, c, 0x000F000F; mul.lo.u32 c, c, 0x1040;",
+    "and.b32 c, c, 0x00F000F0; mul.lo.u32 c, c, 0x104;",
+    "and.b32 c, c, 0x81C081C0; mov.b32 e, 0x7E807E80; fma.rn.bf16x2 $0, c, e, f;",
+)
+_FP4_F16_ACROSS = _for_each_nibble(
+    "shl.b32 c, c, 12;",
+    "shl.b32 c, c, 8;",
+    "shr.u32 e, c, 3; and.b32 e, e, 0x0E000E00; lop3.b32 c, c, f, e, 0xEA; "
+    "mov.b32 e, 0x74007400; fma.rn.f16x2 $0, c, e, f;",
+)
+
+
+@d.jit
+def _nibble_of(x: d.Tile, AT: d.Constant, CODE: d.Constant, TYPE: d.Constant) -> d.Tile:
+    if d.bfloat16 == TYPE:
+        INTEGER: d.Constant = _I4_BF16_ACROSS[AT] if CODE == "i4" else _U4_BF16_ACROSS[AT]
+        BF16: d.Constant = _FP4_BF16_ACROSS[AT] if CODE == "fp4" else INTEGER
+        x = d.assemble(BF16, "=r,r", [x], d.bfloat16, True, 2)
+    else:
+        WHOLE: d.Constant = _I4_F16_ACROSS[AT] if CODE == "i4" else _U4_F16_ACROSS[AT]
+        F16: d.Constant = _FP4_F16_ACROSS[AT] if CODE == "fp4" else WHOLE
+        x = d.assemble(F16, "=r,r", [x], d.float16, True, 2)
+    return x
+
+
+@d.jit
+def _halves_across(
+    x: d.Tile, CODE: d.Constant, TYPE: d.Constant, PAIRS: d.Constant, SHUFFLE: d.Constant
+) -> d.Tile:
+    """The elements of `_halves_of`, for a matrix that Hopper takes in pairs down its columns."""
+    if PAIRS and SHUFFLE and d.bytes(TYPE) == 2 and x.shape[1] > 1:
+        low, high = d.split(x.reshape(x.shape[0], x.shape[1] // 2, 2))
+        x = low.to(d.int16) | high.to(d.int16) << 8
+        even = d.join(_nibble_of(x, 0, CODE, TYPE), _nibble_of(x, 2, CODE, TYPE))
+        odd = d.join(_nibble_of(x, 1, CODE, TYPE), _nibble_of(x, 3, CODE, TYPE))
+        x = d.join(even, odd)
+    else:
+        x = _halves_of(x, CODE, TYPE, PAIRS)
     return x
 
 

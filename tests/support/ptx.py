@@ -25,7 +25,13 @@ def _fma(type, *words):
     return (a * b + c).to(_HALVES[type]).view(torch.int32).item()
 
 
+def _larger(*words):
+    a, b = torch.tensor(words).int()[:, None].view(torch.bfloat16)
+    return torch.maximum(a, b).view(torch.int32).item()
+
+
 _INSTRUCTIONS = {
+    "max.bf16x2": _larger,
     "mov.b32": lambda a: a,
     "and.b32": lambda a, b: a & b,
     "shl.b32": lambda a, n: a << n,

@@ -12,6 +12,7 @@ from codegen.ir.operators import OPERATORS, spellings
 from codegen.ir.tile import Access, Counter, Lane, Lanes, Value
 from codegen.ir.walk import find
 from codegen.lower.counting import from_zero
+from codegen.lower.operands import feed
 from codegen.lower.tidy import tidy
 from codegen.planner import KernelPlan
 
@@ -36,7 +37,7 @@ class HelionPrinter(Printer):
     }
 
     def __init__(self, plan: KernelPlan, symbols: Symbols) -> None:
-        self._forms = Forms(from_zero(plan.printed))
+        self._forms = Forms(from_zero(feed(plan.printed)))
         super().__init__(plan, symbols, tidy(self._forms.program))
         self._tiles: dict[Lane, str] = {}
         self._members: dict[Value, str] = {}  # a tile's `index` and `begin`

@@ -174,7 +174,7 @@ class Printer(ABC):
                 return fill(form, self.code(inner), position, *map(self.code, others))
             case tile.Relabel(args=(inner,)):
                 return self.code(inner)
-            case tile.Repeat() | tile.Unpack() | tile.Pack() | tile.Fuse():
+            case tile.Repeat() | tile.Unpack() | tile.Pack() | tile.Fuse() | tile.Power():
                 return self._packed(value)
             case tile.Matmul():
                 return self._matmul(value)
@@ -237,11 +237,16 @@ class Printer(ABC):
                 rest = [self.aligned(arg, value.lanes).text for arg in value.args[1:]]
                 rest = {"add": ["None", *rest], "mul": [*rest, "None"]}.get(op, rest)
                 return Code(f"_fma({code}, {', '.join(rest)})")
+            case tile.Power():
+                return Code(f"_powers({code}, {self.symbols.extra('PAIRS')})")
             case tile.Pack():
                 return fill("_bytes({0}.reshape({1}))", code, group([*shape, "2"]))
             case tile.Unpack(half=Type() as half):
                 pairs = self.symbols.extra("PAIRS")
-                code = Code(f'_halves_of({code}, "{value.code}", {self.dtype(half)}, {pairs})')
+                function = "_halves_across" if value.across else "_halves_of"
+                flags = [pairs, self.symbols.extra("SHUFFLE")] if value.across else [pairs]
+                args = [code.text, f'"{value.code}"', self.dtype(half), *flags]
+                code = Code(f"{function}({', '.join(args)})")
             case tile.Unpack():
                 code = Code(f"_nibbles({code})")
             case _:

@@ -15,6 +15,7 @@ from codegen.ir.ranges import Width, width
 from codegen.ir.tile import Access, Counter, Lanes, Program, Value
 from codegen.ir.types import STORED
 from codegen.lower.counting import from_zero
+from codegen.lower.operands import feed
 from codegen.lower.tidy import tidy
 from codegen.plan.footprint import block_shape, blocks
 from codegen.planner import KernelPlan
@@ -54,7 +55,8 @@ class TritonPrinter(Printer):
                 return tile.Block(dtype=value.dtype, lanes=value.lanes, args=(value, *value.corner))
             return value
 
-        marked = replace(plan.printed, body=tile.map_steps(plan.printed.body, mark))
+        program = feed(plan.printed)
+        marked = replace(program, body=tile.map_steps(program.body, mark))
         super().__init__(plan, symbols, tidy(from_zero(marked)))
         shapes = {tensor: shape for tensor, shape in shapes.items() if tensor in self.tensors}
         self._turn = self.names.fresh("turn")

@@ -11,7 +11,16 @@ from codegen.runtime import dialect, nibbles
 from codegen.runtime.codes import _unpack
 from tests import oracles
 from tests.support import DEVICE, build, example_build, ptx
-from tests.support.calling import edited, example, expect, fresh_module, whole_numbers
+from tests.support.calling import (
+    edited,
+    example,
+    expect,
+    fresh_module,
+    function,
+    ints,
+    kernel_backends,
+    whole_numbers,
+)
 from tests.support.offline import compiled, job_for
 from tests.test_language_codes import VALUES, random_bytes, values
 
@@ -121,3 +130,40 @@ def test_hopper_loads_wide_and_unpacks_into_the_registers_of_its_product(name, b
     assert "wgmma.mma_async.sync.aligned.m64n16k16" in text and not kernel.spills
     assert text.count("fma.rn.bf16x2") == weights and "ldmatrix" not in text
     assert len(re.findall(r"ld\.(global|shared)\S*\.[bu](8|16)", text)) <= weights // 8
+
+
+RAGGED = """op mix {
+  in  p: bf16[H, T]
+  in  v: fp4[T, 512]
+  in  scale: e8m0[T, 16]
+  in  w: i4[512, T]
+  in  step: bf16[512, cdiv(T, 32)]
+  in  ends: i32[2]
+  out y, z: f32[H, 512]
+  kernel k {
+    parallel h in H by 8 {
+      axis t in ends[0] .. ends[1] by 16
+      axis s in T by 32
+      axis c in 512
+      axis d in 512
+      score = sum(d: bf16(v[t, d] * scale[t, d // 32]) * p[h, d])
+      y[h, c] = sum(t: bf16(v[t, c] * scale[t, c // 32]) * bf16(where(score > 0, 1.0, -1.0)))
+      z[h, c] = sum(s: bf16(w[c, s] * step[c, s // 32]) * p[h, s])
+    }
+  }
+  bench H = 8, T = 4096
+}"""
+
+
+@pytest.mark.slow
+@kernel_backends
+@pytest.mark.parametrize("lo, hi", [(3, 70), (5, 5), (64, 72), (9, 2)])
+def test_scales_run_a_turn_ahead_and_long_rows_are_halved(backend, lo, hi):
+    text = build(RAGGED).files[f"{backend}_kernel.py"]
+    assert "next_scale_tile_2" in text and "next_step_tile" in text and "_halves_across" in text
+    p, step = (whole_numbers(*shape, dtype=torch.bfloat16) for shape in ((3, 72), (512, 3)))
+    v, scale, w = random_bytes(72, 256), random_bytes(72, 16) % 3 + 126, random_bytes(512, 36)
+    y, z = function(RAGGED, backend)(p, v, scale, w, step, ints([lo, hi]))
+    rows = oracles._from_mxfp4(v, scale).double()[lo:hi]
+    expect(y, torch.where(p.double() @ rows[:, :72].T > 0, 1.0, -1.0).double() @ rows)
+    expect(z, p.double() @ (values(w, "i4") * step.repeat_interleave(32, 1)[:, :72]).double().T)

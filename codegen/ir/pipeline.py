@@ -83,6 +83,11 @@ class Release(OnRing):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Skip(OnRing):
+    """Waits for tile args[0], and releases it unread."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Put(OnRing):
     """Stores args[0] at the corner args[1:], but for what lies outside the tensor."""
 
@@ -173,6 +178,11 @@ class Below(Value):
     """Whether the integers along `lane`, from args[0] on, are below args[1], which lacks it."""
 
     lane: Lane
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Decay(Value):
+    """`exp2((args[0] - args[1]) * args[2])`, for a dot's result, a value by rows and a scalar."""
 
 
 @dataclass(frozen=True)

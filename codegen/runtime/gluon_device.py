@@ -91,6 +91,7 @@ def _fill(ring: Any, blocks: Any, count: Any, corner: Any) -> None:
     PARTS: d.Constant = buffers.shape[0] // full.shape[0]
     slot, phase = _slot(ring, count)
     _gl.wait(free.index(slot), phase ^ 1)  # a new barrier counts as past the phase before its first
+    _gl.thread_barrier()  # a warp that came late could find the next phase
     _gl.expect(full.index(slot), PARTS * blocks.block_type.nbytes)
     for part in tl.static_range(PARTS):
         buffer = buffers.index(slot * PARTS + part)
@@ -283,6 +284,19 @@ def _below(start: Any, bound: Any, COLUMNS: d.Constant, ALONG: d.Constant) -> An
     if len(room.shape) == 2:
         columns = columns[None, :]
     return (columns & ~6) < room.to(tl.int32) - (columns & 6)
+
+
+@_gl.jit
+def _decay(scores: Any, top: Any, scale: Any) -> Any:
+    """`exp2((scores - top) * scale)`, with one multiply-add in place of two steps.
+
+    That rounds `top * scale`, by no more than the scores were rounded. From 2**26 on, where they
+    have no bits left to tell weights by, it could overflow: a power of two is the scale there.
+    """
+    scale = tl.cast(scale, tl.float32)
+    power = (scale.to(tl.int32, bitcast=True) & -(2**23)).to(tl.float32, bitcast=True)
+    factor = tl.where(tl.abs(top * scale) < 2.0**26, scale, power)
+    return tl.exp2(scores * factor - top * factor)
 
 
 @_gl.jit

@@ -63,11 +63,11 @@ def test_the_first_config_fits_and_its_dots_stay_asynchronous(name, tmp_path):
 
 @slow
 @pytest.mark.parametrize(
-    "name", ["attention", "attention_varlen", "matmul", "moe", "linear_cross_entropy"]
+    "name", ["attention", "attention_varlen", "matmul", "moe", "lora", "linear_cross_entropy"]
 )
 def test_every_pipeline_of_an_example_and_of_its_backward_pass(name, tmp_path):
     forward = example_build(name, trained=True)
-    for build in forward, forward.backward():
+    for build in forward, *([forward.backward()] if forward.backward else []):
         fitting = {x.kernel.name for x in build.plan.kernels if isinstance(x.pipeline, Pipeline)}
         kernels = pipelines(build, 0) if fitting else []
         assert bool(kernels) == bool(fitting)

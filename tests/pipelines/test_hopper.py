@@ -102,7 +102,7 @@ def ragged_sequences():
             assert_packed(module, lengths, window, DEVICE)
 
 
-@pytest.mark.parametrize("name", ["matmul", "attention", "attention_varlen"])
+@pytest.mark.parametrize("name", ["matmul", "attention", "attention_varlen", "moe", "lora"])
 def test_every_shipped_config(name):
     apart(shipped, name)
 

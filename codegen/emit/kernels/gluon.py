@@ -206,6 +206,9 @@ class RolePrinter(TritonPrinter):
             case pipeline.Release(ring=ring):
                 args += ["READ=True"] * step.read
                 self.line(f"_release({self._rings[ring].buffers}, {', '.join(args)})")
+            case pipeline.Skip(ring=ring):
+                self.line(f"_filled({self._rings[ring].buffers}, {args[0]}, _HALF)")
+                self.line(f"_release({self._rings[ring].buffers}, {args[0]}, READ=True)")
             case pipeline.Put(ring=ring):
                 named, corner = self._rings[ring], group(args[1:])
                 self.line(f"_put({named.buffers}, {named.blocks}, _HALF, {corner}, {args[0]})")
@@ -247,6 +250,10 @@ class RolePrinter(TritonPrinter):
                 return Code(f"{function}({', '.join(args)})")
             case pipeline.Share(args=(buffer,), lanes=(_, lane)):
                 return fill("{0}.slice(_HALF * {1}, {1}, 1)", self.code(buffer), self.extent(lane))
+            case pipeline.Decay():
+                return fill(
+                    "_decay({0}, {1}, {2})", *(self.aligned(x, value.lanes) for x in value.args)
+                )
             case pipeline.Half():
                 return Code("_HALF")
             case pipeline.Below(lane=lane, args=(start, bound)):

@@ -212,7 +212,9 @@ def _check_consumer(consumer: Program, rows: Lane) -> None:
     for value in values:
         if value in buffers or isinstance(value, _SHARED):
             continue
-        if not isinstance(value, _PLAIN | _OWN) or any(x.coarse for x in value.lanes):
+        if not isinstance(value, _PLAIN | _OWN | pipeline.Decay) or any(
+            x.coarse for x in value.lanes
+        ):
             raise Refusal("it moves values between the places of a tile")
         if len(value.lanes) > 1 + (rows in value.lanes):
             raise Refusal("it computes on a tile that is not its rows by one other index")

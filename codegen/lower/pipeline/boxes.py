@@ -10,9 +10,9 @@ from codegen.ir.derived import is_lane
 from codegen.ir.maths import Expr, Index, Symbol
 from codegen.ir.pipeline import Address, Ring, Use
 from codegen.ir.ranges import MARGIN
-from codegen.ir.tile import Access, Assign, Elementwise, Lane, Lanes, Program, Value
+from codegen.ir.tile import Access, Elementwise, Lane, Lanes, Program, Value
 from codegen.ir.walk import find, flatten
-from codegen.lower.pipeline.common import compute, number, size_of
+from codegen.lower.pipeline.common import compute, definitions, number, size_of
 
 _MOST_DIMS = 5
 _ALIGNED = 16  # elements of any type make whole 16-byte words
@@ -28,6 +28,7 @@ class Box:
     corner: tuple[Value, ...]  # along the tensor's other dimensions, and then along those
     kept: tuple[tuple[Lane, Value], ...]  # where a mask cuts a lane short inside the tensor
     conditions: tuple[Value, ...]  # the scalar masks, and that no lane starts before the tensor
+    height: Value | None = None  # of rows that lie anywhere: how many are not padding, if data says
 
     def ring(self, use: Use, halved: Lane | None, multiplied: bool = False) -> Ring:
         steps = tuple(_steps(self.access.place[dim]) for dim in self.dims)
@@ -47,9 +48,7 @@ class Boxes:
 
     def __init__(self, program: Program, rows: Lane) -> None:
         steps = list(tile.steps(program.body))
-        assigns = (step for step in steps if isinstance(step, Assign))
-        self._values: dict[Value, Value]
-        self._values = {s.target: s.args[0] for s in assigns if not s.target.mutable}
+        self._values = definitions(program.body)
         counters = [*program.grid, *(s.counter for s in steps if isinstance(s, tile.Loop))]
         self._starts: dict[Value, Value] = {c.values: c.start for c in counters if c.values}
         self._rows = rows
@@ -117,7 +116,15 @@ class Boxes:
         firsts = replace(access, lanes=(rows,), args=(*outer, start), bounds=(), corner=())
         address = Address(dtype="i64", lanes=(rows,), args=(firsts,))
         corner = address, reduce(lambda a, b: compute("and", a, b), of_rows), kept
-        return Box(access, (rows, *last.lanes), (len(outer),), corner, (), ())
+        return Box(access, (rows, *last.lanes), (len(outer),), corner, (), (), self._height(access))
+
+    def _height(self, access: Access) -> Value | None:
+        masks = (
+            x for x, lane in zip(access.masks, access.bounds, strict=True) if lane is self._rows
+        )
+        tests = (test for mask in masks for test in self._tests(mask))
+        counts = (self._count(x) for x in tests if isinstance(x, Elementwise) and x.lanes)
+        return None if self._rows.index.fixed else next(counts, None)
 
     def _resolved(self, value: Value) -> Value:
         while value in self._values:

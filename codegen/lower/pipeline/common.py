@@ -6,6 +6,7 @@ from dataclasses import replace
 from codegen.ir import tile
 from codegen.ir.build import known
 from codegen.ir.maths import Symbol
+from codegen.ir.pipeline import CONSUMERS
 from codegen.ir.tile import Assign, Lane, Step, Value, Variable
 from codegen.ir.types import Compute
 
@@ -29,6 +30,11 @@ def size_of(lane: Lane) -> Value:
     return number(int(size))
 
 
+def row_of(rows: Lane, consumer: Value) -> Value:
+    """A consumer's first, counted from the program's."""
+    return compute("mul", consumer, compute("quotient", size_of(rows), number(CONSUMERS)))
+
+
 def compute(op: str, *args: Value) -> Value:
     """An operation on integers or on tests."""
     wide = any(arg.dtype == "i64" for arg in args)
@@ -49,6 +55,12 @@ def advance(count: Variable) -> Assign:
 
 def variables(*values: Value) -> set[Value]:
     return {x for x in tile.subtree(*values) if isinstance(x, Variable)}
+
+
+def definitions(body: tuple[Step, ...]) -> dict[Value, Value]:
+    """Of the variables that are assigned once."""
+    assigns = (step for step in tile.steps(body) if isinstance(step, Assign))
+    return {step.target: step.args[0] for step in assigns if not step.target.mutable}
 
 
 def read_by(steps: Iterable[Step]) -> set[Value]:

@@ -11,8 +11,18 @@ from codegen.ir.ranges import may_overrun
 from codegen.ir.tile import Assign, Loop, Step, Value, Variable
 from codegen.ir.types import TYPES
 from codegen.lower.pipeline.buffers import Buffers
-from codegen.lower.pipeline.common import Refusal, advance, compute, copied, define, number, size_of
-from codegen.lower.pipeline.stages import Stages, dot_of, rounded_once, sort
+from codegen.lower.pipeline.common import (
+    Refusal,
+    advance,
+    compute,
+    copied,
+    define,
+    number,
+    row_of,
+    size_of,
+)
+from codegen.lower.pipeline.stages import Stages, assigned, dot_of, sort
+from codegen.lower.pipeline.thinning import thinned
 from codegen.lower.pipeline.tiles import Tile, Tiles
 from codegen.lower.shapes import convert
 
@@ -31,8 +41,7 @@ class DotLoop:
     def __init__(
         self, loops: Sequence[Loop], tiles: Tiles, held: Mapping[Value, Tile], turn: Variable
     ) -> None:
-        loops = [replace(loop, body=rounded_once(loop.body)) for loop in loops]
-        self._loops = loops = [_with_cheap_masks(loop) for loop in loops]
+        self._loops = loops = list(map(thinned, loops))
         self._turn = turn
         self.count = define(f"{loops[0].counter.index.name}_count", number(0), True).target
         self._last = compute("sub", self.count, number(1))
@@ -115,7 +124,24 @@ class DotLoop:
         steps, _ = self._walk(lambda loop, _: self._chained(loop, busy))
         totals = tuple(step.target for step in self._general.late)
         releases = (x.release(self._last, busy) for x in self._late_tiles(self._loops[-1]))
-        return [*between, first, *steps, pipeline.Settle(args=totals, running=0), *releases]
+        work = first, *steps, pipeline.Settle(args=totals, running=0), *releases
+        return [*between, *self._unless_padding(work)]
+
+    def _unless_padding(self, work: Body) -> Body:
+        """A consumer that has no real rows only hands the tiles back."""
+        box = next((x.box for x in self._own[self._loops[-1]] if x.box.height), None)
+        carries = any(assigned(tuple(x.middle)) for x in self._stages.values())
+        if carries or not (box and box.height):
+            return work
+
+        def idle(loop: Loop, first: bool) -> Body:
+            skips = (pipeline.Skip(ring=x.ring, args=(self.count,)) for x in self._own[loop])
+            return *skips, advance(self.count)
+
+        start = row_of(box.lanes[0], pipeline.Half(dtype="i32"))
+        has_rows = define("has_rows", compute("lt", start, box.height))
+        otherwise = tile.Else(body=tuple(self._walk(idle)[0]), compiled=False)
+        return has_rows, tile.If(args=(has_rows.target,), body=work), otherwise
 
     def _walk(self, body: Callable[[Loop, bool], Body]) -> tuple[list[Step], Value | None]:
         """The loops, and the test that they have a tile if the first is taken apart. Both roles get
@@ -265,36 +291,6 @@ class DotLoop:
 
     def _is_chained(self, dot: tile.Matmul) -> bool:
         return any(step.target in dot.args[2:] for step in self._general.early)
-
-
-def _with_cheap_masks(loop: Loop) -> Loop:
-    """A mask on the loop's index, as a test that needs only where the tile starts."""
-    counter = loop.counter
-
-    def cheap(value: Value) -> Value:
-        match value:
-            case tile.Elementwise(op="lt" | "ge" as op, args=(index, bound)) if (
-                index is counter.values
-                and counter.lane
-                and counter.lane not in bound.lanes
-                and bound.dtype != "f32"
-                and not may_overrun(counter.index)
-            ):
-                args: tuple[Value, Value] = counter.start, bound
-                below = pipeline.Below(
-                    dtype="bool", lanes=value.lanes, args=args, lane=counter.lane
-                )
-                return below if op == "lt" else replace(value, op="not", args=(below,))
-            case tile.Elementwise(op="short_of", args=(index, bound)) if (
-                index is counter.values and counter.lane and not bound.lanes
-            ):
-                args = number(0), compute("sub", bound, counter.start)
-                return pipeline.Below(dtype="bool", lanes=value.lanes, args=args, lane=counter.lane)
-        return value
-
-    is_load = (step.args and isinstance(step.args[0], tile.Access) for step in loop.body)
-    pairs = zip(loop.body, tile.map_steps(loop.body, cheap), is_load, strict=True)
-    return replace(loop, body=tuple(old if keep else new for old, new, keep in pairs))
 
 
 def _zeros(like: Value) -> Value:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from codegen.ir import tile
 from codegen.ir.tile import Access, Assign, Matmul, Step, Value, Variable
 from codegen.ir.types import TYPES, Type
-from codegen.lower.pipeline.common import Refusal, read_by, variables
+from codegen.lower.pipeline.common import Refusal, definitions, read_by, variables
 
 
 @dataclass
@@ -33,8 +33,7 @@ def is_fp8(dot: Matmul) -> bool:
 def read_as_stored(body: tuple[Step, ...]) -> tuple[Step, ...]:
     """A second operand that only widens a tile of fp8 becomes that tile, since the widening goes
     from one buffer to another. Requires a body that is `separated`."""
-    assigns = (s for s in tile.steps(body) if isinstance(s, Assign) and not s.target.mutable)
-    values: dict[Value, Value] = {step.target: step.args[0] for step in assigns}
+    values = definitions(body)
 
     def source(value: Value) -> Value | None:
         match values.get(value, value):
@@ -87,37 +86,6 @@ def separated(body: tuple[Step, ...]) -> tuple[Step, ...]:
     return tuple(done)
 
 
-def rounded_once(body: tuple[Step, ...]) -> tuple[Step, ...]:
-    """A first operand in registers is rounded to the second's type as it is laid out, in pairs. So
-    it need not be before. Requires a loop's body that is `separated`."""
-    assigns = (step for step in body if isinstance(step, Assign) and not step.target.mutable)
-    values: dict[Value, Value] = {step.target: step.args[0] for step in assigns}
-
-    def unrounded(value: Value, like: Type) -> Value | None:
-        match values.get(value, value):
-            case tile.Convert(type=type, args=(inner,)) if type == like:
-                source = values.get(inner, inner)
-                is_computed = isinstance(source, tile.Elementwise) and inner.dtype == "f32"
-                return inner if is_computed and not variables(inner) & _assigned(body) else None
-            case tile.Convert(type=type, args=(inner,)) if type == TYPES["f32"]:
-                return unrounded(inner, like)
-            case tile.Elementwise(op="where", args=(test, a, tile.Literal(value=0) as zero)) as x:
-                found = None if variables(test) & _assigned(body) else unrounded(a, like)
-                return found and replace(x, args=(test, found, zero))
-        return None
-
-    done: list[Step] = []
-    for step in body:
-        if step.args and isinstance(dot := step.args[0], Matmul) and not is_fp8(dot):
-            second = values.get(dot.args[1])
-            if isinstance(second, Access) and (first := unrounded(dot.args[0], second.tensor.type)):
-                named = Variable(dtype="f32", lanes=first.lanes, hint="operand")
-                done.append(Assign(target=named, args=(first,)))
-                step = replace(step, args=(replace(dot, args=(named, *dot.args[1:])),))
-        done.append(step)
-    return tuple(done)
-
-
 def sort(body: tuple[Step, ...]) -> Stages:
     """Requires a body that is `separated`."""
     if any(step.body for step in body):
@@ -140,12 +108,12 @@ def sort(body: tuple[Step, ...]) -> Stages:
         elif step not in dots:
             (stages.ahead if step in ahead else stages.middle).append(step)
         put_off = step in stages.late or step in stages.totals
-        if put_off and read_by([step]) & _assigned(body[place + 1 :], stages.late):
+        if put_off and read_by([step]) & assigned(body[place + 1 :], stages.late):
             raise Refusal("its loop changes a var after a product has read it")
     return stages
 
 
-def _assigned(body: tuple[Step, ...], others: list[Assign] | None = None) -> set[Value]:
+def assigned(body: tuple[Step, ...], others: list[Assign] | None = None) -> set[Value]:
     """The variables that steps carry to the next iteration."""
     assigns = (step for step in body if isinstance(step, Assign) and step not in (others or ()))
     return {step.target for step in assigns if step.target.mutable}
@@ -163,7 +131,7 @@ def _needs(wanted: list[Step], body: tuple[Step, ...]) -> list[Step]:
 
 def _is_late(dot: Assign, body: tuple[Step, ...]) -> bool:
     later = body[body.index(dot) + 1 :]
-    seen = dot.target in read_by(later) | _assigned(later)
+    seen = dot.target in read_by(later) | assigned(later)
     return dot.target.mutable and len(dot_of(dot).args) > 2 and not seen
 
 
@@ -174,7 +142,7 @@ def _is_plain_load(step: Step, body: tuple[Step, ...], vectors: bool) -> bool:
     if len(step.target.lanes) == 1 and not vectors:
         return False
     needs = tuple(_needs([step], body))
-    return not (tile.values_in(Matmul, needs) or read_by(needs) & _assigned(body))
+    return not (tile.values_in(Matmul, needs) or read_by(needs) & assigned(body))
 
 
 def _check_early(early: list[Assign], body: tuple[Step, ...]) -> None:
@@ -188,6 +156,6 @@ def _check_early(early: list[Assign], body: tuple[Step, ...]) -> None:
         if (
             dot.target.mutable
             or shared
-            or read_by(_needs([own], body)) & (results | _assigned(body))
+            or read_by(_needs([own], body)) & (results | assigned(body))
         ):
             raise Refusal("its products wait for each other, or for the last iteration")

@@ -8,7 +8,7 @@ from codegen.ir.pipeline import Ring, Use
 from codegen.ir.tile import Access, Assign, Lane, Lanes, Matmul, Program, Step, Value, Variable
 from codegen.ir.types import Type
 from codegen.lower.pipeline.boxes import Box, Boxes, is_fixed
-from codegen.lower.pipeline.common import Refusal, compute, define, number, size_of, variables
+from codegen.lower.pipeline.common import Refusal, compute, define, number, row_of, variables
 from codegen.lower.pipeline.stages import is_fp8
 
 
@@ -138,9 +138,8 @@ class Tiles:
         ):
             return [self._by_threads(write)]
         ring = self._ring(box.ring("stored", self._rows), [])
-        halves = compute("add", pipeline.Half(dtype="i32"), number(1))
-        end = compute("mul", halves, size_of(self._rows))
-        tests = [compute("ge", kept, compute("quotient", end, number(2))) for _, kept in box.kept]
+        end = row_of(self._rows, compute("add", pipeline.Half(dtype="i32"), number(1)))
+        tests = [compute("ge", kept, end) for _, kept in box.kept]
         tests += box.conditions
         if not tests:
             return [pipeline.Put(ring=ring, args=(value, *box.corner), comment=write.comment)]

@@ -119,7 +119,7 @@ class Stage(Value):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Widen(Stage):
-    """args[0] is a buffer of fp8, and only its first args[1] rows are kept. The rest become 0."""
+    """args[0] is another buffer, of fp8."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

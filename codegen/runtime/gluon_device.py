@@ -145,26 +145,30 @@ def _release(ring: Any, count: Any, wanted: Any = True, READ: d.Constant = False
 
 
 @_gl.jit
-def _zero(buffer: Any, kept: Any, DIM: d.Constant) -> None:
-    # In strips, for the sake of registers. A strip is whole along the memory.
-    INNER: d.Constant = 0 if buffer.layout.transposed else 1
+def _zero(patch: Any, kept: Any, DIM: d.Constant) -> None:
     PIECES: d.Constant = _piece_layout(16)
-    view = buffer.permute((1, 0)) if INNER == 0 else buffer
-    LENGTH: d.Constant = view.shape[0]
-    for first in tl.static_range(0, LENGTH, 16):
-        strip = view.slice(first, 16)
-        if DIM == INNER:
-            places = _gl.arange(0, view.shape[1], _gl.SliceLayout(0, PIECES))[None, :]
-        else:
-            places = _gl.arange(first, first + 16, _gl.SliceLayout(1, PIECES))[:, None]
-        strip.store(tl.where(places < kept, strip.load(PIECES), 0.0))
+    places = _gl.arange(0, patch.shape[DIM], _gl.SliceLayout(1 - DIM, PIECES))
+    values = patch.load(PIECES)
+    if patch.dtype.primitive_bitwidth == 8:
+        values = values.to(tl.float16)
+    is_kept = (places[None, :] if DIM else places[:, None]) < kept
+    patch.store(tl.where(is_kept, values, 0.0).to(patch.dtype))
 
 
 @_gl.jit
 def _clear(ring: Any, count: Any, HALF: d.Constant, kept: Any, DIM: d.Constant) -> None:
     """Zeroes a tile from place `kept` of DIM on. Consumers that share it write the same bits."""
     if kept < ring[0].shape[1 + DIM]:
-        _zero(_filled(ring, count, HALF), kept, DIM)
+        buffer = _filled(ring, count, HALF)
+        INNER: d.Constant = 0 if buffer.layout.transposed else 1
+        view = buffer.permute((1, 0)) if INNER == 0 else buffer
+        LENGTH: d.Constant = view.shape[0]
+        WIDTH: d.Constant = view.shape[1]
+        PATCH: d.Constant = WIDTH if WIDTH < 128 else 128  # for the sake of registers
+        for top in tl.static_range(0, LENGTH, 16):
+            for left in tl.static_range(0, WIDTH, PATCH):
+                patch = view.slice(top, 16).slice(left, PATCH, 1)
+                _zero(patch, kept - (left if DIM == INNER else top), 1 if DIM == INNER else 0)
         _gl.fence_async_shared()
         _gl.thread_barrier()
 
@@ -214,16 +218,13 @@ def _staged(stage: Any, HALF: d.Constant, tile: Any) -> Any:
 
 
 @_gl.jit
-def _widened(stage: Any, HALF: d.Constant, narrow: Any, kept: Any) -> Any:
-    """A buffer in the type of this stage, with zeros from row `kept` on."""
+def _widened(stage: Any, HALF: d.Constant, narrow: Any) -> Any:
     buffer = stage[0].index(HALF)
     ROWS: d.Constant = buffer.shape[0]
     _gl.thread_barrier()
     for first in tl.static_range(0, ROWS, 16):  # in strips, for the sake of registers
         strip = narrow.slice(first, 16).load(_piece_layout(16))
         buffer.slice(first, 16).store(strip.to(buffer.dtype))
-    if kept < ROWS:
-        _zero(buffer, kept, 0)
     _gl.fence_async_shared()
     _gl.thread_barrier()
     return buffer

@@ -128,6 +128,7 @@ SPECS = {
     "fp8": product(
         "sum(k: a[m, k] * b[n, k])",
         "in b: fp8[N, K]\n  out c: bf16[M, N]",
+        "K - 19",
         test="M = 300, K = 400, N = 264",
     ).replace("a: bf16", "a: fp8"),
     "gathered rows": product(

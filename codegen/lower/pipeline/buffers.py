@@ -1,13 +1,12 @@
 """Where the dots of one loop find their operands."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 
 from codegen.ir import pipeline
 from codegen.ir.pipeline import Ring
 from codegen.ir.tile import Assign, Matmul, Step, Value
 from codegen.ir.types import TYPES
-from codegen.lower.pipeline.common import Refusal, compute, define, size_of
+from codegen.lower.pipeline.common import Refusal, define
 from codegen.lower.pipeline.stages import Stages, dot_of, is_fp8
 from codegen.lower.pipeline.tiles import Tile, Tiles
 
@@ -94,9 +93,7 @@ class Buffers:
         lanes = dot.lane, dot.lanes[1]
         if step.target not in self._wide_rings:
             self._wide_rings[step.target] = self._tiles.staging(second.ring, lanes, types[0])
-        counts = [count for lane, count in second.box.kept if lane is dot.lane]
-        kept = reduce(lambda a, b: compute("min", a, b), counts or [size_of(dot.lane)])
-        args = self._own_part(dot, second.buffer), kept
+        args = (self._own_part(dot, second.buffer),)
         made = pipeline.Widen(
             dtype="f32", lanes=lanes, args=args, ring=self._wide_rings[step.target]
         )

@@ -96,8 +96,8 @@ class Tiles:
             return None
         ring = box.ring(use, self._halved, bool(summed))
         if summed and options == ("fp8",):
-            if len(summed) > 1 or any(lane in summed for lane, _ in box.kept):
-                raise Refusal(f"its sum covers only a part of the fp8 tile of `{ring.tensor.name}`")
+            if len(summed) > 1:
+                raise Refusal(f"it sums the fp8 tile of `{ring.tensor.name}` along both its sides")
             ring = replace(ring, along=box.lanes.index(next(iter(summed))))
         if wideners:
             if use != "looped" or ring.along == 0 or any(x.lane in box.lanes[1:] for x in wideners):
@@ -106,6 +106,7 @@ class Tiles:
         ring = self._ring(ring, like or [])
         hint = f"{access.tensor.name}_buffer" if target in self._read else target.hint
         buffer = replace(target, lanes=box.lanes, hint=hint, named=True)
+        summed |= {dot.lane for dot in wideners}
         return Tile(target, box, ring, summed, target in self._read, buffer, bool(wideners))
 
     def staging(self, beside: Ring, lanes: Lanes, widened: Type | None = None) -> Ring:

@@ -17,9 +17,10 @@ from codegen.harness.gradients import GradientChecker
 from codegen.harness.inputs import make_inputs
 from codegen.harness.verify import checker_for
 from codegen.ir.cost import shape_of
+from codegen.ir.maths import Solve
 from codegen.ir.op import Case
 from codegen.ir.types import STORED
-from codegen.ir.walk import stores
+from codegen.ir.walk import find, reads, roots, stores
 from tests.gradient_specs import SPECS as RULES
 from tests.gradient_specs import spec
 from tests.support import DEVICE, SPECS, build, example_build
@@ -163,6 +164,55 @@ def test_a_gate_that_resets_and_an_empty_sequence(backend, ends):
 
 
 @pytest.mark.slow
+@kernel_backends
+@pytest.mark.parametrize("name", ["gla", "kda"])
+def test_a_steep_chunk_beside_a_mild_one(name, backend):
+    built = example_build(name, trained=True)
+    case = built.op.tests[0]
+    inputs = make_inputs(built.op, case, SPECS / "unsaved.kdsl", DEVICE)
+    inputs["g"][:, :64, 0] *= 100
+    checker = GradientChecker(built.op, case, built.files["reference.py"], inputs)
+    assert checker.check(modules.load(built.files[f"{backend}_kernel.py"])).problems == ()
+
+
+DELTA = spec(
+    "in k: f32[T, 16]\nin v: f32[T, V]\nin g: f32[T]\nout o: f32[T, V]\n"
+    "sample k = normal / 4\nsample g = -uniform / 20",
+    """parallel d in V by auto {
+    axis i in 16
+    var s = 0.0
+    for t in T by 16 {
+    s = s * exp(g[t]) + k[t, i] * (v[t, d] - sum(i: k[t, i] * s))
+    o[t, d] = sum(i: k[t, i] * s)
+    }""",
+    grad="k, v, g",
+    test="T = 70, V = 20",
+)
+
+
+@pytest.mark.slow
+@kernel_backends
+def test_programs_share_the_chunks_of_both_loops(backend):
+    backward, loops = build(DELTA).backward(), ("k0_states", "k0_backwards")
+    forms = [x.wide for x in backward.plan.kernels if x.wide and x.kernel.name in loops]
+    assert len(forms) == 2
+    each = (x for form in forms for x in form.kernels)
+    configs = {x.kernel.name: {x.parts.knob.key: 2} if x.parts else {} for x in each}
+    module = modules.load(backward.files[f"{backend}_kernel.py"])
+    checker = checker_for(backward, SPECS / "unsaved.kdsl", backward.op.tests[0], DEVICE)
+    with modules.controls(module).using(configs=configs):
+        assert checker.check(module).problems == ()
+
+
+@pytest.mark.slow
+def test_a_chunk_is_solved_once_and_each_head_has_its_own_program():
+    backward = example_build("gated_delta_rule", trained=True).training.backward
+    own = [x for x in backward.kernels if "cu_seqlens" not in x.name]
+    assert [x.name for x in own if find(Solve, *roots(x))] == ["scan_prepare"]
+    assert sum("scan_state" in {y.name for y in reads(x)} for x in own) == 2
+
+
+@pytest.mark.slow
 def test_a_program_that_sums_several_rows():
     with mock.patch.object(rows, "_PARTS", 2):
         check(build(edited(RULES["many rows"], "M = 3", "M = 5")), "triton")
@@ -175,9 +225,40 @@ def test_an_element_that_is_stored_twice_counts_once(backend):
 
 
 @pytest.mark.slow
-def test_steps_that_have_no_room_give_nan_and_not_a_wrong_number():
-    (found,) = slopes(RULES["last state"], "triton", tensor([[0, 0], [0, 0]]), ints([2, 3]))
-    expect(found, [[1, 2], [math.nan] * 2], within=1e-6)
+@kernel_backends
+def test_steps_that_have_no_room_are_run_again(backend):
+    (found,) = slopes(RULES["last state"], backend, tensor([[0, 0], [0, 1]]), ints([2, 3]))
+    slope = math.cos(2) * math.cos(math.sin(2))
+    expect(found, [[1, 2], [slope, 2 * slope]], within=1e-5)
+
+
+@pytest.mark.slow
+@kernel_backends
+@pytest.mark.parametrize("by", ["", "by 16"])
+@pytest.mark.parametrize("update", ["s * g[m] + x[t]", "s * g[m] + x[t] + 1"])
+def test_ranges_that_overlap_and_leave_their_tensor_at_both_ends(backend, by, update):
+    text = spec(
+        "in x: f32[T]\nin g: f32[M]\nin lo, hi: i32[M]\nout y: f32[M]\n"
+        "sample lo = -9 .. 3\nsample hi = T - 3 .. T + 9\nsample g = 1 - uniform / 8",
+        f"parallel m in M {{\nvar s = g[m]\nfor t in lo[m] .. hi[m] {by} {{\ns = {update}\n}}\n"
+        "y[m] = s",
+        grad="x, g",
+        test="M = 6, T = 35",
+    )
+    check(build(text), backend)
+
+
+@pytest.mark.slow
+@kernel_backends
+def test_nested_loops_that_leave_their_tensor(backend):
+    text = spec(
+        "in x: f32[M, N]\nin w: f32[M]\nin n: i32[M]\nout y: f32[M]\nsample n = N .. N + 3",
+        "parallel m in M {\nvar s = w[m]\nfor t in n[m] {\nvar u = s\nfor r in 2 {\n"
+        "u = sin(u * w[m] + s + x[m, t])\n}\ns = u + s / 2\n}\ny[m] = s * s",
+        grad="x, w",
+        test="M = 4, N = 3",
+    )
+    check(build(text), backend)
 
 
 @pytest.mark.slow

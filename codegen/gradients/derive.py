@@ -13,6 +13,7 @@ from codegen.gradients.loops import stages
 from codegen.gradients.overwrites import survival
 from codegen.gradients.pieces import Workshop
 from codegen.gradients.placing import Placer
+from codegen.gradients.replays import replayed
 from codegen.gradients.sweep import axes_of, leaves
 from codegen.ir.build import load
 from codegen.ir.maths import Expr, For, Kernel, Load, Store, Tensor
@@ -55,10 +56,14 @@ def derive(
         if not active.intersection(reads(kernel)):
             continue
         sums, saves = (
-            _sums(op, kernel),
+            _sums(shop, kernel),
             shop.saves is not None and not any(isinstance(x, For) for x in kernel.body),
         )
         with _located(kernel):
+            if shop.replays and any(isinstance(x, For) for x in kernel.body):
+                for tensor, each in replayed(shop, kernel, seeder, sums, active.__contains__):
+                    accounts[tensor].add(each, kernel)
+                continue
             for stage in stages(shop, kernel, seeder, sums):
                 found = leaves(seed.node for seed in stage.seeds)
                 loads = [x for x in found if isinstance(x, Load) and x.tensor in active]
@@ -107,9 +112,11 @@ def _located(kernel: Kernel) -> Iterator[None]:
         raise SpecError([Diagnostic("E904", message, kernel.span, remedy)]) from None
 
 
-def _sums(op: Op, kernel: Kernel) -> Sums:
+def _sums(shop: Workshop, kernel: Kernel) -> Sums:
+    op = shop.op
     halves = {x.type for x in op.inputs if x.type.may_be_half}
     line = op.precision_lines(kernel.origin or kernel.name).get("dot")
     ruled = any(x.name == line for x in op.precisions)
     half = halves.pop() if len(halves) == 1 else None
-    return Sums(frozenset(op.inputs), half, ruled, None if line == "dot" else line)
+    own = None if line == "dot" else line
+    return Sums(frozenset(op.inputs), half, ruled, own, shop.relabelled)

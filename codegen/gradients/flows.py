@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, permutations
 
 from codegen.ir.algebra import polynomial
 from codegen.ir.bounds import at_most, below
@@ -52,6 +52,12 @@ class Flow:
 
 
 def merged(flows: Sequence[Flow]) -> Flow:
+    for a, b in combinations(flows, 2):  # both sides of one `where`
+        only = [x for x in (*a.tests, *b.tests) if (x in a.tests) != (x in b.tests)]
+        alike = a.value is b.value and len(only) == 2 and len(a.tests) == len(b.tests)
+        if alike and any(x is apply("not", y) for x, y in permutations(only)):
+            both = replace(a, tests=tuple(x for x in a.tests if x not in only))
+            return merged([both, *(x for x in flows if x is not a and x is not b)])
     shared = tuple(x for x in flows[0].tests if all(x in flow.tests for flow in flows))
     rests = [tuple(x for x in flow.tests if x not in shared) for flow in flows]
     value = chain("add", map(masked, (flow.value for flow in flows), rests), 0.0)
@@ -98,8 +104,12 @@ def is_product(axis: Index, body: Expr) -> bool:
     return any(a - b and b - a for a, b in combinations(shapes, 2))
 
 
+def products(*values: Expr) -> set[Reduce]:
+    return {x for x in find(Reduce, *values) if x.op == "sum" and is_product(x.axis, x.body)}
+
+
 def has_product(node: Expr) -> bool:
-    return any(x.op == "sum" and is_product(x.axis, x.body) for x in find(Reduce, node))
+    return bool(products(node))
 
 
 @dataclass(frozen=True)
@@ -110,6 +120,7 @@ class Sums:
     half: Type | None  # the 16-bit type of those, for products that only `tmp`s feed
     ruled: bool  # a `precision` line decides instead
     line: str | None = None  # if the kernel is a called op's, what stands for its `dot`
+    relabelled: frozenset[int] = frozenset()  # axes whose moves miss nothing but zeros, by order
 
     def total(self, flow: Flow, index: Index) -> Flow:
         tests, rest = flow.parted(index)
@@ -138,10 +149,10 @@ class Sums:
             ),
         )
         sides = _sides(along)
-        covered = [x for x in flow.tests if any(lanes(x) <= lanes(side) for side in sides)]
-        if len(covered) < len(flow.tests):
+        hosts = {test: _hosts(test, sides) for test in flow.tests}
+        if not all(hosts.values()):
             return flow.masked
-        sides = [masked(side, (x for x in covered if lanes(x) <= lanes(side))) for side in sides]
+        sides = [masked(side, (x for x in hosts if side in hosts[x])) for side in sides]
         if len(sides) == 2 and not (self.ruled or flow.precision) and (half := self._half(sides)):
             sides = [x if stored_type(x) == half else cast(half, x) for x in sides]
         return product([*map(Factor, sides), *others], "f32")
@@ -152,6 +163,15 @@ class Sums:
         half = next(iter(types)) if len(types) == 1 else None if types else self.half
         raw = (x for x in sides if isinstance(x, Load) and x.tensor in self.given)
         return half if all(x.tensor.type == half for x in raw) else None
+
+
+def _hosts(test: Expr, sides: list[Expr]) -> list[Expr]:
+    """The operands that take a test. It may widen one, if a batch of products is left."""
+    if found := [side for side in sides if lanes(test) <= lanes(side)]:
+        return found
+    pairs = permutations(sides) if len(sides) == 2 else ()
+    fitting = (a for a, b in pairs if lanes(a) <= lanes(test) and lanes(b) - lanes(test))
+    return [*fitting][:1]
 
 
 def _costly(value: Expr, index: Index) -> list[Expr]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from codegen.gradients.flows import Flow, Sums, masked, nonzero
+from codegen.gradients.flows import Flow, Sums, masked, nonzero, within
 from codegen.ir import build
 from codegen.ir.algebra import expression, linear, same_range
 from codegen.ir.bounds import simplify, widest
@@ -174,7 +174,7 @@ def _picked(node: Over, place: Expr, flow: Flow, over: frozenset[Index], sums: S
     spare = [x for x in ordered(over) if x not in kept]
     moving = next((x for x in spare[::-1] if x.role == "axis" and _slope(place, x)), None)
     if moving and (moving is axis or axis not in over):
-        return Step(body, _moved(axis, moving, place, flow), over - {moving} | {axis})
+        return Step(body, _moved(axis, moving, place, flow, sums), over - {moving} | {axis})
     if axis in over:  # outside, it is another axis of the same name
         twin = _twin(axis, place, flow.value, *flow.tests)
         place = at(axis, place, twin)
@@ -190,12 +190,25 @@ def _slope(place: Expr, index: Index) -> int:
     return slope if alone and (slope := form.terms.get((index,), 0)) in (1, -1) else 0
 
 
-def _moved(axis: Index, moving: Index, place: Expr, flow: Flow) -> Flow:
-    """The flow at the value of `moving` for which `place` is the axis."""
+def _source(axis: Index, moving: Index, place: Expr) -> Expr:
+    """The value of `moving` for which `place` is the axis."""
     slope = _slope(place, moving)
-    rest = linear(place) - linear(moving) * slope
-    source = expression((linear(axis) - rest) * slope)
+    return expression((linear(axis) - linear(place) + linear(moving) * slope) * slope)
+
+
+def reversal(node: At, indices: frozenset[Index]) -> tuple[Index, Expr] | None:
+    """Which of these axes a move only relabels, and what to put in its place to undo that."""
+    axes = (x for x in ordered(indices - node.body.free) if x.role == "axis")
+    if not (moving := next((x for x in axes if _slope(node.place, x)), None)):
+        return None
+    source = _source(node.axis, moving, node.place)
+    return None if within(source, moving.lo, moving.hi) else (moving, source)
+
+
+def _moved(axis: Index, moving: Index, place: Expr, flow: Flow, sums: Sums) -> Flow:
+    """The flow at the value of `moving` for which `place` is the axis."""
+    source = _source(axis, moving, place)
     tests, others = flow.parted(moving)
     value = at(moving, masked(flow.value, tests), source)
-    whole = source is axis and same_range(axis, moving) and not tests
-    return others.of(value).where(*[nonzero(value)] * (not whole))
+    whole = source is axis and same_range(axis, moving) or axis.order in sums.relabelled
+    return others.of(value).where(*[nonzero(value)] * (bool(tests) or not whole))

@@ -4,16 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from codegen.gradients.accounts import indices_of
+from codegen.gradients.branches import in_branches
 from codegen.gradients.derive import derive
-from codegen.gradients.groups import in_turn
-from codegen.gradients.overruns import without_overruns
-from codegen.gradients.pieces import Workshop, fused, needed, with_tensors
+from codegen.gradients.fusion import fused, in_loops
+from codegen.gradients.groups import in_turn, one_after_another
+from codegen.gradients.heads import derive_by_heads
+from codegen.gradients.overruns import has_room, without_overruns
+from codegen.gradients.pieces import Workshop, needed, with_tensors
 from codegen.gradients.rows import in_one_pass
 from codegen.gradients.slabs import in_slabs
-from codegen.ir.build import apply, chain
-from codegen.ir.maths import Expr, For, Kernel, Store, Symbol, Tensor
+from codegen.ir.build import apply, chain, load
+from codegen.ir.maths import Expr, For, Index, Kernel, Store, Symbol, Tensor
 from codegen.ir.op import Op
-from codegen.ir.walk import find, statements, writes
+from codegen.ir.walk import find, roots, statements, writes
 from codegen.passes.chunks import chunks
 from codegen.passes.unwanted import only_when
 from codegen.passes.variants import settled, suffix
@@ -41,12 +45,11 @@ def derived(
     found = Derived(list(results.values()), settled=options)
     for values in product((True, False), repeat=len(options)):
         chosen = dict(zip(options, values, strict=True))
-        shop = (
-            _workshop(op, chosen, names) if loops else Workshop(without_overruns(op), names=names)
-        )
-        made = derive(shop, seeds, results)
-        kernels = in_one_pass(shop, in_slabs(shop, fused(needed(shop.pieces, made))))
-        kernels = [in_turn(shop, kernel) for kernel in kernels]
+        form = _settled(op, chosen) if loops else op
+        shop = _workshop(form, names, chunked=bool(loops))
+        made = derive_by_heads(shop, seeds, results)
+        kernels = _kernels(shop, made)
+        kernels += _without_room(shop, form, seeds, results)
         pairs = zip(found.results, made, strict=True)
         found.results = [replace(x, zeroed=x.zeroed or y.zeroed) for x, y in pairs]
         tests = tuple(x if chosen[x] else apply("not", x) for x in options)
@@ -60,13 +63,58 @@ def derived(
     return found
 
 
-def _workshop(op: Op, chosen: Mapping[Symbol, bool], names: set[str]) -> Workshop:
-    """What chunking prepares is made again, so the forward pass saves nothing for it."""
+def _kernels(shop: Workshop, results: list[Tensor]) -> list[Kernel]:
+    wanted = [*results, *filter(None, [shop.overflow])]
+    pieces = needed(in_loops(needed(shop.pieces, wanted)), wanted)
+    kernels = in_one_pass(shop, in_slabs(shop, fused(shop, pieces)))
+    return [in_turn(shop, one_after_another(kernel)) for kernel in in_branches(kernels)]
+
+
+def _without_room(
+    first: Workshop, op: Op, seeds: Mapping[Tensor, Tensor], results: Mapping[Tensor, Tensor]
+) -> list[Kernel]:
+    """Kernels that make all the gradients again, in a call at which a var has had no room."""
+    if first.overflow is None:
+        return []
+    shop = Workshop(op, tensors=first.tensors, names=first.names, saves=None, replays=True)
+    spare = {
+        x: replace(y, name=shop.name(f"{y.name}_again"), role="tmp", leading=False)
+        for x, y in results.items()
+    }
+    made = derive(shop, seeds, spare)
+    shop.tensors += made
+    kernels, test = _kernels(shop, made), apply("gt", load(first.overflow), 0.0)
+    for source, result in zip(made, results.values(), strict=True):
+        at = indices_of(result)
+        kernels.append(Kernel(result.name, at, (Store(result, at, load(source, *at)),)))
+    return [replace(_guarded(x, test), name=f"{x.name}_again") for x in kernels]
+
+
+def _guarded(kernel: Kernel, test: Expr) -> Kernel:
+    """Integers are always made, since they may bound the loops of a kernel that loses its guard."""
+    if all(x.type.compute != "f32" for x in writes(kernel)):
+        return kernel
+    guard = apply("and", kernel.guard, test) if kernel.guard else test
+    return replace(only_when(kernel, {}, also=(test,)), guard=guard)
+
+
+def _settled(op: Op, chosen: Mapping[Symbol, bool]) -> Op:
     kernels = (
         replace(settled(x, chosen), name=x.name + suffix(chosen), origin=x.name) for x in op.kernels
     )
-    plain = without_overruns(replace(op, kernels=tuple(kernels)))
-    chunked = chunks(plain, guarded=False)
+    return replace(op, kernels=tuple(kernels))
+
+
+def _workshop(op: Op, names: set[str], chunked: bool) -> Workshop:
+    plain = without_overruns(op)
+    shop = _in_chunks(plain, names) if chunked else Workshop(plain, names=names)
+    shop.roomy = {x.origin or x.name for x in plain.kernels if has_room(x)}
+    return shop
+
+
+def _in_chunks(op: Op, names: set[str]) -> Workshop:
+    """What chunking prepares is made again, so the forward pass saves nothing for it."""
+    chunked = chunks(op, guarded=False)
     shop = Workshop(op, names=names, saves=None, slots=chunked.slots, chunked=chunked.changed)
     added = {
         x.name: replace(x, name=shop.name(x.name)) for x in chunked.op.tensors[len(op.tensors) :]
@@ -74,8 +122,12 @@ def _workshop(op: Op, chosen: Mapping[Symbol, bool], names: set[str]) -> Worksho
     kernels = (with_tensors(kernel, added) for kernel in chunked.op.kernels)
     shop.op = replace(op, tensors=(*op.tensors, *added.values()), kernels=tuple(kernels))
     shop.tensors += added.values()
-    for kernel in (x for x in shop.op.kernels if x.name not in {k.name for k in plain.kernels}):
-        shop.add(kernel, kernel.name, alone=True)
+    shop.prepared = set() if chunked.slots else set(added.values())
+    written = {x.order for kernel in op.kernels for x in find(Index, *roots(kernel))}
+    every = (x for kernel in shop.op.kernels for x in find(Index, *roots(kernel)))
+    shop.relabelled = frozenset(x.order for x in every if x.order not in written)
+    for kernel in (x for x in shop.op.kernels if x.name not in {k.name for k in op.kernels}):
+        shop.add(kernel, kernel.name)
     return shop
 
 

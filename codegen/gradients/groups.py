@@ -2,12 +2,36 @@
 
 from dataclasses import replace
 
-from codegen.gradients.flows import is_product
+from codegen.gradients.flows import is_product, products
 from codegen.gradients.pieces import Workshop
 from codegen.ir.build import apply, const, reduce
+from codegen.ir.derived import lanes
 from codegen.ir.maths import Apply, Carry, Expr, For, Index, Kernel, Over, Reduce, State
 from codegen.ir.walk import find, map_kernel, ordered, reached, rewriter, roots, stores, substitute
 from codegen.passes.common import Factor, factors, partition, product
+
+
+def one_after_another(kernel: Kernel) -> Kernel:
+    """Two products that a store adds get a loop each. One can then start
+    from the other, and only one loop's operands are in registers at a time."""
+    given: dict[Expr, Expr] = {}
+    for store in stores(kernel):
+        looped = [x for x in find(Reduce, store.value) if x.axis.by and x in products(x)]
+        if len(looped) == 2 and _is_sum(store.value, *looped):
+            second, axis = looped[1], looped[1].axis
+            twin = replace(axis, variant=f"{axis.variant}again")
+            given[second] = replace(second, axis=twin, body=substitute(second.body, axis, twin))
+    return map_kernel(kernel, rewriter(given=given)) if given else kernel
+
+
+def _is_sum(value: Expr, first: Reduce, second: Reduce) -> bool:
+    """Whether a value adds up multiples of two products, which share only their loop."""
+    if second.axis is not first.axis or lanes(first) != lanes(second):
+        return False
+    adds = (x.args for x in find(Apply, value) if x.op == "add")
+    sides = ([{part.value for part in factors(x)} for x in pair] for pair in adds)
+    apart = not products(first) & products(second)
+    return apart and any(first in a and second in b for a, b in sides)
 
 
 def in_turn(shop: Workshop, kernel: Kernel) -> Kernel:

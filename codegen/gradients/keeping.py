@@ -6,13 +6,29 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from codegen.gradients.flows import has_product, inside, is_product
-from codegen.gradients.folds import weighted
+from codegen.gradients.folds import reversal, weighted
 from codegen.gradients.nests import Nest, Slot, is_long
 from codegen.gradients.pieces import Workshop
+from codegen.ir.algebra import same_range
 from codegen.ir.build import apply, convert, load, reduce, whole_number
-from codegen.ir.maths import Cast, Expr, Index, Kernel, Let, Load, Over, Rank, Reduce, Scan, Store
+from codegen.ir.maths import (
+    At,
+    Cast,
+    Expr,
+    Index,
+    Kernel,
+    Let,
+    Load,
+    Over,
+    Rank,
+    Reduce,
+    Row,
+    Scan,
+    Solve,
+    Store,
+)
 from codegen.ir.types import TYPES, Type
-from codegen.ir.walk import find, nodes, reached, rebuild, roots, statements, stores
+from codegen.ir.walk import find, nodes, reached, rebuild, roots, statements, stores, substitute
 from codegen.passes.spread import spread, spreadable
 
 
@@ -73,6 +89,8 @@ class Keeper:
         forward |= {x for x in find(Rank, value) if x.body in forward}
 
         def rule(node: Expr) -> Expr | None:
+            if isinstance(node, Solve):
+                return next(filter(None, (self._solved(node, x) for x in self.nest.stores)), None)
             if isinstance(node, Scan) and node in totals and self.slot(totals[node]):
                 if not has_product(body := top_down(node.body, rule)):
                     return replace(node, body=body)
@@ -110,6 +128,21 @@ class Keeper:
                 return convert(found, node.dtype) if found.dtype == node.dtype else None
         return None
 
+    def _solved(self, node: Solve, store: Store) -> Expr | None:
+        """Where a chunk's inverse is stored anyway, under other labels."""
+        if store.tensor not in self.shop.prepared:
+            return None
+        value = store.value.value if isinstance(store.value, Cast) else store.value
+        found: Expr = load(store.tensor, *store.subscripts)
+        while isinstance(value, At) and (move := reversal(value, found.free)):
+            value, found = value.body, substitute(found, *move)
+        if not isinstance(value, Solve) or store.tensor.type not in (value.narrow, TYPES["f32"]):
+            return None
+        for theirs, ours in zip(value.free - node.free, node.free - value.free, strict=False):
+            if same_range(theirs, ours):
+                value, found = (substitute(x, theirs, ours) for x in (value, found))
+        return found if value is node else None
+
     def with_cuts(
         self, value: Expr, is_misplaced: Callable[[Expr], bool], raised: Collection[Index] = ()
     ) -> Expr:
@@ -128,6 +161,8 @@ class Keeper:
             return is_dot and all(x.fixed for x in node.free) and not self.nest.positions
 
         def rule(node: Expr) -> Expr | None:
+            if isinstance(node, Row):  # it is no value
+                return None
             found = self._cut(node, self.slot(node)) if surrounds(node, is_misplaced) else None
             if found is None and surrounds(node, is_repeated):
                 found = self._cut(node, self.nest.slot(node.free))

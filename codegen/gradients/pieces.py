@@ -1,12 +1,13 @@
-"""The stores of a backward pass as it is put together, and the kernels that they fall into."""
+"""The stores of a backward pass as it is put together."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from codegen.gradients.flows import has_product, is_product
+from codegen.gradients.flows import has_product
+from codegen.ir.build import const
 from codegen.ir.maths import Expr, For, Index, Kernel, Load, Reduce, Statement, Store, Tensor
 from codegen.ir.op import Op
-from codegen.ir.types import Type
+from codegen.ir.types import TYPES, Type
 from codegen.ir.walk import find, map_kernel, ordered, reads, rewriter, roots, writes
 from codegen.passes.chunks.staging import Slots
 from codegen.passes.common import unused
@@ -31,10 +32,24 @@ class Workshop:
     saves: dict[str, list[Store]] | None = field(default_factory=dict)  # by the forward kernel
     large: list[Tensor] = field(default_factory=list)  # operands that should not be stored whole
     chunked: set[str] = field(default_factory=set)  # kernels, by their names in the spec
+    prepared: set[Tensor] = field(default_factory=set)  # of which a loop loads all that is stored
+    relabelled: frozenset[int] = frozenset()  # the orders of the axes that chunking has added
     slots: dict[str, Slots] | None = None  # by kernel, where the call does not know its chunks
     sorts: dict[object, tuple[Tensor, ...]] = field(default_factory=dict)
     unordered: set[str] = field(default_factory=set)  # the tensors whose gradients atomics add up
     names: set[str] = field(default_factory=set)
+    roomy: set[str] = field(default_factory=set)  # kernels that pass `has_room`
+    overflow: Tensor | None = None  # counts the iterations that have no room for a var
+    replays: bool = False  # no var is kept
+
+    def chunked_kernel(self, name: str) -> Kernel | None:
+        found = (x for x in self.op.kernels if x.name == name)
+        return next((x for x in found if (x.origin or x.name) in self.chunked), None)
+
+    def alarm(self, when: Expr) -> Store:
+        """A store that says that a var has no room."""
+        self.overflow = self.overflow or self.tmp("overflow", TYPES["f32"], (), zeroed=True)
+        return Store(self.overflow, (), const(1.0), add=True, when=when)
 
     def name(self, wanted: str) -> str:
         op = self.op
@@ -75,45 +90,6 @@ def _only(body: Iterable[Statement], tensors: set[Tensor]) -> tuple[Statement, .
     return tuple(x for x in inner if not isinstance(x, Store) or x.tensor in tensors)
 
 
-def fused(pieces: Sequence[Piece]) -> list[Kernel]:
-    """Each piece joins the first kernel on its grid that comes after all that it depends on."""
-    done: list[Piece] = []
-    for piece in pieces:
-        after = max(
-            (n + 1 for n, x in enumerate(done) if _depends(piece.kernel, x.kernel)), default=0
-        )
-        host = next((x for x in done[after:] if _fits(piece, x)), None)
-        if host is None:
-            done.append(replace(piece))
-        else:
-            name = piece.kernel.name if "grad" not in host.kernel.name else host.kernel.name
-            body = (*host.kernel.body, *piece.kernel.body)
-            host.kernel = replace(host.kernel, name=name, body=body)
-    names: list[str] = []
-    for piece in done:
-        names.append(unused(piece.kernel.name, names))
-    return [replace(x.kernel, name=name, origin=None) for x, name in zip(done, names, strict=True)]
-
-
-def _depends(kernel: Kernel, earlier: Kernel) -> bool:
-    clash = {x.tensor for x in kernel.body if isinstance(x, Store) and x.add}
-    clash |= {x.tensor for x in earlier.body if isinstance(x, Store) and x.add}
-    written = set(writes(earlier))
-    return bool(written.intersection(reads(kernel)) or written & clash & set(writes(kernel)))
-
-
-def _fits(piece: Piece, host: Piece) -> bool:
-    a, b = piece.kernel, host.kernel
-    same = (piece.source, a.parallel, a.positions) == (host.source, b.parallel, b.positions)
-    ours, theirs = map(_products, (a, b))
-    gains = not (ours and theirs) or bool(ours & theirs)  # or it only crowds the registers
-    return same and gains and not (piece.alone or host.alone)
-
-
-def _products(kernel: Kernel) -> set[Reduce]:
-    return {x for x in find(Reduce, *roots(kernel)) if is_product(x.axis, x.body)}
-
-
 def finished(kernel: Kernel, taken: Iterable[str]) -> Kernel:
     """With an axis for each `parallel` index that is summed, and a name for each index."""
     sums = [x for x in find(Reduce, *roots(kernel)) if x.axis.role == "parallel"]
@@ -122,7 +98,9 @@ def finished(kernel: Kernel, taken: Iterable[str]) -> Kernel:
         for x in sums
         if any(x.axis in y.free for y in find(Reduce, x.body) if y in sums or has_product(y))
     }
-    indices = list(dict.fromkeys([*kernel.parallel, *ordered(find(Index, *roots(kernel)))]))
+    # A summed index goes last, so that it gives the columns of the products that lie along it.
+    inner = sorted(ordered(find(Index, *roots(kernel))), key=lambda x: x.role == "parallel")
+    indices = list(dict.fromkeys([*kernel.parallel, *inner]))
     names, made = list(taken), dict[Expr, Expr]()
     places = {index: order for order, index in enumerate(indices)}
     for index in find(Index, *roots(kernel)):  # each after those of its range

@@ -1,6 +1,6 @@
 """Makes a kernel of each load's gradient: chooses its grid, and what is computed ahead of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import cast
@@ -12,8 +12,23 @@ from codegen.gradients.keeping import Keeper, is_ragged, summed_in
 from codegen.gradients.nests import is_long
 from codegen.gradients.scatter import Scatter, as_written, drivers_of, exchanged
 from codegen.gradients.sweep import sweep
+from codegen.gradients.weights import off_columns
 from codegen.ir.build import apply, known, load
-from codegen.ir.maths import Cast, Expr, Index, Load, Over, Positions, Reduce, Scan, Solve
+from codegen.ir.derived import is_lane
+from codegen.ir.maths import (
+    At,
+    Cast,
+    Expr,
+    Index,
+    Load,
+    Over,
+    Positions,
+    Reduce,
+    Scan,
+    Solve,
+    Statement,
+    Store,
+)
 from codegen.ir.walk import Rewrite, find, nodes, reached, rewriter, substitute
 from codegen.passes.positions import sorted_rows, unflatten
 
@@ -30,6 +45,7 @@ class Share:
     value: Expr
     exclusive: bool
     covers: bool
+    around: Callable[[Store], Sequence[Statement]] | None = None  # puts its store into loops
 
 
 class Placer:
@@ -37,7 +53,14 @@ class Placer:
         self, keeper: Keeper, seeds: Sequence[Step], loads: list[Load], sums: Sums
     ) -> None:
         self._keeper, self._nest, self._sums = keeper, keeper.nest, sums
-        self._flows = cache(lambda summed: sweep(seeds, loads, summed, sums))
+        is_chunked = keeper.shop.chunked_kernel(keeper.kernel.name) and self._nest.steps
+
+        def flows(summed: frozenset[Index]) -> dict[Expr, Flow]:
+            columns = frozenset(x for x in summed if is_chunked and is_lane(x))
+            move = off_columns(columns) if columns else lambda x: x
+            return sweep((x._replace(node=move(x.node)) for x in seeds), loads, summed, sums)
+
+        self._flows = cache(flows)
 
     def share(self, element: Load) -> Share | None:
         """None if it gets no gradient. The last way that is tried always works, by atomics."""
@@ -77,6 +100,8 @@ class Placer:
         ]
 
         def is_misplaced(node: Expr) -> bool:
+            if isinstance(node, At) and node.axis not in gone and isinstance(node.body, Load):
+                return False  # it is only another load
             if isinstance(node, Over):
                 lacks = any(x.role == "axis" and x not in node.free for x in gone)
                 return node.axis in gone or lacks or is_ragged(node, set(axes))

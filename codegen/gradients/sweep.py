@@ -6,8 +6,12 @@ from collections.abc import Collection, Iterable, Iterator
 from codegen.gradients import folds, slopes
 from codegen.gradients.flows import Flow, Sums, merged
 from codegen.gradients.folds import Step
+from codegen.ir.bounds import widest
+from codegen.ir.build import known
 from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Over, State
 from codegen.ir.walk import ordered, reached
+
+_SHORTEST_DOT = 16
 
 
 def sloped(node: Expr) -> list[Expr]:
@@ -55,7 +59,7 @@ def sweep(
     def take(step: Step) -> None:
         flow = step.flow
         if step.node in leading:
-            for index in reversed(ordered(step.over - reached(step.node))):
+            for index in _innermost_first(step.over - reached(step.node)):
                 flow = sums.total(flow, index)
             waiting[step.node].append(flow.along(reached(step.node)))
 
@@ -71,6 +75,19 @@ def sweep(
                 take(step)
     assert not waiting, "a gradient came to a value after it was passed on"
     return found
+
+
+def _innermost_first(indices: frozenset[Index]) -> list[Index]:
+    """An axis that is too short for a dot waits, unless another's range varies with it."""
+
+    def waits(index: Index) -> bool:
+        bound = widest(index)
+        return bool(bound and (known(bound) or _SHORTEST_DOT) < _SHORTEST_DOT)
+
+    order = list(reversed(ordered(indices)))
+    moved = sorted(order, key=waits)
+    is_valid = not any(b in reached(a) - {a} for n, b in enumerate(moved) for a in moved[n:])
+    return moved if is_valid else order
 
 
 def _in_order(roots: list[Expr]) -> list[Expr]:

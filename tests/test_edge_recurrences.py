@@ -134,10 +134,14 @@ def test_a_sequence_is_split_only_if_the_gpu_would_be_idle(name):
 @pytest.mark.gpu
 @kernel_backends
 @pytest.mark.parametrize("name", ["gated_delta_rule", "kda"])
-@pytest.mark.parametrize("form", ["whole", "packed", "split", "steep"])
+@pytest.mark.parametrize("form", ["whole", "packed", "split", "steep", "reset", "alike"])
 def test_real_sizes_are_right_and_repeat_bit_for_bit(backend, name, form):
     T, H = (1000, 48) if form == "whole" else (1000, 2)
     q, k, v, g, beta = layer(T, 1, H, 128, 128, torch.bfloat16, [128] * (name == "kda"))
+    if form == "reset":
+        g[:, [0, 37, 63, 64, 500]] = -math.inf
+    if form == "alike":
+        k = F.normalize(k[:, :1] + 0.1 * k, dim=-1)
     given, options = (q, k, v, g * (100 if form == "steep" else 1), beta), {}
     if form == "packed":
         options["cu_seqlens"] = tensor([0, 0, 16, 700, 1000], torch.int64)
@@ -146,8 +150,30 @@ def test_real_sizes_are_right_and_repeat_bit_for_bit(backend, name, form):
         runs = [getattr(module, name)(*given, output_final_state=True, **options) for _ in range(3)]
     wanted = getattr(oracles, name)(*given, output_final_state=True, **options)
     for got, want in zip(runs[0], wanted, strict=True):
-        assert error(got, want) < 6e-3
+        assert error(got, want) < (1e-2 if form == "alike" else 6e-3)
     assert all(x.equal(y) for run in runs[1:] for x, y in zip(run, runs[0], strict=True))
+
+
+@pytest.mark.gpu
+@kernel_backends
+@pytest.mark.parametrize("form", ["plain", "alike", "grouped", "packed"])
+def test_the_delta_rule_stands_in_for_fla_and_is_as_exact(backend, form):
+    fla = pytest.importorskip("fla.ops.gated_delta_rule").chunk_gated_delta_rule
+    q, k, v, g, beta = layer(777, 1 if form == "packed" else 2, 4, 128, 128, torch.bfloat16)
+    options = {"output_final_state": True}
+    if form == "alike":
+        k = F.normalize(k[:, :1] + 0.1 * k, dim=-1)
+    if form in ("grouped", "packed"):
+        q, k = q[:, :, :2].contiguous(), 3 * k[:, :, :2]
+        states = torch.randn(4 if form == "packed" else 2, 4, 128, 128, device=DEVICE)
+        options |= {"initial_state": states, "use_qk_l2norm_in_kernel": True, "scale": 0.2}
+    if form == "packed":
+        options["cu_seqlens"] = tensor([0, 1, 16, 700, 777], torch.int64)
+    calls = delta_rule(backend), fla, oracles.gated_delta_rule
+    results = [call(q, k, v, g, beta, **options) for call in calls]
+    for ours, theirs, exact in zip(*results, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert error(ours, exact) <= 1.2 * error(theirs, exact) < 0.05
 
 
 SEEN_THROUGH_NOTHING = """op f {

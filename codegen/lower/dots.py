@@ -46,6 +46,9 @@ class Dots:
         varies = lanes(axis.lo) | lanes(axis.hi)
         having = [side for side in sides if varies <= lanes(side)]
         strict = (having if varies else having[:1]) or sides[-1:]
+        if len(find(Dot, sides[0])) > len(find(Dot, sides[1])) > 0:
+            # What the two have in common then need not stay in registers through the longer chain.
+            self._operand(dot, sides[1], sides[1] in strict)
         operands = [self._operand(dot, side, side in strict) for side in sides]
         a, b = (set(operand.lanes) - {self._values.lane(axis)} for operand in operands)
         order = (

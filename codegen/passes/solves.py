@@ -16,8 +16,8 @@ After:
       parallel m in M
       axis i in 2
       axis j in 2
-      y[m, i] = sum(j: where(i == j, 1.0, where(i == where(j % 2 == 0, j + 1, -1),
-        a[m, i, j], 0.0)) * gather(i: x[m, i], j))
+      y[m, i] = sum(j: where(i == where(j % 2 == 0, j + 1, -1), where(j < i, a[m, i, j], 0.0),
+        where(i == j, 1.0, 0.0)) * gather(i: x[m, i], j))
 """
 
 from dataclasses import replace
@@ -75,6 +75,7 @@ def _move(axis: Index, body: Expr, other: Index) -> Expr:
 def _by_inverse(node: Solve, names: list[Let]) -> Expr:
     """From the inverses of the diagonal blocks of one size, two dots give those of twice that.
 
+    Each product is with the whole matrix, so that is rounded once, and only the corners are kept.
     Powers of the matrix would give the same in theory, but they grow far beyond the result.
     """
     i, j = node.axis, node.row.axis
@@ -83,16 +84,17 @@ def _by_inverse(node: Solve, names: list[Let]) -> Expr:
     is_short = not at_most(end, j.hi)
     k = replace(j, variant="inner_solve", hi=end if is_short else j.hi)
     matrix = node.row.body
-    if isinstance(matrix, Apply) and matrix.args[0] is apply("lt", j, i):
-        matrix = matrix.args[1]  # each corner lies below the diagonal
+    masks = apply("lt", j, i), apply("gt", _block(i, 1), _block(j, 1))
+    while isinstance(matrix, Apply) and matrix.op == "where" and matrix.args[0] in masks:
+        matrix = matrix.args[1]  # the mask below does for these too
+    row = apply("where", apply("lt", i, i.hi), _block(i, 1), 0) if is_short else _block(i, 1)
+    below = apply("where", apply("lt", _block(j, 1), row), matrix, 0.0)
 
-    def corner(size: int) -> Expr:
-        """The matrix in the lower left quarter of each diagonal block of 2 * size rows."""
-        row, column = (_block(axis, size) for axis in (i, j))
-        row = apply("where", apply("lt", i, i.hi), row, -2) if is_short else row
+    def in_corner(size: int) -> Expr:
+        """The lower left quarter of each diagonal block of 2 * size rows."""
+        column = _block(j, size)
         is_left = apply("eq", apply("mod", column, 2), 0)
-        below = apply("eq", row, apply("where", is_left, apply("add", column, 1), -1))
-        return apply("where", below, matrix, 0.0)
+        return apply("eq", _block(i, size), apply("where", is_left, apply("add", column, 1), -1))
 
     def times(left: Expr, right: Expr) -> Expr:
         left, right = _move(j, left, k), _move(i, right, k)
@@ -101,12 +103,14 @@ def _by_inverse(node: Solve, names: list[Let]) -> Expr:
             return Dot("f32", "dot", k, left, right, const(0.0), kind)
         return reduce("sum", k, apply("mul", left, right), node.precision)
 
-    inverse, size = apply("where", apply("eq", i, j), 1.0, corner(1)), 2
+    identity = apply("where", apply("eq", _block(i, 1), _block(j, 1)), 1.0, 0.0)
+    inverse, size = apply("where", in_corner(1), below, identity), 2
     while size < (known(widest(i) or const(0)) or 0):
-        half = times(inverse, corner(size))
-        names += [Let(f"inverse_{size}", inverse), Let(f"corner_{size}", corner(size))]
-        names.append(Let(f"product_{size}", _move(j, half, k)))
-        inverse, size = apply("add", inverse, times(half, inverse)), size * 2
+        half = times(below, inverse)
+        corners = times(inverse, half)
+        names += [Let(f"inverse_{size}", inverse), Let(f"product_{size}", _move(i, half, k))]
+        names += [Let(f"corners_{size}", corners), Let("below", below)]
+        inverse, size = apply("where", in_corner(size), corners, inverse), size * 2
     for other in (x for x in node.body.free - node.row.free - {i} if same_range(x, i)):
         if other.role == "axis" and node.body is apply("where", apply("eq", i, other), 1.0, 0.0):
             return _move(j, inverse, other)

@@ -168,7 +168,7 @@ def _chunked(result: Chunked, kernel: Kernel, loop: For, fused: bool) -> list[Ke
     if result.slots is not None and not numbered:
         raise Obstacle(loop.index, "has chunks that cannot be numbered")
     size = min(loop.by if isinstance(loop.by, int) else _USUAL, max(LONGEST.values()))
-    chunk, steps = _steps(result.op, kernel, loop, size, fused=True)
+    chunk, steps = _steps(result, kernel, loop, size, fused=True)
     method = min(steps.methods.values(), key=LONGEST.__getitem__, default="a scan")
     if isinstance(loop.by, int) and loop.by > LONGEST[method]:
         message = f"`by {loop.by}` is lowered to {LONGEST[method]}, the most for {method}"
@@ -176,7 +176,7 @@ def _chunked(result: Chunked, kernel: Kernel, loop: For, fused: bool) -> list[Ke
         result.warnings.append(Diagnostic("W901", message, loop.index.span, remedy))
     size, staged = min(size, LONGEST[method]), None
     for alone in (True,) if fused or method == "a scan" else (False, True):
-        chunk, steps = _steps(result.op, kernel, loop, size, alone)
+        chunk, steps = _steps(result, kernel, loop, size, alone)
         body = (*steps.loop.body, *chunk.names.values())
         taken = replace(steps.loop, body=body, split=loop.split or "auto")
         made = [_with(kernel, loop, taken)]
@@ -203,12 +203,14 @@ def _chunked(result: Chunked, kernel: Kernel, loop: For, fused: bool) -> list[Ke
     return made
 
 
-def _steps(op: Op, kernel: Kernel, loop: For, size: int, fused: bool) -> tuple[Chunk, Steps]:
-    alone = len(_loops(kernel)) == 1
+def _steps(
+    result: Chunked, kernel: Kernel, loop: For, size: int, fused: bool
+) -> tuple[Chunk, Steps]:
+    op, alone = result.op, len(_loops(kernel)) == 1
     grid = grid_of(kernel, loop) if not fused and (alone or loop.index.fixed) else None
     index = loop.index if grid is None or loop.index.fixed else clamped(loop)
     chunk = Chunk.of(index, size, find(Index, *roots(kernel)))
-    chunk.grid = grid
+    chunk.grid, chunk.is_differentiated = grid, result.slots is not None
     used = [x for statement in statements([loop]) for x in expressions(statement)]
     chunk.precision = next(filter(None, (x.precision for x in find(Reduce, *used))), None)
     ruled = bool(chunk.precision) or "dot" in op.precision_lines(kernel.origin or kernel.name)

@@ -26,6 +26,7 @@ class Chunk:
     grid: frozenset[Index] | None = None  # if an earlier kernel prepares values: what it may use
     precision: str | None = None
     is_tiled: bool = False  # its vectors are too many to be prepared whole
+    is_differentiated: bool = False  # a backward pass wants an inverse with no weights in it
     names: dict[Expr, Let] = field(default_factory=dict)
     tiles: set[Expr] = field(default_factory=set)  # that are worth preparing
 

@@ -10,7 +10,7 @@ from codegen.ir.types import Type
 from codegen.ir.walk import find
 from codegen.passes.chunks.chunk import Chunk, moved, narrowed
 from codegen.passes.chunks.decays import decay_of
-from codegen.passes.chunks.form import Form, Obstacle, Read, Term, times, total
+from codegen.passes.chunks.form import ONE, Form, Obstacle, Read, Term, times, total
 
 _MOST_FEEDBACK = 4  # terms that read the state
 
@@ -63,20 +63,28 @@ class Matrices:
     def update(self) -> Expr:
         """The state at the end of the chunk."""
         chunk, found = self._chunk, [times(self._state, self._decay.whole)]
-        solved = (map(self._mixed, repeat("inverse"), row, self._sides) for row in self._inverse)
-        values = [
-            *(x.value for x in self._plain),
-            *(chunk.named("written", total(x)) for x in solved),
-        ]
-        for term, value in zip([*self._plain, *self._fed], values, strict=True):
-            weight = times(term.weight, self._decay.to_end)
-            if self._is_scalar:
-                vector = narrowed(term.vector, self._type)
-                value = times(value, chunk.named("write_weight", weight))
-            else:
-                vector = chunk.tile("writer", narrowed(times(term.vector, weight), self._type))
-            found.append(self._sum(chunk.step, vector, narrowed(value, self._type)))
+        for term in self._plain:
+            found.append(self._written(term, term.value, self._weight(term)))
+        for term, row in zip(self._fed, self._inverse, strict=True):
+            weight = self._weight(term)
+            if self._is_scalar and not chunk.is_differentiated:
+                row, weight = [times(x, chunk.at_later(weight)) for x in row], ONE
+            solved = total(map(self._mixed, repeat("inverse"), row, self._sides))
+            found.append(self._written(term, chunk.named("written", solved), weight))
         return total(found)
+
+    def _weight(self, term: Term) -> Expr:
+        return times(term.weight, self._decay.to_end)
+
+    def _written(self, term: Term, value: Expr, weight: Expr) -> Expr:
+        """What is left of a term's writes at the end of the chunk."""
+        chunk = self._chunk
+        if self._is_scalar:
+            vector = narrowed(term.vector, self._type)
+            value = times(value, chunk.named("write_weight", weight))
+        else:
+            vector = chunk.tile("writer", narrowed(times(term.vector, weight), self._type))
+        return self._sum(chunk.step, vector, narrowed(value, self._type))
 
     def _half(self, *operands: Expr) -> Type | None:
         """The one 16-bit type among the tensors that the operands' tiles come from."""

@@ -1,9 +1,10 @@
 """Shares a loop's chunks among programs.
 
-A part's effect on a var is affine. One kernel runs each part from 0, and beside that from the
-identity without its inputs. A second chains these few maps. Then each runs from its true start.
+A part's effect on a var is affine. One kernel runs each part from 0, and in further columns from
+the identity without its inputs. A second chains these few maps. Then each runs from its true start.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -68,10 +69,11 @@ def split_chunks(op: Op) -> tuple[Op, list[Diagnostic]]:
 
 @dataclass(frozen=True)
 class _Effect:
-    """What a part does to one var, as a var of its own: a factor, or a matrix along `axis`."""
+    """The vars that find what a part does to one: from 0, and a factor. If it is a matrix along
+    `axis`, the first has that in further columns."""
 
-    carry: Carry
-    axis: Index | None
+    carries: tuple[Carry, ...]
+    axis: Index | None = None
 
 
 def in_parts(op: Op, kernel: Kernel) -> tuple[Op, list[Kernel]]:
@@ -87,21 +89,19 @@ def in_parts(op: Op, kernel: Kernel) -> tuple[Op, list[Kernel]]:
     tiled = [index for index in kernel.parallel if index.by]
     grid = (*(index for index in kernel.parallel if not index.by), part, *tiled)
 
-    def tensor(word: str, state: State, columns: Expr | None = None) -> Load:
+    def tensor(word: str, state: State, axis: Index | None = None) -> Load:
         nonlocal op
         lanes = sorted(filter(is_lane, state.along), key=lambda index: index in tiled)
         indices = [*(index for index in grid if not index.by), *lanes]
-        shape = [columns if columns and x in tiled else length(x) for x in indices]
-        op, made = scratch(op, kernel, word, TYPES["f32"], shape)
+        shape = [_with_matrix(x, [axis]) if axis and x in tiled else length(x) for x in indices]
+        op, made = scratch(op, kernel, f"{state.name}_{word}", TYPES["f32"], shape)
         return load(made, *map(from_zero, indices))
 
-    states = [carry.state for carry in loop.carries]
-    ends = [tensor(f"{state.name}_from_zero", state) for state in states]
-    maps = [tensor(x.carry.state.name, x.carry.state, x.axis and length(x.axis)) for x in effects]
-    starts = [tensor(f"{state.name}_start", state) for state in states]
+    ends = [[tensor("after", x.state, effect.axis) for x in effect.carries] for effect in effects]
+    starts = [tensor("start", carry.state) for carry in loop.carries]
     made = [
-        _runs(replace(kernel, parallel=grid), loop, part, effects, [*ends, *maps]),
-        _chain(kernel, loop, part, effects, list(zip(ends, maps, starts, strict=True))),
+        _runs(replace(kernel, parallel=grid), loop, part, effects, [x for y in ends for x in y]),
+        _chain(kernel, loop, part, effects, list(zip(starts, ends, strict=True))),
         _again(replace(kernel, parallel=grid), loop, part, starts),
     ]
     for place, (word, comment) in enumerate((("parts", _RUNS), ("chain", _CHAIN))):
@@ -135,55 +135,59 @@ def _only_loop(kernel: Kernel) -> For:
 
 
 def _effect(kernel: Kernel, carry: Carry) -> _Effect:
-    state, name = carry.state, f"{carry.state.name}_map"
+    state = carry.state
     if state.dtype != "f32" or any(x is not state for x in find(State, carry.update)):
         raise Obstacle(state, f"`{state.name}` is no float, or depends on another var")
-    linear = _linear_part(carry.update, state) or ZERO
+    linear = _with_inputs(carry.update, state, lambda _: ZERO)
     sums = (x for x in find(Reduce, linear) if x.axis in state.along)
     axis = next((x.axis for x in sums if state in find(State, x.body)), None)
     along = rewriter(given={state: ONE})(linear).free - {state.loop} | state.loop.range_free
-    first: Expr = ONE
-    if axis:
-        tiled = [index for index in kernel.parallel if index.by]
-        lanes = {*filter(is_lane, state.along), *tiled} - {axis}
-        if len(tiled) != 1 or lanes != {*tiled} or known(tiled[0].lo) != 0 or along & lanes:
-            raise Obstacle(
-                state, f"`{state.name}` needs one tiled `parallel` index for its columns"
-            )
-        along |= {axis, *tiled}
-        first = apply("where", apply("eq", from_zero(axis), tiled[0]), 1.0, 0.0)
-    mapped = State("f32", name, state.loop, ordered(along))
-    return _Effect(Carry(mapped, first, rewriter(given={state: mapped})(linear)), axis)
+    if axis is None:
+        factor = State("f32", f"{state.name}_factor", state.loop, ordered(along))
+        scaled = Carry(factor, ONE, rewriter(given={state: factor})(linear))
+        return _Effect((replace(carry, first=ZERO), scaled))
+    tiled = [index for index in kernel.parallel if index.by]
+    lanes = {*filter(is_lane, state.along), *tiled} - {axis}
+    if len(tiled) != 1 or lanes != {*tiled} or known(tiled[0].lo) != 0 or along & lanes:
+        raise Obstacle(state, f"`{state.name}` needs one tiled `parallel` index for its columns")
+    column, wider = tiled[0], replace(state, along=ordered({*state.along, *tiled}))
+    first = apply("where", apply("eq", apply("add", from_zero(axis), column.hi), column), 1.0, 0.0)
+    is_own = apply("lt", column, column.hi)
+    update = _with_inputs(carry.update, state, lambda x: apply("where", is_own, x, 0.0))
+    return _Effect((Carry(wider, first, rewriter(given={state: wider})(update)),), axis)
 
 
-def _linear_part(update: Expr, state: State) -> Expr | None:
-    """An affine value without the terms that the var has no part in."""
+def _with_matrix(columns: Index, axes: list[Index]) -> Expr:
+    return apply("add", columns.hi, chain("max", list(map(length, axes)), 0))
+
+
+def _with_inputs(update: Expr, state: State, change: Callable[[Expr], Expr]) -> Expr:
+    """An affine value, with a change to each term that the var has no part in."""
+
+    def varies(node: Expr) -> bool:
+        return state in find(State, node)
 
     @cache
-    def visit(node: Expr) -> Expr | None:
-        if node is state or state not in find(State, node):
-            return state if node is state else None
+    def visit(node: Expr) -> Expr:
+        if node is state or not varies(node):
+            return state if node is state else change(node)
         match node:
-            case Apply(op="add" | "sub" as op, args=(a, b)):
-                right = visit(b)
-                return total(
-                    [
-                        visit(a) or ZERO,
-                        apply("neg", right) if right and op == "sub" else right or ZERO,
-                    ]
-                )
-            case Apply(op="where", args=(test, a, b)) if not visit(test):
-                return apply("where", test, visit(a) or ZERO, visit(b) or ZERO)
+            case Apply(op="add", args=(a, b)):
+                return total([visit(a), visit(b)])
+            case Apply(op="sub", args=(a, b)):
+                return total([visit(a), apply("neg", visit(b))])
+            case Apply(op="where", args=(test, a, b)) if not varies(test):
+                return apply("where", test, visit(a), visit(b))
             case Apply(op="mul" | "div" | "neg" as op, args=args):
-                varying = [place for place, x in enumerate(args) if visit(x)]
+                varying = [place for place, x in enumerate(args) if varies(x)]
                 if varying == [0] or varying == [1] and op == "mul":
-                    return replace(node, args=tuple(visit(x) or x for x in args))
+                    return replace(node, args=tuple(visit(x) if varies(x) else x for x in args))
             case Cast(dtype="f32", value=value):
-                return replace(node, value=visit(value) or ZERO)
+                return replace(node, value=visit(value))
             case Over(op=op) if op in _LINEAR and not any(
-                visit(x) for x in node.operands if x is not node.body
+                varies(x) for x in node.operands if x is not node.body
             ):
-                return replace(node, body=visit(node.body) or ZERO)
+                return replace(node, body=visit(node.body))
         raise Obstacle(node, f"a chunk is not linear in `{state.name}`")
 
     return visit(update)
@@ -221,7 +225,7 @@ def _store(kernel: Kernel, place: Load, value: Expr) -> Store:
 def _runs(
     kernel: Kernel, loop: For, part: Index, effects: list[_Effect], places: list[Load]
 ) -> Kernel:
-    carries = (*(replace(x, first=ZERO) for x in loop.carries), *(x.carry for x in effects))
+    carries = tuple(carry for effect in effects for carry in effect.carries)
     names = tuple(x for x in loop.body if isinstance(x, Let))
     body: list[Statement] = [x for x in kernel.body if isinstance(x, Let)]
     body.append(For(loop.index, carries, names, span=loop.span))
@@ -229,29 +233,34 @@ def _runs(
         body.append(_store(kernel, place, replace(carry.state, final=True)))
     made = _along(_own(replace(kernel, body=tuple(body)), loop.index, part), [part])
     given: dict[Expr, Expr] = {part: replace(part, split="auto")} if loop.split == "auto" else {}
-    if sizes := [length(effect.axis) for effect in effects if effect.axis]:
-        columns = kernel.parallel[-1]  # a matrix has as many as rows
-        given[columns] = replace(columns, hi=chain("max", [columns.hi, *sizes], 0))
+    if axes := [effect.axis for effect in effects if effect.axis]:
+        columns = kernel.parallel[-1]
+        given[columns] = replace(columns, hi=_with_matrix(columns, axes))
     return map_kernel(made, rewriter(given=given))
 
 
 def _chain(
-    kernel: Kernel, loop: For, part: Index, effects: list[_Effect], places: list[tuple[Load, ...]]
+    kernel: Kernel,
+    loop: For,
+    part: Index,
+    effects: list[_Effect],
+    places: list[tuple[Load, list[Load]]],
 ) -> Kernel:
     turn, carries, body = replace(part, role="for"), [], []
     in_turn = rewriter(given={part: turn})
-    for number, (carry, effect, loads) in enumerate(
+    for number, (carry, effect, (first, ends)) in enumerate(
         zip(loop.carries, effects, places, strict=True)
     ):
-        end, mapped, start = map(in_turn, loads)
-        assert isinstance(mapped, Load) and isinstance(start, Load)
+        start, end, last = map(in_turn, (first, ends[0], ends[-1]))
+        assert isinstance(start, Load) and isinstance(end, Load)
         along = ordered({*carry.state.along, *(x for x in kernel.parallel if not x.by)})
         state = State("f32", carry.state.name, turn, along)
-        kept = times(state, mapped)
+        kept = times(state, last)
         if axis := effect.axis:
             name = index_name(kernel, f"{axis.name}_before")
             before = replace(axis, name=name, order=part.order + 1 + number, by="auto")
-            matrix = load(mapped.tensor, *mapped.subscripts[:-1], from_zero(before))
+            column = apply("add", start.tensor.shape[-1], from_zero(before))
+            matrix = load(end.tensor, *end.subscripts[:-1], column)
             kept = reduce("sum", before, times(matrix, at(axis, state, before)))
         carries.append(Carry(state, carry.first, total([kept, end])))
         body.append(_store(kernel, start, state))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from codegen.ir.algebra import same_range, twin
 from codegen.ir.bounds import length, widest
 from codegen.ir.build import const, known
-from codegen.ir.codes import block_scaled
+from codegen.ir.codes import Unpacked, block_scaled
 from codegen.ir.derived import Dot, Gather, Setting, is_lane, label, lanes, spans_member, tile_size
 from codegen.ir.maths import Expr, Index, Kernel
 from codegen.ir.walk import addresses, find, nodes, roots, stores
@@ -52,6 +52,8 @@ def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
     """A Tile for each lane, by its label."""
     top = roots(kernel)
     limits = [limit for dot in find(Dot, *top) for limit in _limits(dot, layout)]
+    if find(Unpacked, *top):  # Triton 3.6 counts the terms of a shallower dot twice
+        limits += [(dot.axis, _BYTE_DEPTH, 64) for dot in find(Dot, *top)]
     contiguous = _contiguous(kernel)
     chained = {label(index) for dot in find(Dot, *top) for index in _chained(dot, layout)}
     # Triton 3.6 crashes for gfx950 on a narrower store of 16-bit values that came from a dot.

@@ -259,8 +259,10 @@ def _chain(
         if axis := effect.axis:
             name = index_name(kernel, f"{axis.name}_before")
             before = replace(axis, name=name, order=part.order + 1 + number, by="auto")
-            column = apply("add", start.tensor.shape[-1], from_zero(before))
+            column = apply("add", kernel.parallel[-1].hi, from_zero(before))
             matrix = load(end.tensor, *end.subscripts[:-1], column)
+            if kernel.parallel[-1] not in along:  # it is the same in all columns
+                end = load(end.tensor, *end.subscripts[:-1], const(0))
             kept = reduce("sum", before, times(matrix, at(axis, state, before)))
         carries.append(Carry(state, carry.first, total([kept, end])))
         body.append(_store(kernel, start, state))

@@ -85,6 +85,7 @@ def context(
                 plain=form((x for x in launches if x.name in wide.replaces), scratch),
                 wide=form((launch_of(x, pipelined) for x in wide.kernels), wide.tensors),
             )
+    launches = _with_lifetimes(launches, {names[t.name] for t in op.tensors if t.role == "tmp"})
     every_form = [
         *launches,
         *(x for launch in launches if launch.wide for x in launch.wide.launches),
@@ -102,6 +103,28 @@ def context(
         "tuning": _tuning(op, host, every_form, _own(entries, backend))
         | {"borrowed": [x for each in lent if (x := _borrowed(op, host, each, backend))["rows"]]},
     }
+
+
+def _with_lifetimes(launches: list[Launch], scratch: set[str]) -> list[Launch]:
+    """A launch with two forms stands for all of their kernels."""
+
+    def taken(launch: Launch) -> list[str]:
+        forms = (x for form in (launch.plain, launch.wide) if form for x in form.launches)
+        kernels = [*(check.kernel for check in launch.checks), launch, *forms]
+        own = {x[1] for form in (launch.plain, launch.wide) if form for x in form.allocations}
+        names = (x for k in kernels for x in (*k.tensors, *(x for _, x in k.copies)))
+        return [name for name in names if name not in own] * (not launch.continued)
+
+    uses = [(name, launch.name) for launch in launches for name in taken(launch)]
+    first, last = dict(reversed(uses)), dict(uses)
+    return [
+        replace(
+            launch,
+            opens=[name for name in last if first[name] == launch.name],
+            closes=[name for name in last if last[name] == launch.name and name in scratch],
+        )
+        for launch in launches
+    ]
 
 
 def _own(entries: Sequence[Entry], backend: str) -> list[Entry]:

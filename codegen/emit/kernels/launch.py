@@ -1,6 +1,7 @@
 """What a kernel's launcher is laid out from: its choices, its constants and its arguments."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -64,6 +65,8 @@ class Launch:
     plain: "Form | None" = None
     wide: "Form | None" = None
     pipeline: Pipelined | None = None
+    opens: list[str] = field(default_factory=list)  # the tensors that no earlier launch takes
+    closes: list[str] = field(default_factory=list)  # the `tmp`s that no later one does
 
 
 @dataclass(frozen=True)
@@ -261,16 +264,20 @@ def _estimates(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
     if guard and guard.sized:
         programs = apply("where", guard, programs, 0)
     needs, count = plan.footprint, partial(elements, symbols)
-    plain = list(map(count, needs.plain))
     estimates = {
         "programs": symbols.code(programs).text,
         "held": " + ".join(map(count, needs.held)),
         "dots": group([f"({count(m)}, {count(n)})" for m, n in needs.dots]) * bool(needs.dots),
-        "plain": f"max({', '.join(plain)})" if len(plain) > 1 else "".join(plain),
-        "staged": in_bytes(symbols, Counter(needs.staged)),
+        "plain": _largest(map(count, needs.plain)),
+        "staged": _largest(in_bytes(symbols, Counter(x)) for x in needs.staged),
         "shared": in_bytes(symbols, Counter(needs.shared)),
     }
     return [(name, text) for name, text in estimates.items() if text]
+
+
+def _largest(amounts: Iterable[str]) -> str:
+    found = list(dict.fromkeys(amounts))
+    return f"max({', '.join(found)})" if len(found) > 1 else "".join(found)
 
 
 def _layout(tensor: Tensor, source: Source) -> str:

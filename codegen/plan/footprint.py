@@ -10,6 +10,7 @@ from codegen.ir.tile import Access, Assign, Lanes, Loop, Matmul, Program, Value,
 from codegen.ir.types import Type
 
 Shape = tuple[Expr, ...]
+Operands = tuple[tuple[Shape, Type], ...]
 _MOST_BLOCK_DIMS = 5
 
 
@@ -20,8 +21,8 @@ class Footprint:
     held: tuple[Shape, ...]  # the results of dots, which stay in registers
     dots: tuple[tuple[Shape, Shape], ...]  # the rows and the columns of each
     plain: tuple[Shape, ...]  # the other tiles
-    staged: tuple[tuple[Shape, Type], ...]  # operands that a loop loads ahead of their use
-    shared: tuple[tuple[Shape, Type], ...]  # operands that are loaded once
+    staged: tuple[Operands, ...]  # those that each loop loads ahead of their use
+    shared: Operands  # operands that are loaded once
 
 
 def footprint(program: Program) -> Footprint:
@@ -90,13 +91,13 @@ def _held(program: Program) -> tuple[Shape, ...]:
 
 def _operands(
     program: Program, shapes: set[frozenset[str]]
-) -> tuple[tuple[tuple[Shape, Type], ...], tuple[tuple[Shape, Type], ...]]:
-    def loads(body: tuple[tile.Step, ...]) -> list[tuple[Shape, Type]]:
+) -> tuple[tuple[Operands, ...], Operands]:
+    def loads(body: tuple[tile.Step, ...]) -> Operands:
         reads = (s.args[0] for s in body if isinstance(s, Assign))
         tiles = (x for x in reads if isinstance(x, Access) and _key(x.lanes) in shapes)
-        return [(shape_of(x.lanes), x.tensor.type) for x in tiles]
+        return tuple((shape_of(x.lanes), x.tensor.type) for x in tiles)
 
     loops = [step for step in tile.steps(program.body) if isinstance(step, Loop)]
     in_loops = [loads(loop.body) for loop in loops if tile.values_in(Matmul, loop.body)]
-    staged = max(in_loops, key=len, default=[])
-    return tuple(staged), () if staged else tuple(loads(program.body)[:2])
+    staged = tuple(dict.fromkeys(filter(None, in_loops)))
+    return staged, () if staged else loads(program.body)[:2]

@@ -164,7 +164,7 @@ def _clear(ring: Any, count: Any, HALF: d.Constant, kept: Any, DIM: d.Constant) 
         view = buffer.permute((1, 0)) if INNER == 0 else buffer
         LENGTH: d.Constant = view.shape[0]
         WIDTH: d.Constant = view.shape[1]
-        PATCH: d.Constant = WIDTH if WIDTH < 128 else 128  # for the sake of registers
+        PATCH: d.Constant = min(WIDTH, 128)  # for the sake of registers
         for top in tl.static_range(0, LENGTH, 16):
             for left in tl.static_range(0, WIDTH, PATCH):
                 patch = view.slice(top, 16).slice(left, PATCH, 1)

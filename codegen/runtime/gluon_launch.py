@@ -190,11 +190,15 @@ class _Pipeline(typing.NamedTuple):
             time = math.ceil(shape(config).programs / gpu.sms)
             for knob, tile in tiles.items():
                 time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
-            return time
+            return time * (1.5 if config["stages"] < 3 and not self.overlapped else 1)
+
+        def area(config: Config) -> int:
+            return math.prod(config[knob] for knob, tile in tiles.items() if tile.role == "grid")
 
         longest, is_split = _longest(tiles), any(knob.startswith("split") for knob in usual)
         rows = tiles[self.rows].extent
-        if (is_split or self.by_columns) and rows and rows <= (32 if self.by_columns else 64):
+        is_thin = is_split or self.by_columns or longest > 1024 and not self.overlapped
+        if is_thin and rows and rows <= (32 if self.by_columns else 64):
             return []  # memory sets the time, and most of each product would be padding
         # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
         short = self.banded and longest <= 2048
@@ -208,7 +212,8 @@ class _Pipeline(typing.NamedTuple):
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
         tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
         fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
-        return sorted((x for x in fitted if x), key=cost)
+        least = 0 if self.overlapped else min(area(usual), 128 * 128)  # or memory sets the time
+        return sorted((x for x in fitted if x and area(x) >= least), key=cost)
 
     def _fitted(
         self, gpu: _Gpu, shape: Callable[[Config], _Shape], config: Config

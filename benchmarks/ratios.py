@@ -77,8 +77,8 @@ _CHUNKED = {
 
 RATIOS = [
     *(Ratio(suite, peer) for suite, peer in _CHUNKED.items()),
-    Ratio("gated_delta_rule", "FLA", "error", extra="float64_error"),
-    Ratio("gated_delta_rule", "FLA", "scratch", extra="peak_scratch"),
+    Ratio("gated_delta_rule", "FLA", "error", extra="error"),
+    *(Ratio(suite, peer, "scratch", extra="scratch") for suite, peer in _CHUNKED.items()),
     *_deltanet("deltanet_o"),
     *_deltanet("deltanet_h"),
     Ratio("gdn_decode", "FLA recurrent"),
@@ -102,6 +102,7 @@ RATIOS = [
     Ratio("adamw", "fused AdamW"),
     Ratio("sample_token", "sort"),
     *(Ratio(f"{suite}_training", peer) for suite, peer in _CHUNKED.items()),
+    *(Ratio(f"{x}_training", peer, "memory", extra="peak") for x, peer in _CHUNKED.items()),
     Ratio("attention_training", "flash"),
     Ratio("attention_training", "cuDNN"),
     Ratio("rmsnorm_training", "Liger"),

@@ -1,16 +1,17 @@
 """FLA's chunked layers, and the figures beside the times that recurrences are judged by."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from benchmarks.peers import Call
+from codegen.harness.gradients import floats, seeds_for
 from codegen.harness.inputs import Inputs
 
 _CONFIGS = 6  # of each of FLA's kernels, where tuning them all takes minutes
-_PREFIX = 2048  # steps, on which errors are measured
+_STEPS, _TRAINED_STEPS = 512, 160  # on which errors are measured
 
 
 def _options(x: Inputs) -> dict[str, Any]:
@@ -66,30 +67,40 @@ def fla_kda(x: Inputs) -> Call:
     return lambda: chunk_kda(x["q"], x["k"], x["v"], x["g"], x["beta"], **options)
 
 
-def peak_scratch(call: Call, device: torch.device) -> int:
-    """The most bytes that a call holds at once, beyond those that it returns."""
-    if device.type != "cuda":
-        return 0
-    torch.cuda.reset_peak_memory_stats()
-    results = call()
-    scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
-    del results
-    return scratch
-
-
-def unrounded(reference: Callable[..., Any], x: Inputs) -> torch.Tensor:
-    """The first result for the start of the first sequence, with no rounding to 16 bits."""
+def _start(x: Inputs, steps: int) -> Inputs:
+    """Of the first sequence, in f32 and on the CPU, where so many small steps are quicker."""
     ends = x.get("cu_seqlens")
-    steps = _PREFIX if ends is None else min(_PREFIX, int(ends[1]))
+    steps = steps if ends is None else min(steps, int(ends[1]))
     start = {name: value for name, value in x.items() if name != "cu_seqlens"}
     for name, value in start.items():
-        if isinstance(value, torch.Tensor) and value.ndim > 1:
-            start[name] = (value[:1] if name == "initial_state" else value[:1, :steps]).float()
-    found = reference(**start)
-    return (found[0] if isinstance(found, tuple) else found).double()  # type: ignore[no-any-return]
+        if isinstance(value, torch.Tensor):
+            cut = [] if value.ndim < 2 else [1] if name == "initial_state" else [1, steps]
+            start[name] = value[tuple(map(slice, cut))].cpu().float()
+    return start
 
 
-def error(results: Any, exact: torch.Tensor) -> float:
-    """Relative, in L2."""
-    first = results[0] if isinstance(results, tuple) else results
-    return float((first[:1, : exact.shape[1]] - exact).norm() / exact.norm())
+def exact(reference: Callable[..., Any], x: Inputs) -> torch.Tensor:
+    """The first result for the start of the first sequence, with no rounding to 16 bits."""
+    return floats(reference(**_start(x, _STEPS)))[0]
+
+
+def error(got: torch.Tensor, want: torch.Tensor) -> float:
+    """Relative, in L2, over as much of `got` as there is of `want`."""
+    gap = (got[tuple(map(slice, want.shape))].cpu().double() - want).norm() / want.norm()
+    return float(gap.nan_to_num(1, 1))
+
+
+def gradient_error(
+    prepare: Callable[[Inputs], Call],
+    reference: Callable[..., Any],
+    names: Sequence[str],
+    x: Inputs,
+) -> float:
+    """The largest, where only the start of the first sequence gets a gradient."""
+    start, names = _start(x, _TRAINED_STEPS), [name for name in names if name in x]
+    ours, theirs = ({name: y[name].detach().requires_grad_() for name in names} for y in (x, start))
+    got, want = floats(prepare(x | ours)())[0], floats(reference(**start | theirs))[0]
+    seed, padded = seeds_for([want])[0].to(got.dtype), torch.zeros_like(got)
+    padded[tuple(map(slice, seed.shape))] = seed
+    found = torch.autograd.grad(got, list(ours.values()), padded)
+    return max(map(error, found, torch.autograd.grad(want, list(theirs.values()), seed.float())))

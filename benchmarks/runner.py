@@ -22,7 +22,7 @@ from codegen.ir.cost import op_cost
 
 _COMPILE_SECONDS = 180
 _START_SECONDS = 60
-_CELL_SECONDS = 180  # the reference of a long recurrence takes a step at a time
+_CELL_SECONDS = 180  # FLA tunes again
 _MOST_CRASHES = 2  # of one column, before its other cells are given up
 _MOST_WORKERS = 16
 

@@ -5,12 +5,13 @@ It measures what it compiled, since much of Helion's work is cached only in memo
 
 import contextlib
 import copy
+import gc
 import importlib.metadata
 import math
 import statistics
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from multiprocessing.connection import Connection
 from typing import Any
@@ -24,6 +25,7 @@ from codegen.harness import device as devices
 from codegen.harness import modules, timing
 from codegen.harness.built import summarise
 from codegen.harness.checker import Checker, Report
+from codegen.harness.gradients import floats
 from codegen.harness.inputs import Inputs, arguments, make_inputs
 from codegen.harness.warm import Job
 
@@ -31,6 +33,7 @@ RowKey = tuple[str, int]  # a suite, and the number of one of its cases
 
 _LIBRARIES = ("torch", "triton", "helion", "fla-core", "flashinfer-python")
 _MOST_GAP = 2e-2  # in relative L2: twice the tolerance of bf16, since both sides round
+_MOST_ERROR = 1e-2  # of a recurrence, against its reference
 _LOOKUPS = 2000
 _module = cache(modules.load)
 
@@ -101,52 +104,68 @@ class _Bench:
     def measure(self, name: str) -> Cell:
         column = self.columns[name]
         try:
-            if self.suite in TRAINED:
-                return self._trained(column)
-            if isinstance(column, Peer):
-                return self._peer(column)
-            return self._host(column) if column.host else self._ours(column)
+            if isinstance(column, Ours) and column.host:
+                return self._host(column)
+            if self.suite in (*TRAINED, *RECURRENT):
+                return self._long(column)
+            return self._peer(column) if isinstance(column, Peer) else self._ours(column)
         except Exception as error:  # a library or a kernel's compiler may raise anything
             return Cell(isinstance(column, Ours), problem=summarise(error))
 
     @cached_property
+    def _sample(self) -> Inputs:
+        return self.change(make_inputs(self.op, self.case, suites.path_of(self.suite), self.device))
+
+    @cached_property
     def _checker(self) -> Checker:
-        inputs = make_inputs(self.op, self.case, suites.path_of(self.suite), self.device)
         reference = suites.build(self.suite).files["reference.py"]
-        return Checker(self.op, self.case, reference, self.change(inputs))
+        return Checker(self.op, self.case, reference, self._sample)
+
+    @cached_property
+    def _reference(self) -> Callable[..., Any]:
+        return modules.entry(_module(suites.build(self.suite).files["reference.py"]), self.op.name)
+
+    @cached_property
+    def _exact(self) -> torch.Tensor:
+        return recurrent.exact(self._reference, self._sample)
 
     def _inputs(self, column: Ours, inputs: Inputs) -> Inputs:
         listed = [tensor.name for tensor in self.op.inputs if tensor.listed and column.listed]
         return inputs | {name: list(inputs[name]) for name in listed}
 
+    def _forward(self, column: Ours, inputs: Inputs) -> timing.Call:
+        function = modules.entry(_module(column.text), self.op.name)
+        return partial(function, *arguments(self.op, self._inputs(column, inputs)))
+
     def _call(self, column: Column, inputs: Inputs) -> timing.Call:
         if isinstance(column, Peer):
             peers.retune_fla()
             return column.prepare(inputs)
-        function = modules.entry(_module(column.text), self.op.name)
-
-        def forward(given: Inputs) -> timing.Call:
-            return partial(function, *arguments(self.op, self._inputs(column, given)))
-
         if self.suite in TRAINED and self.op.gradient:
+            forward = partial(self._forward, column)
             return training.both_passes(forward, self.op.gradient.inputs, inputs)
-        return forward(inputs)
+        return self._forward(column, inputs)
 
-    def _trained(self, column: Column) -> Cell:
-        """The reference has no room for autograd at these sizes, so a peer stands in for it."""
-        inputs = self.change(
-            make_inputs(self.op, self.case, suites.path_of(self.suite), self.device)
-        )
-        call, is_ours = self._call(column, inputs), isinstance(column, Ours)
-        extra, problem = {"peak": _peak_bytes(call, self.device)}, ""
-        first = next((x for x in self.columns.values() if isinstance(x, Peer)), None)
-        if is_ours and first and first.checked:
-            with contextlib.suppress(ImportError):
-                found: Any = call(), first.prepare(inputs)()
-                extra["gap"] = max(map(_gap, *found))
-                problem = f"a gradient is far from {first.name}'s" * (extra["gap"] > _MOST_GAP)
+    def _long(self, column: Column) -> Cell:
+        """The reference has no time or no room for these sizes, so the first peer stands in for it.
+        It does check the start of a recurrence."""
+        call, extra = self._call(column, self._sample), dict[str, float]()
+        extra["peak"], extra["scratch"] = _peak_bytes(call, self.device)
+        if self.suite in RECURRENT:
+            extra["error"] = recurrent.error(floats(call())[0], self._exact)
         us = self._time(call, not isinstance(column, Peer) or column.graph)
-        return Cell(is_ours, us, None, problem, extra)
+        if isinstance(column, Peer):
+            return Cell(False, us, extra=extra)
+        if self.suite.removesuffix("_training") in RECURRENT and self.suite in TRAINED:
+            forward, names = partial(self._forward, column), self.op.gradient.inputs  # type: ignore[union-attr]
+            extra["error"] = recurrent.gradient_error(forward, self._reference, names, self._sample)
+        problem = "it is far from the reference" * (extra.get("error", 0) > _MOST_ERROR)
+        first = next((x for x in self.columns.values() if isinstance(x, Peer)), None)
+        if first and first.checked:
+            with contextlib.suppress(ImportError):
+                extra["gap"] = max(map(_gap, floats(call()), floats(first.prepare(self._sample)())))
+                problem = problem or f"it is far from {first.name}" * (extra["gap"] > _MOST_GAP)
+        return Cell(True, us, None, problem, extra)
 
     def _ours(self, column: Ours) -> Cell:
         checker = copy.copy(self._checker)
@@ -157,40 +176,25 @@ class _Bench:
         extra: dict[str, float] = {
             "scratch": sum(x.nbytes for k, x in made.items() if roles.get(k, "tmp") == "tmp"),
         }
-        inputs = dict(self._checker.inputs)
+        inputs = dict(self._sample)
         extra |= suites.EXTRAS[self.suite](inputs, made) if self.suite in suites.EXTRAS else {}
         del made
         call = self._call(column, inputs)
-        extra |= self._recurrent(call)
         return Cell(
             True, self._time(call, graph=True), _error(report), "; ".join(report.problems), extra
         )
 
-    def _recurrent(self, call: timing.Call) -> dict[str, float]:
-        if self.suite not in RECURRENT:
-            return {}
-        scratch = recurrent.peak_scratch(call, self.device)
-        return {"float64_error": recurrent.error(call(), self._unrounded), "peak_scratch": scratch}
-
-    @cached_property
-    def _unrounded(self) -> torch.Tensor:
-        reference = _module(suites.build(self.suite).files["reference.py"])
-        return recurrent.unrounded(
-            modules.entry(reference, self.op.name), dict(self._checker.inputs)
-        )
-
     def _peer(self, column: Peer) -> Cell:
-        call = self._call(column, dict(self._checker.inputs))
+        call = self._call(column, dict(self._sample))
         report = None
         if column.checked:
             report = self._checker.compare(self._checker.call(lambda *_: call()))
         else:
             call()
-        error, extra = _error(report) if report else None, self._recurrent(call)
-        return Cell(False, self._time(call, column.graph), error, extra=extra)
+        return Cell(False, self._time(call, column.graph), _error(report) if report else None)
 
     def _host(self, column: Ours) -> Cell:
-        inputs = self._inputs(column, dict(self._checker.inputs))
+        inputs = self._inputs(column, dict(self._sample))
         call = self._call(column, inputs)
         call()
         whole = timing.host_us(call) if self.device.type == "cuda" else _wall_us(call)
@@ -209,15 +213,17 @@ def _gap(ours: torch.Tensor, theirs: torch.Tensor) -> float:
     return round(float(gap.nan_to_num(1, 1)), 5)
 
 
-def _peak_bytes(call: timing.Call, device: torch.device) -> float:
-    """Beyond its inputs, once it is compiled."""
+def _peak_bytes(call: timing.Call, device: torch.device) -> tuple[int, int]:
+    """The most that a compiled call holds beyond its inputs, and beyond its results too."""
     call()
     if device.type != "cuda":
-        return 0
+        return 0, 0
+    gc.collect()
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    call()
-    return torch.cuda.max_memory_allocated() - before
+    before, results = torch.cuda.memory_allocated(), call()
+    most, after = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
+    del results
+    return most - before, most - after
 
 
 class _Stopped(Exception):

@@ -115,6 +115,11 @@ def _check_number(name, value, kind):
     return value
 
 
+def _byte_type(dtype):
+    """Kernels take fp4 and e8m0 as bytes, whichever dtype they come in."""
+    return torch.uint8 if dtype in (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu) else dtype
+
+
 def _device_of(*arguments):
     """That of the first tensor."""
     for x in arguments:
@@ -124,8 +129,11 @@ def _device_of(*arguments):
     return torch.get_default_device()
 
 
-def _check_members(name, tensors, sizes, known):
-    """Checks a list of any shapes. Returns a view of its length by its largest size."""
+def _check_members(name, tensors, sizes, known, packed=False):
+    """Checks a list of any shapes. Returns a view of its length by its largest size.
+
+    If it is `packed` and holds bytes, each is two elements along the last dimension.
+    """
     first = tensors
     if isinstance(tensors, (list, tuple)):
         if not tensors:
@@ -138,16 +146,24 @@ def _check_members(name, tensors, sizes, known):
     else:
         _check_rank(name, tensors, max(getattr(tensors, "ndim", 0), 1))
         shapes = [tuple(tensors.shape[1:])] * len(tensors)
+    per_item, of = 1, ""
+    if packed and _byte_type(first.dtype) == torch.uint8:
+        if () in shapes:
+            raise ValueError(f"{name}[{shapes.index(())}] has 4-bit elements, but no dimension")
+        shapes = [(*shape[:-1], 2 * shape[-1]) for shape in shapes]
+        per_item, of = 2, ", in elements of 4 bits"
     other, wanted = known.setdefault(sizes, (name, shapes))
     if len(shapes) != len(wanted):
         raise ValueError(f"{name} must have {len(wanted)} tensors like {other}, not {len(shapes)}")
     for i, (shape, theirs) in enumerate(zip(shapes, wanted, strict=True)):
         if shape != theirs:
-            raise ValueError(f"{name}[{i}] must have shape {theirs} like {other}[{i}], not {shape}")
+            raise ValueError(
+                f"{name}[{i}] must have shape {theirs} like {other}[{i}], not {shape}{of}"
+            )
     largest = max(map(math.prod, shapes), default=0)
     if largest > 2**31 - 2**20:
         raise ValueError(f"each tensor of {name} must have at most 2**31 - 2**20 elements")
-    return first.new_empty(()).expand(len(shapes), largest)
+    return first.new_empty(()).expand(len(shapes), largest // per_item)
 
 
 def _to_members(name, tensors):

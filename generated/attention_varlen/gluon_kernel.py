@@ -29,7 +29,8 @@ def _import_gluon():
     found.__dict__.update(jit=triton.jit, archs=())
     if triton.__version__.startswith("3.6."):
         homes = {x: importlib.import_module(f"triton.experimental.gluon{x}") for x in _GLUON_NAMES}
-        names = {n: getattr(homes[x], n, None) for x in homes for n in _GLUON_NAMES[x].split()}
+        listed = ((x, n.split("=")) for x in homes for n in _GLUON_NAMES[x].split())
+        names = {n[0]: getattr(homes[x], n[-1], None) for x, n in listed}
         if all(names.values()):
             found.__dict__.update(names, archs=("sm90",))
     if triton.knobs.runtime.interpret:  # Gluon has no interpreter
@@ -43,6 +44,9 @@ _GLUON_NAMES = {
     ".language": (
         "BlockedLayout DotOperandLayout NVMMADistributedLayout NVMMASharedLayout SliceLayout "
         "allocate_shared_memory arange convert_layout full thread_barrier warp_specialize"
+    ),
+    ".language.nvidia.ampere.async_copy": (
+        "copy_by_threads=async_copy_global_to_shared mbarrier_arrive"
     ),
     ".language.nvidia.hopper": "fence_async_shared warpgroup_mma warpgroup_mma_wait",
     ".language.nvidia.hopper.mbarrier": "MBarrierLayout arrive expect init wait",
@@ -60,13 +64,13 @@ _gl = _import_gluon()
 def _attend_window_loader(
     cu_seqlens, q_blocks, k_blocks, v_blocks, window, T, B, H: tl.constexpr, KH: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, q_ring, k_ring, v_ring
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, q_ring, k_ring, v_ring
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [1], [0])
     _follow(OVERLAP)
     q_count = 0
     j_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % H
         pid //= H
@@ -159,12 +163,11 @@ def _attend_window_consumer(
     cu_seqlens, o, lse, o_blocks, window, T, B, H: tl.constexpr, D: tl.constexpr,
     want_lse: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
     BLOCK_J: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _programs, q_ring, k_ring, v_ring, o_out, _turns,
-    _HALF: tl.constexpr
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, q_ring,
+    k_ring, v_ring, o_out, _turns, _HALF: tl.constexpr
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     ALONG_I_ROW: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_J: tl.constexpr = _result_layout(BLOCK_J)
     ALONG_J: tl.constexpr = _gl.SliceLayout(0, BY_J)
@@ -172,7 +175,7 @@ def _attend_window_consumer(
     turn = 0
     q_count = 0
     j_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % H
         pid //= H
@@ -200,8 +203,6 @@ def _attend_window_consumer(
             + tl.minimum(B, 128)
         )
         ends = tl.cumsum(slots.to(INDEX), 0)
-        d = _gl.arange(0, BLOCK_D, ALONG_D)
-        d_ok = (d < D) | (D == BLOCK_D)
         value = tl.where(D > 0, 1.0, tl.rsqrt(tl.cast(D, tl.float32)))
         value_2 = tl.where(D > 0, tl.rsqrt(tl.cast(D, tl.float32)), 1.0)
         for turn_2 in range(
@@ -368,10 +369,7 @@ def _attend_window_consumer(
             if end_row - i_row_start >= (_HALF + 1) * (BLOCK_I // 2):
                 _put(o_out, o_blocks, _HALF, (h, i_row_start, 0), stored)
             else:
-                tl.store(
-                    _at(o, (i_row[:, None], h, d[None, :])), stored,
-                    i_row_ok[:, None] & d_ok[None, :]
-                )
+                _scatter(o, _at(o, (i_row, h, 0)), i_row_ok, D, stored)
             lse_tile = tl.where(max_j == float("inf"), max_j, max_j * value_2 + tl.log(sum_j))
             tl.store(_at(lse, (h, i_row)), lse_tile, i_row_ok & want_lse)
     _gl.store_wait(0)
@@ -384,7 +382,7 @@ def _attend_window_pipeline(
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
     _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
-    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     q_ring = _ring(q_blocks, _AHEAD, 2, _TURNED & 1)
     k_ring = _ring(k_blocks, _STAGES, 1, _TURNED & 2)
@@ -398,23 +396,23 @@ def _attend_window_pipeline(
                 _attend_window_consumer,
                 (
                     cu_seqlens, o, lse, o_blocks, window, T, B, H, D, want_lse, PROGRAMS, BLOCK_D,
-                    BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _programs, q_ring, k_ring,
-                    v_ring, o_out, _turns, tl.constexpr(0)
+                    BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _PERSISTENT, _programs,
+                    q_ring, k_ring, v_ring, o_out, _turns, tl.constexpr(0)
                 )
             ),
             (
                 _attend_window_consumer,
                 (
                     cu_seqlens, o, lse, o_blocks, window, T, B, H, D, want_lse, PROGRAMS, BLOCK_D,
-                    BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _programs, q_ring, k_ring,
-                    v_ring, o_out, _turns, tl.constexpr(1)
+                    BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _PERSISTENT, _programs,
+                    q_ring, k_ring, v_ring, o_out, _turns, tl.constexpr(1)
                 )
             ),
             (
                 _attend_window_loader,
                 (
                     cu_seqlens, q_blocks, k_blocks, v_blocks, window, T, B, H, KH, PROGRAMS,
-                    BLOCK_I, BLOCK_J, INDEX, OVERLAP, _programs, q_ring, k_ring, v_ring
+                    BLOCK_I, BLOCK_J, INDEX, OVERLAP, _PERSISTENT, _programs, q_ring, k_ring, v_ring
                 )
             )
         ],
@@ -426,13 +424,13 @@ def _attend_window_pipeline(
 def _attend_loader(
     cu_seqlens, q_blocks, k_blocks, v_blocks, T, B, H: tl.constexpr, KH: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, q_ring, k_ring, v_ring
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, q_ring, k_ring, v_ring
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [1], [0])
     _follow(OVERLAP)
     q_count = 0
     j_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % H
         pid //= H
@@ -507,11 +505,11 @@ def _attend_consumer(
     cu_seqlens, o, lse, o_blocks, T, B, H: tl.constexpr, D: tl.constexpr, want_lse: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
     X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _programs, q_ring, k_ring, v_ring, o_out, _turns, _HALF: tl.constexpr
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, q_ring, k_ring, v_ring, o_out,
+    _turns, _HALF: tl.constexpr
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     ALONG_I_ROW: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_J: tl.constexpr = _result_layout(BLOCK_J)
     ALONG_J: tl.constexpr = _gl.SliceLayout(0, BY_J)
@@ -519,7 +517,7 @@ def _attend_consumer(
     turn = 0
     q_count = 0
     j_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % H
         pid //= H
@@ -547,8 +545,6 @@ def _attend_consumer(
             + tl.minimum(B, 128)
         )
         ends = tl.cumsum(slots.to(INDEX), 0)
-        d = _gl.arange(0, BLOCK_D, ALONG_D)
-        d_ok = (d < D) | (D == BLOCK_D)
         value = tl.where(D > 0, 1.0, tl.rsqrt(tl.cast(D, tl.float32)))
         value_2 = tl.where(D > 0, tl.rsqrt(tl.cast(D, tl.float32)), 1.0)
         for turn_2 in range(
@@ -670,10 +666,7 @@ def _attend_consumer(
             if end_row - i_row_start >= (_HALF + 1) * (BLOCK_I // 2):
                 _put(o_out, o_blocks, _HALF, (h, i_row_start, 0), stored)
             else:
-                tl.store(
-                    _at(o, (i_row[:, None], h, d[None, :])), stored,
-                    i_row_ok[:, None] & d_ok[None, :]
-                )
+                _scatter(o, _at(o, (i_row, h, 0)), i_row_ok, D, stored)
             lse_tile = tl.where(max_j == float("inf"), max_j, max_j * value_2 + tl.log(sum_j))
             tl.store(_at(lse, (h, i_row)), lse_tile, i_row_ok & want_lse)
     _gl.store_wait(0)
@@ -685,8 +678,8 @@ def _attend_pipeline(
     D: tl.constexpr, KH: tl.constexpr, want_lse: tl.constexpr, PROGRAMS: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     q_ring = _ring(q_blocks, _AHEAD, 2, _TURNED & 1)
     k_ring = _ring(k_blocks, _STAGES, 1, _TURNED & 2)
@@ -700,23 +693,23 @@ def _attend_pipeline(
                 _attend_consumer,
                 (
                     cu_seqlens, o, lse, o_blocks, T, B, H, D, want_lse, PROGRAMS, BLOCK_D, BLOCK_I,
-                    BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _programs, q_ring, k_ring, v_ring,
-                    o_out, _turns, tl.constexpr(0)
+                    BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _PERSISTENT, _programs, q_ring,
+                    k_ring, v_ring, o_out, _turns, tl.constexpr(0)
                 )
             ),
             (
                 _attend_consumer,
                 (
                     cu_seqlens, o, lse, o_blocks, T, B, H, D, want_lse, PROGRAMS, BLOCK_D, BLOCK_I,
-                    BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _programs, q_ring, k_ring, v_ring,
-                    o_out, _turns, tl.constexpr(1)
+                    BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _PERSISTENT, _programs, q_ring,
+                    k_ring, v_ring, o_out, _turns, tl.constexpr(1)
                 )
             ),
             (
                 _attend_loader,
                 (
                     cu_seqlens, q_blocks, k_blocks, v_blocks, T, B, H, KH, PROGRAMS, BLOCK_I,
-                    BLOCK_J, INDEX, OVERLAP, _programs, q_ring, k_ring, v_ring
+                    BLOCK_J, INDEX, OVERLAP, _PERSISTENT, _programs, q_ring, k_ring, v_ring
                 )
             )
         ],
@@ -1078,7 +1071,7 @@ def _attend_window_launch(
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
             plain=128,
-            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+            staged=max(BLOCK_I * BLOCK_D * X.itemsize, BLOCK_J * BLOCK_D * 2 * X.itemsize),
             blocks={1: (BLOCK_J, 1, BLOCK_D), 2: (BLOCK_J, 1, BLOCK_D)},
         )
 
@@ -1218,7 +1211,7 @@ def _attend_launch(_gpu, _record, T, H, D, KH, B, X, given_window, want_lse, *, 
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
             plain=128,
-            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+            staged=max(BLOCK_I * BLOCK_D * X.itemsize, BLOCK_J * BLOCK_D * 2 * X.itemsize),
             blocks={1: (BLOCK_J, 1, BLOCK_D), 2: (BLOCK_J, 1, BLOCK_D)},
         )
 
@@ -1491,12 +1484,11 @@ def _attend_window_consumer_saving(
     cu_seqlens, o, lse, attend_logsumexp, o_blocks, window, T, B, H: tl.constexpr, D: tl.constexpr,
     want_lse: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
     BLOCK_J: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _programs, q_ring, k_ring, v_ring, o_out, _turns,
-    _HALF: tl.constexpr
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, q_ring,
+    k_ring, v_ring, o_out, _turns, _HALF: tl.constexpr
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     ALONG_I_ROW: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_J: tl.constexpr = _result_layout(BLOCK_J)
     ALONG_J: tl.constexpr = _gl.SliceLayout(0, BY_J)
@@ -1504,7 +1496,7 @@ def _attend_window_consumer_saving(
     turn = 0
     q_count = 0
     j_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % H
         pid //= H
@@ -1532,8 +1524,6 @@ def _attend_window_consumer_saving(
             + tl.minimum(B, 128)
         )
         ends = tl.cumsum(slots.to(INDEX), 0)
-        d = _gl.arange(0, BLOCK_D, ALONG_D)
-        d_ok = (d < D) | (D == BLOCK_D)
         value = tl.where(D > 0, 1.0, tl.rsqrt(tl.cast(D, tl.float32)))
         value_2 = tl.where(D > 0, tl.rsqrt(tl.cast(D, tl.float32)), 1.0)
         for turn_2 in range(
@@ -1700,10 +1690,7 @@ def _attend_window_consumer_saving(
             if end_row - i_row_start >= (_HALF + 1) * (BLOCK_I // 2):
                 _put(o_out, o_blocks, _HALF, (h, i_row_start, 0), stored)
             else:
-                tl.store(
-                    _at(o, (i_row[:, None], h, d[None, :])), stored,
-                    i_row_ok[:, None] & d_ok[None, :]
-                )
+                _scatter(o, _at(o, (i_row, h, 0)), i_row_ok, D, stored)
             lse_tile = tl.where(max_j == float("inf"), max_j, max_j * value_2 + tl.log(sum_j))
             tl.store(_at(lse, (h, i_row)), lse_tile, i_row_ok & want_lse)
             tl.store(_at(attend_logsumexp, (i_row, h)), lse_tile, i_row_ok)
@@ -1717,7 +1704,7 @@ def _attend_window_pipeline_saving(
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
     _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
-    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     q_ring = _ring(q_blocks, _AHEAD, 2, _TURNED & 1)
     k_ring = _ring(k_blocks, _STAGES, 1, _TURNED & 2)
@@ -1732,7 +1719,7 @@ def _attend_window_pipeline_saving(
                 (
                     cu_seqlens, o, lse, attend_logsumexp, o_blocks, window, T, B, H, D, want_lse,
                     PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE,
-                    _programs, q_ring, k_ring, v_ring, o_out, _turns, tl.constexpr(0)
+                    _PERSISTENT, _programs, q_ring, k_ring, v_ring, o_out, _turns, tl.constexpr(0)
                 )
             ),
             (
@@ -1740,14 +1727,14 @@ def _attend_window_pipeline_saving(
                 (
                     cu_seqlens, o, lse, attend_logsumexp, o_blocks, window, T, B, H, D, want_lse,
                     PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE,
-                    _programs, q_ring, k_ring, v_ring, o_out, _turns, tl.constexpr(1)
+                    _PERSISTENT, _programs, q_ring, k_ring, v_ring, o_out, _turns, tl.constexpr(1)
                 )
             ),
             (
                 _attend_window_loader,
                 (
                     cu_seqlens, q_blocks, k_blocks, v_blocks, window, T, B, H, KH, PROGRAMS,
-                    BLOCK_I, BLOCK_J, INDEX, OVERLAP, _programs, q_ring, k_ring, v_ring
+                    BLOCK_I, BLOCK_J, INDEX, OVERLAP, _PERSISTENT, _programs, q_ring, k_ring, v_ring
                 )
             )
         ],
@@ -1760,12 +1747,11 @@ def _attend_consumer_saving(
     cu_seqlens, o, lse, attend_logsumexp, o_blocks, T, B, H: tl.constexpr, D: tl.constexpr,
     want_lse: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
     BLOCK_J: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _programs, q_ring, k_ring, v_ring, o_out, _turns,
-    _HALF: tl.constexpr
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, q_ring,
+    k_ring, v_ring, o_out, _turns, _HALF: tl.constexpr
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     ALONG_I_ROW: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_J: tl.constexpr = _result_layout(BLOCK_J)
     ALONG_J: tl.constexpr = _gl.SliceLayout(0, BY_J)
@@ -1773,7 +1759,7 @@ def _attend_consumer_saving(
     turn = 0
     q_count = 0
     j_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % H
         pid //= H
@@ -1801,8 +1787,6 @@ def _attend_consumer_saving(
             + tl.minimum(B, 128)
         )
         ends = tl.cumsum(slots.to(INDEX), 0)
-        d = _gl.arange(0, BLOCK_D, ALONG_D)
-        d_ok = (d < D) | (D == BLOCK_D)
         value = tl.where(D > 0, 1.0, tl.rsqrt(tl.cast(D, tl.float32)))
         value_2 = tl.where(D > 0, tl.rsqrt(tl.cast(D, tl.float32)), 1.0)
         for turn_2 in range(
@@ -1924,10 +1908,7 @@ def _attend_consumer_saving(
             if end_row - i_row_start >= (_HALF + 1) * (BLOCK_I // 2):
                 _put(o_out, o_blocks, _HALF, (h, i_row_start, 0), stored)
             else:
-                tl.store(
-                    _at(o, (i_row[:, None], h, d[None, :])), stored,
-                    i_row_ok[:, None] & d_ok[None, :]
-                )
+                _scatter(o, _at(o, (i_row, h, 0)), i_row_ok, D, stored)
             lse_tile = tl.where(max_j == float("inf"), max_j, max_j * value_2 + tl.log(sum_j))
             tl.store(_at(lse, (h, i_row)), lse_tile, i_row_ok & want_lse)
             tl.store(_at(attend_logsumexp, (i_row, h)), lse_tile, i_row_ok)
@@ -1941,7 +1922,7 @@ def _attend_pipeline_saving(
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
     _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
-    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     q_ring = _ring(q_blocks, _AHEAD, 2, _TURNED & 1)
     k_ring = _ring(k_blocks, _STAGES, 1, _TURNED & 2)
@@ -1955,23 +1936,23 @@ def _attend_pipeline_saving(
                 _attend_consumer_saving,
                 (
                     cu_seqlens, o, lse, attend_logsumexp, o_blocks, T, B, H, D, want_lse, PROGRAMS,
-                    BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _programs,
-                    q_ring, k_ring, v_ring, o_out, _turns, tl.constexpr(0)
+                    BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _PERSISTENT,
+                    _programs, q_ring, k_ring, v_ring, o_out, _turns, tl.constexpr(0)
                 )
             ),
             (
                 _attend_consumer_saving,
                 (
                     cu_seqlens, o, lse, attend_logsumexp, o_blocks, T, B, H, D, want_lse, PROGRAMS,
-                    BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _programs,
-                    q_ring, k_ring, v_ring, o_out, _turns, tl.constexpr(1)
+                    BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _PERSISTENT,
+                    _programs, q_ring, k_ring, v_ring, o_out, _turns, tl.constexpr(1)
                 )
             ),
             (
                 _attend_loader,
                 (
                     cu_seqlens, q_blocks, k_blocks, v_blocks, T, B, H, KH, PROGRAMS, BLOCK_I,
-                    BLOCK_J, INDEX, OVERLAP, _programs, q_ring, k_ring, v_ring
+                    BLOCK_J, INDEX, OVERLAP, _PERSISTENT, _programs, q_ring, k_ring, v_ring
                 )
             )
         ],
@@ -2330,7 +2311,7 @@ def _attend_window_launch_saving(
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
             plain=128,
-            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+            staged=max(BLOCK_I * BLOCK_D * X.itemsize, BLOCK_J * BLOCK_D * 2 * X.itemsize),
             blocks={1: (BLOCK_J, 1, BLOCK_D), 2: (BLOCK_J, 1, BLOCK_D)},
         )
 
@@ -2453,7 +2434,7 @@ def _attend_launch_saving(
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
             plain=128,
-            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+            staged=max(BLOCK_I * BLOCK_D * X.itemsize, BLOCK_J * BLOCK_D * 2 * X.itemsize),
             blocks={1: (BLOCK_J, 1, BLOCK_D), 2: (BLOCK_J, 1, BLOCK_D)},
         )
 
@@ -2707,14 +2688,15 @@ def _saving(q, k, v, cu_seqlens, window=None, want_lse=None):
 def _attend_grad_q_window_loader_backward(
     cu_seqlens, q_blocks, grad_o_blocks, k_blocks, v_blocks, window, T, B, H: tl.constexpr,
     KH: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs, q_ring, grad_o_ring, k_ring, v_ring
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, q_ring,
+    grad_o_ring, k_ring, v_ring
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [1], [0])
     _follow(OVERLAP)
     q_count = 0
     grad_o_count = 0
     j_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % H
         pid //= H
@@ -2814,8 +2796,8 @@ def _attend_grad_q_window_consumer_backward(
     want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
     X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _programs, q_ring, grad_o_ring, k_ring, v_ring, grad_q_out, _turns,
-    _HALF: tl.constexpr
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, q_ring, grad_o_ring, k_ring,
+    v_ring, grad_q_out, _turns, _HALF: tl.constexpr
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
@@ -2828,7 +2810,7 @@ def _attend_grad_q_window_consumer_backward(
     q_count = 0
     grad_o_count = 0
     j_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % H
         pid //= H
@@ -2941,7 +2923,7 @@ def _attend_grad_q_window_consumer_backward(
                     tl.where(
                         (_below(j_start, _down(index_13, BY_J), BLOCK_J, ALONG_J) == 0)
                         & _below(j_start, _down(index_12, BY_J), BLOCK_J, ALONG_J),
-                        value_3.to(X).to(tl.float32), 0.0
+                        value_3, 0.0
                     ),
                     k_ring, BY_D
                 )
@@ -2970,15 +2952,15 @@ def _attend_grad_q_window_consumer_backward(
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
                     + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
-                value_4 = tl.where(
+                operand = tl.where(
                     (_below(j_start, _down(index_13, BY_J), BLOCK_J, ALONG_J) == 0)
                     & _below(j_start, _down(index_12, BY_J), BLOCK_J, ALONG_J),
-                    value_3.to(X).to(tl.float32), 0.0
+                    value_3, 0.0
                 )
                 _stay_beside(k_ring, j_count - 1, _BESIDE)
                 dot_j, kept = _gl.warpgroup_mma_wait(0, [dot_j, kept])
                 _release(k_ring, j_count - 1)
-                kept = _as_operand(value_4, k_ring, BY_D)
+                kept = _as_operand(operand, k_ring, BY_D)
                 j_count = j_count + 1
             for _ in range(
                 tl.maximum(tl.cast(index_11, INDEX), index_9 + BLOCK_J),
@@ -2999,15 +2981,14 @@ def _attend_grad_q_window_consumer_backward(
                     (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
                     * 1.4426950408889634
                 )
-                value_3 = (
+                operand = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
                     + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
-                value_4 = value_3.to(X)
                 _stay_beside(k_ring, j_count - 1, _BESIDE)
                 dot_j, kept = _gl.warpgroup_mma_wait(0, [dot_j, kept])
                 _release(k_ring, j_count - 1)
-                kept = _as_operand(value_4, k_ring, BY_D)
+                kept = _as_operand(operand, k_ring, BY_D)
                 j_count = j_count + 1
             for j_start in range(
                 tl.maximum(tl.cast(j_interior_end, INDEX), index_9 + BLOCK_J), end_row, BLOCK_J
@@ -3033,15 +3014,15 @@ def _attend_grad_q_window_consumer_backward(
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
                     + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
-                value_4 = tl.where(
+                operand = tl.where(
                     (_below(j_start, _down(index_13, BY_J), BLOCK_J, ALONG_J) == 0)
                     & _below(j_start, _down(index_12, BY_J), BLOCK_J, ALONG_J),
-                    value_3.to(X).to(tl.float32), 0.0
+                    value_3, 0.0
                 )
                 _stay_beside(k_ring, j_count - 1, _BESIDE)
                 dot_j, kept = _gl.warpgroup_mma_wait(0, [dot_j, kept])
                 _release(k_ring, j_count - 1)
-                kept = _as_operand(value_4, k_ring, BY_D)
+                kept = _as_operand(operand, k_ring, BY_D)
                 j_count = j_count + 1
             if any_j:
                 late_k_tile = _filled(k_ring, j_count - 1, _HALF)
@@ -3056,10 +3037,7 @@ def _attend_grad_q_window_consumer_backward(
             if (end_row - i_row_start >= (_HALF + 1) * (BLOCK_I // 2)) & want_q:
                 _put(grad_q_out, grad_q_blocks, _HALF, (h, i_row_start, 0), stored)
             else:
-                tl.store(
-                    _at(grad_q, (i_row[:, None], h, d[None, :])), stored,
-                    i_row_ok[:, None] & d_ok[None, :] & want_q
-                )
+                _scatter(grad_q, _at(grad_q, (i_row, h, 0)), i_row_ok & want_q, D, stored)
             tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & (want_k | want_v))
     _gl.store_wait(0)
 
@@ -3073,7 +3051,7 @@ def _attend_grad_q_window_pipeline_backward(
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
     _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
-    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     q_ring = _ring(q_blocks, _AHEAD, 2, _TURNED & 1)
     grad_o_ring = _ring(grad_o_blocks, _AHEAD, 2, _TURNED & 2)
@@ -3090,7 +3068,7 @@ def _attend_grad_q_window_pipeline_backward(
                     cu_seqlens, o, attend_logsumexp, grad_lse, grad_q, attend_sum, grad_q_blocks,
                     window, T, B, H, D, want_q, want_k, want_v, given_grad_o, given_grad_lse,
                     PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE,
-                    _programs, q_ring, grad_o_ring, k_ring, v_ring, grad_q_out, _turns,
+                    _PERSISTENT, _programs, q_ring, grad_o_ring, k_ring, v_ring, grad_q_out, _turns,
                     tl.constexpr(0)
                 )
             ),
@@ -3100,7 +3078,7 @@ def _attend_grad_q_window_pipeline_backward(
                     cu_seqlens, o, attend_logsumexp, grad_lse, grad_q, attend_sum, grad_q_blocks,
                     window, T, B, H, D, want_q, want_k, want_v, given_grad_o, given_grad_lse,
                     PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE,
-                    _programs, q_ring, grad_o_ring, k_ring, v_ring, grad_q_out, _turns,
+                    _PERSISTENT, _programs, q_ring, grad_o_ring, k_ring, v_ring, grad_q_out, _turns,
                     tl.constexpr(1)
                 )
             ),
@@ -3108,8 +3086,8 @@ def _attend_grad_q_window_pipeline_backward(
                 _attend_grad_q_window_loader_backward,
                 (
                     cu_seqlens, q_blocks, grad_o_blocks, k_blocks, v_blocks, window, T, B, H, KH,
-                    PROGRAMS, BLOCK_I, BLOCK_J, INDEX, OVERLAP, _programs, q_ring, grad_o_ring,
-                    k_ring, v_ring
+                    PROGRAMS, BLOCK_I, BLOCK_J, INDEX, OVERLAP, _PERSISTENT, _programs, q_ring,
+                    grad_o_ring, k_ring, v_ring
                 )
             )
         ],
@@ -3121,14 +3099,15 @@ def _attend_grad_q_window_pipeline_backward(
 def _attend_grad_q_loader_backward(
     cu_seqlens, q_blocks, grad_o_blocks, k_blocks, v_blocks, T, B, H: tl.constexpr,
     KH: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs, q_ring, grad_o_ring, k_ring, v_ring
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, q_ring,
+    grad_o_ring, k_ring, v_ring
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [1], [0])
     _follow(OVERLAP)
     q_count = 0
     grad_o_count = 0
     j_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % H
         pid //= H
@@ -3214,8 +3193,8 @@ def _attend_grad_q_consumer_backward(
     want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
     X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _programs, q_ring, grad_o_ring, k_ring, v_ring, grad_q_out, _turns,
-    _HALF: tl.constexpr
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, q_ring, grad_o_ring, k_ring,
+    v_ring, grad_q_out, _turns, _HALF: tl.constexpr
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
@@ -3228,7 +3207,7 @@ def _attend_grad_q_consumer_backward(
     q_count = 0
     grad_o_count = 0
     j_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % H
         pid //= H
@@ -3331,10 +3310,7 @@ def _attend_grad_q_consumer_backward(
                     + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
                 kept = _as_operand(
-                    tl.where(
-                        _below(j_start, _down(index_8, BY_J), BLOCK_J, ALONG_J),
-                        value_3.to(X).to(tl.float32), 0.0
-                    ),
+                    tl.where(_below(j_start, _down(index_8, BY_J), BLOCK_J, ALONG_J), value_3, 0.0),
                     k_ring, BY_D
                 )
                 j_count = j_count + 1
@@ -3354,15 +3330,14 @@ def _attend_grad_q_consumer_backward(
                     (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
                     * 1.4426950408889634
                 )
-                value_3 = (
+                operand = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
                     + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
-                value_4 = value_3.to(X)
                 _stay_beside(k_ring, j_count - 1, _BESIDE)
                 dot_j, kept = _gl.warpgroup_mma_wait(0, [dot_j, kept])
                 _release(k_ring, j_count - 1)
-                kept = _as_operand(value_4, k_ring, BY_D)
+                kept = _as_operand(operand, k_ring, BY_D)
                 j_count = j_count + 1
             for j_start in range(
                 tl.maximum(tl.cast(j_interior_end, INDEX), cu_seqlens_value + BLOCK_J), end_row,
@@ -3388,14 +3363,13 @@ def _attend_grad_q_consumer_backward(
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
                     + tl.where(mask, value_2 * (dot_d_2 - _down(sum_d, BY_J)), 0.0)
                 )
-                value_4 = tl.where(
-                    _below(j_start, _down(index_8, BY_J), BLOCK_J, ALONG_J),
-                    value_3.to(X).to(tl.float32), 0.0
+                operand = tl.where(
+                    _below(j_start, _down(index_8, BY_J), BLOCK_J, ALONG_J), value_3, 0.0
                 )
                 _stay_beside(k_ring, j_count - 1, _BESIDE)
                 dot_j, kept = _gl.warpgroup_mma_wait(0, [dot_j, kept])
                 _release(k_ring, j_count - 1)
-                kept = _as_operand(value_4, k_ring, BY_D)
+                kept = _as_operand(operand, k_ring, BY_D)
                 j_count = j_count + 1
             if any_j:
                 late_k_tile = _filled(k_ring, j_count - 1, _HALF)
@@ -3410,10 +3384,7 @@ def _attend_grad_q_consumer_backward(
             if (end_row - i_row_start >= (_HALF + 1) * (BLOCK_I // 2)) & want_q:
                 _put(grad_q_out, grad_q_blocks, _HALF, (h, i_row_start, 0), stored)
             else:
-                tl.store(
-                    _at(grad_q, (i_row[:, None], h, d[None, :])), stored,
-                    i_row_ok[:, None] & d_ok[None, :] & want_q
-                )
+                _scatter(grad_q, _at(grad_q, (i_row, h, 0)), i_row_ok & want_q, D, stored)
             tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & (want_k | want_v))
     _gl.store_wait(0)
 
@@ -3426,8 +3397,8 @@ def _attend_grad_q_pipeline_backward(
     given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     q_ring = _ring(q_blocks, _AHEAD, 2, _TURNED & 1)
     grad_o_ring = _ring(grad_o_blocks, _AHEAD, 2, _TURNED & 2)
@@ -3443,8 +3414,9 @@ def _attend_grad_q_pipeline_backward(
                 (
                     cu_seqlens, o, attend_logsumexp, grad_lse, grad_q, attend_sum, grad_q_blocks, T,
                     B, H, D, want_q, want_k, want_v, given_grad_o, given_grad_lse, PROGRAMS,
-                    BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _programs,
-                    q_ring, grad_o_ring, k_ring, v_ring, grad_q_out, _turns, tl.constexpr(0)
+                    BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _PERSISTENT,
+                    _programs, q_ring, grad_o_ring, k_ring, v_ring, grad_q_out, _turns,
+                    tl.constexpr(0)
                 )
             ),
             (
@@ -3452,15 +3424,17 @@ def _attend_grad_q_pipeline_backward(
                 (
                     cu_seqlens, o, attend_logsumexp, grad_lse, grad_q, attend_sum, grad_q_blocks, T,
                     B, H, D, want_q, want_k, want_v, given_grad_o, given_grad_lse, PROGRAMS,
-                    BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _programs,
-                    q_ring, grad_o_ring, k_ring, v_ring, grad_q_out, _turns, tl.constexpr(1)
+                    BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS, _BESIDE, _PERSISTENT,
+                    _programs, q_ring, grad_o_ring, k_ring, v_ring, grad_q_out, _turns,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _attend_grad_q_loader_backward,
                 (
                     cu_seqlens, q_blocks, grad_o_blocks, k_blocks, v_blocks, T, B, H, KH, PROGRAMS,
-                    BLOCK_I, BLOCK_J, INDEX, OVERLAP, _programs, q_ring, grad_o_ring, k_ring, v_ring
+                    BLOCK_I, BLOCK_J, INDEX, OVERLAP, _PERSISTENT, _programs, q_ring, grad_o_ring,
+                    k_ring, v_ring
                 )
             )
         ],
@@ -3472,14 +3446,15 @@ def _attend_grad_q_pipeline_backward(
 def _attend_grad_k_loader_backward(
     cu_seqlens, k_blocks, v_blocks, q_blocks, grad_o_blocks, T, B, H: tl.constexpr,
     KH: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs, k_ring, v_ring, q_ring, grad_o_ring
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, k_ring,
+    v_ring, q_ring, grad_o_ring
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [1], [0])
     _follow(OVERLAP)
     k_count = 0
     v_count = 0
     i_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % KH
         pid //= KH
@@ -3568,12 +3543,12 @@ def _attend_grad_k_consumer_backward(
     grad_v_blocks, T, B, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr,
     want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
-    X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _TURNS: tl.constexpr, _programs,
-    k_ring, v_ring, q_ring, grad_o_ring, grad_k_out, grad_v_out, _turns, _HALF: tl.constexpr
+    X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _TURNS: tl.constexpr,
+    _PERSISTENT: tl.constexpr, _programs, k_ring, v_ring, q_ring, grad_o_ring, grad_k_out,
+    grad_v_out, _turns, _HALF: tl.constexpr
 ):
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     ALONG_J_ROW: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_I: tl.constexpr = _result_layout(BLOCK_I)
     ALONG_I: tl.constexpr = _gl.SliceLayout(0, BY_I)
@@ -3582,7 +3557,7 @@ def _attend_grad_k_consumer_backward(
     k_count = 0
     v_count = 0
     i_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         h = pid % KH
         pid //= KH
@@ -3610,11 +3585,9 @@ def _attend_grad_k_consumer_backward(
             + tl.minimum(B, 128)
         )
         ends = tl.cumsum(slots.to(INDEX), 0)
-        d = _gl.arange(0, BLOCK_D, ALONG_D)
         index_6 = tl.where(H // KH > 0, H // KH, H)
         index_7 = h * index_6
         h_2_end = tl.minimum(index_6, H - index_7)
-        d_ok = (d < D) | (D == BLOCK_D)
         mask = given_grad_o & (0 < D)
         for turn_2 in range(
             tl.cdiv(
@@ -3705,17 +3678,11 @@ def _attend_grad_k_consumer_backward(
                         + tl.where(mask, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
                     )
                     kept = _as_operand(
-                        tl.where(
-                            mask_3, tl.where(mask_4[None, :], value_2, 0.0).to(X).to(tl.float32),
-                            0.0
-                        ),
-                        q_ring, BY_D
+                        tl.where(mask_3, tl.where(mask_4[None, :], value_2, 0.0), 0.0), q_ring, BY_D
                     )
                     kept_2 = _as_operand(
-                        tl.where(
-                            mask_3, tl.where(mask_4[None, :], value, 0.0).to(X).to(tl.float32), 0.0
-                        ),
-                        grad_o_ring, BY_D
+                        tl.where(mask_3, tl.where(mask_4[None, :], value, 0.0), 0.0), grad_o_ring,
+                        BY_D
                     )
                     late_q_tile = _filled(q_ring, i_count, _HALF)
                     late_grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
@@ -3762,10 +3729,8 @@ def _attend_grad_k_consumer_backward(
                         tl.where(given_grad_lse, grad_lse_tile[None, :] * value, 0.0)
                         + tl.where(mask, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
                     )
-                    kept = _as_operand(tl.where(mask_2[None, :], value_2, 0.0).to(X), q_ring, BY_D)
-                    kept_2 = _as_operand(
-                        tl.where(mask_2[None, :], value, 0.0).to(X), grad_o_ring, BY_D
-                    )
+                    kept = _as_operand(tl.where(mask_2[None, :], value_2, 0.0), q_ring, BY_D)
+                    kept_2 = _as_operand(tl.where(mask_2[None, :], value, 0.0), grad_o_ring, BY_D)
                     late_q_tile = _filled(q_ring, i_count, _HALF)
                     late_grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                     dot_i = _issue(kept, late_q_tile, dot_i)
@@ -3818,17 +3783,11 @@ def _attend_grad_k_consumer_backward(
                         + tl.where(mask, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
                     )
                     kept = _as_operand(
-                        tl.where(
-                            mask_2, tl.where(mask_3[None, :], value_2, 0.0).to(X).to(tl.float32),
-                            0.0
-                        ),
-                        q_ring, BY_D
+                        tl.where(mask_2, tl.where(mask_3[None, :], value_2, 0.0), 0.0), q_ring, BY_D
                     )
                     kept_2 = _as_operand(
-                        tl.where(
-                            mask_2, tl.where(mask_3[None, :], value, 0.0).to(X).to(tl.float32), 0.0
-                        ),
-                        grad_o_ring, BY_D
+                        tl.where(mask_2, tl.where(mask_3[None, :], value, 0.0), 0.0), grad_o_ring,
+                        BY_D
                     )
                     late_q_tile = _filled(q_ring, i_count, _HALF)
                     late_grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
@@ -3852,18 +3811,12 @@ def _attend_grad_k_consumer_backward(
             if (end_row - j_row_start >= (_HALF + 1) * (BLOCK_J // 2)) & want_k:
                 _put(grad_k_out, grad_k_blocks, _HALF, (h, j_row_start, 0), stored)
             else:
-                tl.store(
-                    _at(grad_k, (j_row[:, None], h, d[None, :])), stored,
-                    j_row_ok[:, None] & d_ok[None, :] & want_k
-                )
+                _scatter(grad_k, _at(grad_k, (j_row, h, 0)), j_row_ok & want_k, D, stored)
             stored_2 = tl.where(given_grad_o, total_2, 0.0).to(X)
             if (end_row - j_row_start >= (_HALF + 1) * (BLOCK_J // 2)) & want_v:
                 _put(grad_v_out, grad_v_blocks, _HALF, (h, j_row_start, 0), stored_2)
             else:
-                tl.store(
-                    _at(grad_v, (j_row[:, None], h, d[None, :])), stored_2,
-                    j_row_ok[:, None] & d_ok[None, :] & want_v
-                )
+                _scatter(grad_v, _at(grad_v, (j_row, h, 0)), j_row_ok & want_v, D, stored_2)
     _gl.store_wait(0)
 
 
@@ -3875,8 +3828,8 @@ def _attend_grad_k_pipeline_backward(
     given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     k_ring = _ring(k_blocks, _AHEAD, 2, _TURNED & 1)
     v_ring = _ring(v_blocks, _AHEAD, 2, _TURNED & 2)
@@ -3894,8 +3847,8 @@ def _attend_grad_k_pipeline_backward(
                     cu_seqlens, attend_logsumexp, grad_lse, grad_k, grad_v, attend_sum,
                     grad_k_blocks, grad_v_blocks, T, B, H, D, KH, want_k, want_v, given_grad_o,
                     given_grad_lse, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS,
-                    _programs, k_ring, v_ring, q_ring, grad_o_ring, grad_k_out, grad_v_out, _turns,
-                    tl.constexpr(0)
+                    _PERSISTENT, _programs, k_ring, v_ring, q_ring, grad_o_ring, grad_k_out,
+                    grad_v_out, _turns, tl.constexpr(0)
                 )
             ),
             (
@@ -3904,15 +3857,16 @@ def _attend_grad_k_pipeline_backward(
                     cu_seqlens, attend_logsumexp, grad_lse, grad_k, grad_v, attend_sum,
                     grad_k_blocks, grad_v_blocks, T, B, H, D, KH, want_k, want_v, given_grad_o,
                     given_grad_lse, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_J, X, INDEX, OVERLAP, _TURNS,
-                    _programs, k_ring, v_ring, q_ring, grad_o_ring, grad_k_out, grad_v_out, _turns,
-                    tl.constexpr(1)
+                    _PERSISTENT, _programs, k_ring, v_ring, q_ring, grad_o_ring, grad_k_out,
+                    grad_v_out, _turns, tl.constexpr(1)
                 )
             ),
             (
                 _attend_grad_k_loader_backward,
                 (
                     cu_seqlens, k_blocks, v_blocks, q_blocks, grad_o_blocks, T, B, H, KH, PROGRAMS,
-                    BLOCK_I, BLOCK_J, INDEX, OVERLAP, _programs, k_ring, v_ring, q_ring, grad_o_ring
+                    BLOCK_I, BLOCK_J, INDEX, OVERLAP, _PERSISTENT, _programs, k_ring, v_ring,
+                    q_ring, grad_o_ring
                 )
             )
         ],
@@ -4940,7 +4894,7 @@ def _attend_grad_q_window_launch_backward(
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
             plain=128,
-            staged=BLOCK_I * BLOCK_D * 3 * X.itemsize,
+            staged=max(BLOCK_I * BLOCK_D * 3 * X.itemsize, BLOCK_J * BLOCK_D * 2 * X.itemsize),
         )
 
     def _work(_config):
@@ -5101,7 +5055,7 @@ def _attend_grad_q_launch_backward(
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
             plain=128,
-            staged=BLOCK_I * BLOCK_D * 3 * X.itemsize,
+            staged=max(BLOCK_I * BLOCK_D * 3 * X.itemsize, BLOCK_J * BLOCK_D * 2 * X.itemsize),
         )
 
     def _work(_config):
@@ -5251,7 +5205,7 @@ def _attend_grad_k_window_launch_backward(
             held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
             dots=((BLOCK_J, BLOCK_I), (BLOCK_J, BLOCK_D)),
             plain=128,
-            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+            staged=max(BLOCK_J * BLOCK_D * 2 * X.itemsize, BLOCK_I * BLOCK_D * 2 * X.itemsize),
             blocks={0: (BLOCK_I, 1, BLOCK_D)},
         )
 
@@ -5392,7 +5346,7 @@ def _attend_grad_k_launch_backward(
             held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
             dots=((BLOCK_J, BLOCK_I), (BLOCK_J, BLOCK_D)),
             plain=128,
-            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+            staged=max(BLOCK_J * BLOCK_D * 2 * X.itemsize, BLOCK_I * BLOCK_D * 2 * X.itemsize),
             blocks={0: (BLOCK_I, 1, BLOCK_D)},
         )
 
@@ -5674,12 +5628,6 @@ def _prepare_backward(
         grad_q = (_lend or _allocate)(
             "grad_q", (T, H, D) if want_q else (2, 2, 2), X, _device, want_q
         )
-        grad_k = (_lend or _allocate)(
-            "grad_k", (T, KH, D) if want_k else (2, 2, 2), X, _device, want_k
-        )
-        grad_v = (_lend or _allocate)(
-            "grad_v", (T, KH, D) if want_v else (2, 2, 2), X, _device, want_v
-        )
         attend_sum = (_lend or _allocate)("attend_sum", (T, H), torch.float32, _device, False)
         _launches["attend_grad_q_window"](
             (q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum),
@@ -5687,6 +5635,12 @@ def _prepare_backward(
         )
         _launches["attend_grad_q"](
             (q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum), ()
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (T, KH, D) if want_k else (2, 2, 2), X, _device, want_k
+        )
+        grad_v = (_lend or _allocate)(
+            "grad_v", (T, KH, D) if want_v else (2, 2, 2), X, _device, want_v
         )
         _launches["attend_grad_k_window"](
             (q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum),
@@ -5834,6 +5788,12 @@ def _buffer_layout(blocks, turned):
     )
 
 
+@triton.constexpr_function
+def _piece_layout(bits):
+    """Each thread of four warps has 16 bytes of a row."""
+    return _gl.BlockedLayout([1, 128 // bits], [4, 8], [4, 1], [1, 0])
+
+
 @_gl.jit
 def _barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
     barriers = _gl.allocate_shared_memory(tl.int64, [COUNT, 1], _gl.MBarrierLayout())
@@ -5871,6 +5831,7 @@ def _fill(ring, blocks, count, corner):
     PARTS: tl.constexpr = buffers.shape[0] // full.shape[0]
     slot, phase = _slot(ring, count)
     _gl.wait(free.index(slot), phase ^ 1)  # a new barrier counts as past the phase before its first
+    _gl.thread_barrier()  # a warp that came late could find the next phase
     _gl.expect(full.index(slot), PARTS * blocks.block_type.nbytes)
     for part in tl.static_range(PARTS):
         buffer = buffers.index(slot * PARTS + part)
@@ -5902,22 +5863,30 @@ def _release(ring, count, wanted=True, READ: tl.constexpr = False):
 
 
 @_gl.jit
+def _zero(patch, kept, DIM: tl.constexpr):
+    PIECES: tl.constexpr = _piece_layout(16)
+    places = _gl.arange(0, patch.shape[DIM], _gl.SliceLayout(1 - DIM, PIECES))
+    values = patch.load(PIECES)
+    if patch.dtype.primitive_bitwidth == 8:
+        values = values.to(tl.float16)
+    is_kept = (places[None, :] if DIM else places[:, None]) < kept
+    patch.store(tl.where(is_kept, values, 0.0).to(patch.dtype))
+
+
+@_gl.jit
 def _clear(ring, count, HALF: tl.constexpr, kept, DIM: tl.constexpr):
     """Zeroes a tile from place `kept` of DIM on. Consumers that share it write the same bits."""
     if kept < ring[0].shape[1 + DIM]:
         buffer = _filled(ring, count, HALF)
-        # In strips, for the sake of registers. A strip is whole along the memory.
         INNER: tl.constexpr = 0 if buffer.layout.transposed else 1
-        PIECES: tl.constexpr = _gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
         view = buffer.permute((1, 0)) if INNER == 0 else buffer
         LENGTH: tl.constexpr = view.shape[0]
-        for first in tl.static_range(0, LENGTH, 16):
-            strip = view.slice(first, 16)
-            if DIM == INNER:
-                places = _gl.arange(0, view.shape[1], _gl.SliceLayout(0, PIECES))[None, :]
-            else:
-                places = _gl.arange(first, first + 16, _gl.SliceLayout(1, PIECES))[:, None]
-            strip.store(tl.where(places < kept, strip.load(PIECES), 0.0))
+        WIDTH: tl.constexpr = view.shape[1]
+        PATCH: tl.constexpr = WIDTH if WIDTH < 128 else 128  # for the sake of registers
+        for top in tl.static_range(0, LENGTH, 16):
+            for left in tl.static_range(0, WIDTH, PATCH):
+                patch = view.slice(top, 16).slice(left, PATCH, 1)
+                _zero(patch, kept - (left if DIM == INNER else top), 1 if DIM == INNER else 0)
         _gl.fence_async_shared()
         _gl.thread_barrier()
 
@@ -5941,6 +5910,19 @@ def _put(buffers, blocks, HALF: tl.constexpr, corner, tile):
         start = corner[:-2] + (corner[-2] + HALF * ROWS, corner[-1])
         start = [tl.cast(x, tl.int32) for x in start]
         _gl.async_copy_shared_to_global(blocks, start, buffers.index(HALF))
+
+
+@_gl.jit
+def _scatter(tensor, starts, exists, kept, tile):
+    """Stores the rows that exist, up to column `kept`. Four threads share a row, and first exchange
+    their pairs, so that each has 16 bytes that are neighbours."""
+    COLUMNS: tl.constexpr = tile.shape[1]
+    RUN: tl.constexpr = 8 if tile.dtype.primitive_bitwidth == 16 and COLUMNS >= 32 else 2
+    RUNS: tl.constexpr = _gl.DotOperandLayout(0, _result_layout(COLUMNS), RUN)
+    columns = _gl.arange(0, COLUMNS, _gl.SliceLayout(0, RUNS))[None, :]
+    pointers = _down(starts, RUNS) + columns * tensor[-1]
+    mask = _down(exists, RUNS) & (columns < kept)
+    tl.store(pointers, _gl.convert_layout(tile, RUNS), mask)
 
 
 @_gl.jit
@@ -6026,11 +6008,26 @@ _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thr
 _SPARE_BYTES = 2048  # of shared memory, for barriers and reductions
 
 
+_COMPILED_IN = "stages", "ahead", "turns", "beside", "persistent"
+
+
 _UNPIPELINED = set()  # why kernels ran in their Triton form
 
 
-def _precisions(config):
-    return {knob: x for knob, x in config.items() if knob.startswith("precision")}
+def _settled(config):
+    """What both forms must agree on. The merge of the parts is planned for their count."""
+    return {knob: x for knob, x in config.items() if knob.startswith(("precision", "split"))}
+
+
+def _split(gpu, shape, config, usual):
+    """As many parts as run at once, but no more programs than the Triton form finds work for."""
+    for knob in (x for x in config if x.startswith("split")):
+        ours, theirs = (
+            shape(x | {knob: 2}).programs - shape(x | {knob: 1}).programs for x in (config, usual)
+        )
+        parts = min(gpu.sms, theirs * usual[knob]) // max(ours, 1)
+        config = config | {knob: 1 << max(parts.bit_length() - 1, 0)}
+    return config
 
 
 def _longest(tiles):
@@ -6049,8 +6046,10 @@ class _Box(typing.NamedTuple):
 
     at: int  # the tensor's place among the arguments
     dtype: torch.dtype
-    use: str  # "looped", "held" for one that is loaded outside the loop, or "stored"
-    dims: tuple[int, int]
+    use: (
+        str  # "looped", "held" if it is loaded outside the loop, "stored", or "staged" by consumers
+    )
+    dims: tuple[int, ...]  # only the second, if the loader gathers rows that lie anywhere
     sizes: tuple[int, int]
     steps: tuple[tuple[int, ...], ...] = ((), ())  # that a tile's start along each is made of
     halved: bool = False  # each consumer has half of the first dimension
@@ -6064,11 +6063,18 @@ class _Box(typing.NamedTuple):
         return self.sizes[0] // (1 + self.halved), min(self.sizes[1], most)
 
     def shared_bytes(self, config):
-        slots = {"looped": config["stages"], "held": config["ahead"], "stored": 1}[self.use]
-        return slots * (1 + self.halved) * math.prod(self.block) * self.dtype.itemsize
+        slots = {"looped": config["stages"], "held": config["ahead"]}.get(self.use, 1)
+        parts = 1 + (self.halved or self.use == "staged")
+        return slots * parts * math.prod(self.block) * self.dtype.itemsize
 
     def placed(self, tensor, gpu):
         """How the copy engine (TMA) can address a tensor that is laid out like this one."""
+        if self.use == "staged":
+            return _Copy((), (), False)
+        if len(self.dims) == 1:
+            whole = [*self.steps[0], tensor.shape[-1]]
+            aligned = not any(n * self.dtype.itemsize % 16 for n in whole)
+            return _Copy((), (), False) if aligned and _copyable(tensor, gpu) else None
         others = [dim for dim in range(tensor.ndim) if dim not in self.dims]
         along = 1 if self.use == "stored" else self.along
         for turned in (False, True) if along is None else (along == 0,):
@@ -6083,7 +6089,7 @@ class _Box(typing.NamedTuple):
 
 
 class _Copy(typing.NamedTuple):
-    order: tuple[int, ...]  # of the tensor's dimensions, as the copy engine is given them
+    order: tuple[int, ...]  # of the tensor's dimensions for the copy engine, if that is used
     block: tuple[int, ...]
     turned: bool
 
@@ -6106,25 +6112,30 @@ class _Pipeline(typing.NamedTuple):
     overlapped: bool = False  # arithmetic runs beside its dots
     even: bool = False  # its programs all take as long
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
+    by_columns: bool = False  # each consumer has all of the rows after all
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
-        plain = self.plain(_precisions(recorded) if recorded.get("pipelined") else recorded)
+        plain = self.plain(_settled(recorded) if recorded.get("pipelined") else recorded)
         usual = next(plain)
         if gpu.arch not in _gl.archs:
             _UNPIPELINED.add("pipelines need a Hopper GPU and Triton 3.6")
         elif recorded.get("pipelined", 1):
-            pins = {k: x for k, x in pins.items() if k in tiles or k in ("group", "persistent")}
+            pins = {k: x for k, x in pins.items() if k not in ("warps", "stages", "tma")}
+            pins |= _settled(recorded) if recorded.get("pipelined") else {}
             found = self._candidates(gpu, tiles, shape, usual, pins)[:3]
             if found and recorded.get("pipelined"):
                 whole = {k: usual[k] for k, tile in tiles.items() if tile.role == "whole"}
                 if theirs := self._fitted(gpu, shape, found[0] | recorded | whole | pins):
                     yield theirs
-            for config in (x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)):
+            found = [x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)]
+            for config in (x for x in found if _settled(x) == _settled(found[0])):
                 guess = _Guess(config)  # so it is refused if it spills
                 guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
                 yield guess
             _UNPIPELINED.add("no config of a pipeline suits these types and sizes")
+            if found and _settled(found[0]) != _settled(usual):
+                usual = next(plain := self.plain(_settled(found[0])))
         yield usual
         yield from plain
 
@@ -6137,37 +6148,52 @@ class _Pipeline(typing.NamedTuple):
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
             ]
-            return [128] if knob == self.rows else usable
+            return [64 if self.by_columns else 128] if knob == self.rows else usable
 
         def cost(config):
             """Whole waves of programs, each of which pays for its edges."""
             time = math.ceil(shape(config).programs / gpu.sms)
             for knob, tile in tiles.items():
                 time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
-            return time
+            return time * (1.5 if config["stages"] < 3 and not self.overlapped else 1)
 
-        longest = _longest(tiles)
+        def area(config):
+            return math.prod(config[knob] for knob, tile in tiles.items() if tile.role == "grid")
+
+        longest, is_split = _longest(tiles), any(knob.startswith("split") for knob in usual)
+        rows = tiles[self.rows].extent
+        is_thin = is_split or self.by_columns or longest > 1024 and not self.overlapped
+        if is_thin and rows and rows <= (32 if self.by_columns else 64):
+            return []  # memory sets the time, and most of each product would be padding
         # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
         short = self.banded and longest <= 2048
         band = max(gpu.sms // 4, 1) if short else 2 if 8192 < longest < math.inf else 8
         config = usual | {"pipelined": 1, "warps": 4, "stages": 6}
-        config |= {"persistent": int(self.even or short), "group": band if self.banded else 8}
+        config |= {
+            "persistent": int((self.even or short) and not is_split),
+            "group": band if self.banded else 8,
+        }
         config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
-        fitted = (
-            self._fitted(gpu, shape, config | dict(zip(tiles, x, strict=True))) for x in options
-        )
-        return sorted((x for x in fitted if x), key=cost)
+        tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
+        fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
+        least = 0 if self.overlapped else min(area(usual), 128 * 128)  # or memory sets the time
+        return sorted((x for x in fitted if x and area(x) >= least), key=cost)
 
     def _fitted(self, gpu, shape, config):
         """With no more stages than there is room for. None if it cannot run."""
-        (boxes, held), modes, rows = self.needs(config), shape(config).modes, config[self.rows]
-        types = {*map(_MULTIPLIED.get, modes), *(box.dtype for box in boxes if box.multiplied)}
-        if not boxes or len(types) > 1 or rows not in (128, 256) or held * rows / 1024 > _MOST_HELD:
+        (boxes, held), modes = self.needs(config), shape(config).modes
+        rows, widest = (
+            (config[self.rows], 512) if self.by_columns else (config[self.rows] // 2, 256)
+        )
+        types = {box.dtype for box in boxes if box.multiplied}
+        is_uniform = len(types - {_MULTIPLIED["fp8"]}) < 2
+        if not (boxes and is_uniform and types == set(map(_MULTIPLIED.get, modes))):
             return None
-        if not all(
-            max(32 // box.dtype.itemsize, 16) <= size <= 256 for box in boxes for size in box.sizes
-        ):
+        if rows not in (64, 128) or held * rows / 512 > _MOST_HELD:
+            return None
+        sizes = ((size, box.dtype.itemsize) for box in boxes for size in box.sizes)
+        if not all(max(32 // item, 16) <= size <= widest for size, item in sizes):
             return None
         depths = itertools.product(
             range(2, config["stages"] + 1), (1, 1 + bool(config["persistent"]))
@@ -6191,17 +6217,17 @@ class _Pipeline(typing.NamedTuple):
         def plainly(tensors, scalars):
             if not others:
                 _UNPIPELINED.add("the copy engine (TMA) cannot address these tensors")
-                choices = self.plain(_precisions(config))
+                choices = self.plain(_settled(config))
                 others.append(_Launch(launch.kernel, launch.gpu, choices, *same, **options))
             others[0](tensors, scalars)
 
         if not (copies and all(copies)) or _is_wide(tensors) or _reaches_far(shape):
             return plainly
-        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True)]
+        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True) if x and x.order]
         own = _Launch(
             self.kernel, launch.gpu, itertools.repeat(config), *same, **options, copies=placed
         )
-        constants = {f"_{k.upper()}": config[k] for k in ("stages", "ahead", "turns", "beside")}
+        constants = {f"_{k.upper()}": config[k] for k in _COMPILED_IN}
         constants["_BAND"] = config["group"]
         constants["_TURNED"] = sum(x.turned << n for n, x in enumerate(copies) if x)
         start = _bind(
@@ -6927,14 +6953,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -6944,18 +6985,40 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
-        if self.config.get("pipelined"):  # it places its own waits
+        if self.config.get("pipelined"):
             # What the roles have in common waits on the stack, outside their loops.
             if isinstance(self.config, _Guess) and (spills := _spills(binary)) > 128:
                 raise triton.OutOfResources(spills, 128, "spilled registers")
-            return self.kernel.run(*args, **options)
-        if hasattr(self.config, "spills"):
+        elif hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -7159,30 +7222,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -7294,6 +7365,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 

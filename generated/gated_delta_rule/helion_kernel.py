@@ -23,11 +23,11 @@ import triton
 # What `scan_cu_seqlens` needs of each chunk, and no state goes into.
 def _scan_cu_seqlens_prepare_kernel(
     q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
-    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
-    use_qk_l2norm_in_kernel: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
-    BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_scores, scan_cu_seqlens_inverse, B, T, N,
+    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -37,12 +37,10 @@ def _scan_cu_seqlens_prepare_kernel(
             scan_cu_seqlens_read_weight.stride(2), scan_cu_seqlens_read_weight_2.stride(0),
             scan_cu_seqlens_read_weight_2.stride(1), scan_cu_seqlens_read_weight_2.stride(2),
             scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
-            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_write_weight.stride(1),
-            scan_cu_seqlens_write_weight.stride(2), scan_cu_seqlens_scores.stride(0),
-            scan_cu_seqlens_scores.stride(1), scan_cu_seqlens_scores.stride(2),
-            scan_cu_seqlens_scores.stride(3), scan_cu_seqlens_inverse.stride(0),
-            scan_cu_seqlens_inverse.stride(1), scan_cu_seqlens_inverse.stride(2),
-            scan_cu_seqlens_inverse.stride(3)
+            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_scores.stride(1),
+            scan_cu_seqlens_scores.stride(2), scan_cu_seqlens_scores.stride(3),
+            scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_inverse.stride(1),
+            scan_cu_seqlens_inverse.stride(2), scan_cu_seqlens_inverse.stride(3)
         ))
     for slot, h in hl.grid([(T + 64 - 1) // 64 + N, HV]):
         i = hl.arange(BLOCK_I)
@@ -181,93 +179,91 @@ def _scan_cu_seqlens_prepare_kernel(
             scan_cu_seqlens_chunk_decay, [slot, h], chunk_decay,
             extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
-        strength = gain_2 * beta_tile.to(torch.float32)
-        to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
-        write_weight = strength * to_end
-        hl.store(
-            scan_cu_seqlens_write_weight, [slot, h, index_7], write_weight,
-            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
-        )
         p = hl.arange(64)
         mask = p - 0 < stop - start
         s = start + hl.arange(64)
         r = start + hl.arange(64)
         r_ok = r < stop
-        mask_2 = s < stop
         index_8 = s - start
-        mask_3 = (
-            torch.where(mask_2, index_8, -2)[None, :]
-            == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        s_ok = s < stop
+        q_tile_2 = hl.load(
+            q, [0, s, index_5, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
         )
-        k_tile_2 = hl.load(
-            k, [0, s, index_5, i],
-            extra_mask=mask_2[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
-        )
-        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        alike = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
         decay = torch.exp2(
             (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
             * 1.4426950408889634
         )
-        weighted = alike * decay * gain_3[None, :] * strength[:, None]
-        feedback = torch.where(index_8[None, :] > index_7[:, None], weighted, 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, feedback, 0.0))
-        index_9 = index_7 // 2
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask_2, index_8 // 2, -2)[None, :] == index_10[:, None], feedback, 0.0
-        )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_11 = index_7 // 4
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask_2, index_8 // 4, -2)[None, :] == index_12[:, None], feedback, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_13 = index_7 // 8
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask_2, index_8 // 8, -2)[None, :] == index_14[:, None], feedback, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_15 = index_7 // 16
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask_2, index_8 // 16, -2)[None, :] == index_16[:, None], feedback, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_17 = index_7 // 32
-        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask_2, index_8 // 32, -2)[None, :] == index_18[:, None], feedback, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_r = solved
-        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        q_tile_2 = hl.load(
-            q, [0, s, index_5, i],
-            extra_mask=mask_2[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
-        )
-        alike_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
-        weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
-        value_4 = torch.where(
+        beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        strength = gain_2 * beta_tile.to(torch.float32)
+        weighted = alike * decay * gain[None, :] * strength[:, None]
+        value_3 = torch.where(
             r_ok[:, None],
             torch.where(
-                index_8[None, :] >= index_7[:, None], weighted_2, 0.0
+                index_8[None, :] >= index_7[:, None], weighted, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask[None, :], _dot(value_3, value_4, None, DOT), 0.0).to(X)
+        index_9 = index_7 // 32
+        mask_2 = (index_8 // 32)[None, :] == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+        index_10 = index_7 // 16
+        mask_3 = (
+            (index_8 // 16)[None, :] == torch.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+        )
+        index_11 = index_7 // 8
+        mask_4 = (
+            (index_8 // 8)[None, :] == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+        )
+        index_12 = index_7 // 4
+        mask_5 = (
+            (index_8 // 4)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
+        )
+        index_13 = index_7 // 2
+        mask_6 = (
+            (index_8 // 2)[None, :] == torch.where(index_13 % 2 == 0, index_13 + 1, -1)[:, None]
+        )
+        k_tile_2 = hl.load(
+            k, [0, s, index_5, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+        )
+        alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
+        below = torch.where(
+            index_7[:, None] < torch.where(s_ok, index_8, 0)[None, :], weighted_2, 0.0
+        )
+        value_4 = torch.where(
+            index_8[None, :] == index_7[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
+        inverse_2 = torch.where(
+            index_8[None, :] == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None], below,
+            value_4
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_6, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_5, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_4, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_3, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        solved = torch.where(mask_2, corners_32, inverse_32)
+        gather_r = solved
+        value_5 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        scores = torch.where(mask[None, :], _dot(value_5, value_3, None, DOT), 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_7, p], scores,
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask[None, :], gather_r, 0.0).to(X)
+        to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+        inverse = torch.where(mask[None, :], gather_r * (strength * to_end)[None, :], 0.0).to(X)
         hl.store(
             scan_cu_seqlens_inverse, [slot, h, index_7, p], inverse,
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
@@ -457,8 +453,7 @@ def _scan_cu_seqlens_rest_kernel(
 def _scan_cu_seqlens_kernel(
     q, k, v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
     scan_cu_seqlens_read_weight_strides, scan_cu_seqlens_read_weight_2,
-    scan_cu_seqlens_read_weight_2_strides, scan_cu_seqlens_chunk_decay,
-    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores,
+    scan_cu_seqlens_read_weight_2_strides, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_scores,
     scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides, scale,
     B, T, S, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
     output_final_state: hl.constexpr, given_initial_state: hl.constexpr,
@@ -474,8 +469,8 @@ def _scan_cu_seqlens_kernel(
             o.stride(2), o.stride(3), final_state.stride(0), final_state.stride(1),
             final_state.stride(2), final_state.stride(3), scan_cu_seqlens_read_weight.stride(0),
             scan_cu_seqlens_read_weight_2.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
-            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_write_weight.stride(0),
-            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0)
+            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_inverse.stride(0)
         ))
     for n_tile, h_tile, d in hl.tile([N, HV, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
@@ -615,16 +610,7 @@ def _scan_cu_seqlens_kernel(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            write_weight = hl.load(
-                scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_9, h, index_10))],
-                extra_mask=t_ok
-                & in_scan_cu_seqlens_read_weight
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            value_3 = torch.where(
-                t_ok[:, None], (written * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
+            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
             state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
         in_final_state = (
             hl.full([], n, INDEX)
@@ -643,8 +629,8 @@ def _scan_cu_seqlens_kernel(
 
 # What `scan` needs of each chunk, and no state goes into.
 def _scan_prepare_kernel(
-    q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
-    scan_scores, scan_inverse, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_scores,
+    scan_inverse, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
     use_qk_l2norm_in_kernel: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
     X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, EVEN: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -655,8 +641,7 @@ def _scan_prepare_kernel(
             g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), scan_read_weight.stride(1),
             scan_read_weight.stride(2), scan_read_weight.stride(3), scan_read_weight_2.stride(1),
             scan_read_weight_2.stride(2), scan_read_weight_2.stride(3), scan_chunk_decay.stride(1),
-            scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
-            scan_write_weight.stride(3), scan_scores.stride(1), scan_scores.stride(2),
+            scan_chunk_decay.stride(2), scan_scores.stride(1), scan_scores.stride(2),
             scan_scores.stride(3), scan_scores.stride(4), scan_inverse.stride(1),
             scan_inverse.stride(2), scan_inverse.stride(3), scan_inverse.stride(4)
         ))
@@ -672,12 +657,12 @@ def _scan_prepare_kernel(
         i_ok = (i < K) | (K == BLOCK_I)
         in_q = hl.full([], index_2, INDEX) < H
         k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_q)
-        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
         s = start + hl.arange(64)
         mask = s < stop
         s_ok = mask | EVEN
-        k_tile_2 = hl.load(k, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q)
         q_tile = hl.load(q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q)
+        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+        k_tile_2 = hl.load(k, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q)
         q_tile_2 = hl.load(
             q, [n, t, index_2, i],
             extra_mask=t_ok[:, None]
@@ -733,82 +718,72 @@ def _scan_prepare_kernel(
             scan_chunk_decay, [n, chunk, h], chunk_decay,
             extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
         )
-        strength = gain_2 * beta_tile.to(torch.float32)
-        to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
-        write_weight = strength * to_end
-        hl.store(
-            scan_write_weight, [n, chunk, h, index_3], write_weight,
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
         p = hl.arange(64)
         mask_2 = p - 0 < stop - start
         r = start + hl.arange(64)
         r_ok = (r < stop) | EVEN
         index_4 = s - start
-        mask_3 = (
-            torch.where(mask, index_4, -2)[None, :]
-            == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
-        )
-        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        alike = _dot(k_tile, q_tile, None, DOT, transpose="b")
         decay = torch.exp2(
             (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
             * 1.4426950408889634
         )
-        weighted = alike * decay * gain_3[None, :] * strength[:, None]
-        feedback = torch.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, feedback, 0.0))
-        index_5 = index_3 // 2
-        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
-        )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_7 = index_3 // 4
-        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_9 = index_3 // 8
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_11 = index_3 // 16
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_13 = index_3 // 32
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_r = solved
-        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
-        value_4 = torch.where(
+        strength = gain_2 * beta_tile.to(torch.float32)
+        weighted = alike * decay * gain[None, :] * strength[:, None]
+        value_3 = torch.where(
             r_ok[:, None],
             torch.where(
-                index_4[None, :] >= index_3[:, None], weighted_2, 0.0
+                index_4[None, :] >= index_3[:, None], weighted, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_2[None, :], _dot(value_3, value_4, None, DOT), 0.0).to(X)
+        index_5 = index_3 // 32
+        mask_3 = (index_4 // 32)[None, :] == torch.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+        index_6 = index_3 // 16
+        mask_4 = (index_4 // 16)[None, :] == torch.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+        index_7 = index_3 // 8
+        mask_5 = (index_4 // 8)[None, :] == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        index_8 = index_3 // 4
+        mask_6 = (index_4 // 4)[None, :] == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+        index_9 = index_3 // 2
+        mask_7 = (index_4 // 2)[None, :] == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+        alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
+        below = torch.where(
+            index_3[:, None] < torch.where(mask, index_4, 0)[None, :], weighted_2, 0.0
+        )
+        value_4 = torch.where(
+            index_4[None, :] == index_3[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
+        inverse_2 = torch.where(
+            index_4[None, :] == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None], below,
+            value_4
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_7, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_6, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_5, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_4, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        solved = torch.where(mask_3, corners_32, inverse_32)
+        gather_r = solved
+        value_5 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        scores = torch.where(mask_2[None, :], _dot(value_5, value_3, None, DOT), 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_3, p], scores,
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask_2[None, :], gather_r, 0.0).to(X)
+        to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+        inverse = torch.where(mask_2[None, :], gather_r * (strength * to_end)[None, :], 0.0).to(X)
         hl.store(
             scan_inverse, [n, chunk, h, index_3, p], inverse,
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -817,8 +792,8 @@ def _scan_prepare_kernel(
 
 def _scan_kernel(
     q, k, v, initial_state, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-    scan_write_weight, scan_scores, scan_scores_strides, scan_inverse, scan_inverse_strides, scale,
-    B, T, S, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    scan_scores, scan_scores_strides, scan_inverse, scan_inverse_strides, scale, B, T, S, N,
+    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
     output_final_state: hl.constexpr, given_initial_state: hl.constexpr,
     given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
     DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -832,7 +807,6 @@ def _scan_kernel(
             final_state.stride(3), scan_read_weight.stride(1), scan_read_weight.stride(2),
             scan_read_weight.stride(3), scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
             scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
-            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
             scan_scores.stride(0), scan_inverse.stride(0)
         ))
     for n_tile, h_tile, d in hl.tile([B, HV, V], block_size=[1, 1, BLOCK_D]):
@@ -870,10 +844,6 @@ def _scan_kernel(
                 scan_chunk_decay, [n, chunk, h],
                 extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
             )
-            write_weight = hl.load(
-                scan_write_weight, [n, chunk, h, index_3],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
             value = torch.where(i_ok[:, None], state, 0.0)
             gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
             scores = hl.load(
@@ -897,9 +867,7 @@ def _scan_kernel(
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            value_3 = torch.where(
-                t_ok[:, None], (written * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
+            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
             state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
         in_final_state = (
             hl.full([], n, INDEX)
@@ -955,19 +923,19 @@ def _scan_cu_seqlens_prepare_launch(
         return _Work(
             (_cdiv(T, 64) + N) * HV,
             (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * HV * 4
-            + (_cdiv(T, 64) + N) * HV * 64 * 12 + B * T * HV * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 8 + B * T * HV * X.itemsize
             + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 256 + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 135168,
+                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 139264,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -989,7 +957,7 @@ def _scan_cu_seqlens_prepare_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
     )
     return _Launch(
         _scan_cu_seqlens_prepare_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
@@ -1114,7 +1082,7 @@ def _scan_cu_seqlens_launch(
         return _Work(
             N * HV * _cdiv(V, BLOCK_D),
             S * HV * K * V * 4 + (N + 1) * 8 + B * T * H * K * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 12 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 8 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
             + B * T * HV * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * HV * K * V * 4,
             min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
             (
@@ -1126,11 +1094,11 @@ def _scan_cu_seqlens_launch(
                 _Phase(
                     _cdiv(_cdiv(T, 64) + N, max(N, 1)),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
-                    + 768
+                    + 512
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1152,7 +1120,7 @@ def _scan_cu_seqlens_launch(
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
         _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True)
+        _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True)
     )
     return _Launch(
         _scan_cu_seqlens_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts, rank=3,
@@ -1204,18 +1172,18 @@ def _scan_prepare_launch(
         return _Work(
             B * _cdiv(T, 64) * HV,
             B * T * HV * 4 + B * T * H * K * 2 * X.itemsize + B * T * HV * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 12 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize,
+            + B * _cdiv(T, 64) * HV * 64 * 8 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
                     1, loaded=256 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 135168,
+                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 139264,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -1231,7 +1199,7 @@ def _scan_prepare_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
         _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
@@ -1273,7 +1241,7 @@ def _scan_launch(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * HV * _cdiv(V, BLOCK_D),
-            S * HV * K * V * 4 + B * T * H * K * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 12
+            S * HV * K * V * 4 + B * T * H * K * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
             + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
             + (N if given_cu_seqlens else B) * HV * K * V * 4,
             min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
@@ -1282,11 +1250,11 @@ def _scan_launch(
                 _Phase(
                     _cdiv(T, 64),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
-                    + 768
+                    + 512
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1307,7 +1275,7 @@ def _scan_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
-        _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1), flat=True), _Layout((0, 1), flat=True)
     )
     return _Launch(
@@ -1329,30 +1297,23 @@ def _scan_resize(
 # What each part of `scan_cu_seqlens_wide` makes of a state of 0, and what it does to the state before it.
 def _scan_cu_seqlens_wide_parts_kernel(
     k, v, cu_seqlens, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_read_weight_2_strides,
-    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides, scan_cu_seqlens_wide_state_from_zero,
-    scan_cu_seqlens_wide_state_map, B, T, N, bound, H: hl.constexpr, K: hl.constexpr,
-    HV: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides,
+    scan_cu_seqlens_wide_state_after, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
             cu_seqlens.stride(0), scan_cu_seqlens_read_weight_2.stride(0),
             scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
-            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_inverse.stride(0),
-            scan_cu_seqlens_wide_state_from_zero.stride(0),
-            scan_cu_seqlens_wide_state_from_zero.stride(1),
-            scan_cu_seqlens_wide_state_from_zero.stride(2),
-            scan_cu_seqlens_wide_state_from_zero.stride(3),
-            scan_cu_seqlens_wide_state_from_zero.stride(4),
-            scan_cu_seqlens_wide_state_map.stride(0), scan_cu_seqlens_wide_state_map.stride(1),
-            scan_cu_seqlens_wide_state_map.stride(2), scan_cu_seqlens_wide_state_map.stride(3),
-            scan_cu_seqlens_wide_state_map.stride(4)
+            scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_wide_state_after.stride(0),
+            scan_cu_seqlens_wide_state_after.stride(1), scan_cu_seqlens_wide_state_after.stride(2),
+            scan_cu_seqlens_wide_state_after.stride(3), scan_cu_seqlens_wide_state_after.stride(4)
         ))
     for n_tile, h_tile, part_tile, d in hl.tile(
-        [N, HV, min(SPLIT_T, 32), bound], block_size=[1, 1, 1, BLOCK_D]
+        [N, HV, min(SPLIT_T, 32), V + K], block_size=[1, 1, 1, BLOCK_D]
     ):
         n = n_tile.begin
         h = h_tile.begin
@@ -1362,9 +1323,9 @@ def _scan_cu_seqlens_wide_parts_kernel(
         )
         end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
         i = hl.arange(BLOCK_I)
-        state = hl.zeros([BLOCK_I, d], torch.float32)
-        state_map = torch.where(
-            i[:, None] == hl.tile_index(d)[None, :], hl.full([], 1.0, torch.float32), 0.0
+        state = torch.where(
+            (i + hl.full([], V, INDEX))[:, None] == hl.tile_index(d)[None, :],
+            hl.full([], 1.0, torch.float32), 0.0
         )
         first_slot = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
@@ -1419,7 +1380,7 @@ def _scan_cu_seqlens_wide_parts_kernel(
         i_ok = (i < K) | (K == BLOCK_I)
         in_k = hl.full([], index_9, INDEX) < H
         p = hl.arange(64)
-        in_v = hl.tile_index(d) < V
+        mask = hl.tile_index(d) < V
         for chunk in hl.grid(chunk_first, torch.minimum(chunk_first + share, index_7)):
             start = index_4 + hl.full([], chunk * 64, INDEX)
             t = start + hl.arange(64)
@@ -1436,22 +1397,23 @@ def _scan_cu_seqlens_wide_parts_kernel(
                 extra_mask=in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
+            value = state * chunk_decay
             index_11 = t - start
             inverse = hl.load(
                 scan_cu_seqlens_inverse,
                 [
                     _offset(
                         scan_cu_seqlens_inverse_strides,
-                        (index_10, h, index_11[:, None], p[None, :])
+                        (index_10, h, index_11[None, :], p[:, None])
                     )
                 ],
-                extra_mask=t_ok[:, None]
+                extra_mask=t_ok[None, :]
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             v_tile = hl.load(
                 v, [0, t, h, d],
-                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_v[None, :]
+                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & mask[None, :]
             )
             read_weight = hl.load(
                 scan_cu_seqlens_read_weight_2,
@@ -1460,46 +1422,22 @@ def _scan_cu_seqlens_wide_parts_kernel(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value = (
+            value_2 = (
                 _dot(k_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
                 * read_weight[:, None]
             )
-            # What each step would write, if no step before it in the chunk had.
-            residual = v_tile.to(torch.float32) + value
-            written = _dot(
-                inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a"
+            value_3 = torch.where(
+                t_ok[:, None], torch.where(mask[None, :], v_tile.to(torch.float32), 0.0) + value_2,
+                0.0
             )
-            write_weight = hl.load(
-                scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_10, h, index_11))],
-                extra_mask=t_ok
-                & in_scan_cu_seqlens_chunk_decay
-                & hl.full([], given_cu_seqlens, torch.bool)
+            value_4 = _dot(inverse, value_3, None, DOT).to(X)
+            state = _dot(
+                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
+                transpose="a"
             )
-            value_2 = torch.where(
-                t_ok[:, None], (written * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
-            value_3 = (
-                _dot(k_tile, torch.where(i_ok[:, None], state_map, 0.0), None, DOT)
-                * read_weight[:, None]
-            )
-            gather_p = _dot(
-                inverse, torch.where(t_ok[:, None], value_3, 0.0), None, DOT, transpose="a"
-            )
-            value_4 = torch.where(
-                t_ok[:, None], (gather_p * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
-            state = _dot(k_tile, value_2, state * chunk_decay, DOT, transpose="a")
-            state_map = _dot(k_tile, value_4, state_map * chunk_decay, DOT, transpose="a")
         hl.store(
-            scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d], state,
-            extra_mask=i_ok[:, None] & in_v[None, :] & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            scan_cu_seqlens_wide_state_map, [n, h, part, i, d], state_map,
-            extra_mask=i_ok[:, None]
-            & (hl.tile_index(d) < K)[None, :]
-            & hl.full([], given_cu_seqlens, torch.bool)
+            scan_cu_seqlens_wide_state_after, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -1518,13 +1456,11 @@ def _scan_cu_seqlens_wide_parts_launch(
                 "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
                 "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
                 "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
-                "_reach": max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D)
-            if given_cu_seqlens
-            else 0,
-            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            programs=N * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
             plain=BLOCK_MEMBER,
             staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
@@ -1537,14 +1473,13 @@ def _scan_cu_seqlens_wide_parts_launch(
         SPLIT_T = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D),
+            N * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D),
             (N + 1) * 8 + B * T * H * K * X.itemsize
             + (_cdiv(T, 64) + N) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 8 + N * HV * min(SPLIT_T, 32) * K * V * 4
-            + N * HV * min(SPLIT_T, 32) * K * K * 4,
+            + (_cdiv(T, 64) + N) * HV * 64 * 4 + N * HV * min(SPLIT_T, 32) * K * (V + K) * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
                     folds=1, folded=1
@@ -1554,12 +1489,11 @@ def _scan_cu_seqlens_wide_parts_launch(
                     loaded=BLOCK_I * 64 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize
-                    + 512,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 14,
+                    + 256,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
-                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
-                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -1567,7 +1501,7 @@ def _scan_cu_seqlens_wide_parts_launch(
         )
 
     _tiles = {
-        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile d": _Tile("grid", V + K, 8, 256),
         "tile i": _Tile("whole", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
     }
@@ -1578,11 +1512,11 @@ def _scan_cu_seqlens_wide_parts_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,))
+        _Layout((0,), flat=True), _Layout((0,))
     )
     return _Launch(
-        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N, max(V, K)),
-        _layouts, rank=4, steady="STEADY", index="INDEX", recurrences=(False, True), wide=True
+        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(False, True), wide=True
     )
 
 
@@ -1593,14 +1527,14 @@ def _scan_cu_seqlens_wide_parts_resize(
     BLOCK_D = _config["tile d"]
     SPLIT_T = _config["split t"]
     return (
-        N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D) if given_cu_seqlens else 0,
-        (B, T, N, max(V, K)), max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        N * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
 # The state that each part of `scan_cu_seqlens_wide` starts with.
 def _scan_cu_seqlens_wide_chain_kernel(
-    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
+    initial_state, scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_after_strides,
     scan_cu_seqlens_wide_state_start, S, N, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
     given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
     BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_I_BEFORE: hl.constexpr, DOT: hl.constexpr,
@@ -1609,22 +1543,17 @@ def _scan_cu_seqlens_wide_chain_kernel(
     if STEADY:
         _fixed = hl.specialize((
             initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
-            initial_state.stride(3), scan_cu_seqlens_wide_state_from_zero.stride(0),
-            scan_cu_seqlens_wide_state_from_zero.stride(1),
-            scan_cu_seqlens_wide_state_from_zero.stride(2),
-            scan_cu_seqlens_wide_state_from_zero.stride(3),
-            scan_cu_seqlens_wide_state_from_zero.stride(4),
-            scan_cu_seqlens_wide_state_map.stride(0), scan_cu_seqlens_wide_state_map.stride(1),
-            scan_cu_seqlens_wide_state_map.stride(2), scan_cu_seqlens_wide_state_map.stride(3),
-            scan_cu_seqlens_wide_state_map.stride(4), scan_cu_seqlens_wide_state_start.stride(0),
-            scan_cu_seqlens_wide_state_start.stride(1), scan_cu_seqlens_wide_state_start.stride(2),
-            scan_cu_seqlens_wide_state_start.stride(3), scan_cu_seqlens_wide_state_start.stride(4)
+            initial_state.stride(3), scan_cu_seqlens_wide_state_after.stride(0),
+            scan_cu_seqlens_wide_state_start.stride(0), scan_cu_seqlens_wide_state_start.stride(1),
+            scan_cu_seqlens_wide_state_start.stride(2), scan_cu_seqlens_wide_state_start.stride(3),
+            scan_cu_seqlens_wide_state_start.stride(4)
         ))
     for n_tile, h_tile, d in hl.tile([N, HV, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         initial_state_tile = hl.load(
             initial_state, [n, h, i, d],
             extra_mask=i_ok[:, None]
@@ -1638,16 +1567,33 @@ def _scan_cu_seqlens_wide_chain_kernel(
                 scan_cu_seqlens_wide_state_start, [n, h, part, i, d], state,
                 extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_wide_state_from_zero_tile = hl.load(
-                scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d],
-                extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            scan_cu_seqlens_wide_state_after_tile = hl.load(
+                scan_cu_seqlens_wide_state_after,
+                [
+                    _offset(
+                        scan_cu_seqlens_wide_state_after_strides,
+                        (n, h, part, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                extra_mask=i_ok[:, None] & d_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i_before = scan_cu_seqlens_wide_state_from_zero_tile
+            dot_i_before = scan_cu_seqlens_wide_state_after_tile
             for i_before in hl.tile(K, block_size=BLOCK_I_BEFORE):
                 i_before_ok = (hl.tile_index(i_before) < K) | mask
-                scan_cu_seqlens_wide_state_map_tile = hl.load(
-                    scan_cu_seqlens_wide_state_map, [n, h, part, i, i_before],
-                    extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+                scan_cu_seqlens_wide_state_after_tile_2 = hl.load(
+                    scan_cu_seqlens_wide_state_after,
+                    [
+                        _offset(
+                            scan_cu_seqlens_wide_state_after_strides,
+                            (
+                                n, h, part, i[:, None],
+                                (hl.full([], V, INDEX) + hl.tile_index(i_before))[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & i_before_ok[None, :]
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 gather_i = _take(
                     state,
@@ -1661,7 +1607,7 @@ def _scan_cu_seqlens_wide_chain_kernel(
                     0
                 )
                 dot_i_before = _dot(
-                    scan_cu_seqlens_wide_state_map_tile,
+                    scan_cu_seqlens_wide_state_after_tile_2,
                     torch.where(i_before_ok[:, None], gather_i, 0.0), dot_i_before, DOT
                 )
             state = dot_i_before
@@ -1686,7 +1632,7 @@ def _scan_cu_seqlens_wide_chain_launch(
             programs=N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_D * BLOCK_I * 4,
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
         )
 
     def _work(_config):
@@ -1697,8 +1643,8 @@ def _scan_cu_seqlens_wide_chain_launch(
         return _Work(
             N * HV * _cdiv(V, BLOCK_D),
             S * HV * K * V * 4
-            + N * HV * min(SPLIT_T, 32) * K * V * 8
-            + N * HV * min(SPLIT_T, 32) * K * K * 4,
+            + N * HV * min(SPLIT_T, 32) * K * V * 4
+            + N * HV * min(SPLIT_T, 32) * K * (V + K) * 4,
             min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
@@ -1723,7 +1669,7 @@ def _scan_cu_seqlens_wide_chain_launch(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("scan_cu_seqlens_wide_chain", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout((0,), flat=True), _Layout((0,)))
     return _Launch(
         _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S, N), _layouts,
         rank=3, steady="STEADY", index="INDEX", wide=True
@@ -1742,8 +1688,7 @@ def _scan_cu_seqlens_wide_chain_resize(
 def _scan_cu_seqlens_wide_kernel(
     q, k, v, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
     scan_cu_seqlens_read_weight_strides, scan_cu_seqlens_read_weight_2,
-    scan_cu_seqlens_read_weight_2_strides, scan_cu_seqlens_chunk_decay,
-    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores,
+    scan_cu_seqlens_read_weight_2_strides, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_scores,
     scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides,
     scan_cu_seqlens_wide_state_start, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
     HV: hl.constexpr, V: hl.constexpr, output_final_state: hl.constexpr,
@@ -1758,11 +1703,10 @@ def _scan_cu_seqlens_wide_kernel(
             o.stride(3), final_state.stride(0), final_state.stride(1), final_state.stride(2),
             final_state.stride(3), scan_cu_seqlens_read_weight.stride(0),
             scan_cu_seqlens_read_weight_2.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
-            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_write_weight.stride(0),
-            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0),
-            scan_cu_seqlens_wide_state_start.stride(0), scan_cu_seqlens_wide_state_start.stride(1),
-            scan_cu_seqlens_wide_state_start.stride(2), scan_cu_seqlens_wide_state_start.stride(3),
-            scan_cu_seqlens_wide_state_start.stride(4)
+            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_wide_state_start.stride(0),
+            scan_cu_seqlens_wide_state_start.stride(1), scan_cu_seqlens_wide_state_start.stride(2),
+            scan_cu_seqlens_wide_state_start.stride(3), scan_cu_seqlens_wide_state_start.stride(4)
         ))
     for n_tile, h_tile, part_tile, d in hl.tile(
         [N, HV, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
@@ -1907,16 +1851,7 @@ def _scan_cu_seqlens_wide_kernel(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            write_weight = hl.load(
-                scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_10, h, index_11))],
-                extra_mask=t_ok
-                & in_scan_cu_seqlens_read_weight
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            value_3 = torch.where(
-                t_ok[:, None], (written * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
+            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
             state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
         in_final_state = (
             hl.full([], n, INDEX)
@@ -1964,7 +1899,7 @@ def _scan_cu_seqlens_wide_launch(
         return _Work(
             N * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
             N * HV * min(SPLIT_T, 32) * K * V * 4 + (N + 1) * 8 + B * T * H * K * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 12 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 8 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
             + B * T * HV * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * HV * K * V * 4,
             min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
             (
@@ -1976,11 +1911,11 @@ def _scan_cu_seqlens_wide_launch(
                 _Phase(
                     _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
-                    + 768
+                    + 512
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2003,7 +1938,7 @@ def _scan_cu_seqlens_wide_launch(
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
         _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,))
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,))
     )
     return _Launch(
         _scan_cu_seqlens_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
@@ -2024,36 +1959,31 @@ def _scan_cu_seqlens_wide_resize(
 
 # What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
 def _scan_wide_parts_kernel(
-    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
-    scan_wide_state_from_zero, scan_wide_state_map, B, T, bound, H: hl.constexpr, K: hl.constexpr,
-    HV: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    k, v, scan_read_weight_2, scan_chunk_decay, scan_inverse, scan_inverse_strides,
+    scan_wide_state_after, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
             scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
             scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
-            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
-            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
-            scan_inverse.stride(4), scan_wide_state_from_zero.stride(0),
-            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
-            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
-            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
-            scan_wide_state_map.stride(2), scan_wide_state_map.stride(3),
-            scan_wide_state_map.stride(4)
+            scan_inverse.stride(0), scan_wide_state_after.stride(0),
+            scan_wide_state_after.stride(1), scan_wide_state_after.stride(2),
+            scan_wide_state_after.stride(3), scan_wide_state_after.stride(4)
         ))
     for n_tile, h_tile, part_tile, d in hl.tile(
-        [B, HV, min(SPLIT_T_2, 32), bound], block_size=[1, 1, 1, BLOCK_D]
+        [B, HV, min(SPLIT_T_2, 32), V + K], block_size=[1, 1, 1, BLOCK_D]
     ):
         n = n_tile.begin
         h = h_tile.begin
         part = part_tile.begin
         i = hl.arange(BLOCK_I)
-        state = hl.zeros([BLOCK_I, d], torch.float32)
-        state_map = torch.where(
-            i[:, None] == hl.tile_index(d)[None, :], hl.full([], 1.0, torch.float32), 0.0
+        state = torch.where(
+            (i + hl.full([], V, INDEX))[:, None] == hl.tile_index(d)[None, :],
+            hl.full([], 1.0, torch.float32), 0.0
         )
         share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
         chunk_first = part * share
@@ -2062,7 +1992,7 @@ def _scan_wide_parts_kernel(
         i_ok = (i < K) | (K == BLOCK_I)
         in_k = hl.full([], index_2, INDEX) < H
         p = hl.arange(64)
-        in_v = hl.tile_index(d) < V
+        mask = hl.tile_index(d) < V
         for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
             chunk_decay = hl.load(
                 scan_chunk_decay, [n, chunk, h],
@@ -2078,48 +2008,29 @@ def _scan_wide_parts_kernel(
                 scan_read_weight_2, [n, chunk, h, index_3],
                 extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            write_weight = hl.load(
-                scan_write_weight, [n, chunk, h, index_3],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
+            value = state * chunk_decay
             inverse = hl.load(
-                scan_inverse, [n, chunk, h, index_3, p],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & in_v[None, :])
-            value = (
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & mask[None, :])
+            value_2 = (
                 _dot(k_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
                 * read_weight[:, None]
             )
-            # What each step would write, if no step before it in the chunk had.
-            residual = v_tile.to(torch.float32) + value
-            written = _dot(
-                inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a"
+            value_3 = torch.where(
+                t_ok[:, None], torch.where(mask[None, :], v_tile.to(torch.float32), 0.0) + value_2,
+                0.0
             )
-            value_2 = torch.where(
-                t_ok[:, None], (written * write_weight[:, None]).to(X).to(torch.float32), 0.0
+            value_4 = _dot(inverse, value_3, None, DOT).to(X)
+            state = _dot(
+                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
+                transpose="a"
             )
-            value_3 = (
-                _dot(k_tile, torch.where(i_ok[:, None], state_map, 0.0), None, DOT)
-                * read_weight[:, None]
-            )
-            gather_p = _dot(
-                inverse, torch.where(t_ok[:, None], value_3, 0.0), None, DOT, transpose="a"
-            )
-            value_4 = torch.where(
-                t_ok[:, None], (gather_p * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
-            state = _dot(k_tile, value_2, state * chunk_decay, DOT, transpose="a")
-            state_map = _dot(k_tile, value_4, state_map * chunk_decay, DOT, transpose="a")
         hl.store(
-            scan_wide_state_from_zero, [n, h, part, i, d], state,
-            extra_mask=i_ok[:, None] & in_v[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            scan_wide_state_map, [n, h, part, i, d], state_map,
-            extra_mask=i_ok[:, None]
-            & (hl.tile_index(d) < K)[None, :]
-            & ~hl.full([], given_cu_seqlens, torch.bool)
+            scan_wide_state_after, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -2136,13 +2047,13 @@ def _scan_wide_parts_launch(
             {
                 "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
                 "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "_reach": V + K
+                "EVEN": T % 64 == 0
             },
             modes=(DOT,),
-            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D)
+            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
             if not given_cu_seqlens
             else 0,
-            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
             staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
         )
@@ -2153,24 +2064,23 @@ def _scan_wide_parts_launch(
         SPLIT_T_2 = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D),
-            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
+            B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D),
+            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 4
             + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
-            + B * HV * min(SPLIT_T_2, 32) * K * V * 4 + B * HV * min(SPLIT_T_2, 32) * K * K * 4,
+            + B * HV * min(SPLIT_T_2, 32) * K * (V + K) * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
                 _Phase(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize
-                    + 512
+                    + 256
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 14,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
-                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
-                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -2178,7 +2088,7 @@ def _scan_wide_parts_launch(
         )
 
     _tiles = {
-        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile d": _Tile("grid", V + K, 8, 256),
         "tile i": _Tile("whole", K, 16, 64),
     }
     _pins = {}
@@ -2187,12 +2097,12 @@ def _scan_wide_parts_launch(
         _record.get("scan_wide_parts", {}), _pins, ("split t", T)
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0,)), _Layout((0,))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0,))
     )
     return _Launch(
-        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, max(V, K)), _layouts,
-        rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY", index="INDEX", recurrences=(True,), wide=True
     )
 
 
@@ -2203,15 +2113,15 @@ def _scan_wide_parts_resize(
     BLOCK_D = _config["tile d"]
     SPLIT_T_2 = _config["split t"]
     return (
-        B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D) if not given_cu_seqlens else 0,
-        (B, T, max(V, K)), V + K, (T % 64 == 0,)
+        B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D) if not given_cu_seqlens else 0, (B, T),
+        0, (T % 64 == 0,)
     )
 
 
 # The state that each part of `scan_wide` starts with.
 def _scan_wide_chain_kernel(
-    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, B, S,
-    K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr, given_initial_state: hl.constexpr,
+    initial_state, scan_wide_state_after, scan_wide_state_after_strides, scan_wide_state_start, B,
+    S, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr, given_initial_state: hl.constexpr,
     given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_I: hl.constexpr, BLOCK_I_BEFORE: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
     STEADY: hl.constexpr
@@ -2219,20 +2129,17 @@ def _scan_wide_chain_kernel(
     if STEADY:
         _fixed = hl.specialize((
             initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
-            initial_state.stride(3), scan_wide_state_from_zero.stride(0),
-            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
-            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
-            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
-            scan_wide_state_map.stride(2), scan_wide_state_map.stride(3),
-            scan_wide_state_map.stride(4), scan_wide_state_start.stride(0),
-            scan_wide_state_start.stride(1), scan_wide_state_start.stride(2),
-            scan_wide_state_start.stride(3), scan_wide_state_start.stride(4)
+            initial_state.stride(3), scan_wide_state_after.stride(0),
+            scan_wide_state_start.stride(0), scan_wide_state_start.stride(1),
+            scan_wide_state_start.stride(2), scan_wide_state_start.stride(3),
+            scan_wide_state_start.stride(4)
         ))
     for n_tile, h_tile, d in hl.tile([B, HV, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         initial_state_tile = hl.load(
             initial_state, [n, h, i, d],
             extra_mask=i_ok[:, None]
@@ -2246,16 +2153,35 @@ def _scan_wide_chain_kernel(
                 scan_wide_state_start, [n, h, part, i, d], state,
                 extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_wide_state_from_zero_tile = hl.load(
-                scan_wide_state_from_zero, [n, h, part, i, d],
-                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            scan_wide_state_after_tile = hl.load(
+                scan_wide_state_after,
+                [
+                    _offset(
+                        scan_wide_state_after_strides,
+                        (n, h, part, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                extra_mask=i_ok[:, None]
+                & d_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i_before = scan_wide_state_from_zero_tile
+            dot_i_before = scan_wide_state_after_tile
             for i_before in hl.tile(K, block_size=BLOCK_I_BEFORE):
                 i_before_ok = (hl.tile_index(i_before) < K) | mask
-                scan_wide_state_map_tile = hl.load(
-                    scan_wide_state_map, [n, h, part, i, i_before],
-                    extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                scan_wide_state_after_tile_2 = hl.load(
+                    scan_wide_state_after,
+                    [
+                        _offset(
+                            scan_wide_state_after_strides,
+                            (
+                                n, h, part, i[:, None],
+                                (hl.full([], V, INDEX) + hl.tile_index(i_before))[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & i_before_ok[None, :]
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
                 gather_i = _take(
                     state,
@@ -2269,7 +2195,7 @@ def _scan_wide_chain_kernel(
                     0
                 )
                 dot_i_before = _dot(
-                    scan_wide_state_map_tile, torch.where(i_before_ok[:, None], gather_i, 0.0),
+                    scan_wide_state_after_tile_2, torch.where(i_before_ok[:, None], gather_i, 0.0),
                     dot_i_before, DOT
                 )
             state = dot_i_before
@@ -2294,7 +2220,7 @@ def _scan_wide_chain_launch(
             programs=B * HV * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_D * BLOCK_I * 4,
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
         )
 
     def _work(_config):
@@ -2305,8 +2231,8 @@ def _scan_wide_chain_launch(
         return _Work(
             B * HV * _cdiv(V, BLOCK_D),
             S * HV * K * V * 4
-            + B * HV * min(SPLIT_T_2, 32) * K * V * 8
-            + B * HV * min(SPLIT_T_2, 32) * K * K * 4,
+            + B * HV * min(SPLIT_T_2, 32) * K * V * 4
+            + B * HV * min(SPLIT_T_2, 32) * K * (V + K) * 4,
             min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
@@ -2330,7 +2256,7 @@ def _scan_wide_chain_launch(
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout((0,), flat=True), _Layout((0,)))
     return _Launch(
         _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (B, S), _layouts, rank=3,
         steady="STEADY", index="INDEX", wide=True
@@ -2347,12 +2273,12 @@ def _scan_wide_chain_resize(
 
 # `scan` with more programs, for calls at which it has too few.
 def _scan_wide_kernel(
-    q, k, v, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-    scan_write_weight, scan_scores, scan_scores_strides, scan_inverse, scan_inverse_strides,
-    scan_wide_state_start, scale, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
-    V: hl.constexpr, output_final_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    q, k, v, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_scores,
+    scan_scores_strides, scan_inverse, scan_inverse_strides, scan_wide_state_start, scale, B, T, N,
+    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    output_final_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -2362,7 +2288,6 @@ def _scan_wide_kernel(
             final_state.stride(3), scan_read_weight.stride(1), scan_read_weight.stride(2),
             scan_read_weight.stride(3), scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
             scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
-            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
             scan_scores.stride(0), scan_inverse.stride(0), scan_wide_state_start.stride(0),
             scan_wide_state_start.stride(1), scan_wide_state_start.stride(2),
             scan_wide_state_start.stride(3), scan_wide_state_start.stride(4)
@@ -2405,10 +2330,6 @@ def _scan_wide_kernel(
                 scan_chunk_decay, [n, chunk, h],
                 extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
             )
-            write_weight = hl.load(
-                scan_write_weight, [n, chunk, h, index_3],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
             value = torch.where(i_ok[:, None], state, 0.0)
             gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
             scores = hl.load(
@@ -2432,9 +2353,7 @@ def _scan_wide_kernel(
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            value_3 = torch.where(
-                t_ok[:, None], (written * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
+            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
             state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
         in_final_state = (
             hl.full([], n, INDEX)
@@ -2475,7 +2394,7 @@ def _scan_wide_launch(
         return _Work(
             B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
             B * HV * min(SPLIT_T_2, 32) * K * V * 4 + B * T * H * K * 2 * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 12 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 8 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
             + B * T * HV * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * HV * K * V * 4,
             min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
             (
@@ -2483,11 +2402,11 @@ def _scan_wide_launch(
                 _Phase(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
-                    + 768
+                    + 512
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2508,8 +2427,8 @@ def _scan_wide_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0,))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True),
+        _Layout((0, 1), flat=True), _Layout((0,))
     )
     return _Launch(
         _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts, rank=4,
@@ -2858,11 +2777,6 @@ def _prepare(
             "scan_cu_seqlens_chunk_decay", (_cdiv(T, 64) + N, HV) if given_cu_seqlens else (2, 2),
             torch.float32, _device, False
         )
-        scan_cu_seqlens_write_weight = (_lend or _allocate)(
-            "scan_cu_seqlens_write_weight",
-            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
-            False
-        )
         scan_cu_seqlens_scores = (_lend or _allocate)(
             "scan_cu_seqlens_scores",
             (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
@@ -2883,11 +2797,6 @@ def _prepare(
         scan_chunk_decay = (_lend or _allocate)(
             "scan_chunk_decay", (B, _cdiv(T, 64), HV) if not given_cu_seqlens else (2, 2, 2),
             torch.float32, _device, False
-        )
-        scan_write_weight = (_lend or _allocate)(
-            "scan_write_weight",
-            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, False
         )
         scan_scores = (_lend or _allocate)(
             "scan_scores",
@@ -2912,8 +2821,8 @@ def _prepare(
         _launches["scan_cu_seqlens_prepare"](
             (
                 q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
-                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse
             ),
             ()
         )
@@ -2921,14 +2830,9 @@ def _prepare(
             (q, k, v, g, beta, initial_state, cu_seqlens, o, final_state), (scale,)
         )
         if _scan_cu_seqlens_is_wide:
-            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_from_zero",
-                (N, HV, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
-                torch.float32, _device, False
-            )
-            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_map",
-                (N, HV, min(SPLIT_T, 32), K, K) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            scan_cu_seqlens_wide_state_after = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_after",
+                (N, HV, min(SPLIT_T, 32), K, V + K) if given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
             scan_cu_seqlens_wide_state_start = (_lend or _allocate)(
@@ -2939,23 +2843,19 @@ def _prepare(
             _launches["scan_cu_seqlens_wide_parts"](
                 (
                     k, v, cu_seqlens, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                    scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse,
-                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                    scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_after
                 ),
                 ()
             )
             _launches["scan_cu_seqlens_wide_chain"](
-                (
-                    initial_state, scan_cu_seqlens_wide_state_from_zero,
-                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
-                ),
+                (initial_state, scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_start),
                 ()
             )
             _launches["scan_cu_seqlens_wide"](
                 (
                     q, k, v, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
                     scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                    scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
                     scan_cu_seqlens_wide_state_start
                 ),
                 (scale,)
@@ -2965,26 +2865,21 @@ def _prepare(
                 (
                     q, k, v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
                     scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+                    scan_cu_seqlens_scores, scan_cu_seqlens_inverse
                 ),
                 (scale,)
             )
         _launches["scan_prepare"](
             (
-                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-                scan_write_weight, scan_scores, scan_inverse
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_scores,
+                scan_inverse
             ),
             ()
         )
         if _scan_is_wide:
-            scan_wide_state_from_zero = (_lend or _allocate)(
-                "scan_wide_state_from_zero",
-                (B, HV, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
-                torch.float32, _device, False
-            )
-            scan_wide_state_map = (_lend or _allocate)(
-                "scan_wide_state_map",
-                (B, HV, min(SPLIT_T_2, 32), K, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            scan_wide_state_after = (_lend or _allocate)(
+                "scan_wide_state_after",
+                (B, HV, min(SPLIT_T_2, 32), K, V + K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
             scan_wide_state_start = (_lend or _allocate)(
@@ -2993,23 +2888,16 @@ def _prepare(
                 torch.float32, _device, False
             )
             _launches["scan_wide_parts"](
-                (
-                    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
-                    scan_wide_state_from_zero, scan_wide_state_map
-                ),
+                (k, v, scan_read_weight_2, scan_chunk_decay, scan_inverse, scan_wide_state_after),
                 ()
             )
             _launches["scan_wide_chain"](
-                (
-                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
-                    scan_wide_state_start
-                ),
-                ()
+                (initial_state, scan_wide_state_after, scan_wide_state_start), ()
             )
             _launches["scan_wide"](
                 (
                     q, k, v, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-                    scan_write_weight, scan_scores, scan_inverse, scan_wide_state_start
+                    scan_scores, scan_inverse, scan_wide_state_start
                 ),
                 (scale,)
             )
@@ -3017,7 +2905,7 @@ def _prepare(
             _launches["scan"](
                 (
                     q, k, v, initial_state, o, final_state, scan_read_weight, scan_read_weight_2,
-                    scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse
+                    scan_chunk_decay, scan_scores, scan_inverse
                 ),
                 (scale,)
             )
@@ -3199,7 +3087,10 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -3229,13 +3120,8 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
                     torch.where(member_ok, torch.where(passed, chunks, 0), 0).to(INDEX), 0
                 ).to(INDEX)
             ).to(INDEX)
-        chunk = torch.minimum(
-            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
-            hl.full([], (T + 64 - 1) // 64, INDEX)
-        )
-        index_3 = chunk * 64
-        start = (
-            torch.minimum(
+        index_3 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [n.to(INDEX)],
@@ -3243,10 +3129,15 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_3
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
         )
+        chunk = torch.minimum(
+            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
+            hl.full([], (T + 64 - 1) // 64, INDEX)
+        )
+        start = index_3.to(INDEX) + chunk * 64
         t = start + hl.arange(64)
         index_4 = HV * min(H, 1) // max(H, 1)
         index_5 = h * min(index_4, 1) // max(index_4, 1)
@@ -3293,13 +3184,13 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         mask = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
         mask_2 = (
             mask
-            | (want_q | want_v | want_k)
+            | (want_q | want_k)
             | want_g & use_qk_l2norm_in_kernel
             | use_qk_l2norm_in_kernel & want_k
         )
         mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
         mask_4 = (
-            mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+            mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_v | want_g
             | want_initial_state & given_initial_state
         )
         hl.store(
@@ -3322,131 +3213,131 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         gain_3 = -gain_2
         read_weight_2 = gain_3 * from_start
         mask_5 = (
-            mask_3
-            | want_g & use_qk_l2norm_in_kernel
-            | use_qk_l2norm_in_kernel & want_k
+            mask_3 | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
             | want_beta & use_qk_l2norm_in_kernel
         )
         mask_6 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
-        mask_7 = (
-            mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_k | want_v | mask | want_g
-        )
+        mask_7 = mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | mask | want_v
+        mask_8 = mask_7 | want_g | want_initial_state & given_initial_state
         hl.store(
             scan_cu_seqlens_read_weight_2, [slot, h, index_8], read_weight_2,
-            extra_mask=t_ok
-            & (mask_7 | want_initial_state & given_initial_state | want_q)
-            & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_8 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked_2, 0)
         sum_t_2 = torch.sum(masked_3, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_8 = (
-            mask
-            | (want_v | want_k)
-            | want_g & use_qk_l2norm_in_kernel
-            | use_qk_l2norm_in_kernel & want_k
-        )
-        mask_9 = (
-            mask_8 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+        mask_9 = mask | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+        mask_10 = (
+            mask_9 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_v | want_g
             | want_initial_state & given_initial_state
         )
-        mask_10 = mask_9 | mask_6 | want_q & use_qk_l2norm_in_kernel
+        mask_11 = mask_10 | want_q | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_cu_seqlens_chunk_decay, [slot, h], chunk_decay,
-            extra_mask=(mask_10 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=(mask_11 | mask_6) & hl.full([], given_cu_seqlens, torch.bool)
         )
         beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         strength = gain_2 * beta_tile.to(torch.float32)
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
+        mask_12 = (
+            mask_9 | want_v | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+            | want_initial_state & given_initial_state
+        )
+        mask_13 = mask_12 | want_q | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_cu_seqlens_write_weight, [slot, h, index_8], write_weight,
-            extra_mask=t_ok & (mask_10 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_13 | mask_6) & hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
-        mask_11 = p - 0 < stop - start
+        mask_14 = p - 0 < stop - start
         s = start + hl.arange(64)
         r = start + hl.arange(64)
         r_ok = r < stop
-        mask_12 = s < stop
         index_9 = s - start
-        mask_13 = (
-            torch.where(mask_12, index_9, -2)[None, :]
-            == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+        s_ok = s < stop
+        q_tile_2 = hl.load(
+            q, [0, s, index_5, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+            & mask_12
         )
-        k_tile_2 = hl.load(
-            k, [0, s, index_5, i],
-            extra_mask=mask_12[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
-        )
-        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        alike = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
         decay = torch.exp2(
             (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
             * 1.4426950408889634
         )
-        weighted = alike * decay * gain_3[None, :] * strength[:, None]
-        feedback = torch.where(index_9[None, :] > index_8[:, None], weighted, 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_13, feedback, 0.0))
-        index_10 = index_8 // 2
-        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask_12, index_9 // 2, -2)[None, :] == index_11[:, None], feedback, 0.0
-        )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_12 = index_8 // 4
-        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask_12, index_9 // 4, -2)[None, :] == index_13[:, None], feedback, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_14 = index_8 // 8
-        index_15 = torch.where(index_14 % 2 == 0, index_14 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask_12, index_9 // 8, -2)[None, :] == index_15[:, None], feedback, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_16 = index_8 // 16
-        index_17 = torch.where(index_16 % 2 == 0, index_16 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask_12, index_9 // 16, -2)[None, :] == index_17[:, None], feedback, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_18 = index_8 // 32
-        index_19 = torch.where(index_18 % 2 == 0, index_18 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask_12, index_9 // 32, -2)[None, :] == index_19[:, None], feedback, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_r = solved
-        value = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        q_tile_2 = hl.load(
-            q, [0, s, index_5, i],
-            extra_mask=mask_12[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
-            & mask_9
-        )
-        alike_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
-        weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
-        value_2 = torch.where(
+        weighted = alike * decay * gain[None, :] * strength[:, None]
+        value = torch.where(
             r_ok[:, None],
             torch.where(
-                index_9[None, :] >= index_8[:, None], weighted_2, 0.0
+                index_9[None, :] >= index_8[:, None], weighted, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_11[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        index_10 = index_8 // 32
+        mask_15 = (
+            (index_9 // 32)[None, :] == torch.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+        )
+        index_11 = index_8 // 16
+        mask_16 = (
+            (index_9 // 16)[None, :] == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+        )
+        index_12 = index_8 // 8
+        mask_17 = (
+            (index_9 // 8)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
+        )
+        index_13 = index_8 // 4
+        mask_18 = (
+            (index_9 // 4)[None, :] == torch.where(index_13 % 2 == 0, index_13 + 1, -1)[:, None]
+        )
+        index_14 = index_8 // 2
+        mask_19 = (
+            (index_9 // 2)[None, :] == torch.where(index_14 % 2 == 0, index_14 + 1, -1)[:, None]
+        )
+        k_tile_2 = hl.load(
+            k, [0, s, index_5, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+        )
+        alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
+        below = torch.where(
+            index_8[:, None] < torch.where(s_ok, index_9, 0)[None, :], weighted_2, 0.0
+        )
+        value_2 = torch.where(
+            index_9[None, :] == index_8[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
+        inverse_2 = torch.where(
+            index_9[None, :] == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None], below,
+            value_2
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_19, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_18, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_17, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_16, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        solved = torch.where(mask_15, corners_32, inverse_32)
+        gather_r = solved
+        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        scores = torch.where(mask_14[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_8, p], scores,
-            extra_mask=t_ok[:, None] & mask_9 & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None] & mask_12 & hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask_11[None, :], gather_r, 0.0).to(X)
+        inverse = torch.where(mask_14[None, :], gather_r, 0.0).to(X)
         hl.store(
             scan_cu_seqlens_inverse, [slot, h, index_8, p], inverse,
             extra_mask=t_ok[:, None]
-            & (mask_10 | want_q)
+            & (mask_11 | mask_6)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
 
@@ -3492,7 +3383,10 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -3522,13 +3416,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                     torch.where(member_ok, torch.where(passed, chunks, 0), 0).to(INDEX), 0
                 ).to(INDEX)
             ).to(INDEX)
-        chunk = torch.minimum(
-            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
-            hl.full([], (T + 64 - 1) // 64, INDEX)
-        )
-        index_3 = chunk * 64
-        start = (
-            torch.minimum(
+        index_3 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [n.to(INDEX)],
@@ -3536,10 +3425,15 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_3
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
         )
+        chunk = torch.minimum(
+            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
+            hl.full([], (T + 64 - 1) // 64, INDEX)
+        )
+        start = index_3.to(INDEX) + chunk * 64
         t = start + hl.arange(64)
         index_4 = n + 1
         end = hl.load(
@@ -3570,13 +3464,13 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         mask = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
         mask_2 = (
             mask
-            | (want_q | want_v | want_k)
+            | (want_q | want_k)
             | want_g & use_qk_l2norm_in_kernel
             | use_qk_l2norm_in_kernel & want_k
         )
         mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
         mask_4 = (
-            mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+            mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_v | want_g
             | want_initial_state & given_initial_state
         )
         hl.store(
@@ -3585,58 +3479,48 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         )
         read_weight_2 = -1.0 * from_start
         mask_5 = (
-            mask_3
-            | want_g & use_qk_l2norm_in_kernel
-            | use_qk_l2norm_in_kernel & want_k
+            mask_3 | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
             | want_beta & use_qk_l2norm_in_kernel
         )
         mask_6 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
-        mask_7 = (
-            mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_k | want_v | mask | want_g
-        )
+        mask_7 = mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | mask | want_v
+        mask_8 = mask_7 | want_g | want_initial_state & given_initial_state
         hl.store(
             scan_cu_seqlens_read_weight_2, [slot, h, index_6], read_weight_2,
-            extra_mask=t_ok
-            & (mask_7 | want_initial_state & given_initial_state | want_q)
-            & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_8 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked_2, 0)
         sum_t_2 = torch.sum(masked_3, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_8 = (
-            mask
-            | (want_v | want_k)
-            | want_g & use_qk_l2norm_in_kernel
-            | use_qk_l2norm_in_kernel & want_k
-        )
-        mask_9 = (
-            mask_8 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+        mask_9 = mask | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+        mask_10 = (
+            mask_9 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_v | want_g
             | want_initial_state & given_initial_state
         )
-        mask_10 = mask_9 | mask_6 | want_q & use_qk_l2norm_in_kernel
+        mask_11 = mask_10 | want_q | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_cu_seqlens_chunk_decay, [slot, h], chunk_decay,
-            extra_mask=(mask_10 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=(mask_11 | mask_6) & hl.full([], given_cu_seqlens, torch.bool)
         )
         beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         strength = 1.0 * beta_tile.to(torch.float32)
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
+        mask_12 = (
+            mask_9 | want_v | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+            | want_initial_state & given_initial_state
+        )
+        mask_13 = mask_12 | want_q | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_cu_seqlens_write_weight, [slot, h, index_6], write_weight,
-            extra_mask=t_ok & (mask_10 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_13 | mask_6) & hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
-        mask_11 = p - 0 < stop - start
+        mask_14 = p - 0 < stop - start
         s = start + hl.arange(64)
         r = start + hl.arange(64)
         r_ok = r < stop
-        mask_12 = s < stop
         index_7 = s - start
-        mask_13 = (
-            torch.where(mask_12, index_7, -2)[None, :]
-            == torch.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
-        )
         index_8 = HV * min(H, 1) // max(H, 1)
         index_9 = h * min(index_8, 1) // max(index_8, 1)
         i = hl.arange(BLOCK_I)
@@ -3646,79 +3530,89 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             k, [0, t, index_9, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
-        k_tile_2 = hl.load(
-            k, [0, s, index_9, i],
-            extra_mask=mask_12[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+        s_ok = s < stop
+        q_tile = hl.load(
+            q, [0, s, index_9, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+            & mask_12
         )
-        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        alike = _dot(k_tile, q_tile, None, DOT, transpose="b")
         decay = torch.exp2(
             (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
             * 1.4426950408889634
         )
-        weighted = alike * decay * -1.0 * strength[:, None]
-        feedback = torch.where(index_7[None, :] > index_6[:, None], weighted, 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_13, feedback, 0.0))
-        index_10 = index_6 // 2
-        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask_12, index_7 // 2, -2)[None, :] == index_11[:, None], feedback, 0.0
-        )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_12 = index_6 // 4
-        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask_12, index_7 // 4, -2)[None, :] == index_13[:, None], feedback, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_14 = index_6 // 8
-        index_15 = torch.where(index_14 % 2 == 0, index_14 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask_12, index_7 // 8, -2)[None, :] == index_15[:, None], feedback, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_16 = index_6 // 16
-        index_17 = torch.where(index_16 % 2 == 0, index_16 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask_12, index_7 // 16, -2)[None, :] == index_17[:, None], feedback, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_18 = index_6 // 32
-        index_19 = torch.where(index_18 % 2 == 0, index_18 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask_12, index_7 // 32, -2)[None, :] == index_19[:, None], feedback, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_r = solved
-        value = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        q_tile = hl.load(
-            q, [0, s, index_9, i],
-            extra_mask=mask_12[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
-            & mask_9
-        )
-        alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        weighted_2 = alike_2 * decay * 1.0 * strength[:, None]
-        value_2 = torch.where(
+        weighted = alike * decay * 1.0 * strength[:, None]
+        value = torch.where(
             r_ok[:, None],
             torch.where(
-                index_7[None, :] >= index_6[:, None], weighted_2, 0.0
+                index_7[None, :] >= index_6[:, None], weighted, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_11[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        index_10 = index_6 // 32
+        mask_15 = (
+            (index_7 // 32)[None, :] == torch.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+        )
+        index_11 = index_6 // 16
+        mask_16 = (
+            (index_7 // 16)[None, :] == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+        )
+        index_12 = index_6 // 8
+        mask_17 = (
+            (index_7 // 8)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
+        )
+        index_13 = index_6 // 4
+        mask_18 = (
+            (index_7 // 4)[None, :] == torch.where(index_13 % 2 == 0, index_13 + 1, -1)[:, None]
+        )
+        index_14 = index_6 // 2
+        mask_19 = (
+            (index_7 // 2)[None, :] == torch.where(index_14 % 2 == 0, index_14 + 1, -1)[:, None]
+        )
+        k_tile_2 = hl.load(
+            k, [0, s, index_9, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+        )
+        alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * -1.0 * strength[:, None]
+        below = torch.where(
+            index_6[:, None] < torch.where(s_ok, index_7, 0)[None, :], weighted_2, 0.0
+        )
+        value_2 = torch.where(
+            index_7[None, :] == index_6[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
+        inverse_2 = torch.where(
+            index_7[None, :] == torch.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None], below,
+            value_2
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_19, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_18, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_17, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_16, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        solved = torch.where(mask_15, corners_32, inverse_32)
+        gather_r = solved
+        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        scores = torch.where(mask_14[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_6, p], scores,
-            extra_mask=t_ok[:, None] & mask_9 & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None] & mask_12 & hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask_11[None, :], gather_r, 0.0).to(X)
+        inverse = torch.where(mask_14[None, :], gather_r, 0.0).to(X)
         hl.store(
             scan_cu_seqlens_inverse, [slot, h, index_6, p], inverse,
             extra_mask=t_ok[:, None]
-            & (mask_10 | want_q)
+            & (mask_11 | mask_6)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
 
@@ -3770,7 +3664,10 @@ def _scan_cu_seqlens_states_kernel_backward(
         index_2 = index.to(INDEX)
         index_3 = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.maximum(
+                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
@@ -3786,7 +3683,10 @@ def _scan_cu_seqlens_states_kernel_backward(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index_4 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_5 = (
@@ -3820,7 +3720,10 @@ def _scan_cu_seqlens_states_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index_7 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_8 = (
@@ -3989,7 +3892,10 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         index_2 = index.to(INDEX)
         index_3 = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.maximum(
+                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
@@ -4000,27 +3906,29 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         sum_member_2 = hl.zeros([], INDEX)
         mask = (
             ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
-            | (want_v | want_k)
+            | want_k
             | want_g & use_qk_l2norm_in_kernel
         )
         mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
         mask_3 = (
             mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
+            | want_v | want_g
         )
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
             member_2_ok = hl.tile_index(member_2) < N
             cu_seqlens_tile = hl.load(
                 cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok
-                & (mask_3 | want_g)
-                & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=member_2_ok & mask_3 & hl.full([], given_cu_seqlens, torch.bool)
             )
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2],
-                extra_mask=(mask_3 | want_g) & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=mask_3 & hl.full([], given_cu_seqlens, torch.bool)
             )
             index_4 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_5 = (
@@ -4054,7 +3962,10 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index_7 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_8 = (
@@ -4079,21 +3990,12 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         index_9 = HV * min(H, 1) // max(H, 1)
         index_10 = h * min(index_9, 1) // max(index_9, 1)
         in_k = hl.full([], index_10, INDEX) < H
+        mask_4 = (hl.zeros([], torch.int32) < B) & given_grad_o
         p = hl.arange(64)
         index_11 = p - 0
-        mask_4 = (hl.zeros([], torch.int32) < B) & given_grad_o
         for chunk_back in hl.grid(chunk_back_end):
             index_12 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
-            t_first = index_3 + index_12 * 64
-            t = t_first + hl.arange(64)
-            t_end = torch.minimum(t_first + 64, index_2)
-            t_ok = t < t_end
-            k_tile = hl.load(
-                k, [0, t, index_10, i],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
-            )
             index_13 = sum_member_2 + index_12
-            in_scan_cu_seqlens_grad_state = index_13 < index_6
             hl.store(
                 scan_cu_seqlens_grad_state,
                 [
@@ -4103,8 +4005,8 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                     )
                 ],
                 grad_state.to(X),
-                extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state
-                & (mask_3 | want_g) & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=i_ok[:, None] & d_ok[None, :] & (index_13 < index_6) & mask_3
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
             index_14 = sum_member + index_12
             in_scan_cu_seqlens_chunk_decay = index_14 < index_6
@@ -4116,7 +4018,37 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
             )
+            t_first = index_3 + index_12 * 64
+            t = t_first + hl.arange(64)
+            t_end = torch.minimum(t_first + 64, index_2)
+            t_ok = t < t_end
+            k_tile = hl.load(
+                k, [0, t, index_10, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+            )
             index_15 = t - t_first
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_14, h, index_15[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_5 = index_11 < t_end - t_first
+            grad_o_tile = hl.load(
+                grad_o, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value_2 = torch.where(mask_5[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_3 = torch.where(
+                mask_4, _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT), 0.0
+            )
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
@@ -4129,7 +4061,6 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_5 = index_11 < t_end - t_first
             dot_i = _dot(
                 k_tile, torch.where(i_ok[:, None], grad_state.to(X).to(torch.float32), 0.0), None,
                 DOT
@@ -4141,29 +4072,9 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_2 = torch.where(
+            value_4 = torch.where(
                 mask_5[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
             ).to(X)
-            dot_p = _dot(scan_cu_seqlens_inverse_tile, value_2, None, DOT)
-            scan_cu_seqlens_scores_tile = hl.load(
-                scan_cu_seqlens_scores,
-                [
-                    _offset(
-                        scan_cu_seqlens_scores_strides, (index_14, h, index_15[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_chunk_decay
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            grad_o_tile = hl.load(
-                grad_o, [0, t, h, d],
-                extra_mask=t_ok[:, None]
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_grad_o, torch.bool)
-            )
-            value_3 = torch.where(mask_5[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
-            dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_3, None, DOT)
             scan_cu_seqlens_read_weight_2_tile = hl.load(
                 scan_cu_seqlens_read_weight_2,
                 [_offset(scan_cu_seqlens_read_weight_2_strides, (index_14, h, index_15))],
@@ -4171,11 +4082,10 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_4 = (
-                (dot_p + torch.where(mask_4, dot_p_2, 0.0))
+            value_5 = (
+                _dot(scan_cu_seqlens_inverse_tile, value_4, value_3, DOT)
                 * scan_cu_seqlens_read_weight_2_tile[:, None]
-            )
-            value_5 = torch.where((dot_p != 0.0) | mask_4 & (dot_p_2 != 0.0), value_4, 0.0).to(X)
+            ).to(X)
             dot_t = _dot(
                 k_tile, torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0), value, DOT,
                 transpose="a"
@@ -4211,29 +4121,37 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
-    cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_strides,
-    scan_cu_seqlens_state, scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state,
-    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-    grad_scan_cu_seqlens_chunk_decay_sum_strides, scale, B, T, N, K: hl.constexpr, HV: hl.constexpr,
-    V: hl.constexpr, want_q: hl.constexpr, want_g: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
+    q, k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_strides,
+    scan_cu_seqlens_read_weight_2, scan_cu_seqlens_read_weight_2_strides,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_state,
+    scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides,
+    scan_cu_seqlens_value, grad_scan_cu_seqlens_read_weight_sum,
+    grad_scan_cu_seqlens_read_weight_sum_strides, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum_strides, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_scores_sum_strides, grad_scan_cu_seqlens_inverse_sum,
+    grad_scan_cu_seqlens_inverse_sum_strides, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+    WANTED_2: hl.constexpr, WANTED_3: hl.constexpr, WANTED_4: hl.constexpr, INDEX: hl.constexpr,
     STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
-            scan_cu_seqlens_read_weight.stride(0), scan_cu_seqlens_state.stride(0),
-            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_sum.stride(2),
-            scan_cu_seqlens_sum.stride(3), scan_cu_seqlens_sum.stride(4),
-            grad_scan_cu_seqlens_chunk_decay_sum.stride(0)
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            v.stride(1), v.stride(2), v.stride(3), cu_seqlens.stride(0), grad_o.stride(1),
+            grad_o.stride(2), grad_o.stride(3), scan_cu_seqlens_read_weight.stride(0),
+            scan_cu_seqlens_read_weight_2.stride(0), scan_cu_seqlens_write_weight.stride(0),
+            scan_cu_seqlens_state.stride(0), scan_cu_seqlens_grad_state.stride(0),
+            scan_cu_seqlens_value.stride(2), scan_cu_seqlens_value.stride(3),
+            scan_cu_seqlens_value.stride(4), grad_scan_cu_seqlens_read_weight_sum.stride(0),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0),
+            grad_scan_cu_seqlens_scores_sum.stride(0), grad_scan_cu_seqlens_inverse_sum.stride(0)
         ))
     for n, h, worker in hl.grid([N, HV, PROGRAMS]):
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
         index = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
@@ -4241,11 +4159,16 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
         index_2 = torch.minimum(
             torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_3 = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
+        )
+        index_4 = torch.minimum(
+            torch.maximum(index_3, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_5 = (torch.maximum(index_2 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
         i = hl.arange(BLOCK_I)
+        p = hl.arange(64)
         mask = V % BLOCK_D == 0
         sum_member_2 = hl.zeros([], INDEX)
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
@@ -4257,11 +4180,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+            index_6 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_6 = (
+            index_7 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
@@ -4269,24 +4195,27 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_5
+                - index_6
             )
             masked = torch.where(
                 member_2_ok,
                 torch.where(
                     hl.tile_index(member_2) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_7, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_2 = (
-            (cu_seqlens_value >= 0)
+            (index_3 >= 0)
             & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
+            & (sum_member_2 + index_5 <= index_8)
         )
         i_ok = (i < K) | (K == BLOCK_I)
+        index_9 = HV * min(H, 1) // max(H, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
+        in_k = hl.full([], index_10, INDEX) < H
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -4297,11 +4226,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_8 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+            index_11 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_9 = (
+            index_12 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
@@ -4309,25 +4241,66 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_8
+                - index_11
             )
             masked_2 = torch.where(
                 member_ok,
                 torch.where(
                     hl.tile_index(member) < n,
-                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
+        index_13 = p - 0
+        mask_3 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_4 = mask_3 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+        mask_5 = (hl.zeros([], torch.int32) < B) & given_grad_o
+        mask_6 = mask_5 & (0 < V)
+        mask_7 = want_g | want_q & use_qk_l2norm_in_kernel
+        mask_8 = mask_5 & (0 < K)
+        mask_9 = (
+            mask_4
+            | ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
+            | want_q & use_qk_l2norm_in_kernel
+        )
+        for chunk in hl.grid(worker, index_5, PROGRAMS):
+            t_first = index_4 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
+            t_end = torch.minimum(t_first + 64, index_2)
+            t_ok = t < t_end
+            k_tile = hl.load(
+                k, [0, t, index_10, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+            )
             dot_d = hl.zeros([BLOCK_I, 64], torch.float32)
+            dot_d_2 = hl.zeros([64, 64], torch.float32)
             sum_d = hl.zeros([], torch.float32)
-            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_10 < index_7
-            t_ok = t < torch.minimum(t_first + 64, index_2)
+            dot_d_3 = hl.zeros([64, 64], torch.float32)
+            index_14 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_14 < index_8
+            index_15 = sum_member + hl.full([], chunk, INDEX)
+            index_16 = t - t_first
+            in_scan_cu_seqlens_read_weight_2 = index_15 < index_8
+            scan_cu_seqlens_read_weight_2_tile = hl.load(
+                scan_cu_seqlens_read_weight_2,
+                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_15, h, index_16))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_read_weight_2
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_10 = index_13 < t_end - t_first
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_15, h, index_16))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_read_weight_2
+                & mask_4
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask
                 scan_cu_seqlens_state_tile = hl.load(
@@ -4335,7 +4308,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_state_strides,
-                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_14, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -4347,77 +4320,170 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                     grad_o, [0, t, h, d],
                     extra_mask=t_ok[:, None]
                     & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_q, torch.bool)
                     & hl.full([], given_grad_o, torch.bool)
+                )
+                v_tile = hl.load(
+                    v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_14, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value = torch.where(
                     mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
                 )
                 value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
                 dot_d = _dot(value_2, grad_o_tile, dot_d, DOT, transpose="b")
-                scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state,
-                    [
-                        _offset(
-                            scan_cu_seqlens_grad_state_strides,
-                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
-                    & hl.full([], want_g, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
+                value_3 = (
+                    _dot(torch.where(i_ok[:, None], value, 0.0), k_tile, None, DOT, transpose="ab")
+                    * scan_cu_seqlens_read_weight_2_tile[None, :]
                 )
-                masked_3 = torch.where(
-                    d_ok,
-                    torch.sum(
+                value_4 = torch.where(
+                    d_ok[:, None],
+                    (
+                        v_tile.to(torch.float32).T
+                        + torch.where(hl.full([], 0 < K, torch.bool), value_3, 0.0)
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                value_5 = torch.where(
+                    d_ok[None, :],
+                    torch.where(
+                        mask_10[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_d_2 = _dot(value_4, value_5, dot_d_2, DOT, transpose="ab")
+                value_6 = torch.where(
+                    mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                )
+                sum_d = (
+                    sum_d
+                    + torch.sum(
                         torch.where(
-                            i_ok[:, None],
-                            torch.where(
-                                mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32),
-                                float("nan")
-                            )
-                            * value,
+                            d_ok, torch.sum(torch.where(i_ok[:, None], value_6 * value, 0.0), 0),
                             0.0
                         ),
                         0
+                    )
+                )
+                dot_i = _dot(
+                    torch.where(i_ok[:, None], value_6.to(X).to(torch.float32), 0.0), k_tile, None,
+                    DOT, transpose="ab"
+                )
+                value_7 = torch.where(
+                    mask_10[None, :],
+                    torch.where(
+                        hl.full([], 0 < K, torch.bool),
+                        dot_i * scan_cu_seqlens_write_weight_tile[None, :], 0.0
                     ),
                     0.0
+                ).to(X)
+                dot_d_3 = _dot(
+                    value_4, torch.where(d_ok[:, None], value_7.to(torch.float32), 0.0), dot_d_3,
+                    DOT, transpose="a"
                 )
-                sum_d = sum_d + torch.sum(masked_3, 0)
-            index_11 = sum_member + hl.full([], chunk, INDEX)
-            index_12 = t - t_first
-            in_scan_cu_seqlens_read_weight = index_11 < index_7
             scan_cu_seqlens_read_weight_tile = hl.load(
                 scan_cu_seqlens_read_weight,
-                [_offset(scan_cu_seqlens_read_weight_strides, (index_11, h, index_12))],
+                [_offset(scan_cu_seqlens_read_weight_strides, (index_15, h, index_16))],
                 extra_mask=t_ok
-                & in_scan_cu_seqlens_read_weight
+                & in_scan_cu_seqlens_read_weight_2
                 & hl.full([], want_q, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_sum_tile = torch.where(
-                hl.full([], 0 < V, torch.bool),
-                dot_d * scale * scan_cu_seqlens_read_weight_tile[None, :], 0.0
-            )
+            value_8 = torch.where(hl.full([], 0 < V, torch.bool), dot_d * scale, 0.0)
             hl.store(
-                scan_cu_seqlens_sum, [n, h, chunk, i, index_12], scan_cu_seqlens_sum_tile,
+                scan_cu_seqlens_value, [n, h, chunk, i, index_16],
+                value_8 * scan_cu_seqlens_read_weight_tile[None, :],
                 extra_mask=i_ok[:, None]
                 & t_ok[None, :]
                 & hl.full([], want_q, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
+            q_tile = hl.load(
+                q, [0, t, index_10, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+                & hl.full([], mask_7, torch.bool) & hl.full([], given_grad_o, torch.bool)
+            )
+            grad_scan_cu_seqlens_read_weight_sum_tile = torch.where(
+                mask_6,
+                torch.sum(torch.where(i_ok[:, None], value_8 * q_tile.to(torch.float32).T, 0.0), 0),
+                0.0
+            )
             if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_read_weight_sum,
+                    [
+                        torch.where(
+                            t_ok
+                            & in_scan_cu_seqlens_read_weight_2
+                            & hl.full([], mask_7, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_read_weight_sum_strides,
+                                (index_15, h, index_16)
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok
+                        & in_scan_cu_seqlens_read_weight_2
+                        & hl.full([], mask_7, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_read_weight_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            if WANTED_2:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_scores_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & in_scan_cu_seqlens_read_weight_2
+                            & mask_9
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_scores_sum_strides,
+                                (index_15, h, index_16[:, None], p[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & in_scan_cu_seqlens_read_weight_2
+                        & mask_9
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        torch.where(mask_8, dot_d_2, 0.0), 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            if WANTED_3:
                 hl.atomic_add(
                     grad_scan_cu_seqlens_chunk_decay_sum,
                     [
                         torch.where(
-                            in_scan_cu_seqlens_read_weight
+                            in_scan_cu_seqlens_read_weight_2
                             & hl.full([], want_g, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_11, h)), 0
+                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_15, h)), 0
                         )
                     ],
                     torch.where(
-                        in_scan_cu_seqlens_read_weight
+                        in_scan_cu_seqlens_read_weight_2
                         & hl.full([], want_g, torch.bool)
                         & hl.full([], given_cu_seqlens, torch.bool),
                         torch.where(hl.full([], 0 < K, torch.bool), sum_d, 0.0), 0
@@ -4425,19 +4491,48 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
+            grad_scan_cu_seqlens_inverse_sum_tile = torch.where(
+                hl.full([], 0 < K, torch.bool), dot_d_3, 0.0
+            )
+            if WANTED_4:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_inverse_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & in_scan_cu_seqlens_read_weight_2
+                            & mask_4
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_inverse_sum_strides,
+                                (index_15, h, index_16[:, None], p[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & in_scan_cu_seqlens_read_weight_2
+                        & mask_4
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_inverse_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
 
 
 def _scan_cu_seqlens_grad_q_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_sum, scan_cu_seqlens_sum_strides, grad_q_sum, grad_q_sum_strides, B,
-    T, N, bound, bound_2, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
-    want_q: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
-    PROGRAMS: hl.constexpr, BLOCK_CHUNK: hl.constexpr, BLOCK_H_2: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+    cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_strides, grad_q_sum,
+    grad_q_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, want_q: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_CHUNK: hl.constexpr,
+    BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize(
-            (cu_seqlens.stride(0), scan_cu_seqlens_sum.stride(0), grad_q_sum.stride(0))
+            (cu_seqlens.stride(0), scan_cu_seqlens_value.stride(0), grad_q_sum.stride(0))
         )
     for worker, group, h in hl.grid([
         max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
@@ -4554,7 +4649,10 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             index_13 = torch.minimum(
-                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             chunk_end = (
@@ -4573,12 +4671,12 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                         chunk_ok = hl.tile_index(chunk) < chunk_end
                         index_15 = index_13 + hl.tile_index(chunk) * 64
                         index_16 = t_row[:, None] - index_15[None, :]
-                        in_scan_cu_seqlens_sum = (index_16 >= 0) & (index_16 < 64)
-                        scan_cu_seqlens_sum_tile = hl.load(
-                            scan_cu_seqlens_sum,
+                        in_scan_cu_seqlens_value = (index_16 >= 0) & (index_16 < 64)
+                        scan_cu_seqlens_value_tile = hl.load(
+                            scan_cu_seqlens_value,
                             [
                                 _offset(
-                                    scan_cu_seqlens_sum_strides,
+                                    scan_cu_seqlens_value_strides,
                                     (
                                         n, index_14[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
@@ -4589,7 +4687,7 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                             ],
                             extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                             & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                            & in_scan_cu_seqlens_sum.T[None, :, None, :]
+                            & in_scan_cu_seqlens_value.T[None, :, None, :]
                             & hl.full([], given_grad_o, torch.bool)
                             & (hl.zeros([], torch.int32) < B) & hl.full([], 0 < V, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool)
@@ -4599,7 +4697,7 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                                 (t_row[:, None] >= index_15[None, :])
                                 & (t_row[:, None] < torch.minimum(index_15 + 64, index_11)[None, :])
                             ).T[None, :, None, :],
-                            scan_cu_seqlens_sum_tile, 0.0
+                            scan_cu_seqlens_value_tile, 0.0
                         )
                         sum_chunk = (
                             sum_chunk
@@ -4637,612 +4735,11 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                     hl.inline_triton("pass", args=(), output_like=None)
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
-    q, cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_state_strides,
-    grad_scan_cu_seqlens_read_weight_sum, grad_scan_cu_seqlens_read_weight_sum_strides, scale, B, T,
-    N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    BLOCK_MEMBER_2: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            q.stride(1), q.stride(2), q.stride(3), cu_seqlens.stride(0), grad_o.stride(1),
-            grad_o.stride(2), grad_o.stride(3), scan_cu_seqlens_state.stride(0),
-            grad_scan_cu_seqlens_read_weight_sum.stride(0)
-        ))
-    for n, h, worker in hl.grid([N, HV, PROGRAMS]):
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index = torch.minimum(
-            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
-            hl.full([], T, torch.int64)
-        )
-        index_2 = torch.minimum(
-            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_o & (0 < K)
-        mask_2 = V % BLOCK_D == 0
-        i = hl.arange(BLOCK_I)
-        i_ok = (i < K) | (K == BLOCK_I)
-        sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok
-                & hl.full([], given_grad_o, torch.bool)
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member_2],
-                extra_mask=hl.full([], given_grad_o, torch.bool)
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_6 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_5
-            )
-            masked = torch.where(
-                member_2_ok,
-                torch.where(
-                    hl.tile_index(member_2) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        mask_3 = (
-            (cu_seqlens_value >= 0)
-            & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
-        )
-        index_8 = HV * min(H, 1) // max(H, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
-        in_q = hl.full([], index_9, INDEX) < H
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile_3 = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_4 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_10 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_11 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_10
-            )
-            masked_2 = torch.where(
-                member_ok,
-                torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            t_ok = t < torch.minimum(t_first + 64, index_2)
-            q_tile = hl.load(
-                q, [0, t, index_9, i],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
-                & hl.full([], given_grad_o, torch.bool)
-            )
-            sum_d = hl.zeros([64], torch.float32)
-            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_12 < index_7
-            for d in hl.tile(V, block_size=BLOCK_D):
-                d_ok = (hl.tile_index(d) < V) | mask_2
-                scan_cu_seqlens_state_tile = hl.load(
-                    scan_cu_seqlens_state,
-                    [
-                        _offset(
-                            scan_cu_seqlens_state_strides,
-                            (index_12, h, i[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
-                    & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                )
-                grad_o_tile = hl.load(
-                    grad_o, [0, t, h, d],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_grad_o, torch.bool)
-                )
-                value = torch.where(
-                    i_ok[:, None],
-                    torch.where(mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")),
-                    0.0
-                )
-                value_2 = (
-                    grad_o_tile.to(torch.float32).T * _dot(value, q_tile, None, DOT, transpose="ab")
-                )
-                sum_d = sum_d + torch.sum(torch.where(d_ok[:, None], value_2, 0.0), 0)
-            grad_scan_cu_seqlens_read_weight_sum_tile = torch.where(
-                mask, torch.where(hl.full([], 0 < V, torch.bool), sum_d * scale, 0.0), 0.0
-            )
-            index_13 = sum_member + hl.full([], chunk, INDEX)
-            if WANTED:
-                hl.atomic_add(
-                    grad_scan_cu_seqlens_read_weight_sum,
-                    [
-                        torch.where(
-                            t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_read_weight_sum_strides,
-                                (index_13, h, t - t_first)
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_read_weight_sum_tile, 0
-                    )
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
-    k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_read_weight_2_strides,
-    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores,
-    scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides,
-    scan_cu_seqlens_state, scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state,
-    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_value_2,
-    grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_read_weight_2_sum_strides,
-    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_write_weight_sum_strides,
-    grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_scores_sum_strides,
-    grad_scan_cu_seqlens_inverse_sum, grad_scan_cu_seqlens_inverse_sum_strides, scale, B, T, N,
-    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
-    use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
-    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, WANTED_2: hl.constexpr,
-    WANTED_3: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
-            cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
-            scan_cu_seqlens_read_weight_2.stride(0), scan_cu_seqlens_write_weight.stride(0),
-            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0),
-            scan_cu_seqlens_state.stride(0), scan_cu_seqlens_grad_state.stride(0),
-            scan_cu_seqlens_value_2.stride(2), scan_cu_seqlens_value_2.stride(3),
-            scan_cu_seqlens_value_2.stride(4), grad_scan_cu_seqlens_read_weight_2_sum.stride(0),
-            grad_scan_cu_seqlens_write_weight_sum.stride(0),
-            grad_scan_cu_seqlens_scores_sum.stride(0), grad_scan_cu_seqlens_inverse_sum.stride(0)
-        ))
-    for n, h, worker in hl.grid([N, HV, PROGRAMS]):
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index = torch.minimum(
-            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
-            hl.full([], T, torch.int64)
-        )
-        index_2 = torch.minimum(
-            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
-        mask_2 = mask & (0 < K)
-        p = hl.arange(64)
-        i = hl.arange(BLOCK_I)
-        mask_3 = V % BLOCK_D == 0
-        i_ok = (i < K) | (K == BLOCK_I)
-        sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_6 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_5
-            )
-            masked = torch.where(
-                member_2_ok,
-                torch.where(
-                    hl.tile_index(member_2) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        mask_4 = (
-            (cu_seqlens_value >= 0)
-            & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
-        )
-        index_8 = HV * min(H, 1) // max(H, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
-        in_k = hl.full([], index_9, INDEX) < H
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile_3 = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_4 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_10 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_11 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_10
-            )
-            masked_2 = torch.where(
-                member_ok,
-                torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_12 = p - 0
-        mask_5 = (
-            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
-            | want_g & use_qk_l2norm_in_kernel
-        )
-        mask_6 = mask_5 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
-        mask_7 = (
-            mask_6
-            | ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
-            | want_q & use_qk_l2norm_in_kernel
-        )
-        mask_8 = (
-            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
-            | want_g & use_qk_l2norm_in_kernel
-            | use_qk_l2norm_in_kernel & want_k
-        )
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            t_end = torch.minimum(t_first + 64, index_2)
-            t_ok = t < t_end
-            k_tile = hl.load(
-                k, [0, t, index_9, i],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
-            )
-            dot_d = hl.zeros([64, 64], torch.float32)
-            dot_d_2 = hl.zeros([BLOCK_I, 64], torch.float32)
-            dot_d_3 = hl.zeros([BLOCK_I, 64], torch.float32)
-            sum_d_terms = hl.zeros([BLOCK_D, 64], torch.float32)
-            dot_d_4 = hl.zeros([64, 64], torch.float32)
-            sum_d_terms_2 = hl.zeros([BLOCK_D, 64], torch.float32)
-            index_13 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_13 < index_7
-            index_14 = sum_member + hl.full([], chunk, INDEX)
-            index_15 = t - t_first
-            in_scan_cu_seqlens_read_weight_2 = index_14 < index_7
-            scan_cu_seqlens_read_weight_2_tile = hl.load(
-                scan_cu_seqlens_read_weight_2,
-                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_14, h, index_15))],
-                extra_mask=t_ok
-                & in_scan_cu_seqlens_read_weight_2
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            mask_9 = index_12 < t_end - t_first
-            scan_cu_seqlens_inverse_tile = hl.load(
-                scan_cu_seqlens_inverse,
-                [
-                    _offset(
-                        scan_cu_seqlens_inverse_strides,
-                        (index_14, h, index_15[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_read_weight_2
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_cu_seqlens_write_weight_tile = hl.load(
-                scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_14, h, index_15))],
-                extra_mask=t_ok
-                & in_scan_cu_seqlens_read_weight_2
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_cu_seqlens_scores_tile = hl.load(
-                scan_cu_seqlens_scores,
-                [
-                    _offset(
-                        scan_cu_seqlens_scores_strides, (index_14, h, index_15[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_read_weight_2
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            for d_start in hl.grid(0, V, BLOCK_D):
-                d = d_start + hl.arange(BLOCK_D)
-                d_ok = (d < V) | mask_3
-                v_tile = hl.load(
-                    v, [0, t, h, d],
-                    extra_mask=t_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                )
-                scan_cu_seqlens_state_tile = hl.load(
-                    scan_cu_seqlens_state,
-                    [_offset(scan_cu_seqlens_state_strides, (index_13, h, i[:, None], d[None, :]))],
-                    extra_mask=i_ok[:, None]
-                    & d_ok[None, :]
-                    & in_scan_cu_seqlens_state
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                )
-                scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state,
-                    [
-                        _offset(
-                            scan_cu_seqlens_grad_state_strides,
-                            (index_13, h, i[:, None], d[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None]
-                    & d_ok[None, :]
-                    & in_scan_cu_seqlens_state
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                )
-                value = torch.where(
-                    mask_4, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
-                )
-                dot_i = _dot(
-                    torch.where(i_ok[:, None], value, 0.0), k_tile, None, DOT, transpose="ab"
-                )
-                value_2 = (
-                    v_tile.to(torch.float32).T + dot_i * scan_cu_seqlens_read_weight_2_tile[None, :]
-                )
-                value_3 = torch.where(d_ok[:, None], value_2.to(X).to(torch.float32), 0.0)
-                grad_o_tile = hl.load(
-                    grad_o, [0, t, h, d],
-                    extra_mask=t_ok[:, None]
-                    & d_ok[None, :]
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_grad_o, torch.bool)
-                )
-                value_4 = torch.where(
-                    mask_9[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
-                ).to(X)
-                dot_d = _dot(
-                    value_3, torch.where(d_ok[None, :], value_4.to(torch.float32), 0.0), dot_d, DOT,
-                    transpose="ab"
-                )
-                value_5 = torch.where(
-                    mask_4, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                ).to(X)
-                gather_p = _dot(
-                    torch.where(t_ok[None, :], value_2, 0.0), scan_cu_seqlens_inverse_tile, None,
-                    DOT
-                )
-                value_6 = torch.where(
-                    d_ok[:, None],
-                    (gather_p * scan_cu_seqlens_write_weight_tile[None, :]).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_d_2 = _dot(
-                    torch.where(d_ok[None, :], value_5.to(torch.float32), 0.0), value_6, dot_d_2,
-                    DOT
-                )
-                value_7 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
-                dot_i_2 = _dot(
-                    torch.where(i_ok[:, None], value_5.to(torch.float32), 0.0), k_tile, None, DOT,
-                    transpose="ab"
-                )
-                value_8 = torch.where(
-                    mask_9[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
-                ).to(X)
-                dot_p = _dot(value_8, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
-                dot_p_2 = _dot(value_4, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
-                mask_10 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
-                value_9 = dot_p + torch.where(mask, dot_p_2, 0.0)
-                value_10 = torch.where(
-                    d_ok[:, None],
-                    torch.where(
-                        mask_10, value_9 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_d_3 = _dot(value_7, value_10, dot_d_3, DOT)
-                sum_d_terms = (
-                    sum_d_terms
-                    + torch.where(d_ok[:, None], torch.where(mask_10, value_9 * dot_i, 0.0), 0.0)
-                )
-                dot_d_4 = _dot(
-                    value_3, torch.where(d_ok[:, None], value_8.to(torch.float32), 0.0), dot_d_4,
-                    DOT, transpose="a"
-                )
-                sum_d_terms_2 = sum_d_terms_2 + torch.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
-            if WANTED:
-                hl.atomic_add(
-                    grad_scan_cu_seqlens_scores_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & in_scan_cu_seqlens_read_weight_2
-                            & mask_7
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_scores_sum_strides,
-                                (index_14, h, index_15[:, None], p[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & in_scan_cu_seqlens_read_weight_2
-                        & mask_7
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        torch.where(mask_2, dot_d, 0.0), 0
-                    )
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
-            hl.store(
-                scan_cu_seqlens_value_2, [n, h, chunk, i, index_15], dot_d_2 + dot_d_3,
-                extra_mask=i_ok[:, None]
-                & t_ok[None, :]
-                & hl.full([], want_k, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            grad_scan_cu_seqlens_read_weight_2_sum_tile = torch.where(
-                hl.full([], 0 < K, torch.bool), torch.sum(sum_d_terms, 0), 0.0
-            )
-            if WANTED_2:
-                hl.atomic_add(
-                    grad_scan_cu_seqlens_read_weight_2_sum,
-                    [
-                        torch.where(
-                            t_ok
-                            & in_scan_cu_seqlens_read_weight_2
-                            & mask_8
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_read_weight_2_sum_strides,
-                                (index_14, h, index_15)
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok
-                        & in_scan_cu_seqlens_read_weight_2
-                        & mask_8
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_read_weight_2_sum_tile, 0
-                    )
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
-            grad_scan_cu_seqlens_inverse_sum_tile = torch.where(
-                hl.full([], 0 < K, torch.bool), dot_d_4, 0.0
-            )
-            if WANTED_3:
-                hl.atomic_add(
-                    grad_scan_cu_seqlens_inverse_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & in_scan_cu_seqlens_read_weight_2
-                            & mask_6
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_inverse_sum_strides,
-                                (index_14, h, index_15[:, None], p[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & in_scan_cu_seqlens_read_weight_2
-                        & mask_6
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_inverse_sum_tile, 0
-                    )
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
-            grad_scan_cu_seqlens_write_weight_sum_tile = torch.where(
-                hl.full([], 0 < K, torch.bool), torch.sum(sum_d_terms_2, 0), 0.0
-            )
-            if WANTED_3:
-                hl.atomic_add(
-                    grad_scan_cu_seqlens_write_weight_sum,
-                    [
-                        torch.where(
-                            t_ok
-                            & in_scan_cu_seqlens_read_weight_2
-                            & mask_6
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_write_weight_sum_strides,
-                                (index_14, h, index_15)
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok
-                        & in_scan_cu_seqlens_read_weight_2
-                        & mask_6
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_write_weight_sum_tile, 0
-                    )
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
-
-
-def _scan_cu_seqlens_value_kernel_backward(
+def _scan_cu_seqlens_value_2_kernel_backward(
     k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
     scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse,
     scan_cu_seqlens_inverse_strides, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides,
-    scan_cu_seqlens_value, scale, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    scan_cu_seqlens_value_2, scale, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
     V: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
     PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
     BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
@@ -5253,8 +4750,8 @@ def _scan_cu_seqlens_value_kernel_backward(
             k.stride(1), k.stride(2), k.stride(3), cu_seqlens.stride(0), grad_o.stride(1),
             grad_o.stride(2), grad_o.stride(3), scan_cu_seqlens_write_weight.stride(0),
             scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0),
-            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_value.stride(2),
-            scan_cu_seqlens_value.stride(3), scan_cu_seqlens_value.stride(4)
+            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_value_2.stride(2),
+            scan_cu_seqlens_value_2.stride(3), scan_cu_seqlens_value_2.stride(4)
         ))
     for n_tile, h_tile, d, worker_tile in hl.tile(
         [N, HV, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
@@ -5262,9 +4759,6 @@ def _scan_cu_seqlens_value_kernel_backward(
         n = n_tile.begin
         h = h_tile.begin
         worker = worker_tile.begin
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
         index = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
@@ -5272,10 +4766,15 @@ def _scan_cu_seqlens_value_kernel_backward(
         index_2 = torch.minimum(
             torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_3 = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
+        )
+        index_4 = torch.minimum(
+            torch.maximum(index_3, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_5 = (torch.maximum(index_2 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -5286,11 +4785,14 @@ def _scan_cu_seqlens_value_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+            index_6 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_6 = (
+            index_7 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
@@ -5298,24 +4800,25 @@ def _scan_cu_seqlens_value_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_5
+                - index_6
             )
             masked = torch.where(
                 member_ok,
                 torch.where(
                     hl.tile_index(member) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_7, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
         p = hl.arange(64)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        index_8 = p - 0
-        index_9 = HV * min(H, 1) // max(H, 1)
-        index_10 = h * min(index_9, 1) // max(index_9, 1)
-        mask = K % BLOCK_I == 0
-        in_k = hl.full([], index_10, INDEX) < H
+        index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_9 = p - 0
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        index_10 = HV * min(H, 1) // max(H, 1)
+        index_11 = h * min(index_10, 1) // max(index_10, 1)
+        mask_2 = K % BLOCK_I == 0
+        in_k = hl.full([], index_11, INDEX) < H
         sum_member_2 = hl.zeros([], INDEX)
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
             member_2_ok = hl.tile_index(member_2) < N
@@ -5326,11 +4829,14 @@ def _scan_cu_seqlens_value_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_11 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+            index_12 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_12 = (
+            index_13 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
@@ -5338,52 +4844,69 @@ def _scan_cu_seqlens_value_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_11
+                - index_12
             )
             masked_2 = torch.where(
                 member_2_ok,
                 torch.where(
                     hl.tile_index(member_2) < n,
-                    (torch.maximum(index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_13, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        mask_2 = (
-            (cu_seqlens_value >= 0)
+        mask_3 = (
+            (index_3 >= 0)
             & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
+            & (sum_member_2 + index_5 <= index_8)
         )
-        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
-        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_o
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            index_13 = sum_member + hl.full([], chunk, INDEX)
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_5, PROGRAMS):
+            index_14 = sum_member + hl.full([], chunk, INDEX)
+            t_first = index_4 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            index_14 = t - t_first
+            index_15 = t - t_first
             t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
-            in_scan_cu_seqlens_inverse = index_13 < index_7
+            in_scan_cu_seqlens_scores = index_14 < index_8
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_14, h, index_15[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & in_scan_cu_seqlens_scores
+                & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_4 = index_9 < t_end - t_first
+            grad_o_tile = hl.load(
+                grad_o, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value = torch.where(mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_2 = torch.where(mask, _dot(scan_cu_seqlens_scores_tile, value, None, DOT), 0.0)
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
                     _offset(
                         scan_cu_seqlens_inverse_strides,
-                        (index_13, h, index_14[:, None], p[None, :])
+                        (index_14, h, index_15[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_inverse
+                & in_scan_cu_seqlens_scores
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_4 = index_8 < t_end - t_first
             dot_i = hl.zeros([64, d], torch.float32)
-            index_15 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_15 < index_7
+            index_16 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_16 < index_8
             for i in hl.tile(K, block_size=BLOCK_I):
-                i_ok = (hl.tile_index(i) < K) | mask
+                i_ok = (hl.tile_index(i) < K) | mask_2
                 k_tile = hl.load(
-                    k, [0, t, index_10, i],
+                    k, [0, t, index_11, i],
                     extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_k
                 )
                 scan_cu_seqlens_grad_state_tile = hl.load(
@@ -5391,7 +4914,7 @@ def _scan_cu_seqlens_value_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_15, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
+                            (index_16, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -5399,56 +4922,33 @@ def _scan_cu_seqlens_value_kernel_backward(
                     & in_scan_cu_seqlens_grad_state
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
-                value = torch.where(
+                value_3 = torch.where(
                     i_ok[:, None],
                     torch.where(
-                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                        mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
                     ).to(X).to(torch.float32),
                     0.0
                 )
-                dot_i = _dot(k_tile, value, dot_i, DOT)
+                dot_i = _dot(k_tile, value_3, dot_i, DOT)
             scan_cu_seqlens_write_weight_tile = hl.load(
                 scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_14, h, index_15))],
                 extra_mask=t_ok
-                & in_scan_cu_seqlens_inverse
+                & in_scan_cu_seqlens_scores
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_2 = torch.where(
+            value_4 = torch.where(
                 mask_4[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
             ).to(X)
-            dot_p = _dot(scan_cu_seqlens_inverse_tile, value_2, None, DOT)
-            scan_cu_seqlens_scores_tile = hl.load(
-                scan_cu_seqlens_scores,
-                [
-                    _offset(
-                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_inverse
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            grad_o_tile = hl.load(
-                grad_o, [0, t, h, d],
-                extra_mask=t_ok[:, None]
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_grad_o, torch.bool)
-            )
-            value_3 = torch.where(mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
-            dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_3, None, DOT)
-            value_4 = dot_p + torch.where(mask_3, dot_p_2, 0.0)
-            scan_cu_seqlens_value_tile = torch.where(
-                (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_4, 0.0
-            )
+            scan_cu_seqlens_value_2_tile = _dot(scan_cu_seqlens_inverse_tile, value_4, value_2, DOT)
             hl.store(
-                scan_cu_seqlens_value, [n, h, chunk, index_14, d], scan_cu_seqlens_value_tile,
+                scan_cu_seqlens_value_2, [n, h, chunk, index_15, d], scan_cu_seqlens_value_2_tile,
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
 
 
 def _scan_cu_seqlens_grad_v_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_strides, grad_v_sum,
+    cu_seqlens, scan_cu_seqlens_value_2, scan_cu_seqlens_value_2_strides, grad_v_sum,
     grad_v_sum_strides, B, T, N, bound, bound_2, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
     want_v: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr,
     BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr,
@@ -5456,7 +4956,7 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
 ):
     if STEADY:
         _fixed = hl.specialize(
-            (cu_seqlens.stride(0), scan_cu_seqlens_value.stride(0), grad_v_sum.stride(0))
+            (cu_seqlens.stride(0), scan_cu_seqlens_value_2.stride(0), grad_v_sum.stride(0))
         )
     for worker_tile, group_tile, h_tile, d in hl.tile(
         [
@@ -5565,7 +5065,7 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
             sum_chunk = hl.zeros([BLOCK_T, d], torch.float32)
-            index_11 = torch.minimum(
+            index_11 = torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [n],
@@ -5574,9 +5074,9 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
+                hl.zeros([], torch.int64)
             )
-            index_12 = index_11.to(INDEX)
+            index_12 = torch.minimum(index_11, hl.full([], T, torch.int64)).to(INDEX)
             chunk_end = (
                 (torch.maximum(index_9 - index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
@@ -5586,12 +5086,12 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                 chunk_ok = hl.tile_index(chunk) < chunk_end
                 index_13 = index_12 + hl.tile_index(chunk) * 64
                 index_14 = t_row[:, None] - index_13[None, :]
-                in_scan_cu_seqlens_value = (index_14 >= 0) & (index_14 < 64)
-                scan_cu_seqlens_value_tile = hl.load(
-                    scan_cu_seqlens_value,
+                in_scan_cu_seqlens_value_2 = (index_14 >= 0) & (index_14 < 64)
+                scan_cu_seqlens_value_2_tile = hl.load(
+                    scan_cu_seqlens_value_2,
                     [
                         _offset(
-                            scan_cu_seqlens_value_strides,
+                            scan_cu_seqlens_value_2_strides,
                             (
                                 n, h, hl.tile_index(chunk)[:, None, None], index_14.T[:, :, None],
                                 hl.tile_index(d)[None, None, :]
@@ -5599,7 +5099,7 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                         )
                     ],
                     extra_mask=chunk_ok[:, None, None] & t_row_ok[None, :, None]
-                    & d_ok[None, None, :] & in_scan_cu_seqlens_value.T[:, :, None]
+                    & d_ok[None, None, :] & in_scan_cu_seqlens_value_2.T[:, :, None]
                     & hl.full([], 0 < K, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value = torch.where(
@@ -5607,7 +5107,7 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                         (t_row[:, None] >= index_13[None, :])
                         & (t_row[:, None] < torch.minimum(index_13 + 64, index_9)[None, :])
                     ).T[:, :, None],
-                    scan_cu_seqlens_value_tile, 0.0
+                    scan_cu_seqlens_value_2_tile, 0.0
                 )
                 sum_chunk = (
                     sum_chunk + torch.sum(torch.where(chunk_ok[:, None, None], value, 0.0), 0)
@@ -5639,8 +5139,406 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                 hl.inline_triton("pass", args=(), output_like=None)
 
 
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
+    k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_read_weight_2_strides,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores,
+    scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides,
+    scan_cu_seqlens_state, scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_value_3,
+    grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_read_weight_2_sum_strides,
+    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_write_weight_sum_strides, scale, B,
+    T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    use_qk_l2norm_in_kernel: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
+    want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_D_2: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    WANTED: hl.constexpr, WANTED_2: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
+            cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
+            scan_cu_seqlens_read_weight_2.stride(0), scan_cu_seqlens_write_weight.stride(0),
+            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_state.stride(0), scan_cu_seqlens_grad_state.stride(0),
+            scan_cu_seqlens_value_3.stride(2), scan_cu_seqlens_value_3.stride(3),
+            scan_cu_seqlens_value_3.stride(4), grad_scan_cu_seqlens_read_weight_2_sum.stride(0),
+            grad_scan_cu_seqlens_write_weight_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, HV, PROGRAMS]):
+        index = torch.minimum(
+            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.full([], T, torch.int64)
+        )
+        index_2 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
+        )
+        index_4 = torch.minimum(
+            torch.maximum(index_3, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_5 = (torch.maximum(index_2 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        i = hl.arange(BLOCK_I)
+        mask = V % BLOCK_D == 0
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_6 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_7 = (
+                torch.minimum(
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_6
+            )
+            masked = torch.where(
+                member_2_ok,
+                torch.where(
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_7, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_2 = (
+            (index_3 >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_5 <= index_8)
+        )
+        i_ok = (i < K) | (K == BLOCK_I)
+        p = hl.arange(64)
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_9 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_10 = (
+                torch.minimum(
+                    torch.maximum(
+                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_9
+            )
+            masked_2 = torch.where(
+                member_ok,
+                torch.where(
+                    hl.tile_index(member) < n,
+                    (torch.maximum(index_10, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                ),
+                0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_11 = HV * min(H, 1) // max(H, 1)
+        index_12 = h * min(index_11, 1) // max(index_11, 1)
+        in_k = hl.full([], index_12, INDEX) < H
+        mask_3 = V % BLOCK_D_2 == 0
+        mask_4 = (hl.zeros([], torch.int32) < B) & given_grad_o
+        index_13 = p - 0
+        mask_5 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_6 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_7 = mask_6 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+        for chunk in hl.grid(worker, index_5, PROGRAMS):
+            t_first = index_4 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            t_end = torch.minimum(t_first + 64, index_2)
+            t_ok = t < t_end
+            k_tile = hl.load(
+                k, [0, t, index_12, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+            )
+            dot_d = hl.zeros([BLOCK_I, 64], torch.float32)
+            index_14 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_14 < index_8
+            index_15 = sum_member + hl.full([], chunk, INDEX)
+            index_16 = t - t_first
+            in_scan_cu_seqlens_inverse = index_15 < index_8
+            scan_cu_seqlens_inverse_tile = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides,
+                        (index_15, h, index_16[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_inverse
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_read_weight_2_tile = hl.load(
+                scan_cu_seqlens_read_weight_2,
+                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_15, h, index_16))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_inverse
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_14, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_grad_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                v_tile = hl.load(
+                    v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                scan_cu_seqlens_state_tile = hl.load(
+                    scan_cu_seqlens_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_state_strides,
+                            (index_14, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_grad_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    d_ok[None, :],
+                    torch.where(
+                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                value_2 = torch.where(
+                    i_ok[:, None],
+                    torch.where(mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")),
+                    0.0
+                )
+                value_3 = (
+                    _dot(value_2, k_tile, None, DOT, transpose="ab")
+                    * scan_cu_seqlens_read_weight_2_tile[None, :]
+                )
+                value_4 = torch.where(
+                    t_ok[None, :],
+                    v_tile.to(torch.float32).T
+                    + torch.where(hl.full([], 0 < K, torch.bool), value_3, 0.0),
+                    0.0
+                )
+                value_5 = _dot(
+                    scan_cu_seqlens_inverse_tile, value_4, None, DOT, transpose="ab"
+                ).to(X)
+                dot_d = _dot(
+                    value, torch.where(d_ok[None, :], value_5.to(torch.float32), 0.0), dot_d, DOT,
+                    transpose="b"
+                )
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_15, h, index_16))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_inverse
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_15, h, index_16[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & in_scan_cu_seqlens_inverse
+                & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_d_2 = hl.zeros([BLOCK_I, 64], torch.float32)
+            mask_8 = index_13 < t_end - t_first
+            for d_2 in hl.tile(V, block_size=BLOCK_D_2):
+                d_2_ok = (hl.tile_index(d_2) < V) | mask_3
+                scan_cu_seqlens_state_tile_2 = hl.load(
+                    scan_cu_seqlens_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_state_strides,
+                            (index_14, h, i[:, None], hl.tile_index(d_2)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_2_ok[None, :]
+                    & in_scan_cu_seqlens_grad_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                scan_cu_seqlens_grad_state_tile_2 = hl.load(
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_14, h, i[:, None], hl.tile_index(d_2)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_2_ok[None, :]
+                    & in_scan_cu_seqlens_grad_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value_6 = torch.where(
+                    d_2_ok[None, :],
+                    torch.where(
+                        mask_2, scan_cu_seqlens_state_tile_2.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                grad_o_tile = hl.load(
+                    grad_o, [0, t, h, d_2],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value_7 = torch.where(
+                    mask_8[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+                ).to(X)
+                value_8 = torch.where(
+                    mask_4, _dot(value_7, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab"),
+                    0.0
+                )
+                value_9 = torch.where(
+                    i_ok[:, None],
+                    torch.where(
+                        mask_2, scan_cu_seqlens_grad_state_tile_2.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                value_10 = (
+                    _dot(value_9, k_tile, None, DOT, transpose="ab")
+                    * scan_cu_seqlens_write_weight_tile[None, :]
+                )
+                value_11 = torch.where(
+                    mask_8[None, :], torch.where(hl.full([], 0 < K, torch.bool), value_10, 0.0), 0.0
+                ).to(X)
+                value_12 = _dot(
+                    value_11, scan_cu_seqlens_inverse_tile, value_8, DOT, transpose="b"
+                ).to(X)
+                dot_d_2 = _dot(
+                    value_6, torch.where(d_2_ok[:, None], value_12.to(torch.float32), 0.0), dot_d_2,
+                    DOT
+                )
+            scan_cu_seqlens_value_3_tile = (
+                dot_d * scan_cu_seqlens_write_weight_tile[None, :]
+                + dot_d_2 * scan_cu_seqlens_read_weight_2_tile[None, :]
+            )
+            hl.store(
+                scan_cu_seqlens_value_3, [n, h, chunk, i, index_16], scan_cu_seqlens_value_3_tile,
+                extra_mask=i_ok[:, None]
+                & t_ok[None, :]
+                & hl.full([], want_k, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_cu_seqlens_read_weight_2_sum_tile = torch.where(
+                hl.full([], 0 < V, torch.bool),
+                torch.sum(torch.where(i_ok[:, None], dot_d_2 * k_tile.to(torch.float32).T, 0.0), 0),
+                0.0
+            )
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_read_weight_2_sum,
+                    [
+                        torch.where(
+                            t_ok
+                            & in_scan_cu_seqlens_inverse
+                            & mask_5
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_read_weight_2_sum_strides,
+                                (index_15, h, index_16)
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok
+                        & in_scan_cu_seqlens_inverse
+                        & mask_5
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_read_weight_2_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            grad_scan_cu_seqlens_write_weight_sum_tile = torch.where(
+                hl.full([], 0 < V, torch.bool),
+                torch.sum(torch.where(i_ok[:, None], dot_d * k_tile.to(torch.float32).T, 0.0), 0),
+                0.0
+            )
+            if WANTED_2:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_write_weight_sum,
+                    [
+                        torch.where(
+                            t_ok
+                            & in_scan_cu_seqlens_inverse
+                            & mask_7
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_write_weight_sum_strides,
+                                (index_15, h, index_16)
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok
+                        & in_scan_cu_seqlens_inverse
+                        & mask_7
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_write_weight_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
 def _scan_cu_seqlens_grad_k_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_value_2, scan_cu_seqlens_value_2_strides, grad_k_sum,
+    cu_seqlens, scan_cu_seqlens_value_3, scan_cu_seqlens_value_3_strides, grad_k_sum,
     grad_k_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
     V: hl.constexpr, want_k: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr,
     BLOCK_CHUNK: hl.constexpr, BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr,
@@ -5648,7 +5546,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
 ):
     if STEADY:
         _fixed = hl.specialize(
-            (cu_seqlens.stride(0), scan_cu_seqlens_value_2.stride(0), grad_k_sum.stride(0))
+            (cu_seqlens.stride(0), scan_cu_seqlens_value_3.stride(0), grad_k_sum.stride(0))
         )
     for worker, group, h in hl.grid([
         max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
@@ -5756,7 +5654,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            index_13 = torch.minimum(
+            index_13 = torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [n],
@@ -5765,9 +5663,9 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
+                hl.zeros([], torch.int64)
             )
-            index_14 = index_13.to(INDEX)
+            index_14 = torch.minimum(index_13, hl.full([], T, torch.int64)).to(INDEX)
             chunk_end = (
                 (torch.maximum(index_11 - index_14, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
@@ -5784,12 +5682,12 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                         chunk_ok = hl.tile_index(chunk) < chunk_end
                         index_16 = index_14 + hl.tile_index(chunk) * 64
                         index_17 = t_row[:, None] - index_16[None, :]
-                        in_scan_cu_seqlens_value_2 = (index_17 >= 0) & (index_17 < 64)
-                        scan_cu_seqlens_value_2_tile = hl.load(
-                            scan_cu_seqlens_value_2,
+                        in_scan_cu_seqlens_value_3 = (index_17 >= 0) & (index_17 < 64)
+                        scan_cu_seqlens_value_3_tile = hl.load(
+                            scan_cu_seqlens_value_3,
                             [
                                 _offset(
-                                    scan_cu_seqlens_value_2_strides,
+                                    scan_cu_seqlens_value_3_strides,
                                     (
                                         n, index_15[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
@@ -5800,7 +5698,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                             ],
                             extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                             & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                            & in_scan_cu_seqlens_value_2.T[None, :, None, :]
+                            & in_scan_cu_seqlens_value_3.T[None, :, None, :]
                             & hl.full([], 0 < V, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool)
                         )
@@ -5809,7 +5707,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                                 (t_row[:, None] >= index_16[None, :])
                                 & (t_row[:, None] < torch.minimum(index_16 + 64, index_11)[None, :])
                             ).T[None, :, None, :],
-                            scan_cu_seqlens_value_2_tile, 0.0
+                            scan_cu_seqlens_value_3_tile, 0.0
                         )
                         sum_chunk = (
                             sum_chunk
@@ -5863,10 +5761,11 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     for n_tile, h_tile, d in hl.tile([N, HV, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        index = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
         )
-        index = torch.minimum(
+        index_2 = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
         )
@@ -5880,11 +5779,14 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_2 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+            index_3 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_3 = (
+            index_4 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
@@ -5892,32 +5794,32 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_2
+                - index_3
             )
             masked = torch.where(
                 member_2_ok,
                 torch.where(
                     hl.tile_index(member_2) < n,
-                    (torch.maximum(index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_4 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_5 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_5 = torch.maximum(
+        index_6 = torch.maximum(
             torch.minimum(
-                torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                torch.maximum(index_2, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index_4,
+            - index_5,
             hl.zeros([], torch.int32)
         )
         mask = (
-            sum_member_2 + (index_5 + 64 - 1) // 64
+            sum_member_2 + (index_6 + 64 - 1) // 64
             <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
-        mask_2 = (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask
+        mask_2 = (index >= 0) & (index_2 <= hl.full([], T, torch.int64)) & mask
         in_grad_initial_state = hl.full([], n, INDEX) < S
         for i in hl.tile(K, block_size=BLOCK_I):
             scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -5963,7 +5865,10 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -5991,15 +5896,8 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                     torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
                 ).to(INDEX)
             ).to(INDEX)
-        index_4 = (
-            torch.minimum(
-                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
-                hl.full([], (T + 64 - 1) // 64, INDEX)
-            )
-            * 64
-        )
-        t_first = (
-            torch.minimum(
+        index_4 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [sum_member.to(INDEX)],
@@ -6007,24 +5905,32 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_4
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
         )
+        index_5 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = index_4.to(INDEX) + index_5
         t = t_first + hl.arange(64)
         i = hl.arange(BLOCK_I)
         grad_q_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
-        index_5 = torch.where(
+        index_6 = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index_6 = hl.full([], h, INDEX) * index_5
+        index_7 = hl.full([], h, INDEX) * index_6
         s = t_first + hl.arange(64)
-        index_7 = sum_member + 1
-        index_8 = torch.minimum(
+        index_8 = sum_member + 1
+        index_9 = torch.minimum(
             hl.load(
-                cu_seqlens, [index_7.to(INDEX)],
-                extra_mask=(index_7 < hl.full([], N + 1, INDEX))
+                cu_seqlens, [index_8.to(INDEX)],
+                extra_mask=(index_8 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
             hl.full([], T, torch.int64)
@@ -6032,20 +5938,37 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         t_end = torch.minimum(
             t_first + 64,
             torch.minimum(
-                torch.maximum(index_8, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                torch.maximum(index_9, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
         )
         t_ok = t < t_end
-        p = hl.arange(64)
-        index_9 = t - t_first
-        mask_2 = s[None, :] == t[:, None]
-        mask_3 = s < t_end
         index_10 = s - t_first
-        mask_4 = (
-            torch.where(mask_3, index_10, -2)[None, :]
-            == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+        index_11 = t - t_first
+        mask_2 = index_10[None, :] >= index_11[:, None]
+        p = hl.arange(64)
+        index_12 = index_11 // 32
+        mask_3 = (
+            (index_10 // 32)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
         )
-        mask_5 = index_10[None, :] > index_9[:, None]
+        index_13 = index_11 // 16
+        mask_4 = (
+            (index_10 // 16)[None, :] == torch.where(index_13 % 2 == 0, index_13 + 1, -1)[:, None]
+        )
+        index_14 = index_11 // 8
+        mask_5 = (
+            (index_10 // 8)[None, :] == torch.where(index_14 % 2 == 0, index_14 + 1, -1)[:, None]
+        )
+        index_15 = index_11 // 4
+        mask_6 = (
+            (index_10 // 4)[None, :] == torch.where(index_15 % 2 == 0, index_15 + 1, -1)[:, None]
+        )
+        index_16 = index_11 // 2
+        mask_7 = (
+            (index_10 // 2)[None, :] == torch.where(index_16 % 2 == 0, index_16 + 1, -1)[:, None]
+        )
+        mask_8 = index_10[None, :] == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+        mask_9 = s < t_end
+        mask_10 = index_11[:, None] < torch.where(mask_9, index_10, 0)[None, :]
         i_ok = (i < K) | (K == BLOCK_I)
         k_tile = hl.load(
             k, [0, t, h, i],
@@ -6053,7 +5976,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         )
         k_tile_2 = hl.load(
             k, [0, s, h, i],
-            extra_mask=mask_3[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+            extra_mask=mask_9[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
         )
         dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
         value = torch.rsqrt(
@@ -6066,27 +5989,14 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             + 1e-06
         )
         gather_t = -value
-        index_11 = index_9 // 2
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        mask_6 = torch.where(mask_3, index_10 // 2, -2)[None, :] == index_12[:, None]
-        index_13 = index_9 // 4
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        mask_7 = torch.where(mask_3, index_10 // 4, -2)[None, :] == index_14[:, None]
-        index_15 = index_9 // 8
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
-        mask_8 = torch.where(mask_3, index_10 // 8, -2)[None, :] == index_16[:, None]
-        index_17 = index_9 // 16
-        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
-        mask_9 = torch.where(mask_3, index_10 // 16, -2)[None, :] == index_18[:, None]
-        index_19 = index_9 // 32
-        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
-        mask_10 = torch.where(mask_3, index_10 // 32, -2)[None, :] == index_20[:, None]
-        mask_11 = index_10[None, :] >= index_9[:, None]
+        value_2 = torch.where(
+            index_10[None, :] == index_11[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
         q_tile = hl.load(
             q, [0, t, h, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
         )
-        value_2 = torch.rsqrt(
+        value_3 = torch.rsqrt(
             torch.sum(
                 torch.where(
                     i_ok[None, :], q_tile.to(torch.float32) * q_tile.to(torch.float32), 0.0
@@ -6095,26 +6005,26 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             )
             + 1e-06
         )
-        gather_t_2 = value_2
+        gather_t_2 = value_3
         q_tile_2 = hl.load(
             q, [0, s, h, i],
-            extra_mask=mask_3[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+            extra_mask=mask_9[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
         )
         dot_i_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
-        value_3 = value_2 * value_2 * value_2 * -0.5
-        for h_2_each in hl.grid(torch.minimum(index_5, HV - index_6)):
-            index_21 = index_6 + hl.full([], h_2_each, INDEX)
+        value_4 = value_3 * value_3 * value_3 * -0.5
+        for h_2_each in hl.grid(torch.minimum(index_6, HV - index_7)):
+            index_17 = index_7 + hl.full([], h_2_each, INDEX)
             g_tile = hl.load(
-                g, [_offset(g_strides, (0, t, index_21))],
+                g, [_offset(g_strides, (0, t, index_17))],
                 extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
             )
             beta_tile = hl.load(
-                beta, [_offset(beta_strides, (0, t, index_21))],
+                beta, [_offset(beta_strides, (0, t, index_17))],
                 extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
             )
             grad_scan_cu_seqlens_read_weight_sum_tile = hl.load(
                 grad_scan_cu_seqlens_read_weight_sum,
-                [_offset(grad_scan_cu_seqlens_read_weight_sum_strides, (slot, index_21, index_9))],
+                [_offset(grad_scan_cu_seqlens_read_weight_sum_strides, (slot, index_17, index_11))],
                 extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
             )
             grad_scan_cu_seqlens_scores_sum_tile = hl.load(
@@ -6122,19 +6032,19 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                 [
                     _offset(
                         grad_scan_cu_seqlens_scores_sum_strides,
-                        (slot, index_21, index_9[:, None], p[None, :])
+                        (slot, index_17, index_11[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_4 = torch.where(
+            value_5 = torch.where(
                 t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(torch.float32), 0.0
             )
-            value_5 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
-            value_6 = _round(value_5)
-            cumsum_t = torch.cumsum(torch.where(t_ok, value_6, 0.0), 0)
-            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_5 - value_6, 0.0), 0)
-            value_7 = torch.exp2(
+            value_6 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+            value_7 = _round(value_6)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_7, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_6 - value_7, 0.0), 0)
+            value_8 = torch.exp2(
                 (
                     cumsum_t[None, :]
                     - cumsum_t[:, None]
@@ -6142,56 +6052,54 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                 )
                 * 1.4426950408889634
             )
-            value_8 = value * beta_tile.to(torch.float32)
-            value_9 = torch.where(
-                mask_5, dot_i * value_7 * gather_t[None, :] * value_8[:, None], 0.0
+            value_9 = value * beta_tile.to(torch.float32)
+            value_10 = torch.where(
+                mask_10, dot_i * value_8 * gather_t[None, :] * value_9[:, None], 0.0
             )
-            value_10 = torch.where(mask_2, 1.0, torch.where(mask_4, value_9, 0.0))
-            dot_t = _dot(torch.where(mask_6, value_9, 0.0), value_10, None, DOT_2)
-            dot_t_2 = _dot(value_10, dot_t, value_10, DOT_2)
-            dot_t_3 = _dot(torch.where(mask_7, value_9, 0.0), dot_t_2, None, DOT_2)
-            dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
-            dot_t_5 = _dot(torch.where(mask_8, value_9, 0.0), dot_t_4, None, DOT_2)
-            dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
-            dot_t_7 = _dot(torch.where(mask_9, value_9, 0.0), dot_t_6, None, DOT_2)
-            dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
-            dot_t_9 = _dot(torch.where(mask_10, value_9, 0.0), dot_t_8, None, DOT_2)
-            gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
-            value_11 = torch.where(t_ok[:, None], gather_r.to(X).to(torch.float32), 0.0)
-            gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
-            mask_12 = (gather_r_2 != 0.0).T & mask_11
-            value_12 = torch.where(
-                mask_12,
-                gather_r_2.T * value_7 * value[:, None] * beta_tile.to(torch.float32)[:, None]
+            value_11 = torch.where(mask_8, value_10, value_2)
+            gather_t_3 = value_10
+            gather_s = _dot(value_11, gather_t_3, None, DOT_2)
+            value_12 = torch.where(mask_7, _dot(gather_s, value_11, None, DOT_2), value_11)
+            gather_s_2 = _dot(value_12, gather_t_3, None, DOT_2)
+            value_13 = torch.where(mask_6, _dot(gather_s_2, value_12, None, DOT_2), value_12)
+            gather_s_3 = _dot(value_13, gather_t_3, None, DOT_2)
+            value_14 = torch.where(mask_5, _dot(gather_s_3, value_13, None, DOT_2), value_13)
+            gather_s_4 = _dot(value_14, gather_t_3, None, DOT_2)
+            value_15 = torch.where(mask_4, _dot(gather_s_4, value_14, None, DOT_2), value_14)
+            gather_s_5 = _dot(value_15, gather_t_3, None, DOT_2)
+            gather_t_4 = torch.where(mask_3, _dot(gather_s_5, value_15, None, DOT_2), value_15)
+            value_16 = torch.where(t_ok[:, None], gather_t_4.to(X).to(torch.float32), 0.0)
+            gather_r = _dot(value_5, value_16, None, DOT, transpose="a")
+            value_17 = torch.where(
+                mask_2,
+                gather_r.T * value_8 * value[:, None] * beta_tile.to(torch.float32)[:, None]
                 * gather_t_2[None, :],
                 0.0
             ).to(X)
-            gather_s = _dot(
-                torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), k_tile, None, DOT,
+            gather_s_6 = _dot(
+                torch.where(t_ok[:, None], value_17.to(torch.float32), 0.0), k_tile, None, DOT,
                 transpose="a"
             )
-            gather_s_2 = torch.sum(
+            gather_s_7 = torch.sum(
                 torch.where(
                     t_ok[:, None],
-                    torch.where(
-                        mask_12, (gather_r_2 * value_8[None, :]).T * (dot_i_2 * value_7), 0.0
-                    ),
+                    torch.where(mask_2, (gather_r * value_9[None, :]).T * (dot_i_2 * value_8), 0.0),
                     0.0
                 ),
                 0
             )
-            value_13 = (
+            value_18 = (
                 (
                     (
-                        gather_s_2
+                        gather_s_7
                         + grad_scan_cu_seqlens_read_weight_sum_tile
                         * torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
                     )
-                    * value_3
+                    * value_4
                 )[:, None]
                 * q_tile.to(torch.float32)
             )
-            grad_q_sum_tile = grad_q_sum_tile + (gather_s + value_13 * 2.0)
+            grad_q_sum_tile = grad_q_sum_tile + (gather_s_6 + value_18 * 2.0)
         if WANTED:
             hl.atomic_add(
                 grad_q_sum,
@@ -6240,7 +6148,10 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -6268,15 +6179,8 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                     torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
                 ).to(INDEX)
             ).to(INDEX)
-        index_4 = (
-            torch.minimum(
-                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
-                hl.full([], (T + 64 - 1) // 64, INDEX)
-            )
-            * 64
-        )
-        t_first = (
-            torch.minimum(
+        index_4 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [sum_member.to(INDEX)],
@@ -6284,24 +6188,32 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_4
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
         )
+        index_5 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = index_4.to(INDEX) + index_5
         t = t_first + hl.arange(64)
         i = hl.arange(BLOCK_I)
         grad_q_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
-        index_5 = torch.where(
+        index_6 = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index_6 = hl.full([], h, INDEX) * index_5
+        index_7 = hl.full([], h, INDEX) * index_6
         s = t_first + hl.arange(64)
-        index_7 = sum_member + 1
-        index_8 = torch.minimum(
+        index_8 = sum_member + 1
+        index_9 = torch.minimum(
             hl.load(
-                cu_seqlens, [index_7.to(INDEX)],
-                extra_mask=(index_7 < hl.full([], N + 1, INDEX))
+                cu_seqlens, [index_8.to(INDEX)],
+                extra_mask=(index_8 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
             hl.full([], T, torch.int64)
@@ -6309,20 +6221,37 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         t_end = torch.minimum(
             t_first + 64,
             torch.minimum(
-                torch.maximum(index_8, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                torch.maximum(index_9, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
         )
         t_ok = t < t_end
-        p = hl.arange(64)
-        index_9 = t - t_first
-        mask_2 = s[None, :] == t[:, None]
-        mask_3 = s < t_end
         index_10 = s - t_first
-        mask_4 = (
-            torch.where(mask_3, index_10, -2)[None, :]
-            == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+        index_11 = t - t_first
+        mask_2 = index_10[None, :] >= index_11[:, None]
+        p = hl.arange(64)
+        index_12 = index_11 // 32
+        mask_3 = (
+            (index_10 // 32)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
         )
-        mask_5 = index_10[None, :] > index_9[:, None]
+        index_13 = index_11 // 16
+        mask_4 = (
+            (index_10 // 16)[None, :] == torch.where(index_13 % 2 == 0, index_13 + 1, -1)[:, None]
+        )
+        index_14 = index_11 // 8
+        mask_5 = (
+            (index_10 // 8)[None, :] == torch.where(index_14 % 2 == 0, index_14 + 1, -1)[:, None]
+        )
+        index_15 = index_11 // 4
+        mask_6 = (
+            (index_10 // 4)[None, :] == torch.where(index_15 % 2 == 0, index_15 + 1, -1)[:, None]
+        )
+        index_16 = index_11 // 2
+        mask_7 = (
+            (index_10 // 2)[None, :] == torch.where(index_16 % 2 == 0, index_16 + 1, -1)[:, None]
+        )
+        mask_8 = index_10[None, :] == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+        mask_9 = s < t_end
+        mask_10 = index_11[:, None] < torch.where(mask_9, index_10, 0)[None, :]
         i_ok = (i < K) | (K == BLOCK_I)
         k_tile = hl.load(
             k, [0, t, h, i],
@@ -6330,33 +6259,20 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         )
         k_tile_2 = hl.load(
             k, [0, s, h, i],
-            extra_mask=mask_3[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+            extra_mask=mask_9[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
         )
         dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        index_11 = index_9 // 2
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        mask_6 = torch.where(mask_3, index_10 // 2, -2)[None, :] == index_12[:, None]
-        index_13 = index_9 // 4
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        mask_7 = torch.where(mask_3, index_10 // 4, -2)[None, :] == index_14[:, None]
-        index_15 = index_9 // 8
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
-        mask_8 = torch.where(mask_3, index_10 // 8, -2)[None, :] == index_16[:, None]
-        index_17 = index_9 // 16
-        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
-        mask_9 = torch.where(mask_3, index_10 // 16, -2)[None, :] == index_18[:, None]
-        index_19 = index_9 // 32
-        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
-        mask_10 = torch.where(mask_3, index_10 // 32, -2)[None, :] == index_20[:, None]
-        mask_11 = index_10[None, :] >= index_9[:, None]
-        for h_2_each in hl.grid(torch.minimum(index_5, HV - index_6)):
-            index_21 = index_6 + hl.full([], h_2_each, INDEX)
+        value = torch.where(
+            index_10[None, :] == index_11[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
+        for h_2_each in hl.grid(torch.minimum(index_6, HV - index_7)):
+            index_17 = index_7 + hl.full([], h_2_each, INDEX)
             g_tile = hl.load(
-                g, [_offset(g_strides, (0, t, index_21))],
+                g, [_offset(g_strides, (0, t, index_17))],
                 extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
             )
             beta_tile = hl.load(
-                beta, [_offset(beta_strides, (0, t, index_21))],
+                beta, [_offset(beta_strides, (0, t, index_17))],
                 extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
             )
             grad_scan_cu_seqlens_scores_sum_tile = hl.load(
@@ -6364,19 +6280,19 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                 [
                     _offset(
                         grad_scan_cu_seqlens_scores_sum_strides,
-                        (slot, index_21, index_9[:, None], p[None, :])
+                        (slot, index_17, index_11[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value = torch.where(
+            value_2 = torch.where(
                 t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(torch.float32), 0.0
             )
-            value_2 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
-            value_3 = _round(value_2)
-            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
-            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
-            value_4 = torch.exp2(
+            value_3 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+            value_4 = _round(value_3)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_4, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_3 - value_4, 0.0), 0)
+            value_5 = torch.exp2(
                 (
                     cumsum_t[None, :]
                     - cumsum_t[:, None]
@@ -6384,30 +6300,32 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                 )
                 * 1.4426950408889634
             )
-            value_5 = torch.where(
-                mask_5, dot_i * value_4 * -1.0 * (1.0 * beta_tile.to(torch.float32))[:, None], 0.0
+            value_6 = torch.where(
+                mask_10, dot_i * value_5 * -1.0 * (1.0 * beta_tile.to(torch.float32))[:, None], 0.0
             )
-            value_6 = torch.where(mask_2, 1.0, torch.where(mask_4, value_5, 0.0))
-            dot_t = _dot(torch.where(mask_6, value_5, 0.0), value_6, None, DOT_2)
-            dot_t_2 = _dot(value_6, dot_t, value_6, DOT_2)
-            dot_t_3 = _dot(torch.where(mask_7, value_5, 0.0), dot_t_2, None, DOT_2)
-            dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
-            dot_t_5 = _dot(torch.where(mask_8, value_5, 0.0), dot_t_4, None, DOT_2)
-            dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
-            dot_t_7 = _dot(torch.where(mask_9, value_5, 0.0), dot_t_6, None, DOT_2)
-            dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
-            dot_t_9 = _dot(torch.where(mask_10, value_5, 0.0), dot_t_8, None, DOT_2)
-            gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
-            value_7 = torch.where(t_ok[:, None], gather_r.to(X).to(torch.float32), 0.0)
-            gather_r_2 = _dot(value, value_7, None, DOT, transpose="a")
-            value_8 = gather_r_2.T * value_4 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0
-            value_9 = torch.where(
+            value_7 = torch.where(mask_8, value_6, value)
+            gather_t = value_6
+            gather_s = _dot(value_7, gather_t, None, DOT_2)
+            value_8 = torch.where(mask_7, _dot(gather_s, value_7, None, DOT_2), value_7)
+            gather_s_2 = _dot(value_8, gather_t, None, DOT_2)
+            value_9 = torch.where(mask_6, _dot(gather_s_2, value_8, None, DOT_2), value_8)
+            gather_s_3 = _dot(value_9, gather_t, None, DOT_2)
+            value_10 = torch.where(mask_5, _dot(gather_s_3, value_9, None, DOT_2), value_9)
+            gather_s_4 = _dot(value_10, gather_t, None, DOT_2)
+            value_11 = torch.where(mask_4, _dot(gather_s_4, value_10, None, DOT_2), value_10)
+            gather_s_5 = _dot(value_11, gather_t, None, DOT_2)
+            gather_t_2 = torch.where(mask_3, _dot(gather_s_5, value_11, None, DOT_2), value_11)
+            value_12 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+            value_13 = _dot(value_2, value_12, None, DOT, transpose="a").T * value_5 * 1.0
+            value_14 = torch.where(
                 t_ok[:, None],
-                torch.where((gather_r_2 != 0.0).T & mask_11, value_8, 0.0).to(X).to(torch.float32),
+                torch.where(
+                    mask_2, value_13 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
+                ).to(X).to(torch.float32),
                 0.0
             )
-            gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
-            grad_q_sum_tile = grad_q_sum_tile + torch.where(gather_s != 0.0, gather_s, 0.0)
+            gather_s_6 = _dot(value_14, k_tile, None, DOT, transpose="a")
+            grad_q_sum_tile = grad_q_sum_tile + torch.where(gather_s_6 != 0.0, gather_s_6, 0.0)
         if WANTED:
             hl.atomic_add(
                 grad_q_sum,
@@ -6481,7 +6399,10 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -6509,15 +6430,8 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
                     torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
                 ).to(INDEX)
             ).to(INDEX)
-        index_4 = (
-            torch.minimum(
-                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
-                hl.full([], (T + 64 - 1) // 64, INDEX)
-            )
-            * 64
-        )
-        t_first = (
-            torch.minimum(
+        index_4 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [sum_member.to(INDEX)],
@@ -6525,16 +6439,24 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_4
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
         )
+        index_5 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = index_4.to(INDEX) + index_5
         t = t_first + hl.arange(64)
-        index_5 = sum_member + 1
-        index_6 = torch.minimum(
+        index_6 = sum_member + 1
+        index_7 = torch.minimum(
             hl.load(
-                cu_seqlens, [index_5.to(INDEX)],
-                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
+                cu_seqlens, [index_6.to(INDEX)],
+                extra_mask=(index_6 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
             hl.full([], T, torch.int64)
@@ -6542,24 +6464,24 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         t_end = torch.minimum(
             t_first + 64,
             torch.minimum(
-                torch.maximum(index_6, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                torch.maximum(index_7, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
         )
         t_ok = t < t_end
         g_tile = hl.load(g, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         mask_2 = g_tile < -16384.0
-        index_7 = t - t_first
+        index_8 = t - t_first
         grad_scan_cu_seqlens_write_weight_sum_tile = hl.load(
-            grad_scan_cu_seqlens_write_weight_sum, [slot, h, index_7],
+            grad_scan_cu_seqlens_write_weight_sum, [slot, h, index_8],
             extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
         )
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
-        index_8 = HV * min(H, 1) // max(H, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
-        in_k = hl.full([], index_9, INDEX) < H
+        index_9 = HV * min(H, 1) // max(H, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
+        in_k = hl.full([], index_10, INDEX) < H
         k_tile = hl.load(
-            k, [0, t, index_9, i],
+            k, [0, t, index_10, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         value = torch.rsqrt(
@@ -6593,16 +6515,34 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         )
         s = t_first + hl.arange(64)
         s_ok = s < t_end
+        index_11 = s - t_first
+        mask_3 = (t[:, None] < s[None, :]) & (index_11[None, :] > index_8[:, None])
+        mask_4 = index_11[None, :] >= index_8[:, None]
+        mask_5 = mask_3 | mask_4
         r = t_first + hl.arange(64)
         r_ok = r < t_end
-        index_10 = s - t_first
-        mask_3 = (
-            torch.where(s_ok, index_10, -2)[None, :]
-            == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        index_12 = index_8 // 32
+        mask_6 = (
+            (index_11 // 32)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
         )
-        mask_4 = index_10[None, :] > index_7[:, None]
+        index_13 = index_8 // 16
+        mask_7 = (
+            (index_11 // 16)[None, :] == torch.where(index_13 % 2 == 0, index_13 + 1, -1)[:, None]
+        )
+        index_14 = index_8 // 8
+        mask_8 = (
+            (index_11 // 8)[None, :] == torch.where(index_14 % 2 == 0, index_14 + 1, -1)[:, None]
+        )
+        index_15 = index_8 // 4
+        mask_9 = (
+            (index_11 // 4)[None, :] == torch.where(index_15 % 2 == 0, index_15 + 1, -1)[:, None]
+        )
+        index_16 = index_8 // 2
+        mask_10 = (
+            (index_11 // 2)[None, :] == torch.where(index_16 % 2 == 0, index_16 + 1, -1)[:, None]
+        )
         k_tile_2 = hl.load(
-            k, [0, s, index_9, i],
+            k, [0, s, index_10, i],
             extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
@@ -6614,67 +6554,55 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         value_10 = -value
         gather_t = value_10
         value_11 = value_9 * gather_t[None, :]
-        value_12 = torch.where(mask_4, value_11 * value_2[:, None], 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, value_12, 0.0))
-        index_11 = index_7 // 2
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(s_ok, index_10 // 2, -2)[None, :] == index_12[:, None], value_12, 0.0
+        below = torch.where(
+            index_8[:, None] < torch.where(s_ok, index_11, 0)[None, :], value_11 * value_2[:, None],
+            0.0
         )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_13 = index_7 // 4
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(s_ok, index_10 // 4, -2)[None, :] == index_14[:, None], value_12, 0.0
+        value_12 = torch.where(
+            index_11[None, :] == index_8[:, None], hl.full([], 1.0, torch.float32), 0.0
         )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_15 = index_7 // 8
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(s_ok, index_10 // 8, -2)[None, :] == index_16[:, None], value_12, 0.0
+        inverse_2 = torch.where(
+            index_11[None, :] == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None], below,
+            value_12
         )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_17 = index_7 // 16
-        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(s_ok, index_10 // 16, -2)[None, :] == index_18[:, None], value_12, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_19 = index_7 // 32
-        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(s_ok, index_10 // 32, -2)[None, :] == index_20[:, None], value_12, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_t_2 = dot_t
-        value_13 = torch.where(r_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+        gather_t_2 = below
+        product_2 = _dot(inverse_2, gather_t_2, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_10, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t_2, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_9, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t_2, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_8, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t_2, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_7, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t_2, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        value_13 = torch.where(mask_6, corners_32, inverse_32)
+        gather_t_3 = value_13
+        value_14 = torch.where(r_ok[:, None], gather_t_3.to(X).to(torch.float32), 0.0)
         p = hl.arange(64)
         grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
-            grad_scan_cu_seqlens_inverse_sum, [slot, h, index_7, p],
+            grad_scan_cu_seqlens_inverse_sum, [slot, h, index_8, p],
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
-        gather_p = grad_scan_cu_seqlens_inverse_sum_tile
         grad_scan_cu_seqlens_scores_sum_tile = hl.load(
-            grad_scan_cu_seqlens_scores_sum, [slot, h, index_7, p],
+            grad_scan_cu_seqlens_scores_sum, [slot, h, index_8, p],
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_14 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
-        mask_5 = index_10[None, :] >= index_7[:, None]
+        value_15 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
         q_tile = hl.load(
-            q, [0, s, index_9, i],
+            q, [0, s, index_10, i],
             extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
         q_tile_2 = hl.load(
-            q, [0, t, index_9, i],
+            q, [0, t, index_10, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
-        value_15 = torch.rsqrt(
+        value_16 = torch.rsqrt(
             torch.sum(
                 torch.where(
                     i_ok[None, :], q_tile_2.to(torch.float32) * q_tile_2.to(torch.float32), 0.0
@@ -6683,79 +6611,74 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             )
             + 1e-06
         )
-        gather_t_3 = value_15
-        value_16 = dot_i_2 * value_8 * gather_t_3[None, :]
-        value_17 = torch.where(
+        gather_t_4 = value_16
+        value_17 = dot_i_2 * value_8 * gather_t_4[None, :]
+        value_18 = torch.where(
             s_ok[None, :],
-            torch.where(mask_5, value_16 * value_2[:, None], 0.0).to(X).to(torch.float32), 0.0
+            torch.where(mask_4, value_17 * value_2[:, None], 0.0).to(X).to(torch.float32), 0.0
         )
         gather_r = _dot(
-            torch.where(s_ok[None, :], value_14.to(torch.float32), 0.0), value_17, None, DOT,
+            torch.where(s_ok[None, :], value_15.to(torch.float32), 0.0), value_18, None, DOT,
             transpose="b"
         )
-        value_18 = torch.where(
-            (gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0
-        ).to(X)
-        value_19 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
-        gather_s_ = _dot(
-            torch.where(s_ok[None, :], value_18.to(torch.float32), 0.0), value_19, None, DOT,
-            transpose="b"
+        value_19 = torch.where(
+            s_ok[None, :],
+            (grad_scan_cu_seqlens_inverse_sum_tile + gather_r).to(X).to(torch.float32), 0.0
         )
+        value_20 = torch.where(s_ok[None, :], value_13.to(X).to(torch.float32), 0.0)
+        value_21 = _dot(value_19, value_20, None, DOT, transpose="b").to(X)
         dot_r = _dot(
-            value_13, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
+            value_14, torch.where(r_ok[:, None], value_21.to(torch.float32), 0.0), None, DOT,
             transpose="a"
         )
-        mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
-        value_20 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+        value_22 = dot_r * value_2[:, None]
+        value_23 = torch.where(t_ok[:, None], gather_t_3.to(X).to(torch.float32), 0.0)
         gather_r_2 = _dot(
-            value_20, torch.where(t_ok[:, None], value_14.to(torch.float32), 0.0), None, DOT,
+            value_23, torch.where(t_ok[:, None], value_15.to(torch.float32), 0.0), None, DOT,
             transpose="a"
         )
-        mask_7 = (gather_r_2 != 0.0) & mask_5
-        mask_8 = mask_6 | mask_7
-        value_21 = dot_r * value_2[:, None]
-        value_22 = torch.where(
-            mask_7, gather_r_2 * value_2[:, None] * gather_t_3[None, :] * dot_i_2, 0.0
+        value_24 = torch.where(
+            mask_4, gather_r_2 * value_2[:, None] * gather_t_4[None, :] * dot_i_2, 0.0
         )
-        value_23 = (
-            (torch.where(mask_6, value_21 * gather_t[None, :] * dot_i, 0.0) + value_22) * value_8
-        )
-        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_8, value_23, 0.0), 0.0), 0)
-        value_24 = value_6 * -1.0
         value_25 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_8, value_23 * -1.0, 0.0), 0.0), 1)
+            (torch.where(mask_3, value_22 * gather_t[None, :] * dot_i, 0.0) + value_24) * value_8
+        )
+        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_5, value_25, 0.0), 0.0), 0)
+        value_26 = value_6 * -1.0
+        value_27 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_5, value_25 * -1.0, 0.0), 0.0), 1)
             + gather_s
-            + value_24
+            + value_26
         )
         grad_scan_cu_seqlens_read_weight_2_sum_tile = hl.load(
-            grad_scan_cu_seqlens_read_weight_2_sum, [slot, h, index_7],
+            grad_scan_cu_seqlens_read_weight_2_sum, [slot, h, index_8],
             extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
         )
         grad_scan_cu_seqlens_read_weight_sum_tile = hl.load(
-            grad_scan_cu_seqlens_read_weight_sum, [slot, h, index_7],
+            grad_scan_cu_seqlens_read_weight_sum, [slot, h, index_8],
             extra_mask=t_ok
             & hl.full([], want_g, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_26 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
-        index_21 = torch.maximum(
+        value_28 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        index_17 = torch.maximum(
             torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
             hl.zeros([], torch.int32)
         )
-        gather_t_4 = _take(
-            value_25
+        gather_t_5 = _take(
+            value_27
             + (
                 grad_scan_cu_seqlens_read_weight_2_sum_tile * value_10
-                + grad_scan_cu_seqlens_read_weight_sum_tile * value_15
+                + grad_scan_cu_seqlens_read_weight_sum_tile * value_16
             )
-            * value_26,
-            index_21.to(torch.int32), 0
+            * value_28,
+            index_17.to(torch.int32), 0
         )
-        gather_t_5 = _take(
-            torch.cumsum(torch.where(t_ok, gather_t_4, 0.0), 0), index_21.to(torch.int32), 0
+        gather_t_6 = _take(
+            torch.cumsum(torch.where(t_ok, gather_t_5, 0.0), 0), index_17.to(torch.int32), 0
         )
         grad_g_tile = torch.where(
-            ~mask_2, torch.sum(torch.where(t_ok, value_6, 0.0), 0) + value_7 + gather_t_5, 0.0
+            ~mask_2, torch.sum(torch.where(t_ok, value_6, 0.0), 0) + value_7 + gather_t_6, 0.0
         )
         if WANTED:
             hl.atomic_add(
@@ -6774,13 +6697,13 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         else:
             hl.inline_triton("pass", args=(), output_like=None)
         scan_cu_seqlens_prepare_value_tile = torch.where(
-            mask_6,
+            mask_3,
             dot_r * value_8 * value[:, None] * beta_tile.to(torch.float32)[:, None]
             * gather_t[None, :],
             0.0
         ).to(X)
         hl.store(
-            scan_cu_seqlens_prepare_value, [slot, h, index_7, index_10],
+            scan_cu_seqlens_prepare_value, [slot, h, index_8, index_11],
             scan_cu_seqlens_prepare_value_tile,
             extra_mask=t_ok[:, None]
             & s_ok[None, :]
@@ -6788,13 +6711,13 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         scan_cu_seqlens_prepare_value_2_tile = torch.where(
-            mask_7,
+            mask_4,
             gather_r_2 * value_8 * value[:, None] * beta_tile.to(torch.float32)[:, None]
-            * gather_t_3[None, :],
+            * gather_t_4[None, :],
             0.0
         ).to(X)
         hl.store(
-            scan_cu_seqlens_prepare_value_2, [slot, h, index_7, index_10],
+            scan_cu_seqlens_prepare_value_2, [slot, h, index_8, index_11],
             scan_cu_seqlens_prepare_value_2_tile,
             extra_mask=t_ok[:, None]
             & s_ok[None, :]
@@ -6802,34 +6725,34 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_s = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask_7, gather_r_2 * value_16, 0.0), 0.0), 1
+            torch.where(s_ok[None, :], torch.where(mask_4, gather_r_2 * value_17, 0.0), 0.0), 1
         )
-        value_27 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
-        value_28 = (
+        value_29 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
+        value_30 = (
             torch.sum(
-                torch.where(s_ok[None, :], torch.where(mask_6, dot_r * value_11, 0.0), 0.0), 1
+                torch.where(s_ok[None, :], torch.where(mask_3, dot_r * value_11, 0.0), 0.0), 1
             )
             + sum_s
-            + value_27
+            + value_29
         )
-        value_29 = (
+        value_31 = (
             torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask_6, value_21 * value_9, 0.0), 0.0), 0
+                torch.where(t_ok[:, None], torch.where(mask_3, value_22 * value_9, 0.0), 0.0), 0
             )
-            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_26
+            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_28
         )
-        value_30 = value * value * value * -0.5
+        value_32 = value * value * value * -0.5
         scan_cu_seqlens_prepare_value_3_tile = (
-            (value_28 * beta_tile.to(torch.float32) + value_29 * -1.0) * value_30
+            (value_30 * beta_tile.to(torch.float32) + value_31 * -1.0) * value_32
         )
         hl.store(
-            scan_cu_seqlens_prepare_value_3, [slot, h, index_7],
+            scan_cu_seqlens_prepare_value_3, [slot, h, index_8],
             scan_cu_seqlens_prepare_value_3_tile,
             extra_mask=t_ok
             & hl.full([], want_k, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        grad_beta_sum_tile = value_28 * value
+        grad_beta_sum_tile = value_30 * value
         if WANTED_2:
             hl.atomic_add(
                 grad_beta_sum,
@@ -6906,7 +6829,10 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -6934,15 +6860,8 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
                     torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
                 ).to(INDEX)
             ).to(INDEX)
-        index_4 = (
-            torch.minimum(
-                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
-                hl.full([], (T + 64 - 1) // 64, INDEX)
-            )
-            * 64
-        )
-        t_first = (
-            torch.minimum(
+        index_4 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [sum_member.to(INDEX)],
@@ -6950,16 +6869,24 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_4
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
         )
+        index_5 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = index_4.to(INDEX) + index_5
         t = t_first + hl.arange(64)
-        index_5 = sum_member + 1
-        index_6 = torch.minimum(
+        index_6 = sum_member + 1
+        index_7 = torch.minimum(
             hl.load(
-                cu_seqlens, [index_5.to(INDEX)],
-                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
+                cu_seqlens, [index_6.to(INDEX)],
+                extra_mask=(index_6 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
             hl.full([], T, torch.int64)
@@ -6967,15 +6894,15 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         t_end = torch.minimum(
             t_first + 64,
             torch.minimum(
-                torch.maximum(index_6, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                torch.maximum(index_7, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
         )
         t_ok = t < t_end
         g_tile = hl.load(g, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         mask_2 = g_tile < -16384.0
-        index_7 = t - t_first
+        index_8 = t - t_first
         grad_scan_cu_seqlens_write_weight_sum_tile = hl.load(
-            grad_scan_cu_seqlens_write_weight_sum, [slot, h, index_7],
+            grad_scan_cu_seqlens_write_weight_sum, [slot, h, index_8],
             extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
         )
         beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
@@ -6998,25 +6925,43 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         )
         s = t_first + hl.arange(64)
         s_ok = s < t_end
+        index_9 = s - t_first
+        mask_3 = (t[:, None] < s[None, :]) & (index_9[None, :] > index_8[:, None])
+        mask_4 = index_9[None, :] >= index_8[:, None]
+        mask_5 = mask_3 | mask_4
         r = t_first + hl.arange(64)
         r_ok = r < t_end
-        index_8 = s - t_first
-        mask_3 = (
-            torch.where(s_ok, index_8, -2)[None, :]
-            == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        index_10 = index_8 // 32
+        mask_6 = (
+            (index_9 // 32)[None, :] == torch.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
         )
-        mask_4 = index_8[None, :] > index_7[:, None]
-        index_9 = HV * min(H, 1) // max(H, 1)
-        index_10 = h * min(index_9, 1) // max(index_9, 1)
+        index_11 = index_8 // 16
+        mask_7 = (
+            (index_9 // 16)[None, :] == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+        )
+        index_12 = index_8 // 8
+        mask_8 = (
+            (index_9 // 8)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
+        )
+        index_13 = index_8 // 4
+        mask_9 = (
+            (index_9 // 4)[None, :] == torch.where(index_13 % 2 == 0, index_13 + 1, -1)[:, None]
+        )
+        index_14 = index_8 // 2
+        mask_10 = (
+            (index_9 // 2)[None, :] == torch.where(index_14 % 2 == 0, index_14 + 1, -1)[:, None]
+        )
+        index_15 = HV * min(H, 1) // max(H, 1)
+        index_16 = h * min(index_15, 1) // max(index_15, 1)
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
-        in_k = hl.full([], index_10, INDEX) < H
+        in_k = hl.full([], index_16, INDEX) < H
         k_tile = hl.load(
-            k, [0, t, index_10, i],
+            k, [0, t, index_16, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         k_tile_2 = hl.load(
-            k, [0, s, index_10, i],
+            k, [0, s, index_16, i],
             extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
@@ -7027,129 +6972,112 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         value_6 = dot_i * value_5
         value_7 = value_6 * -1.0
         value_8 = 1.0 * beta_tile.to(torch.float32)
-        value_9 = torch.where(mask_4, value_7 * value_8[:, None], 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, value_9, 0.0))
-        index_11 = index_7 // 2
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(s_ok, index_8 // 2, -2)[None, :] == index_12[:, None], value_9, 0.0
+        below = torch.where(
+            index_8[:, None] < torch.where(s_ok, index_9, 0)[None, :], value_7 * value_8[:, None],
+            0.0
         )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_13 = index_7 // 4
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(s_ok, index_8 // 4, -2)[None, :] == index_14[:, None], value_9, 0.0
+        value_9 = torch.where(
+            index_9[None, :] == index_8[:, None], hl.full([], 1.0, torch.float32), 0.0
         )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_15 = index_7 // 8
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(s_ok, index_8 // 8, -2)[None, :] == index_16[:, None], value_9, 0.0
+        inverse_2 = torch.where(
+            index_9[None, :] == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None], below,
+            value_9
         )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_17 = index_7 // 16
-        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(s_ok, index_8 // 16, -2)[None, :] == index_18[:, None], value_9, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_19 = index_7 // 32
-        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(s_ok, index_8 // 32, -2)[None, :] == index_20[:, None], value_9, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_t = dot_t
-        value_10 = torch.where(r_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_10, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_9, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_8, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_7, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        value_10 = torch.where(mask_6, corners_32, inverse_32)
+        gather_t_2 = value_10
+        value_11 = torch.where(r_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
         p = hl.arange(64)
         grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
-            grad_scan_cu_seqlens_inverse_sum, [slot, h, index_7, p],
+            grad_scan_cu_seqlens_inverse_sum, [slot, h, index_8, p],
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
-        gather_p = grad_scan_cu_seqlens_inverse_sum_tile
         grad_scan_cu_seqlens_scores_sum_tile = hl.load(
-            grad_scan_cu_seqlens_scores_sum, [slot, h, index_7, p],
+            grad_scan_cu_seqlens_scores_sum, [slot, h, index_8, p],
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_11 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
-        mask_5 = index_8[None, :] >= index_7[:, None]
+        value_12 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
         q_tile = hl.load(
-            q, [0, s, index_10, i],
+            q, [0, s, index_16, i],
             extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        value_12 = dot_i_2 * value_5 * 1.0
-        value_13 = torch.where(
+        value_13 = dot_i_2 * value_5 * 1.0
+        value_14 = torch.where(
             s_ok[None, :],
-            torch.where(mask_5, value_12 * value_8[:, None], 0.0).to(X).to(torch.float32), 0.0
+            torch.where(mask_4, value_13 * value_8[:, None], 0.0).to(X).to(torch.float32), 0.0
         )
         gather_r = _dot(
-            torch.where(s_ok[None, :], value_11.to(torch.float32), 0.0), value_13, None, DOT,
+            torch.where(s_ok[None, :], value_12.to(torch.float32), 0.0), value_14, None, DOT,
             transpose="b"
         )
-        value_14 = torch.where(
-            (gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0
-        ).to(X)
-        value_15 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
-        gather_s_ = _dot(
-            torch.where(s_ok[None, :], value_14.to(torch.float32), 0.0), value_15, None, DOT,
-            transpose="b"
+        value_15 = torch.where(
+            s_ok[None, :],
+            (grad_scan_cu_seqlens_inverse_sum_tile + gather_r).to(X).to(torch.float32), 0.0
         )
+        value_16 = torch.where(s_ok[None, :], value_10.to(X).to(torch.float32), 0.0)
+        value_17 = _dot(value_15, value_16, None, DOT, transpose="b").to(X)
         dot_r = _dot(
-            value_10, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
+            value_11, torch.where(r_ok[:, None], value_17.to(torch.float32), 0.0), None, DOT,
             transpose="a"
         )
-        mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
-        value_16 = torch.where(t_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        value_18 = dot_r * value_8[:, None]
+        value_19 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
         gather_r_2 = _dot(
-            value_16, torch.where(t_ok[:, None], value_11.to(torch.float32), 0.0), None, DOT,
+            value_19, torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), None, DOT,
             transpose="a"
         )
-        mask_7 = (gather_r_2 != 0.0) & mask_5
-        mask_8 = mask_6 | mask_7
-        value_17 = dot_r * value_8[:, None]
-        value_18 = torch.where(mask_7, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
-        value_19 = (torch.where(mask_6, value_17 * -1.0 * dot_i, 0.0) + value_18) * value_5
-        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_8, value_19, 0.0), 0.0), 0)
-        value_20 = grad_scan_cu_seqlens_write_weight_sum_tile * value_8 * value_3 * -1.0
-        value_21 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_8, value_19 * -1.0, 0.0), 0.0), 1)
+        value_20 = torch.where(mask_4, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
+        value_21 = (torch.where(mask_3, value_18 * -1.0 * dot_i, 0.0) + value_20) * value_5
+        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_5, value_21, 0.0), 0.0), 0)
+        value_22 = grad_scan_cu_seqlens_write_weight_sum_tile * value_8 * value_3 * -1.0
+        value_23 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_5, value_21 * -1.0, 0.0), 0.0), 1)
             + gather_s
-            + value_20
+            + value_22
         )
         grad_scan_cu_seqlens_read_weight_2_sum_tile = hl.load(
-            grad_scan_cu_seqlens_read_weight_2_sum, [slot, h, index_7],
+            grad_scan_cu_seqlens_read_weight_2_sum, [slot, h, index_8],
             extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
         )
         grad_scan_cu_seqlens_read_weight_sum_tile = hl.load(
-            grad_scan_cu_seqlens_read_weight_sum, [slot, h, index_7],
+            grad_scan_cu_seqlens_read_weight_sum, [slot, h, index_8],
             extra_mask=t_ok
             & hl.full([], want_g, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_22 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
-        index_21 = torch.maximum(
+        value_24 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        index_17 = torch.maximum(
             torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
             hl.zeros([], torch.int32)
         )
-        gather_t_2 = _take(
-            value_21
+        gather_t_3 = _take(
+            value_23
             + (
                 grad_scan_cu_seqlens_read_weight_2_sum_tile * -1.0
                 + grad_scan_cu_seqlens_read_weight_sum_tile * 1.0
             )
-            * value_22,
-            index_21.to(torch.int32), 0
+            * value_24,
+            index_17.to(torch.int32), 0
         )
-        gather_t_3 = _take(
-            torch.cumsum(torch.where(t_ok, gather_t_2, 0.0), 0), index_21.to(torch.int32), 0
+        gather_t_4 = _take(
+            torch.cumsum(torch.where(t_ok, gather_t_3, 0.0), 0), index_17.to(torch.int32), 0
         )
-        value_23 = (
+        value_25 = (
             torch.sum(
                 torch.where(
                     t_ok,
@@ -7161,9 +7089,9 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
                 0
             )
             + value_4
-            + gather_t_3
+            + gather_t_4
         )
-        grad_g_tile = torch.where(~mask_2, value_23, 0.0)
+        grad_g_tile = torch.where(~mask_2, value_25, 0.0)
         if WANTED:
             hl.atomic_add(
                 grad_g,
@@ -7181,10 +7109,10 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         else:
             hl.inline_triton("pass", args=(), output_like=None)
         scan_cu_seqlens_prepare_value_tile = torch.where(
-            mask_6, dot_r * value_5 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
+            mask_3, dot_r * value_5 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
         ).to(X)
         hl.store(
-            scan_cu_seqlens_prepare_value, [slot, h, index_7, index_8],
+            scan_cu_seqlens_prepare_value, [slot, h, index_8, index_9],
             scan_cu_seqlens_prepare_value_tile,
             extra_mask=t_ok[:, None]
             & s_ok[None, :]
@@ -7192,10 +7120,10 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         scan_cu_seqlens_prepare_value_2_tile = torch.where(
-            mask_7, gather_r_2 * value_5 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
+            mask_4, gather_r_2 * value_5 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
         ).to(X)
         hl.store(
-            scan_cu_seqlens_prepare_value_2, [slot, h, index_7, index_8],
+            scan_cu_seqlens_prepare_value_2, [slot, h, index_8, index_9],
             scan_cu_seqlens_prepare_value_2_tile,
             extra_mask=t_ok[:, None]
             & s_ok[None, :]
@@ -7203,21 +7131,21 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_s = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask_7, gather_r_2 * value_12, 0.0), 0.0), 1
+            torch.where(s_ok[None, :], torch.where(mask_4, gather_r_2 * value_13, 0.0), 0.0), 1
         )
-        value_24 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
-        value_25 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, dot_r * value_7, 0.0), 0.0), 1)
+        value_26 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
+        value_27 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_3, dot_r * value_7, 0.0), 0.0), 1)
             + sum_s
-            + value_24
+            + value_26
         )
-        value_26 = (
+        value_28 = (
             torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask_6, value_17 * value_6, 0.0), 0.0), 0
+                torch.where(t_ok[:, None], torch.where(mask_3, value_18 * value_6, 0.0), 0.0), 0
             )
-            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_22
+            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_24
         )
-        value_27 = torch.rsqrt(
+        value_29 = torch.rsqrt(
             torch.sum(
                 torch.where(
                     i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
@@ -7226,18 +7154,18 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             )
             + 1e-06
         )
-        value_28 = value_27 * value_27 * value_27 * -0.5
+        value_30 = value_29 * value_29 * value_29 * -0.5
         scan_cu_seqlens_prepare_value_3_tile = (
-            (value_25 * beta_tile.to(torch.float32) + value_26 * -1.0) * value_28
+            (value_27 * beta_tile.to(torch.float32) + value_28 * -1.0) * value_30
         )
         hl.store(
-            scan_cu_seqlens_prepare_value_3, [slot, h, index_7],
+            scan_cu_seqlens_prepare_value_3, [slot, h, index_8],
             scan_cu_seqlens_prepare_value_3_tile,
             extra_mask=t_ok
             & hl.full([], want_k, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        grad_beta_sum_tile = value_25 * 1.0
+        grad_beta_sum_tile = value_27 * 1.0
         if WANTED_2:
             hl.atomic_add(
                 grad_beta_sum,
@@ -7294,7 +7222,10 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -7322,15 +7253,8 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
                     torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
                 ).to(INDEX)
             ).to(INDEX)
-        index_4 = (
-            torch.minimum(
-                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
-                hl.full([], (T + 64 - 1) // 64, INDEX)
-            )
-            * 64
-        )
-        t_first = (
-            torch.minimum(
+        index_4 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [sum_member.to(INDEX)],
@@ -7338,25 +7262,33 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_4
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
         )
+        index_5 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = index_4.to(INDEX) + index_5
         t = t_first + hl.arange(64)
         grad_k_sum_tile = hl.zeros([64, i], torch.float32)
-        index_5 = torch.where(
+        index_6 = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index_6 = hl.full([], h, INDEX) * index_5
-        index_7 = t - t_first
+        index_7 = hl.full([], h, INDEX) * index_6
+        index_8 = t - t_first
         s = t_first + hl.arange(64)
-        index_8 = s - t_first
-        index_9 = sum_member + 1
-        index_10 = torch.minimum(
+        index_9 = s - t_first
+        index_10 = sum_member + 1
+        index_11 = torch.minimum(
             hl.load(
-                cu_seqlens, [index_9.to(INDEX)],
-                extra_mask=(index_9 < hl.full([], N + 1, INDEX))
+                cu_seqlens, [index_10.to(INDEX)],
+                extra_mask=(index_10 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
             hl.full([], T, torch.int64)
@@ -7364,7 +7296,7 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
         t_end = torch.minimum(
             t_first + 64,
             torch.minimum(
-                torch.maximum(index_10, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                torch.maximum(index_11, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
         )
         t_ok = t < t_end
@@ -7379,14 +7311,14 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
         q_tile = hl.load(
             q, [0, s, h, i], extra_mask=s_ok[:, None] & (hl.zeros([], torch.int32) < B)
         )
-        for h_2_each in hl.grid(torch.minimum(index_5, HV - index_6)):
-            index_11 = index_6 + hl.full([], h_2_each, INDEX)
+        for h_2_each in hl.grid(torch.minimum(index_6, HV - index_7)):
+            index_12 = index_7 + hl.full([], h_2_each, INDEX)
             scan_cu_seqlens_prepare_value_tile = hl.load(
                 scan_cu_seqlens_prepare_value,
                 [
                     _offset(
                         scan_cu_seqlens_prepare_value_strides,
-                        (slot, index_11, index_7[:, None], index_8[None, :])
+                        (slot, index_12, index_8[:, None], index_9[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
@@ -7396,14 +7328,14 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
                 [
                     _offset(
                         scan_cu_seqlens_prepare_value_2_strides,
-                        (slot, index_11, index_7[:, None], index_8[None, :])
+                        (slot, index_12, index_8[:, None], index_9[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_cu_seqlens_prepare_value_3_tile = hl.load(
                 scan_cu_seqlens_prepare_value_3,
-                [_offset(scan_cu_seqlens_prepare_value_3_strides, (slot, index_11, index_7))],
+                [_offset(scan_cu_seqlens_prepare_value_3_strides, (slot, index_12, index_8))],
                 extra_mask=t_ok
                 & hl.full([], use_qk_l2norm_in_kernel, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -7561,22 +7493,22 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         s = start + hl.arange(64)
         mask = s < stop
         s_ok = mask | EVEN
-        k_tile_2 = hl.load(k, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q)
         mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
-        mask_3 = (
-            mask_2
-            | (want_k | want_v)
-            | want_g & use_qk_l2norm_in_kernel
-            | use_qk_l2norm_in_kernel & want_k
+        mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+        mask_4 = (
+            mask_2 | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+            | want_v | mask_3
         )
-        mask_4 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
         mask_5 = (
-            mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
+            mask_4
+            | want_beta & use_qk_l2norm_in_kernel
+            | want_g
             | want_initial_state & given_initial_state
         )
         q_tile = hl.load(
             q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q & mask_5
         )
+        k_tile_2 = hl.load(k, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q)
         q_tile_2 = hl.load(q, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_q)
         gain = torch.rsqrt(
             torch.sum(
@@ -7599,14 +7531,11 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         read_weight = gain * from_start
         index_3 = t - start
         mask_6 = (
-            mask_2
-            | (want_q | want_k | want_v)
-            | want_g & use_qk_l2norm_in_kernel
-            | use_qk_l2norm_in_kernel & want_k
+            mask_3 | want_q | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+            | want_beta & use_qk_l2norm_in_kernel
         )
         mask_7 = (
-            mask_6 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
-            | want_initial_state & given_initial_state
+            mask_6 | want_k | mask_2 | want_g | want_v | want_initial_state & given_initial_state
         )
         hl.store(
             scan_read_weight, [n, chunk, h, index_3], read_weight,
@@ -7624,105 +7553,127 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         gain_3 = -gain_2
         read_weight_2 = gain_3 * from_start
         mask_8 = (
-            mask_4 | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+            mask_3
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
             | want_beta & use_qk_l2norm_in_kernel
         )
-        mask_9 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
-        mask_10 = mask_8 | mask_9 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2
-        mask_11 = mask_10 | want_g | want_initial_state & given_initial_state
+        mask_9 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool)
+            & (want_q | want_g | want_k | want_beta)
+        )
+        mask_10 = (
+            ~hl.full([], (H == HV) & (index == 1), torch.bool) & (want_q & use_qk_l2norm_in_kernel)
+        )
+        mask_11 = mask_8 | mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_k | mask_2
+        mask_12 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_g
+        mask_13 = (
+            mask_11 | want_g | want_v | want_initial_state & given_initial_state | want_q | mask_12
+        )
         hl.store(
             scan_read_weight_2, [n, chunk, h, index_3], read_weight_2,
-            extra_mask=t_ok & (mask_11 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked, 0)
         sum_t_2 = torch.sum(masked_2, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_12 = mask_5 | mask_9 | want_q & use_qk_l2norm_in_kernel
+        mask_14 = mask_8 | want_k | mask_2
+        mask_15 = (
+            mask_14 | want_g | want_v | want_initial_state & given_initial_state | want_q | mask_12
+        )
+        mask_16 = mask_15 | mask_10 | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_chunk_decay, [n, chunk, h], chunk_decay,
-            extra_mask=(mask_12 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=(mask_16 | mask_9) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         strength = gain_2 * beta_tile.to(torch.float32)
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
+        mask_17 = (
+            mask_14 | want_v | want_g | want_initial_state & given_initial_state | want_q | mask_12
+        )
+        mask_18 = mask_17 | mask_10 | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_write_weight, [n, chunk, h, index_3], write_weight,
-            extra_mask=t_ok & (mask_12 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_18 | mask_9) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
-        mask_13 = p - 0 < stop - start
+        mask_19 = p - 0 < stop - start
         r = start + hl.arange(64)
         r_ok = (r < stop) | EVEN
         index_4 = s - start
-        mask_14 = (
-            torch.where(mask, index_4, -2)[None, :]
-            == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
-        )
-        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        alike = _dot(k_tile, q_tile, None, DOT, transpose="b")
         decay = torch.exp2(
             (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
             * 1.4426950408889634
         )
-        weighted = alike * decay * gain_3[None, :] * strength[:, None]
-        feedback = torch.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_14, feedback, 0.0))
-        index_5 = index_3 // 2
-        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
-        )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_7 = index_3 // 4
-        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_9 = index_3 // 8
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_11 = index_3 // 16
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_13 = index_3 // 32
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_r = solved
-        value = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
-        value_2 = torch.where(
+        weighted = alike * decay * gain[None, :] * strength[:, None]
+        value = torch.where(
             r_ok[:, None],
             torch.where(
-                index_4[None, :] >= index_3[:, None], weighted_2, 0.0
+                index_4[None, :] >= index_3[:, None], weighted, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        index_5 = index_3 // 32
+        mask_20 = (
+            (index_4 // 32)[None, :] == torch.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+        )
+        index_6 = index_3 // 16
+        mask_21 = (
+            (index_4 // 16)[None, :] == torch.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+        )
+        index_7 = index_3 // 8
+        mask_22 = (index_4 // 8)[None, :] == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        index_8 = index_3 // 4
+        mask_23 = (index_4 // 4)[None, :] == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+        index_9 = index_3 // 2
+        mask_24 = (index_4 // 2)[None, :] == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+        alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
+        below = torch.where(
+            index_3[:, None] < torch.where(mask, index_4, 0)[None, :], weighted_2, 0.0
+        )
+        value_2 = torch.where(
+            index_4[None, :] == index_3[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
+        inverse_2 = torch.where(
+            index_4[None, :] == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None], below,
+            value_2
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_24, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_23, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_22, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_21, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        solved = torch.where(mask_20, corners_32, inverse_32)
+        gather_r = solved
+        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        scores = torch.where(mask_19[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_3, p], scores,
             extra_mask=t_ok[:, None] & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask_13[None, :], gather_r, 0.0).to(X)
+        inverse = torch.where(mask_19[None, :], gather_r, 0.0).to(X)
+        mask_25 = (
+            mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_26 = mask_25 | want_beta & use_qk_l2norm_in_kernel | want_k | mask_2 | mask_3 | want_v
+        mask_27 = mask_26 | want_g | want_initial_state & given_initial_state | want_q | mask_12
         hl.store(
             scan_inverse, [n, chunk, h, index_3, p], inverse,
-            extra_mask=t_ok[:, None]
-            & (mask_12 | want_q)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None] & mask_27 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -7763,22 +7714,22 @@ def _scan_prepare_kernel_backward(
         s = start + hl.arange(64)
         mask = s < stop
         s_ok = mask | EVEN
-        k_tile_2 = hl.load(k, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
         mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
-        mask_3 = (
-            mask_2
-            | (want_k | want_v)
-            | want_g & use_qk_l2norm_in_kernel
-            | use_qk_l2norm_in_kernel & want_k
+        mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+        mask_4 = (
+            mask_2 | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+            | want_v | mask_3
         )
-        mask_4 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
         mask_5 = (
-            mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
+            mask_4
+            | want_beta & use_qk_l2norm_in_kernel
+            | want_g
             | want_initial_state & given_initial_state
         )
         q_tile = hl.load(
             q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k & mask_5
         )
+        k_tile_2 = hl.load(k, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
         gate = torch.where(g_tile < -16384.0, -16384.0, g_tile)
         # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
         steep = _round(gate)
@@ -7791,14 +7742,11 @@ def _scan_prepare_kernel_backward(
         read_weight = 1.0 * from_start
         index_3 = t - start
         mask_6 = (
-            mask_2
-            | (want_q | want_k | want_v)
-            | want_g & use_qk_l2norm_in_kernel
-            | use_qk_l2norm_in_kernel & want_k
+            mask_3 | want_q | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+            | want_beta & use_qk_l2norm_in_kernel
         )
         mask_7 = (
-            mask_6 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
-            | want_initial_state & given_initial_state
+            mask_6 | want_k | mask_2 | want_g | want_v | want_initial_state & given_initial_state
         )
         hl.store(
             scan_read_weight, [n, chunk, h, index_3], read_weight,
@@ -7806,105 +7754,127 @@ def _scan_prepare_kernel_backward(
         )
         read_weight_2 = -1.0 * from_start
         mask_8 = (
-            mask_4 | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+            mask_3
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
             | want_beta & use_qk_l2norm_in_kernel
         )
-        mask_9 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
-        mask_10 = mask_8 | mask_9 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2
-        mask_11 = mask_10 | want_g | want_initial_state & given_initial_state
+        mask_9 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool)
+            & (want_q | want_g | want_k | want_beta)
+        )
+        mask_10 = (
+            ~hl.full([], (H == HV) & (index == 1), torch.bool) & (want_q & use_qk_l2norm_in_kernel)
+        )
+        mask_11 = mask_8 | mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_k | mask_2
+        mask_12 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_g
+        mask_13 = (
+            mask_11 | want_g | want_v | want_initial_state & given_initial_state | want_q | mask_12
+        )
         hl.store(
             scan_read_weight_2, [n, chunk, h, index_3], read_weight_2,
-            extra_mask=t_ok & (mask_11 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked, 0)
         sum_t_2 = torch.sum(masked_2, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_12 = mask_5 | mask_9 | want_q & use_qk_l2norm_in_kernel
+        mask_14 = mask_8 | want_k | mask_2
+        mask_15 = (
+            mask_14 | want_g | want_v | want_initial_state & given_initial_state | want_q | mask_12
+        )
+        mask_16 = mask_15 | mask_10 | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_chunk_decay, [n, chunk, h], chunk_decay,
-            extra_mask=(mask_12 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=(mask_16 | mask_9) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         strength = 1.0 * beta_tile.to(torch.float32)
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
+        mask_17 = (
+            mask_14 | want_v | want_g | want_initial_state & given_initial_state | want_q | mask_12
+        )
+        mask_18 = mask_17 | mask_10 | want_q & use_qk_l2norm_in_kernel
         hl.store(
             scan_write_weight, [n, chunk, h, index_3], write_weight,
-            extra_mask=t_ok & (mask_12 | want_q) & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & (mask_18 | mask_9) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
-        mask_13 = p - 0 < stop - start
+        mask_19 = p - 0 < stop - start
         r = start + hl.arange(64)
         r_ok = (r < stop) | EVEN
         index_4 = s - start
-        mask_14 = (
-            torch.where(mask, index_4, -2)[None, :]
-            == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
-        )
-        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        alike = _dot(k_tile, q_tile, None, DOT, transpose="b")
         decay = torch.exp2(
             (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
             * 1.4426950408889634
         )
-        weighted = alike * decay * -1.0 * strength[:, None]
-        feedback = torch.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_14, feedback, 0.0))
-        index_5 = index_3 // 2
-        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
-        )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_7 = index_3 // 4
-        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_9 = index_3 // 8
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_11 = index_3 // 16
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_13 = index_3 // 32
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_r = solved
-        value = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        weighted_2 = alike_2 * decay * 1.0 * strength[:, None]
-        value_2 = torch.where(
+        weighted = alike * decay * 1.0 * strength[:, None]
+        value = torch.where(
             r_ok[:, None],
             torch.where(
-                index_4[None, :] >= index_3[:, None], weighted_2, 0.0
+                index_4[None, :] >= index_3[:, None], weighted, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        index_5 = index_3 // 32
+        mask_20 = (
+            (index_4 // 32)[None, :] == torch.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+        )
+        index_6 = index_3 // 16
+        mask_21 = (
+            (index_4 // 16)[None, :] == torch.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+        )
+        index_7 = index_3 // 8
+        mask_22 = (index_4 // 8)[None, :] == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        index_8 = index_3 // 4
+        mask_23 = (index_4 // 4)[None, :] == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+        index_9 = index_3 // 2
+        mask_24 = (index_4 // 2)[None, :] == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+        alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * -1.0 * strength[:, None]
+        below = torch.where(
+            index_3[:, None] < torch.where(mask, index_4, 0)[None, :], weighted_2, 0.0
+        )
+        value_2 = torch.where(
+            index_4[None, :] == index_3[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
+        inverse_2 = torch.where(
+            index_4[None, :] == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None], below,
+            value_2
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_24, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_23, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_22, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_21, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        solved = torch.where(mask_20, corners_32, inverse_32)
+        gather_r = solved
+        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        scores = torch.where(mask_19[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_3, p], scores,
             extra_mask=t_ok[:, None] & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask_13[None, :], gather_r, 0.0).to(X)
+        inverse = torch.where(mask_19[None, :], gather_r, 0.0).to(X)
+        mask_25 = (
+            mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_26 = mask_25 | want_beta & use_qk_l2norm_in_kernel | want_k | mask_2 | mask_3 | want_v
+        mask_27 = mask_26 | want_g | want_initial_state & given_initial_state | want_q | mask_12
         hl.store(
             scan_inverse, [n, chunk, h, index_3, p], inverse,
-            extra_mask=t_ok[:, None]
-            & (mask_12 | want_q)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None] & mask_27 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -7984,7 +7954,7 @@ def _scan_states_kernel_backward(
 
 
 def _scan_backwards_kernel_backward(
-    q, q_strides, k, grad_o, grad_final_state, scan_read_weight, scan_read_weight_2,
+    q, q_strides, k, grad_o, grad_final_state, grad_v, scan_read_weight, scan_read_weight_2,
     scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2,
     scan_grad_state_2_first, scale, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
     V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr, want_k: hl.constexpr,
@@ -7999,7 +7969,8 @@ def _scan_backwards_kernel_backward(
         _fixed = hl.specialize((
             q.stride(0), k.stride(1), k.stride(2), k.stride(3), grad_o.stride(1), grad_o.stride(2),
             grad_o.stride(3), grad_final_state.stride(0), grad_final_state.stride(1),
-            grad_final_state.stride(2), grad_final_state.stride(3), scan_read_weight.stride(1),
+            grad_final_state.stride(2), grad_final_state.stride(3), grad_v.stride(1),
+            grad_v.stride(2), grad_v.stride(3), scan_read_weight.stride(1),
             scan_read_weight.stride(2), scan_read_weight.stride(3), scan_read_weight_2.stride(1),
             scan_read_weight_2.stride(2), scan_read_weight_2.stride(3), scan_chunk_decay.stride(1),
             scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
@@ -8030,34 +8001,39 @@ def _scan_backwards_kernel_backward(
         )
         grad_state_2 = grad_final_state_tile
         mask = (
-            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
-            | (want_k | want_v)
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
             | want_g & use_qk_l2norm_in_kernel
         )
-        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
         mask_3 = (
-            mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
+            mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_k
+            | mask_2
         )
-        index = HV * min(H, 1) // max(H, 1)
-        index_2 = h * min(index, 1) // max(index, 1)
-        in_k = hl.full([], index_2, INDEX) < H
         p = hl.arange(64)
-        index_3 = p - 0
+        index = p - 0
+        index_2 = HV * min(H, 1) // max(H, 1)
+        index_3 = h * min(index_2, 1) // max(index_2, 1)
+        in_k = hl.full([], index_3, INDEX) < H
         for chunk_back in hl.grid((T + 64 - 1) // 64):
             index_4 = (T + 64 - 1) // 64 - chunk_back - 1
-            scan_chunk_decay_value = hl.load(
-                scan_chunk_decay, [n, index_4, h],
-                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
-            )
             t_first = index_4 * 64
             t = t_first + hl.arange(64)
+            index_5 = t.to(INDEX) - t_first
             t_end = min(t_first + 64, T)
             t_ok = (t < t_end) | EVEN
-            k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
-            index_5 = t.to(INDEX) - t_first
+            scan_scores_tile = hl.load(
+                scan_scores, [n, index_4, h, index_5, p],
+                extra_mask=t_ok[:, None]
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
             scan_write_weight_tile = hl.load(
                 scan_write_weight, [n, index_4, h, index_5],
                 extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, index_4, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_read_weight_2_tile = hl.load(
                 scan_read_weight_2, [n, index_4, h, index_5],
@@ -8075,57 +8051,57 @@ def _scan_backwards_kernel_backward(
                 & (mask_3 | want_g)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value = grad_state_2 * scan_chunk_decay_value
-            scan_inverse_tile = hl.load(
-                scan_inverse, [n, index_4, h, index_5, p],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            mask_4 = index_3 < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
-            dot_i = _dot(
-                k_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None,
-                DOT
-            )
-            value_2 = torch.where(
-                mask_4[:, None], dot_i * scan_write_weight_tile[:, None], 0.0
-            ).to(X)
-            dot_p = _dot(scan_inverse_tile, value_2, None, DOT)
-            scan_scores_tile = hl.load(
-                scan_scores, [n, index_4, h, index_5, p],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
+            mask_4 = index < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
             grad_o_tile = hl.load(
                 grad_o, [n, t, h, d],
                 extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
             )
-            value_3 = torch.where(mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
-            dot_p_2 = _dot(scan_scores_tile, value_3, None, DOT)
-            value_4 = (
-                (dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0))
-                * scan_read_weight_2_tile[:, None]
+            value = torch.where(mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_2 = torch.where(
+                hl.full([], given_grad_o, torch.bool), _dot(scan_scores_tile, value, None, DOT), 0.0
             )
-            value_5 = torch.where(
-                (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_4, 0.0
+            scan_inverse_tile = hl.load(
+                scan_inverse, [n, index_4, h, index_5, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            k_tile = hl.load(k, [n, t, index_3, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+            dot_i = _dot(
+                k_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None,
+                DOT
+            )
+            value_3 = torch.where(
+                mask_4[:, None], dot_i * scan_write_weight_tile[:, None], 0.0
             ).to(X)
-            dot_t = _dot(
-                k_tile, torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0), value, DOT,
-                transpose="a"
+            dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+            grad_v_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_p, 0.0)
+            hl.store(
+                grad_v, [n, t, h, d], grad_v_tile.to(X),
+                extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
+            )
+            value_4 = torch.where(
+                t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(torch.float32),
+                0.0
             )
             q_tile = hl.load(
-                q, [_offset(q_strides, (n, t[None, :], index_2, i[:, None]))],
+                q, [_offset(q_strides, (n, t[None, :], index_3, i[:, None]))],
                 extra_mask=t_ok[None, :]
                 & i_ok[:, None]
                 & in_k
                 & hl.full([], given_grad_o, torch.bool)
             )
-            value_6 = torch.where(
+            value_5 = torch.where(
                 t_ok[:, None],
                 (
                     grad_o_tile.to(torch.float32) * scan_read_weight_tile[:, None]
                 ).to(X).to(torch.float32),
                 0.0
             )
-            value_7 = _dot(q_tile, value_6, None, DOT) * scale
-            grad_state_2 = dot_t + torch.where(hl.full([], given_grad_o, torch.bool), value_7, 0.0)
+            value_6 = _dot(q_tile, value_5, None, DOT) * scale
+            value_7 = torch.where(hl.full([], given_grad_o, torch.bool), value_6, 0.0)
+            grad_state_2 = (
+                _dot(k_tile, value_4, grad_state_2 * scan_chunk_decay_value, DOT, transpose="a")
+                + value_7
+            )
         hl.store(
             scan_grad_state_2_first, [n, h, i, d], grad_state_2,
             extra_mask=i_ok[:, None]
@@ -8134,148 +8110,83 @@ def _scan_backwards_kernel_backward(
         )
 
 
-def _scan_grad_q_kernel_backward(
-    grad_o, grad_o_strides, scan_read_weight, scan_read_weight_strides, scan_state,
-    scan_state_strides, grad_q_sum_2, scale, B, T, H: hl.constexpr, K: hl.constexpr,
-    HV: hl.constexpr, V: hl.constexpr, want_q: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            grad_o.stride(0), scan_read_weight.stride(0), scan_state.stride(0),
-            grad_q_sum_2.stride(1), grad_q_sum_2.stride(2), grad_q_sum_2.stride(3)
-        ))
-    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
-        mask = given_grad_o & (0 < V)
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        index = torch.where(
-            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
-            hl.full([], HV, INDEX)
-        )
-        index_2 = hl.full([], h, INDEX) * index
-        h_2_end = torch.minimum(index, HV - index_2)
-        t_ok = (t < min(t_first + 64, T)) | EVEN
-        mask_2 = V % BLOCK_D == 0
-        mask_3 = K % BLOCK_I == 0
-        index_3 = t - t_first
-        for i in hl.tile(K, block_size=BLOCK_I):
-            sum_h_2 = hl.zeros([64, i], torch.float32)
-            i_ok = (hl.tile_index(i) < K) | mask_3
-            for h_2_each in hl.grid(h_2_end):
-                dot_d = hl.zeros([64, i], torch.float32)
-                index_4 = index_2 + hl.full([], h_2_each, INDEX)
-                for d in hl.tile(V, block_size=BLOCK_D):
-                    d_ok = (hl.tile_index(d) < V) | mask_2
-                    grad_o_tile = hl.load(
-                        grad_o,
-                        [
-                            _offset(
-                                grad_o_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :])
-                            )
-                        ],
-                        extra_mask=t_ok[:, None]
-                        & d_ok[None, :]
-                        & hl.full([], given_grad_o, torch.bool)
-                    )
-                    scan_state_tile = hl.load(
-                        scan_state,
-                        [
-                            _offset(
-                                scan_state_strides,
-                                (
-                                    n, index_4, chunk, hl.tile_index(i)[:, None],
-                                    hl.tile_index(d)[None, :]
-                                )
-                            )
-                        ],
-                        extra_mask=i_ok[:, None]
-                        & d_ok[None, :]
-                        & hl.full([], given_grad_o, torch.bool)
-                        & ~hl.full([], given_cu_seqlens, torch.bool)
-                    )
-                    dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
-                scan_read_weight_tile = hl.load(
-                    scan_read_weight,
-                    [_offset(scan_read_weight_strides, (n, chunk, index_4, index_3))],
-                    extra_mask=t_ok
-                    & hl.full([], given_grad_o, torch.bool)
-                    & ~hl.full([], given_cu_seqlens, torch.bool)
-                )
-                sum_h_2 = (
-                    sum_h_2
-                    + torch.where(
-                        hl.full([], 0 < V, torch.bool),
-                        dot_d * scale * scan_read_weight_tile[:, None], 0.0
-                    )
-                )
-            grad_q_sum_2_tile = torch.where(hl.full([], mask, torch.bool), sum_h_2, 0.0)
-            hl.store(
-                grad_q_sum_2, [n, t, h, i], grad_q_sum_2_tile,
-                extra_mask=t_ok[:, None]
-                & hl.full([], want_q, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-
-
-def _scan_grad_scan_read_weight_kernel_backward(
-    q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_chunk_decay_sum,
-    scale, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
-    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+def _scan_grad_k_each_kernel_backward(
+    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
+    scan_grad_state_2, grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum,
+    grad_scan_write_weight_sum, grad_k_each_sum, scale, B, T, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_D_2: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            q.stride(1), q.stride(2), q.stride(3), grad_o.stride(1), grad_o.stride(2),
-            grad_o.stride(3), scan_state.stride(2), scan_state.stride(3), scan_state.stride(4),
-            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
-            grad_scan_read_weight_sum.stride(1), grad_scan_read_weight_sum.stride(2),
-            grad_scan_read_weight_sum.stride(3), grad_scan_chunk_decay_sum.stride(1),
-            grad_scan_chunk_decay_sum.stride(2)
+            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), scan_read_weight_2.stride(1),
+            scan_read_weight_2.stride(2), scan_read_weight_2.stride(3), scan_write_weight.stride(1),
+            scan_write_weight.stride(2), scan_write_weight.stride(3), scan_scores.stride(1),
+            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
+            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
+            scan_inverse.stride(4), scan_state.stride(2), scan_state.stride(3),
+            scan_state.stride(4), scan_grad_state_2.stride(2), scan_grad_state_2.stride(3),
+            scan_grad_state_2.stride(4), grad_scan_read_weight_2_sum.stride(1),
+            grad_scan_read_weight_2_sum.stride(2), grad_scan_read_weight_2_sum.stride(3),
+            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
+            grad_scan_write_weight_sum.stride(1), grad_scan_write_weight_sum.stride(2),
+            grad_scan_write_weight_sum.stride(3), grad_k_each_sum.stride(1),
+            grad_k_each_sum.stride(2), grad_k_each_sum.stride(3)
         ))
     for n, h, chunk in hl.grid([B, HV, (T + 64 - 1) // 64]):
         t_first = chunk * 64
         t = t_first + hl.arange(64)
-        index = HV * min(H, 1) // max(H, 1)
-        index_2 = h * min(index, 1) // max(index, 1)
-        i = hl.arange(BLOCK_I)
-        t_ok = (t < min(t_first + 64, T)) | EVEN
-        i_ok = (i < K) | (K == BLOCK_I)
-        q_tile = hl.load(
-            q, [n, t, index_2, i],
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & (hl.full([], index_2, INDEX) < H)
-            & hl.full([], given_grad_o, torch.bool)
+        index = t - t_first
+        p = hl.arange(64)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_inverse_tile = hl.load(
+            scan_inverse, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        sum_d = hl.zeros([64], torch.float32)
-        sum_d_2 = hl.zeros([], torch.float32)
+        index_2 = HV * min(H, 1) // max(H, 1)
+        index_3 = h * min(index_2, 1) // max(index_2, 1)
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        k_tile = hl.load(
+            k, [n, t, index_3, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.full([], index_3, INDEX) < H)
+        )
+        scan_read_weight_2_tile = hl.load(
+            scan_read_weight_2, [n, chunk, h, index],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        dot_d = hl.zeros([64, BLOCK_I], torch.float32)
+        sum_d = hl.zeros([], torch.float32)
         mask = V % BLOCK_D == 0
         for d in hl.tile(V, block_size=BLOCK_D):
             d_ok = (hl.tile_index(d) < V) | mask
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
             scan_state_tile = hl.load(
                 scan_state, [n, h, chunk, i, d],
                 extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            grad_o_tile = hl.load(
-                grad_o, [n, t, h, d],
-                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
-            )
-            value = (
-                grad_o_tile.to(torch.float32).T
-                * _dot(scan_state_tile, q_tile, None, DOT, transpose="ab")
-            )
-            sum_d = sum_d + torch.sum(torch.where(d_ok[:, None], value, 0.0), 0)
             scan_grad_state_2_tile = hl.load(
                 scan_grad_state_2, [n, h, chunk, i, d],
-                extra_mask=i_ok[:, None]
-                & hl.full([], want_g, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            sum_d_2 = (
-                sum_d_2
+            value = _dot(k_tile, scan_state_tile, None, DOT) * scan_read_weight_2_tile[:, None]
+            value_2 = torch.where(
+                t_ok[:, None],
+                v_tile.to(torch.float32) + torch.where(hl.full([], 0 < K, torch.bool), value, 0.0),
+                0.0
+            )
+            value_3 = _dot(scan_inverse_tile, value_2, None, DOT, transpose="a").to(X)
+            dot_d = _dot(
+                torch.where(d_ok[None, :], value_3.to(torch.float32), 0.0), scan_grad_state_2_tile,
+                dot_d, DOT, transpose="b"
+            )
+            sum_d = (
+                sum_d
                 + torch.sum(
                     torch.where(
                         d_ok,
@@ -8293,47 +8204,120 @@ def _scan_grad_scan_read_weight_kernel_backward(
                     0
                 )
             )
-        value_2 = torch.where(hl.full([], 0 < V, torch.bool), sum_d * scale, 0.0)
-        grad_scan_read_weight_sum_tile = torch.where(
-            hl.full([], given_grad_o & (0 < K), torch.bool), value_2, 0.0
-        )
-        hl.store(
-            grad_scan_read_weight_sum, [n, chunk, h, t - t_first], grad_scan_read_weight_sum_tile,
+        scan_write_weight_tile = hl.load(
+            scan_write_weight, [n, chunk, h, index],
             extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        grad_scan_chunk_decay_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), sum_d_2, 0.0)
+        scan_scores_tile = hl.load(
+            scan_scores, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None]
+            & hl.full([], given_grad_o, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
+        mask_2 = V % BLOCK_D_2 == 0
+        mask_3 = p - 0 < t_end - t_first
+        for d_2 in hl.tile(V, block_size=BLOCK_D_2):
+            d_2_ok = (hl.tile_index(d_2) < V) | mask_2
+            scan_grad_state_2_tile_2 = hl.load(
+                scan_grad_state_2, [n, h, chunk, i, d_2],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_state_tile_2 = hl.load(
+                scan_state, [n, h, chunk, i, d_2],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d_2],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+            )
+            value_4 = torch.where(mask_3[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_5 = torch.where(
+                hl.full([], given_grad_o, torch.bool), _dot(scan_scores_tile, value_4, None, DOT),
+                0.0
+            )
+            value_6 = (
+                _dot(k_tile, scan_grad_state_2_tile_2, None, DOT) * scan_write_weight_tile[:, None]
+            )
+            value_7 = torch.where(
+                mask_3[:, None], torch.where(hl.full([], 0 < K, torch.bool), value_6, 0.0), 0.0
+            ).to(X)
+            value_8 = _dot(scan_inverse_tile, value_7, value_5, DOT).to(X)
+            dot_d_2 = _dot(
+                torch.where(d_2_ok[None, :], value_8.to(torch.float32), 0.0), scan_state_tile_2,
+                dot_d_2, DOT, transpose="b"
+            )
+        grad_k_each_sum_tile = torch.where(
+            hl.full([], 0 < V, torch.bool),
+            dot_d * scan_write_weight_tile[:, None] + dot_d_2 * scan_read_weight_2_tile[:, None],
+            0.0
+        )
+        hl.store(
+            grad_k_each_sum, [n, t, h, i], grad_k_each_sum_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_read_weight_2_sum_tile = torch.where(
+            hl.full([], 0 < V, torch.bool),
+            torch.sum(torch.where(i_ok[None, :], dot_d_2 * k_tile.to(torch.float32), 0.0), 1), 0.0
+        )
+        mask_4 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        hl.store(
+            grad_scan_read_weight_2_sum, [n, chunk, h, index], grad_scan_read_weight_2_sum_tile,
+            extra_mask=t_ok & mask_4 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_write_weight_sum_tile = torch.where(
+            hl.full([], 0 < V, torch.bool),
+            torch.sum(torch.where(i_ok[None, :], dot_d * k_tile.to(torch.float32), 0.0), 1), 0.0
+        )
+        mask_5 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_6 = mask_5 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+        hl.store(
+            grad_scan_write_weight_sum, [n, chunk, h, index], grad_scan_write_weight_sum_tile,
+            extra_mask=t_ok & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_chunk_decay_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), sum_d, 0.0)
         hl.store(
             grad_scan_chunk_decay_sum, [n, chunk, h], grad_scan_chunk_decay_sum_tile,
             extra_mask=hl.full([], want_g, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
-def _scan_grad_scan_scores_kernel_backward(
-    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
-    scan_state_strides, scan_grad_state_2, scan_grad_state_2_strides, grad_scan_read_weight_2_sum,
-    grad_scan_write_weight_sum, grad_scan_scores_sum, grad_scan_inverse_sum, scale, B, T,
-    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
-    use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
-    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+def _scan_grad_scan_inverse_kernel_backward(
+    q, k, v, grad_o, scan_read_weight, scan_read_weight_2, scan_write_weight, scan_state,
+    scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_scan_inverse_sum,
+    grad_q_each_sum, scale, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
-            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), scan_read_weight_2.stride(1),
-            scan_read_weight_2.stride(2), scan_read_weight_2.stride(3), scan_write_weight.stride(1),
-            scan_write_weight.stride(2), scan_write_weight.stride(3), scan_scores.stride(1),
-            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
-            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
-            scan_inverse.stride(4), scan_state.stride(0), scan_grad_state_2.stride(0),
-            grad_scan_read_weight_2_sum.stride(1), grad_scan_read_weight_2_sum.stride(2),
-            grad_scan_read_weight_2_sum.stride(3), grad_scan_write_weight_sum.stride(1),
-            grad_scan_write_weight_sum.stride(2), grad_scan_write_weight_sum.stride(3),
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            v.stride(1), v.stride(2), v.stride(3), grad_o.stride(1), grad_o.stride(2),
+            grad_o.stride(3), scan_read_weight.stride(1), scan_read_weight.stride(2),
+            scan_read_weight.stride(3), scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
+            scan_read_weight_2.stride(3), scan_write_weight.stride(1), scan_write_weight.stride(2),
+            scan_write_weight.stride(3), scan_state.stride(2), scan_state.stride(3),
+            scan_state.stride(4), scan_grad_state_2.stride(2), scan_grad_state_2.stride(3),
+            scan_grad_state_2.stride(4), grad_scan_read_weight_sum.stride(1),
+            grad_scan_read_weight_sum.stride(2), grad_scan_read_weight_sum.stride(3),
             grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
             grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4),
             grad_scan_inverse_sum.stride(1), grad_scan_inverse_sum.stride(2),
-            grad_scan_inverse_sum.stride(3), grad_scan_inverse_sum.stride(4)
+            grad_scan_inverse_sum.stride(3), grad_scan_inverse_sum.stride(4),
+            grad_q_each_sum.stride(1), grad_q_each_sum.stride(2), grad_q_each_sum.stride(3)
         ))
     for n, h, chunk in hl.grid([B, HV, (T + 64 - 1) // 64]):
         t_first = chunk * 64
@@ -8344,333 +8328,132 @@ def _scan_grad_scan_scores_kernel_backward(
         t_end = min(t_first + 64, T)
         t_ok = (t < t_end) | EVEN
         i_ok = (i < K) | (K == BLOCK_I)
-        k_tile = hl.load(
-            k, [n, t, index_2, i],
-            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.full([], index_2, INDEX) < H)
-        )
+        in_k = hl.full([], index_2, INDEX) < H
+        k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
         index_3 = t - t_first
         scan_read_weight_2_tile = hl.load(
             scan_read_weight_2, [n, chunk, h, index_3],
             extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        scan_write_weight_tile = hl.load(
-            scan_write_weight, [n, chunk, h, index_3],
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        p = hl.arange(64)
-        scan_inverse_tile = hl.load(
-            scan_inverse, [n, chunk, h, index_3, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
         mask = (
-            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
-            | want_g & use_qk_l2norm_in_kernel
-            | use_qk_l2norm_in_kernel & want_k
-        )
-        scan_scores_tile = hl.load(
-            scan_scores, [n, chunk, h, index_3, p],
-            extra_mask=t_ok[:, None] & mask & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        dot_d = hl.zeros([64, 64], torch.float32)
-        sum_d_terms = hl.zeros([BLOCK_D, 64], torch.float32)
-        dot_d_2 = hl.zeros([64, 64], torch.float32)
-        sum_d_terms_2 = hl.zeros([BLOCK_D, 64], torch.float32)
-        mask_2 = V % BLOCK_D == 0
-        mask_3 = p - 0 < t_end - t_first
-        for d_start in hl.grid(0, V, BLOCK_D):
-            d = d_start + hl.arange(BLOCK_D)
-            d_ok = (d < V) | mask_2
-            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & d_ok[None, :])
-            scan_state_tile = hl.load(
-                scan_state, [_offset(scan_state_strides, (n, h, chunk, i[None, :], d[:, None]))],
-                extra_mask=i_ok[None, :]
-                & d_ok[:, None]
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_grad_state_2_tile = hl.load(
-                scan_grad_state_2,
-                [_offset(scan_grad_state_2_strides, (n, h, chunk, i[None, :], d[:, None]))],
-                extra_mask=i_ok[None, :]
-                & d_ok[:, None]
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            dot_i = _dot(scan_state_tile, k_tile, None, DOT, transpose="b")
-            value = v_tile.to(torch.float32).T + dot_i * scan_read_weight_2_tile[None, :]
-            value_2 = torch.where(d_ok[:, None], value.to(X).to(torch.float32), 0.0)
-            grad_o_tile = hl.load(
-                grad_o, [n, t, h, d],
-                extra_mask=t_ok[:, None] & d_ok[None, :] & hl.full([], given_grad_o, torch.bool)
-            )
-            value_3 = torch.where(mask_3[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
-            dot_d = _dot(
-                value_2, torch.where(d_ok[None, :], value_3.to(torch.float32), 0.0), dot_d, DOT,
-                transpose="ab"
-            )
-            dot_i_2 = _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="b")
-            value_4 = torch.where(
-                mask_3[None, :], dot_i_2 * scan_write_weight_tile[None, :], 0.0
-            ).to(X)
-            dot_p = _dot(value_4, scan_inverse_tile, None, DOT, transpose="b")
-            dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
-            value_5 = (
-                (dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0)) * dot_i
-            )
-            masked = torch.where(
-                d_ok[:, None],
-                torch.where((dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_5, 0.0), 0.0
-            )
-            sum_d_terms = sum_d_terms + masked
-            dot_d_2 = _dot(
-                value_2, torch.where(d_ok[:, None], value_4.to(torch.float32), 0.0), dot_d_2, DOT,
-                transpose="a"
-            )
-            gather_p = _dot(torch.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT)
-            sum_d_terms_2 = sum_d_terms_2 + torch.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
-        grad_scan_scores_sum_tile = torch.where(
-            hl.full([], given_grad_o & (0 < K), torch.bool), dot_d, 0.0
-        )
-        mask_4 = (
             ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
             | want_g & use_qk_l2norm_in_kernel
         )
-        mask_5 = mask_4 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
-        mask_6 = (
-            mask_5
-            | ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
-            | want_q & use_qk_l2norm_in_kernel
-        )
-        hl.store(
-            grad_scan_scores_sum, [n, chunk, h, index_3, p], grad_scan_scores_sum_tile.to(X),
-            extra_mask=t_ok[:, None] & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_read_weight_2_sum_tile = torch.where(
-            hl.full([], 0 < K, torch.bool), torch.sum(sum_d_terms, 0), 0.0
-        )
-        hl.store(
-            grad_scan_read_weight_2_sum, [n, chunk, h, index_3], grad_scan_read_weight_2_sum_tile,
-            extra_mask=t_ok & mask & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_inverse_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_d_2, 0.0)
-        hl.store(
-            grad_scan_inverse_sum, [n, chunk, h, index_3, p], grad_scan_inverse_sum_tile.to(X),
-            extra_mask=t_ok[:, None] & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_write_weight_sum_tile = torch.where(
-            hl.full([], 0 < K, torch.bool), torch.sum(sum_d_terms_2, 0), 0.0
-        )
-        hl.store(
-            grad_scan_write_weight_sum, [n, chunk, h, index_3], grad_scan_write_weight_sum_tile,
-            extra_mask=t_ok & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-
-
-def _scan_grad_v_kernel_backward(
-    k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2, scale, B, T,
-    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr, want_v: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            k.stride(1), k.stride(2), k.stride(3), grad_o.stride(1), grad_o.stride(2),
-            grad_o.stride(3), grad_v.stride(1), grad_v.stride(2), grad_v.stride(3),
-            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
-            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
-            scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
-            scan_inverse.stride(3), scan_inverse.stride(4), scan_grad_state_2.stride(2),
-            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4)
-        ))
-    for n_tile, h_tile, d, chunk_tile in hl.tile(
-        [B, HV, V, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_D, 1]
-    ):
-        n = n_tile.begin
-        h = h_tile.begin
-        chunk = chunk_tile.begin
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        index = t - t_first
-        p = hl.arange(64)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        scan_inverse_tile = hl.load(
-            scan_inverse, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
+        mask_2 = mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
         scan_write_weight_tile = hl.load(
-            scan_write_weight, [n, chunk, h, index],
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            scan_write_weight, [n, chunk, h, index_3],
+            extra_mask=t_ok & mask_2 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        scan_scores_tile = hl.load(
-            scan_scores, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        mask = p - 0 < t_end - t_first
-        dot_i = hl.zeros([64, d], torch.float32)
-        index_2 = HV * min(H, 1) // max(H, 1)
-        index_3 = h * min(index_2, 1) // max(index_2, 1)
-        in_k = hl.full([], index_3, INDEX) < H
-        for i in hl.tile(K, block_size=BLOCK_I):
-            k_tile = hl.load(k, [n, t, index_3, i], extra_mask=t_ok[:, None] & in_k)
+        p = hl.arange(64)
+        dot_d = hl.zeros([64, 64], torch.float32)
+        dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
+        dot_d_3 = hl.zeros([64, 64], torch.float32)
+        mask_3 = V % BLOCK_D == 0
+        mask_4 = p - 0 < t_end - t_first
+        for d in hl.tile(V, block_size=BLOCK_D):
+            d_ok = (hl.tile_index(d) < V) | mask_3
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
+            scan_state_tile = hl.load(
+                scan_state, [n, h, chunk, i, d],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
             scan_grad_state_2_tile = hl.load(
                 scan_grad_state_2, [n, h, chunk, i, d],
-                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=i_ok[:, None] & mask_2 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i = _dot(k_tile, scan_grad_state_2_tile, dot_i, DOT)
-        value = torch.where(mask[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
-        dot_p = _dot(scan_inverse_tile, value, None, DOT)
-        grad_o_tile = hl.load(
-            grad_o, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+            )
+            value = _dot(k_tile, scan_state_tile, None, DOT) * scan_read_weight_2_tile[:, None]
+            value_2 = torch.where(
+                d_ok[None, :],
+                (
+                    v_tile.to(torch.float32)
+                    + torch.where(hl.full([], 0 < K, torch.bool), value, 0.0)
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_3 = (
+                _dot(k_tile, scan_grad_state_2_tile, None, DOT) * scan_write_weight_tile[:, None]
+            )
+            value_4 = torch.where(
+                mask_4[:, None], torch.where(hl.full([], 0 < K, torch.bool), value_3, 0.0), 0.0
+            ).to(X)
+            dot_d = _dot(
+                value_2, torch.where(d_ok[None, :], value_4.to(torch.float32), 0.0), dot_d, DOT,
+                transpose="b"
+            )
+            dot_d_2 = _dot(grad_o_tile, scan_state_tile, dot_d_2, DOT, transpose="b")
+            value_5 = torch.where(
+                d_ok[None, :],
+                torch.where(
+                    mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_d_3 = _dot(value_2, value_5, dot_d_3, DOT, transpose="b")
+        scan_read_weight_tile = hl.load(
+            scan_read_weight, [n, chunk, h, index_3],
+            extra_mask=t_ok
+            & hl.full([], want_q, torch.bool)
+            & hl.full([], given_grad_o, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_2 = torch.where(mask[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
-        dot_p_2 = _dot(scan_scores_tile, value_2, None, DOT)
-        mask_2 = ((dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o) & (0 < K)
-        grad_v_tile = torch.where(
-            mask_2, dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0), 0.0
+        grad_scan_inverse_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_d, 0.0)
+        hl.store(
+            grad_scan_inverse_sum, [n, chunk, h, index_3, p], grad_scan_inverse_sum_tile.to(X),
+            extra_mask=t_ok[:, None] & mask_2 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask_5 = given_grad_o & (0 < V)
+        value_6 = torch.where(hl.full([], 0 < V, torch.bool), dot_d_2 * scale, 0.0)
+        grad_q_each_sum_tile = torch.where(
+            hl.full([], mask_5, torch.bool), value_6 * scan_read_weight_tile[:, None], 0.0
         )
         hl.store(
-            grad_v, [n, t, h, d], grad_v_tile.to(X),
-            extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
-        )
-
-
-def _scan_grad_k_kernel_backward(
-    k, v, v_strides, grad_o, grad_o_strides, scan_read_weight_2, scan_read_weight_2_strides,
-    scan_write_weight, scan_write_weight_strides, scan_scores, scan_scores_strides, scan_inverse,
-    scan_inverse_strides, scan_state, scan_state_strides, scan_grad_state_2,
-    scan_grad_state_2_strides, grad_k_sum_2, scale, B, T, H: hl.constexpr, K: hl.constexpr,
-    HV: hl.constexpr, V: hl.constexpr, want_k: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            k.stride(1), k.stride(2), k.stride(3), v.stride(0), grad_o.stride(0),
-            scan_read_weight_2.stride(0), scan_write_weight.stride(0), scan_scores.stride(0),
-            scan_inverse.stride(0), scan_state.stride(0), scan_grad_state_2.stride(0),
-            grad_k_sum_2.stride(1), grad_k_sum_2.stride(2), grad_k_sum_2.stride(3)
-        ))
-    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        i = hl.arange(BLOCK_I)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        i_ok = (i < K) | (K == BLOCK_I)
-        k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
-        index = torch.where(
-            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
-            hl.full([], HV, INDEX)
-        )
-        index_2 = hl.full([], h, INDEX) * index
-        mask = V % BLOCK_D == 0
-        p = hl.arange(64)
-        index_3 = t - t_first
-        mask_2 = p - 0 < t_end - t_first
-        for h_2_each in hl.grid(torch.minimum(index, HV - index_2)):
-            index_4 = index_2 + hl.full([], h_2_each, INDEX)
-            scan_read_weight_2_tile = hl.load(
-                scan_read_weight_2,
-                [_offset(scan_read_weight_2_strides, (n, chunk, index_4, index_3))],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_inverse_tile = hl.load(
-                scan_inverse,
-                [_offset(scan_inverse_strides, (n, chunk, index_4, index_3[:, None], p[None, :]))],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_write_weight_tile = hl.load(
-                scan_write_weight,
-                [_offset(scan_write_weight_strides, (n, chunk, index_4, index_3))],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_scores_tile = hl.load(
-                scan_scores,
-                [_offset(scan_scores_strides, (n, chunk, index_4, index_3[:, None], p[None, :]))],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            dot_d = hl.zeros([64, BLOCK_I], torch.float32)
-            dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
-            for d in hl.tile(V, block_size=BLOCK_D):
-                d_ok = (hl.tile_index(d) < V) | mask
-                v_tile = hl.load(
-                    v, [_offset(v_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :]))],
-                    extra_mask=t_ok[:, None] & d_ok[None, :]
-                )
-                scan_state_tile = hl.load(
-                    scan_state,
-                    [
-                        _offset(
-                            scan_state_strides,
-                            (n, index_4, chunk, i[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None]
-                    & d_ok[None, :]
-                    & ~hl.full([], given_cu_seqlens, torch.bool)
-                )
-                scan_grad_state_2_tile = hl.load(
-                    scan_grad_state_2,
-                    [
-                        _offset(
-                            scan_grad_state_2_strides,
-                            (n, index_4, chunk, i[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None]
-                    & d_ok[None, :]
-                    & ~hl.full([], given_cu_seqlens, torch.bool)
-                )
-                value = (
-                    v_tile.to(torch.float32).T
-                    + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
-                    * scan_read_weight_2_tile[None, :]
-                )
-                gather_p = _dot(
-                    torch.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT
-                )
-                value_2 = torch.where(
-                    d_ok[:, None],
-                    (gather_p * scan_write_weight_tile[None, :]).to(X).to(torch.float32), 0.0
-                )
-                dot_d = _dot(value_2, scan_grad_state_2_tile, dot_d, DOT, transpose="ab")
-                gather_t = (
-                    _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="ab")
-                    * scan_write_weight_tile[None, :]
-                )
-                dot_p = _dot(
-                    torch.where(mask_2[None, :], gather_t, 0.0).to(X), scan_inverse_tile, None, DOT,
-                    transpose="b"
-                )
-                grad_o_tile = hl.load(
-                    grad_o,
-                    [_offset(grad_o_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :]))],
-                    extra_mask=t_ok[:, None] & d_ok[None, :] & hl.full([], given_grad_o, torch.bool)
-                )
-                value_3 = torch.where(
-                    mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
-                ).to(X)
-                dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
-                value_4 = (
-                    (dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0))
-                    * scan_read_weight_2_tile[None, :]
-                )
-                value_5 = torch.where(
-                    (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_4, 0.0
-                ).to(X)
-                dot_d_2 = _dot(
-                    torch.where(d_ok[:, None], value_5.to(torch.float32), 0.0), scan_state_tile,
-                    dot_d_2, DOT, transpose="ab"
-                )
-            sum_h_2 = sum_h_2 + (dot_d + dot_d_2)
-        grad_k_sum_2_tile = torch.where(hl.full([], 0 < V, torch.bool), sum_h_2, 0.0)
-        hl.store(
-            grad_k_sum_2, [n, t, h, i], grad_k_sum_2_tile,
+            grad_q_each_sum, [n, t, h, i], grad_q_each_sum_tile.to(X),
             extra_mask=t_ok[:, None]
             & i_ok[None, :]
-            & hl.full([], want_k, torch.bool)
+            & hl.full([], want_q, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask_6 = (
+            ~hl.full([], (H == HV) & (index == 1), torch.bool) & (want_q & use_qk_l2norm_in_kernel)
+        )
+        mask_7 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_g
+            | mask_6
+            | want_q & use_qk_l2norm_in_kernel
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        q_tile = hl.load(
+            q, [n, t, index_2, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & in_k & mask_7
+            & hl.full([], given_grad_o, torch.bool)
+        )
+        grad_scan_read_weight_sum_tile = torch.where(
+            hl.full([], mask_5, torch.bool),
+            torch.sum(torch.where(i_ok[None, :], value_6 * q_tile.to(torch.float32), 0.0), 1), 0.0
+        )
+        hl.store(
+            grad_scan_read_weight_sum, [n, chunk, h, index_3], grad_scan_read_weight_sum_tile,
+            extra_mask=t_ok & mask_7 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_scores_sum_tile = torch.where(
+            hl.full([], given_grad_o & (0 < K), torch.bool), dot_d_3, 0.0
+        )
+        mask_8 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool)
+            & (want_q | want_g | want_k | want_beta)
+        )
+        mask_9 = (
+            mask_8 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_10 = mask_9 | want_beta & use_qk_l2norm_in_kernel
+        hl.store(
+            grad_scan_scores_sum, [n, chunk, h, index_3, p], grad_scan_scores_sum_tile.to(X),
+            extra_mask=t_ok[:, None] & mask_10 & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -8704,971 +8487,736 @@ def _scan_grad_initial_state_kernel_backward(
             )
 
 
-def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
-    q, k, g, g_strides, beta, beta_strides, grad_q, grad_scan_read_weight_sum,
-    grad_scan_read_weight_sum_strides, grad_scan_scores_sum, grad_scan_scores_sum_strides,
-    grad_q_sum_2, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_q: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
-            g.stride(0), beta.stride(0), grad_q.stride(1), grad_q.stride(2), grad_q.stride(3),
-            grad_scan_read_weight_sum.stride(0), grad_scan_scores_sum.stride(0),
-            grad_q_sum_2.stride(1), grad_q_sum_2.stride(2), grad_q_sum_2.stride(3)
-        ))
-    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        i = hl.arange(BLOCK_I)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        i_ok = (i < K) | (K == BLOCK_I)
-        k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-        s = t_first + hl.arange(64)
-        mask = s < t_end
-        s_ok = mask | EVEN
-        k_tile_2 = hl.load(k, [n, s, h, i], extra_mask=s_ok[:, None] & i_ok[None, :])
-        q_tile = hl.load(q, [n, s, h, i], extra_mask=s_ok[:, None] & i_ok[None, :])
-        grad_q_sum_2_tile = hl.load(
-            grad_q_sum_2, [n, t, h, i],
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & hl.full([], want_q, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
-        index = torch.where(
-            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
-            hl.full([], HV, INDEX)
-        )
-        index_2 = hl.full([], h, INDEX) * index
-        p = hl.arange(64)
-        index_3 = t - t_first
-        mask_2 = s[None, :] == t[:, None]
-        index_4 = s - t_first
-        mask_3 = (
-            torch.where(mask, index_4, -2)[None, :]
-            == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
-        )
-        mask_4 = index_4[None, :] > index_3[:, None]
-        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        value = torch.rsqrt(
-            torch.sum(
-                torch.where(
-                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
-                ),
-                1
-            )
-            + 1e-06
-        )
-        gather_t = -value
-        index_5 = index_3 // 2
-        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
-        mask_5 = torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None]
-        index_7 = index_3 // 4
-        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
-        mask_6 = torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None]
-        index_9 = index_3 // 8
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
-        mask_7 = torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None]
-        index_11 = index_3 // 16
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        mask_8 = torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None]
-        index_13 = index_3 // 32
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        mask_9 = torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None]
-        mask_10 = index_4[None, :] >= index_3[:, None]
-        q_tile_2 = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-        value_2 = torch.rsqrt(
-            torch.sum(
-                torch.where(
-                    i_ok[None, :], q_tile_2.to(torch.float32) * q_tile_2.to(torch.float32), 0.0
-                ),
-                1
-            )
-            + 1e-06
-        )
-        gather_t_2 = value_2
-        dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        value_3 = value_2 * value_2 * value_2 * -0.5
-        for h_2_each in hl.grid(torch.minimum(index, HV - index_2)):
-            index_15 = index_2 + hl.full([], h_2_each, INDEX)
-            g_tile = hl.load(g, [_offset(g_strides, (n, t, index_15))], extra_mask=t_ok)
-            beta_tile = hl.load(beta, [_offset(beta_strides, (n, t, index_15))], extra_mask=t_ok)
-            grad_scan_read_weight_sum_tile = hl.load(
-                grad_scan_read_weight_sum,
-                [_offset(grad_scan_read_weight_sum_strides, (n, chunk, index_15, index_3))],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            grad_scan_scores_sum_tile = hl.load(
-                grad_scan_scores_sum,
-                [
-                    _offset(
-                        grad_scan_scores_sum_strides,
-                        (n, chunk, index_15, index_3[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            value_4 = torch.where(
-                t_ok[:, None], grad_scan_scores_sum_tile.to(torch.float32).to(X).to(torch.float32),
-                0.0
-            )
-            value_5 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
-            value_6 = _round(value_5)
-            cumsum_t = torch.cumsum(torch.where(t_ok, value_6, 0.0), 0)
-            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_5 - value_6, 0.0), 0)
-            value_7 = torch.exp2(
-                (
-                    cumsum_t[None, :]
-                    - cumsum_t[:, None]
-                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
-                )
-                * 1.4426950408889634
-            )
-            value_8 = value * beta_tile.to(torch.float32)
-            value_9 = torch.where(
-                mask_4, dot_i * value_7 * gather_t[None, :] * value_8[:, None], 0.0
-            )
-            value_10 = torch.where(mask_2, 1.0, torch.where(mask_3, value_9, 0.0))
-            dot_t = _dot(torch.where(mask_5, value_9, 0.0), value_10, None, DOT_2)
-            dot_t_2 = _dot(value_10, dot_t, value_10, DOT_2)
-            dot_t_3 = _dot(torch.where(mask_6, value_9, 0.0), dot_t_2, None, DOT_2)
-            dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
-            dot_t_5 = _dot(torch.where(mask_7, value_9, 0.0), dot_t_4, None, DOT_2)
-            dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
-            dot_t_7 = _dot(torch.where(mask_8, value_9, 0.0), dot_t_6, None, DOT_2)
-            dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
-            dot_t_9 = _dot(torch.where(mask_9, value_9, 0.0), dot_t_8, None, DOT_2)
-            gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
-            value_11 = torch.where(t_ok[:, None], gather_r.to(X).to(torch.float32), 0.0)
-            gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
-            mask_11 = (gather_r_2 != 0.0).T & mask_10
-            value_12 = torch.where(
-                mask_11,
-                gather_r_2.T * value_7 * value[:, None] * beta_tile.to(torch.float32)[:, None]
-                * gather_t_2[None, :],
-                0.0
-            ).to(X)
-            gather_s = _dot(
-                torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), k_tile, None, DOT,
-                transpose="a"
-            )
-            gather_s_2 = torch.sum(
-                torch.where(
-                    t_ok[:, None],
-                    torch.where(
-                        mask_11, (gather_r_2 * value_8[None, :]).T * (dot_i_2 * value_7), 0.0
-                    ),
-                    0.0
-                ),
-                0
-            )
-            value_13 = (
-                (
-                    (
-                        gather_s_2
-                        + grad_scan_read_weight_sum_tile
-                        * torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
-                    )
-                    * value_3
-                )[:, None]
-                * q_tile_2.to(torch.float32)
-            )
-            sum_h_2 = sum_h_2 + (gather_s + value_13 * 2.0)
-        hl.store(
-            grad_q, [n, t, h, i], (grad_q_sum_2_tile + sum_h_2).to(X),
-            extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_q, torch.bool)
-        )
-
-
-def _scan_prepare_grad_q_kernel_backward(
-    k, g, g_strides, beta, beta_strides, grad_q, grad_scan_scores_sum, grad_scan_scores_sum_strides,
-    grad_q_sum_2, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_q: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            k.stride(1), k.stride(2), k.stride(3), g.stride(0), beta.stride(0), grad_q.stride(1),
-            grad_q.stride(2), grad_q.stride(3), grad_scan_scores_sum.stride(0),
-            grad_q_sum_2.stride(1), grad_q_sum_2.stride(2), grad_q_sum_2.stride(3)
-        ))
-    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        i = hl.arange(BLOCK_I)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        i_ok = (i < K) | (K == BLOCK_I)
-        k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-        s = t_first + hl.arange(64)
-        mask = s < t_end
-        s_ok = mask | EVEN
-        k_tile_2 = hl.load(k, [n, s, h, i], extra_mask=s_ok[:, None] & i_ok[None, :])
-        grad_q_sum_2_tile = hl.load(
-            grad_q_sum_2, [n, t, h, i],
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & hl.full([], want_q, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
-        index = torch.where(
-            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
-            hl.full([], HV, INDEX)
-        )
-        index_2 = hl.full([], h, INDEX) * index
-        p = hl.arange(64)
-        index_3 = t - t_first
-        mask_2 = s[None, :] == t[:, None]
-        index_4 = s - t_first
-        mask_3 = (
-            torch.where(mask, index_4, -2)[None, :]
-            == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
-        )
-        mask_4 = index_4[None, :] > index_3[:, None]
-        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        index_5 = index_3 // 2
-        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
-        mask_5 = torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None]
-        index_7 = index_3 // 4
-        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
-        mask_6 = torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None]
-        index_9 = index_3 // 8
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
-        mask_7 = torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None]
-        index_11 = index_3 // 16
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        mask_8 = torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None]
-        index_13 = index_3 // 32
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        mask_9 = torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None]
-        mask_10 = index_4[None, :] >= index_3[:, None]
-        for h_2_each in hl.grid(torch.minimum(index, HV - index_2)):
-            index_15 = index_2 + hl.full([], h_2_each, INDEX)
-            g_tile = hl.load(g, [_offset(g_strides, (n, t, index_15))], extra_mask=t_ok)
-            beta_tile = hl.load(beta, [_offset(beta_strides, (n, t, index_15))], extra_mask=t_ok)
-            grad_scan_scores_sum_tile = hl.load(
-                grad_scan_scores_sum,
-                [
-                    _offset(
-                        grad_scan_scores_sum_strides,
-                        (n, chunk, index_15, index_3[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            value = torch.where(
-                t_ok[:, None], grad_scan_scores_sum_tile.to(torch.float32).to(X).to(torch.float32),
-                0.0
-            )
-            value_2 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
-            value_3 = _round(value_2)
-            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
-            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
-            value_4 = torch.exp2(
-                (
-                    cumsum_t[None, :]
-                    - cumsum_t[:, None]
-                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
-                )
-                * 1.4426950408889634
-            )
-            value_5 = torch.where(
-                mask_4, dot_i * value_4 * -1.0 * (1.0 * beta_tile.to(torch.float32))[:, None], 0.0
-            )
-            value_6 = torch.where(mask_2, 1.0, torch.where(mask_3, value_5, 0.0))
-            dot_t = _dot(torch.where(mask_5, value_5, 0.0), value_6, None, DOT_2)
-            dot_t_2 = _dot(value_6, dot_t, value_6, DOT_2)
-            dot_t_3 = _dot(torch.where(mask_6, value_5, 0.0), dot_t_2, None, DOT_2)
-            dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
-            dot_t_5 = _dot(torch.where(mask_7, value_5, 0.0), dot_t_4, None, DOT_2)
-            dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
-            dot_t_7 = _dot(torch.where(mask_8, value_5, 0.0), dot_t_6, None, DOT_2)
-            dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
-            dot_t_9 = _dot(torch.where(mask_9, value_5, 0.0), dot_t_8, None, DOT_2)
-            gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
-            value_7 = torch.where(t_ok[:, None], gather_r.to(X).to(torch.float32), 0.0)
-            gather_r_2 = _dot(value, value_7, None, DOT, transpose="a")
-            value_8 = gather_r_2.T * value_4 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0
-            value_9 = torch.where(
-                t_ok[:, None],
-                torch.where((gather_r_2 != 0.0).T & mask_10, value_8, 0.0).to(X).to(torch.float32),
-                0.0
-            )
-            gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
-            sum_h_2 = sum_h_2 + torch.where(gather_s != 0.0, gather_s, 0.0)
-        hl.store(
-            grad_q, [n, t, h, i], (grad_q_sum_2_tile + sum_h_2).to(X),
-            extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_q, torch.bool)
-        )
-
-
-def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
-    q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum, grad_scan_read_weight_2_sum,
-    grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
-    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, B, T,
-    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
+def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, grad_q, grad_g, grad_beta, scan_inverse, grad_scan_read_weight_sum,
+    grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+    grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2,
+    scan_prepare_value_3, grad_q_each_sum, grad_q_each, B, T, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
     want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
-            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), grad_g.stride(1),
-            grad_g.stride(2), grad_beta.stride(1), grad_beta.stride(2),
-            grad_scan_read_weight_sum.stride(1), grad_scan_read_weight_sum.stride(2),
-            grad_scan_read_weight_sum.stride(3), grad_scan_read_weight_2_sum.stride(1),
-            grad_scan_read_weight_2_sum.stride(2), grad_scan_read_weight_2_sum.stride(3),
-            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
-            grad_scan_write_weight_sum.stride(1), grad_scan_write_weight_sum.stride(2),
-            grad_scan_write_weight_sum.stride(3), grad_scan_scores_sum.stride(1),
-            grad_scan_scores_sum.stride(2), grad_scan_scores_sum.stride(3),
-            grad_scan_scores_sum.stride(4), grad_scan_inverse_sum.stride(1),
-            grad_scan_inverse_sum.stride(2), grad_scan_inverse_sum.stride(3),
-            grad_scan_inverse_sum.stride(4), scan_prepare_value.stride(1),
-            scan_prepare_value.stride(2), scan_prepare_value.stride(3),
-            scan_prepare_value.stride(4), scan_prepare_value_2.stride(1),
-            scan_prepare_value_2.stride(2), scan_prepare_value_2.stride(3),
-            scan_prepare_value_2.stride(4), scan_prepare_value_3.stride(1),
-            scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3)
-        ))
-    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, HV]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        g_tile = hl.load(g, [n, t, h], extra_mask=t_ok)
-        index = t - t_first
-        grad_scan_write_weight_sum_tile = hl.load(
-            grad_scan_write_weight_sum, [n, chunk, h, index],
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index_2 = HV * min(H, 1) // max(H, 1)
-        index_3 = h * min(index_2, 1) // max(index_2, 1)
-        i = hl.arange(BLOCK_I)
-        i_ok = (i < K) | (K == BLOCK_I)
-        in_k = hl.full([], index_3, INDEX) < H
-        k_tile = hl.load(k, [n, t, index_3, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
-        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
-        s = t_first + hl.arange(64)
-        mask = s < t_end
-        s_ok = mask | EVEN
-        k_tile_2 = hl.load(k, [n, s, index_3, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
-        q_tile = hl.load(q, [n, s, index_3, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
-        grad_scan_read_weight_2_sum_tile = hl.load(
-            grad_scan_read_weight_2_sum, [n, chunk, h, index],
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_read_weight_sum_tile = hl.load(
-            grad_scan_read_weight_sum, [n, chunk, h, index],
-            extra_mask=t_ok
-            & hl.full([], want_g, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        mask_2 = g_tile < -16384.0
-        value = torch.rsqrt(
-            torch.sum(
-                torch.where(
-                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
-                ),
-                1
-            )
-            + 1e-06
-        )
-        value_2 = value * beta_tile.to(torch.float32)
-        value_3 = torch.where(mask_2, -16384.0, g_tile)
-        value_4 = _round(value_3)
-        masked = torch.where(t_ok, value_4, 0.0)
-        sum_t = torch.sum(masked, 0)
-        cumsum_t = torch.cumsum(masked, 0)
-        masked_2 = torch.where(t_ok, value_3 - value_4, 0.0)
-        sum_t_2 = torch.sum(masked_2, 0)
-        cumsum_t_2 = torch.cumsum(masked_2, 0)
-        value_5 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
-        value_6 = grad_scan_write_weight_sum_tile * value_2 * value_5
-        value_7 = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        value_8 = (
-            hl.load(
-                grad_scan_chunk_decay_sum, [n, chunk, h],
-                extra_mask=hl.full([], want_g, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            * value_7
-        )
-        r = t_first + hl.arange(64)
-        r_ok = (r < t_end) | EVEN
-        index_4 = s - t_first
-        mask_3 = (
-            torch.where(mask, index_4, -2)[None, :]
-            == torch.where(index % 2 == 0, index + 1, -1)[:, None]
-        )
-        mask_4 = index_4[None, :] > index[:, None]
-        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        value_9 = torch.exp2(
-            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
-            * 1.4426950408889634
-        )
-        value_10 = dot_i * value_9
-        value_11 = -value
-        gather_t = value_11
-        value_12 = value_10 * gather_t[None, :]
-        value_13 = torch.where(mask_4, value_12 * value_2[:, None], 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, value_13, 0.0))
-        index_5 = index // 2
-        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], value_13, 0.0
-        )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_7 = index // 4
-        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], value_13, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_9 = index // 8
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], value_13, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_11 = index // 16
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], value_13, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_13 = index // 32
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], value_13, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_t_2 = dot_t
-        value_14 = torch.where(r_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
-        p = hl.arange(64)
-        grad_scan_inverse_sum_tile = hl.load(
-            grad_scan_inverse_sum, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        gather_p = grad_scan_inverse_sum_tile.to(torch.float32)
-        grad_scan_scores_sum_tile = hl.load(
-            grad_scan_scores_sum, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_15 = grad_scan_scores_sum_tile.to(torch.float32).to(X)
-        mask_5 = index_4[None, :] >= index[:, None]
-        dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        q_tile_2 = hl.load(q, [n, t, index_3, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
-        value_16 = torch.rsqrt(
-            torch.sum(
-                torch.where(
-                    i_ok[None, :], q_tile_2.to(torch.float32) * q_tile_2.to(torch.float32), 0.0
-                ),
-                1
-            )
-            + 1e-06
-        )
-        gather_t_3 = value_16
-        value_17 = dot_i_2 * value_9 * gather_t_3[None, :]
-        value_18 = torch.where(
-            s_ok[None, :],
-            torch.where(mask_5, value_17 * value_2[:, None], 0.0).to(X).to(torch.float32), 0.0
-        )
-        gather_r = _dot(
-            torch.where(s_ok[None, :], value_15.to(torch.float32), 0.0), value_18, None, DOT,
-            transpose="b"
-        )
-        value_19 = torch.where(
-            (gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0
-        ).to(X)
-        value_20 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
-        gather_s_ = _dot(
-            torch.where(s_ok[None, :], value_19.to(torch.float32), 0.0), value_20, None, DOT,
-            transpose="b"
-        )
-        dot_r = _dot(
-            value_14, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
-            transpose="a"
-        )
-        mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
-        value_21 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
-        gather_r_2 = _dot(
-            value_21, torch.where(t_ok[:, None], value_15.to(torch.float32), 0.0), None, DOT,
-            transpose="a"
-        )
-        mask_7 = (gather_r_2 != 0.0) & mask_5
-        mask_8 = mask_6 | mask_7
-        value_22 = dot_r * value_2[:, None]
-        value_23 = torch.where(
-            mask_7, gather_r_2 * value_2[:, None] * gather_t_3[None, :] * dot_i_2, 0.0
-        )
-        value_24 = (
-            (torch.where(mask_6, value_22 * gather_t[None, :] * dot_i, 0.0) + value_23) * value_9
-        )
-        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_8, value_24, 0.0), 0.0), 0)
-        value_25 = value_6 * -1.0
-        value_26 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_8, value_24 * -1.0, 0.0), 0.0), 1)
-            + gather_s
-            + value_25
-        )
-        value_27 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
-        index_15 = torch.maximum(
-            torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
-            hl.zeros([], torch.int32)
-        )
-        gather_t_4 = _take(
-            value_26
-            + (
-                grad_scan_read_weight_2_sum_tile * value_11
-                + grad_scan_read_weight_sum_tile * value_16
-            )
-            * value_27,
-            index_15.to(torch.int32), 0
-        )
-        gather_t_5 = _take(
-            torch.cumsum(torch.where(t_ok, gather_t_4, 0.0), 0), index_15.to(torch.int32), 0
-        )
-        grad_g_tile = torch.where(
-            ~mask_2, torch.sum(torch.where(t_ok, value_6, 0.0), 0) + value_8 + gather_t_5, 0.0
-        )
-        hl.store(grad_g, [n, t, h], grad_g_tile, extra_mask=t_ok & hl.full([], want_g, torch.bool))
-        scan_prepare_value_tile = torch.where(
-            mask_6,
-            dot_r * value_9 * value[:, None] * beta_tile.to(torch.float32)[:, None]
-            * gather_t[None, :],
-            0.0
-        ).to(X)
-        hl.store(
-            scan_prepare_value, [n, chunk, h, index, index_4], scan_prepare_value_tile,
-            extra_mask=t_ok[:, None]
-            & s_ok[None, :]
-            & hl.full([], want_k, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_prepare_value_2_tile = torch.where(
-            mask_7,
-            gather_r_2 * value_9 * value[:, None] * beta_tile.to(torch.float32)[:, None]
-            * gather_t_3[None, :],
-            0.0
-        ).to(X)
-        hl.store(
-            scan_prepare_value_2, [n, chunk, h, index, index_4], scan_prepare_value_2_tile,
-            extra_mask=t_ok[:, None]
-            & s_ok[None, :]
-            & hl.full([], want_k, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_s = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask_7, gather_r_2 * value_17, 0.0), 0.0), 1
-        )
-        value_28 = grad_scan_write_weight_sum_tile * value_5
-        value_29 = (
-            torch.sum(
-                torch.where(s_ok[None, :], torch.where(mask_6, dot_r * value_12, 0.0), 0.0), 1
-            )
-            + sum_s
-            + value_28
-        )
-        value_30 = (
-            torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask_6, value_22 * value_10, 0.0), 0.0), 0
-            )
-            + grad_scan_read_weight_2_sum_tile * value_27
-        )
-        value_31 = value * value * value * -0.5
-        scan_prepare_value_3_tile = (
-            (value_29 * beta_tile.to(torch.float32) + value_30 * -1.0) * value_31
-        )
-        hl.store(
-            scan_prepare_value_3, [n, chunk, h, index], scan_prepare_value_3_tile,
-            extra_mask=t_ok
-            & hl.full([], want_k, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            grad_beta, [n, t, h], (value_29 * value).to(X),
-            extra_mask=t_ok & hl.full([], want_beta, torch.bool)
-        )
-
-
-def _scan_prepare_grad_g_kernel_backward(
-    q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum, grad_scan_read_weight_2_sum,
-    grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
-    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, B, T,
-    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
-    want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
-            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), grad_g.stride(1),
-            grad_g.stride(2), grad_beta.stride(1), grad_beta.stride(2),
-            grad_scan_read_weight_sum.stride(1), grad_scan_read_weight_sum.stride(2),
-            grad_scan_read_weight_sum.stride(3), grad_scan_read_weight_2_sum.stride(1),
-            grad_scan_read_weight_2_sum.stride(2), grad_scan_read_weight_2_sum.stride(3),
-            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
-            grad_scan_write_weight_sum.stride(1), grad_scan_write_weight_sum.stride(2),
-            grad_scan_write_weight_sum.stride(3), grad_scan_scores_sum.stride(1),
-            grad_scan_scores_sum.stride(2), grad_scan_scores_sum.stride(3),
-            grad_scan_scores_sum.stride(4), grad_scan_inverse_sum.stride(1),
-            grad_scan_inverse_sum.stride(2), grad_scan_inverse_sum.stride(3),
-            grad_scan_inverse_sum.stride(4), scan_prepare_value.stride(1),
-            scan_prepare_value.stride(2), scan_prepare_value.stride(3),
-            scan_prepare_value.stride(4), scan_prepare_value_2.stride(1),
-            scan_prepare_value_2.stride(2), scan_prepare_value_2.stride(3),
-            scan_prepare_value_2.stride(4), scan_prepare_value_3.stride(1),
-            scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3)
-        ))
-    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, HV]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        g_tile = hl.load(g, [n, t, h], extra_mask=t_ok)
-        index = t - t_first
-        grad_scan_write_weight_sum_tile = hl.load(
-            grad_scan_write_weight_sum, [n, chunk, h, index],
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
-        index_2 = HV * min(H, 1) // max(H, 1)
-        index_3 = h * min(index_2, 1) // max(index_2, 1)
-        i = hl.arange(BLOCK_I)
-        i_ok = (i < K) | (K == BLOCK_I)
-        in_k = hl.full([], index_3, INDEX) < H
-        k_tile = hl.load(k, [n, t, index_3, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
-        s = t_first + hl.arange(64)
-        mask = s < t_end
-        s_ok = mask | EVEN
-        k_tile_2 = hl.load(k, [n, s, index_3, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
-        q_tile = hl.load(q, [n, s, index_3, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
-        grad_scan_read_weight_2_sum_tile = hl.load(
-            grad_scan_read_weight_2_sum, [n, chunk, h, index],
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_read_weight_sum_tile = hl.load(
-            grad_scan_read_weight_sum, [n, chunk, h, index],
-            extra_mask=t_ok
-            & hl.full([], want_g, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        mask_2 = g_tile < -16384.0
-        value = torch.where(mask_2, -16384.0, g_tile)
-        value_2 = _round(value)
-        masked = torch.where(t_ok, value_2, 0.0)
-        sum_t = torch.sum(masked, 0)
-        cumsum_t = torch.cumsum(masked, 0)
-        masked_2 = torch.where(t_ok, value - value_2, 0.0)
-        sum_t_2 = torch.sum(masked_2, 0)
-        cumsum_t_2 = torch.cumsum(masked_2, 0)
-        value_3 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
-        value_4 = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        value_5 = (
-            hl.load(
-                grad_scan_chunk_decay_sum, [n, chunk, h],
-                extra_mask=hl.full([], want_g, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            * value_4
-        )
-        r = t_first + hl.arange(64)
-        r_ok = (r < t_end) | EVEN
-        index_4 = s - t_first
-        mask_3 = (
-            torch.where(mask, index_4, -2)[None, :]
-            == torch.where(index % 2 == 0, index + 1, -1)[:, None]
-        )
-        mask_4 = index_4[None, :] > index[:, None]
-        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        value_6 = torch.exp2(
-            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
-            * 1.4426950408889634
-        )
-        value_7 = dot_i * value_6
-        value_8 = value_7 * -1.0
-        value_9 = 1.0 * beta_tile.to(torch.float32)
-        value_10 = torch.where(mask_4, value_8 * value_9[:, None], 0.0)
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, value_10, 0.0))
-        index_5 = index // 2
-        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], value_10, 0.0
-        )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_7 = index // 4
-        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], value_10, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_9 = index // 8
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], value_10, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_11 = index // 16
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], value_10, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_13 = index // 32
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], value_10, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_t = dot_t
-        value_11 = torch.where(r_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
-        p = hl.arange(64)
-        grad_scan_inverse_sum_tile = hl.load(
-            grad_scan_inverse_sum, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        gather_p = grad_scan_inverse_sum_tile.to(torch.float32)
-        grad_scan_scores_sum_tile = hl.load(
-            grad_scan_scores_sum, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_12 = grad_scan_scores_sum_tile.to(torch.float32).to(X)
-        mask_5 = index_4[None, :] >= index[:, None]
-        dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        value_13 = dot_i_2 * value_6 * 1.0
-        value_14 = torch.where(
-            s_ok[None, :],
-            torch.where(mask_5, value_13 * value_9[:, None], 0.0).to(X).to(torch.float32), 0.0
-        )
-        gather_r = _dot(
-            torch.where(s_ok[None, :], value_12.to(torch.float32), 0.0), value_14, None, DOT,
-            transpose="b"
-        )
-        value_15 = torch.where(
-            (gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0
-        ).to(X)
-        value_16 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
-        gather_s_ = _dot(
-            torch.where(s_ok[None, :], value_15.to(torch.float32), 0.0), value_16, None, DOT,
-            transpose="b"
-        )
-        dot_r = _dot(
-            value_11, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
-            transpose="a"
-        )
-        mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
-        value_17 = torch.where(t_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
-        gather_r_2 = _dot(
-            value_17, torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), None, DOT,
-            transpose="a"
-        )
-        mask_7 = (gather_r_2 != 0.0) & mask_5
-        mask_8 = mask_6 | mask_7
-        value_18 = dot_r * value_9[:, None]
-        value_19 = torch.where(mask_7, gather_r_2 * value_9[:, None] * 1.0 * dot_i_2, 0.0)
-        value_20 = (torch.where(mask_6, value_18 * -1.0 * dot_i, 0.0) + value_19) * value_6
-        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_8, value_20, 0.0), 0.0), 0)
-        value_21 = grad_scan_write_weight_sum_tile * value_9 * value_3 * -1.0
-        value_22 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_8, value_20 * -1.0, 0.0), 0.0), 1)
-            + gather_s
-            + value_21
-        )
-        value_23 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
-        index_15 = torch.maximum(
-            torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
-            hl.zeros([], torch.int32)
-        )
-        gather_t_2 = _take(
-            value_22
-            + (grad_scan_read_weight_2_sum_tile * -1.0 + grad_scan_read_weight_sum_tile * 1.0)
-            * value_23,
-            index_15.to(torch.int32), 0
-        )
-        gather_t_3 = _take(
-            torch.cumsum(torch.where(t_ok, gather_t_2, 0.0), 0), index_15.to(torch.int32), 0
-        )
-        value_24 = (
-            torch.sum(
-                torch.where(
-                    t_ok, grad_scan_write_weight_sum_tile * beta_tile.to(torch.float32) * value_3,
-                    0.0
-                ),
-                0
-            )
-            + value_5
-            + gather_t_3
-        )
-        hl.store(
-            grad_g, [n, t, h], torch.where(~mask_2, value_24, 0.0),
-            extra_mask=t_ok & hl.full([], want_g, torch.bool)
-        )
-        scan_prepare_value_tile = torch.where(
-            mask_6, dot_r * value_6 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
-        ).to(X)
-        hl.store(
-            scan_prepare_value, [n, chunk, h, index, index_4], scan_prepare_value_tile,
-            extra_mask=t_ok[:, None]
-            & s_ok[None, :]
-            & hl.full([], want_k, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_prepare_value_2_tile = torch.where(
-            mask_7, gather_r_2 * value_6 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
-        ).to(X)
-        hl.store(
-            scan_prepare_value_2, [n, chunk, h, index, index_4], scan_prepare_value_2_tile,
-            extra_mask=t_ok[:, None]
-            & s_ok[None, :]
-            & hl.full([], want_k, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_s = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask_7, gather_r_2 * value_13, 0.0), 0.0), 1
-        )
-        value_25 = grad_scan_write_weight_sum_tile * value_3
-        value_26 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, dot_r * value_8, 0.0), 0.0), 1)
-            + sum_s
-            + value_25
-        )
-        value_27 = (
-            torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask_6, value_18 * value_7, 0.0), 0.0), 0
-            )
-            + grad_scan_read_weight_2_sum_tile * value_23
-        )
-        value_28 = torch.rsqrt(
-            torch.sum(
-                torch.where(
-                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
-                ),
-                1
-            )
-            + 1e-06
-        )
-        value_29 = value_28 * value_28 * value_28 * -0.5
-        scan_prepare_value_3_tile = (
-            (value_26 * beta_tile.to(torch.float32) + value_27 * -1.0) * value_29
-        )
-        hl.store(
-            scan_prepare_value_3, [n, chunk, h, index], scan_prepare_value_3_tile,
-            extra_mask=t_ok
-            & hl.full([], want_k, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            grad_beta, [n, t, h], (value_26 * 1.0).to(X),
-            extra_mask=t_ok & hl.full([], want_beta, torch.bool)
-        )
-
-
-def _scan_prepare_grad_k_kernel_backward(
-    q, k, grad_k, scan_prepare_value, scan_prepare_value_strides, scan_prepare_value_2,
-    scan_prepare_value_2_strides, scan_prepare_value_3, scan_prepare_value_3_strides, grad_k_sum_2,
-    B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr,
-    want_k: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
     DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
-            grad_k.stride(1), grad_k.stride(2), grad_k.stride(3), scan_prepare_value.stride(0),
-            scan_prepare_value_2.stride(0), scan_prepare_value_3.stride(0), grad_k_sum_2.stride(1),
-            grad_k_sum_2.stride(2), grad_k_sum_2.stride(3)
+            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), grad_q.stride(1),
+            grad_q.stride(2), grad_q.stride(3), grad_g.stride(1), grad_g.stride(2),
+            grad_beta.stride(1), grad_beta.stride(2), scan_inverse.stride(1),
+            scan_inverse.stride(2), scan_inverse.stride(3), scan_inverse.stride(4),
+            grad_scan_read_weight_sum.stride(1), grad_scan_read_weight_sum.stride(2),
+            grad_scan_read_weight_sum.stride(3), grad_scan_read_weight_2_sum.stride(1),
+            grad_scan_read_weight_2_sum.stride(2), grad_scan_read_weight_2_sum.stride(3),
+            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
+            grad_scan_write_weight_sum.stride(1), grad_scan_write_weight_sum.stride(2),
+            grad_scan_write_weight_sum.stride(3), grad_scan_scores_sum.stride(1),
+            grad_scan_scores_sum.stride(2), grad_scan_scores_sum.stride(3),
+            grad_scan_scores_sum.stride(4), grad_scan_inverse_sum.stride(1),
+            grad_scan_inverse_sum.stride(2), grad_scan_inverse_sum.stride(3),
+            grad_scan_inverse_sum.stride(4), scan_prepare_value.stride(1),
+            scan_prepare_value.stride(2), scan_prepare_value.stride(3),
+            scan_prepare_value.stride(4), scan_prepare_value_2.stride(1),
+            scan_prepare_value_2.stride(2), scan_prepare_value_2.stride(3),
+            scan_prepare_value_2.stride(4), scan_prepare_value_3.stride(1),
+            scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3),
+            grad_q_each_sum.stride(1), grad_q_each_sum.stride(2), grad_q_each_sum.stride(3),
+            grad_q_each.stride(1), grad_q_each.stride(2), grad_q_each.stride(3)
+        ))
+    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, HV]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i = hl.arange(BLOCK_I)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_k = hl.full([], index_2, INDEX) < H
+        k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+        index_3 = t - t_first
+        r = t_first + hl.arange(64)
+        index_4 = r - t_first
+        r_ok = (r < t_end) | EVEN
+        scan_inverse_tile = hl.load(
+            scan_inverse, [n, chunk, h, index_3, index_4],
+            extra_mask=t_ok[:, None] & r_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        g_tile = hl.load(g, [n, t, h], extra_mask=t_ok)
+        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+        s = t_first + hl.arange(64)
+        s_ok = (s < t_end) | EVEN
+        q_tile = hl.load(q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
+        grad_scan_read_weight_sum_tile = hl.load(
+            grad_scan_read_weight_sum, [n, chunk, h, index_3],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_write_weight_sum_tile = hl.load(
+            grad_scan_write_weight_sum, [n, chunk, h, index_3],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_chunk_decay_sum_value = hl.load(
+            grad_scan_chunk_decay_sum, [n, chunk, h],
+            extra_mask=hl.full([], want_g, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_inverse_tile_2 = hl.load(
+            scan_inverse, [n, chunk, h, index_4, index_3],
+            extra_mask=r_ok[:, None] & t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        s_ = t_first + hl.arange(64)
+        index_5 = s - t_first
+        s__ok = (s_ < t_end) | EVEN
+        scan_inverse_tile_3 = hl.load(
+            scan_inverse, [n, chunk, h, s_ - t_first, index_5],
+            extra_mask=s__ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        k_tile_2 = hl.load(k, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
+        grad_scan_read_weight_2_sum_tile = hl.load(
+            grad_scan_read_weight_2_sum, [n, chunk, h, index_3],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_q_each_sum_tile = hl.load(
+            grad_q_each_sum, [n, t, h, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_q, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask = index_5[None, :] >= index_3[:, None]
+        p = hl.arange(64)
+        grad_scan_scores_sum_tile = hl.load(
+            grad_scan_scores_sum, [n, chunk, h, index_3, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value = grad_scan_scores_sum_tile.to(torch.float32).to(X)
+        gather_r = _dot(
+            scan_inverse_tile, torch.where(t_ok[:, None], value.to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_2 = g_tile < -16384.0
+        value_2 = torch.where(mask_2, -16384.0, g_tile)
+        value_3 = _round(value_2)
+        masked = torch.where(t_ok, value_3, 0.0)
+        cumsum_t = torch.cumsum(masked, 0)
+        masked_2 = torch.where(t_ok, value_2 - value_3, 0.0)
+        cumsum_t_2 = torch.cumsum(masked_2, 0)
+        value_4 = torch.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        value_5 = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        q_tile_2 = hl.load(q, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+        value_6 = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], q_tile_2.to(torch.float32) * q_tile_2.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        gather_t = value_6
+        value_7 = torch.where(
+            mask,
+            gather_r * value_4 * value_5[:, None] * beta_tile.to(torch.float32)[:, None]
+            * gather_t[None, :],
+            0.0
+        ).to(X)
+        gather_s = _dot(
+            k_tile, torch.where(t_ok[:, None], value_7.to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        value_8 = value_5 * beta_tile.to(torch.float32)
+        value_9 = gather_r * value_8[:, None]
+        dot_i = _dot(k_tile, q_tile, None, DOT, transpose="b")
+        value_10 = dot_i * value_4
+        value_11 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        value_12 = (
+            torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask, value_9 * value_10, 0.0), 0.0), 0
+            )
+            + grad_scan_read_weight_sum_tile * value_11
+        )
+        value_13 = (
+            (value_12 * (value_6 * value_6 * value_6 * -0.5))[:, None]
+            * q_tile_2.to(torch.float32)
+            * 2.0
+        )
+        grad_q_each_tile = grad_q_each_sum_tile.to(torch.float32) + (gather_s.T + value_13)
+        mask_3 = (H == HV) & (index == 1)
+        mask_4 = ~hl.full([], mask_3, torch.bool) & want_q
+        hl.store(
+            grad_q_each, [n, t, h, i], grad_q_each_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & mask_4
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        in_grad_q = hl.full([], h, INDEX) < H
+        hl.store(
+            grad_q, [n, t, h, i], grad_q_each_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_q
+            & hl.full([], mask_3 & want_q, torch.bool)
+        )
+        sum_t = torch.sum(masked, 0)
+        sum_t_2 = torch.sum(masked_2, 0)
+        value_14 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+        value_15 = grad_scan_write_weight_sum_tile * value_8 * value_14
+        value_16 = (
+            torch.sum(torch.where(t_ok, value_15, 0.0), 0)
+            + grad_scan_chunk_decay_sum_value * torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        )
+        mask_5 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
+        mask_6 = mask_5 | mask
+        grad_scan_inverse_sum_tile = hl.load(
+            grad_scan_inverse_sum, [n, chunk, h, index_3, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_17 = value_10 * gather_t[None, :]
+        value_18 = torch.where(
+            s_ok[None, :],
+            torch.where(mask, value_17 * value_8[:, None], 0.0).to(X).to(torch.float32), 0.0
+        )
+        gather_r_2 = _dot(
+            torch.where(s_ok[None, :], value.to(torch.float32), 0.0), value_18, None, DOT,
+            transpose="b"
+        )
+        value_19 = torch.where(
+            s_ok[None, :],
+            (grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2).to(X).to(torch.float32), 0.0
+        )
+        value_20 = _dot(value_19, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
+        dot_r = _dot(
+            scan_inverse_tile_2, torch.where(r_ok[:, None], value_20.to(torch.float32), 0.0), None,
+            DOT, transpose="a"
+        )
+        value_21 = dot_r * value_8[:, None]
+        value_22 = -value_5
+        gather_t_2 = value_22
+        dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        value_23 = torch.where(mask, value_9 * gather_t[None, :] * dot_i, 0.0)
+        value_24 = (
+            (torch.where(mask_5, value_21 * gather_t_2[None, :] * dot_i_2, 0.0) + value_23)
+            * value_4
+        )
+        gather_s_2 = torch.sum(
+            torch.where(t_ok[:, None], torch.where(mask_6, value_24, 0.0), 0.0), 0
+        )
+        value_25 = value_15 * -1.0
+        value_26 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, value_24 * -1.0, 0.0), 0.0), 1)
+            + gather_s_2
+            + value_25
+        )
+        index_6 = torch.maximum(
+            torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
+            hl.zeros([], torch.int32)
+        )
+        gather_t_3 = _take(
+            value_26
+            + (
+                grad_scan_read_weight_2_sum_tile * value_22
+                + grad_scan_read_weight_sum_tile * value_6
+            )
+            * value_11,
+            index_6.to(torch.int32), 0
+        )
+        grad_g_tile = torch.where(
+            ~mask_2,
+            value_16
+            + _take(
+                torch.cumsum(torch.where(t_ok, gather_t_3, 0.0), 0), index_6.to(torch.int32), 0
+            ),
+            0.0
+        )
+        hl.store(grad_g, [n, t, h], grad_g_tile, extra_mask=t_ok & hl.full([], want_g, torch.bool))
+        scan_prepare_value_tile = torch.where(
+            mask_5,
+            dot_r * value_4 * value_5[:, None] * beta_tile.to(torch.float32)[:, None]
+            * gather_t_2[None, :],
+            0.0
+        ).to(X)
+        hl.store(
+            scan_prepare_value, [n, chunk, h, index_3, index_5], scan_prepare_value_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_prepare_value_2, [n, chunk, h, index_3, index_5], value_7,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_27 = dot_i_2 * value_4
+        sum_s = torch.sum(
+            torch.where(s_ok[None, :], torch.where(mask, gather_r * value_17, 0.0), 0.0), 1
+        )
+        value_28 = (
+            torch.sum(
+                torch.where(
+                    s_ok[None, :],
+                    torch.where(mask_5, dot_r * (value_27 * gather_t_2[None, :]), 0.0), 0.0
+                ),
+                1
+            )
+            + sum_s
+        )
+        value_29 = value_28 + grad_scan_write_weight_sum_tile * value_14
+        value_30 = (
+            torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask_5, value_21 * value_27, 0.0), 0.0), 0
+            )
+            + grad_scan_read_weight_2_sum_tile * value_11
+        )
+        value_31 = value_5 * value_5 * value_5 * -0.5
+        scan_prepare_value_3_tile = (
+            (value_29 * beta_tile.to(torch.float32) + value_30 * -1.0) * value_31
+        )
+        hl.store(
+            scan_prepare_value_3, [n, chunk, h, index_3], scan_prepare_value_3_tile,
+            extra_mask=t_ok
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_beta, [n, t, h], (value_29 * value_5).to(X),
+            extra_mask=t_ok & hl.full([], want_beta, torch.bool)
+        )
+
+
+def _scan_prepare_grad_q_each_kernel_backward(
+    q, k, g, beta, grad_q, grad_g, grad_beta, scan_inverse, grad_scan_read_weight_sum,
+    grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+    grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2,
+    scan_prepare_value_3, grad_q_each_sum, grad_q_each, B, T, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
+    want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), grad_q.stride(1),
+            grad_q.stride(2), grad_q.stride(3), grad_g.stride(1), grad_g.stride(2),
+            grad_beta.stride(1), grad_beta.stride(2), scan_inverse.stride(1),
+            scan_inverse.stride(2), scan_inverse.stride(3), scan_inverse.stride(4),
+            grad_scan_read_weight_sum.stride(1), grad_scan_read_weight_sum.stride(2),
+            grad_scan_read_weight_sum.stride(3), grad_scan_read_weight_2_sum.stride(1),
+            grad_scan_read_weight_2_sum.stride(2), grad_scan_read_weight_2_sum.stride(3),
+            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
+            grad_scan_write_weight_sum.stride(1), grad_scan_write_weight_sum.stride(2),
+            grad_scan_write_weight_sum.stride(3), grad_scan_scores_sum.stride(1),
+            grad_scan_scores_sum.stride(2), grad_scan_scores_sum.stride(3),
+            grad_scan_scores_sum.stride(4), grad_scan_inverse_sum.stride(1),
+            grad_scan_inverse_sum.stride(2), grad_scan_inverse_sum.stride(3),
+            grad_scan_inverse_sum.stride(4), scan_prepare_value.stride(1),
+            scan_prepare_value.stride(2), scan_prepare_value.stride(3),
+            scan_prepare_value.stride(4), scan_prepare_value_2.stride(1),
+            scan_prepare_value_2.stride(2), scan_prepare_value_2.stride(3),
+            scan_prepare_value_2.stride(4), scan_prepare_value_3.stride(1),
+            scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3),
+            grad_q_each_sum.stride(1), grad_q_each_sum.stride(2), grad_q_each_sum.stride(3),
+            grad_q_each.stride(1), grad_q_each.stride(2), grad_q_each.stride(3)
+        ))
+    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, HV]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i = hl.arange(BLOCK_I)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_k = hl.full([], index_2, INDEX) < H
+        k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+        index_3 = t - t_first
+        r = t_first + hl.arange(64)
+        index_4 = r - t_first
+        r_ok = (r < t_end) | EVEN
+        scan_inverse_tile = hl.load(
+            scan_inverse, [n, chunk, h, index_3, index_4],
+            extra_mask=t_ok[:, None] & r_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        g_tile = hl.load(g, [n, t, h], extra_mask=t_ok)
+        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+        grad_scan_write_weight_sum_tile = hl.load(
+            grad_scan_write_weight_sum, [n, chunk, h, index_3],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_chunk_decay_sum_value = hl.load(
+            grad_scan_chunk_decay_sum, [n, chunk, h],
+            extra_mask=hl.full([], want_g, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_inverse_tile_2 = hl.load(
+            scan_inverse, [n, chunk, h, index_4, index_3],
+            extra_mask=r_ok[:, None] & t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        s = t_first + hl.arange(64)
+        s_ok = (s < t_end) | EVEN
+        q_tile = hl.load(q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
+        s_ = t_first + hl.arange(64)
+        index_5 = s - t_first
+        s__ok = (s_ < t_end) | EVEN
+        scan_inverse_tile_3 = hl.load(
+            scan_inverse, [n, chunk, h, s_ - t_first, index_5],
+            extra_mask=s__ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        k_tile_2 = hl.load(k, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
+        grad_scan_read_weight_2_sum_tile = hl.load(
+            grad_scan_read_weight_2_sum, [n, chunk, h, index_3],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_read_weight_sum_tile = hl.load(
+            grad_scan_read_weight_sum, [n, chunk, h, index_3],
+            extra_mask=t_ok
+            & hl.full([], want_g, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_q_each_sum_tile = hl.load(
+            grad_q_each_sum, [n, t, h, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_q, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask = index_5[None, :] >= index_3[:, None]
+        p = hl.arange(64)
+        grad_scan_scores_sum_tile = hl.load(
+            grad_scan_scores_sum, [n, chunk, h, index_3, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value = grad_scan_scores_sum_tile.to(torch.float32).to(X)
+        gather_r = _dot(
+            scan_inverse_tile, torch.where(t_ok[:, None], value.to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_2 = g_tile < -16384.0
+        value_2 = torch.where(mask_2, -16384.0, g_tile)
+        value_3 = _round(value_2)
+        masked = torch.where(t_ok, value_3, 0.0)
+        cumsum_t = torch.cumsum(masked, 0)
+        masked_2 = torch.where(t_ok, value_2 - value_3, 0.0)
+        cumsum_t_2 = torch.cumsum(masked_2, 0)
+        value_4 = torch.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        value_5 = torch.where(
+            mask, gather_r * value_4 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
+        ).to(X)
+        gather_s = _dot(
+            k_tile, torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        grad_q_each_tile = (
+            grad_q_each_sum_tile.to(torch.float32) + torch.where(gather_s != 0.0, gather_s, 0.0).T
+        )
+        mask_3 = (H == HV) & (index == 1)
+        mask_4 = ~hl.full([], mask_3, torch.bool) & want_q
+        hl.store(
+            grad_q_each, [n, t, h, i], grad_q_each_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & mask_4
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        in_grad_q = hl.full([], h, INDEX) < H
+        hl.store(
+            grad_q, [n, t, h, i], grad_q_each_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_q
+            & hl.full([], mask_3 & want_q, torch.bool)
+        )
+        sum_t = torch.sum(masked, 0)
+        sum_t_2 = torch.sum(masked_2, 0)
+        value_6 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+        value_7 = (
+            grad_scan_chunk_decay_sum_value * torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        )
+        mask_5 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
+        mask_6 = mask_5 | mask
+        grad_scan_inverse_sum_tile = hl.load(
+            grad_scan_inverse_sum, [n, chunk, h, index_3, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        dot_i = _dot(k_tile, q_tile, None, DOT, transpose="b")
+        value_8 = dot_i * value_4 * 1.0
+        value_9 = 1.0 * beta_tile.to(torch.float32)
+        value_10 = torch.where(
+            s_ok[None, :],
+            torch.where(mask, value_8 * value_9[:, None], 0.0).to(X).to(torch.float32), 0.0
+        )
+        gather_r_2 = _dot(
+            torch.where(s_ok[None, :], value.to(torch.float32), 0.0), value_10, None, DOT,
+            transpose="b"
+        )
+        value_11 = torch.where(
+            s_ok[None, :],
+            (grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2).to(X).to(torch.float32), 0.0
+        )
+        value_12 = _dot(value_11, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
+        dot_r = _dot(
+            scan_inverse_tile_2, torch.where(r_ok[:, None], value_12.to(torch.float32), 0.0), None,
+            DOT, transpose="a"
+        )
+        value_13 = dot_r * value_9[:, None]
+        dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        value_14 = torch.where(mask, gather_r * value_9[:, None] * 1.0 * dot_i, 0.0)
+        value_15 = (torch.where(mask_5, value_13 * -1.0 * dot_i_2, 0.0) + value_14) * value_4
+        gather_s_2 = torch.sum(
+            torch.where(t_ok[:, None], torch.where(mask_6, value_15, 0.0), 0.0), 0
+        )
+        value_16 = grad_scan_write_weight_sum_tile * value_9 * value_6 * -1.0
+        value_17 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, value_15 * -1.0, 0.0), 0.0), 1)
+            + gather_s_2
+            + value_16
+        )
+        value_18 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        index_6 = torch.maximum(
+            torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
+            hl.zeros([], torch.int32)
+        )
+        gather_t = _take(
+            value_17
+            + (grad_scan_read_weight_2_sum_tile * -1.0 + grad_scan_read_weight_sum_tile * 1.0)
+            * value_18,
+            index_6.to(torch.int32), 0
+        )
+        gather_t_2 = _take(
+            torch.cumsum(torch.where(t_ok, gather_t, 0.0), 0), index_6.to(torch.int32), 0
+        )
+        value_19 = (
+            torch.sum(
+                torch.where(
+                    t_ok, grad_scan_write_weight_sum_tile * beta_tile.to(torch.float32) * value_6,
+                    0.0
+                ),
+                0
+            )
+            + value_7
+            + gather_t_2
+        )
+        hl.store(
+            grad_g, [n, t, h], torch.where(~mask_2, value_19, 0.0),
+            extra_mask=t_ok & hl.full([], want_g, torch.bool)
+        )
+        scan_prepare_value_tile = torch.where(
+            mask_5, dot_r * value_4 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
+        ).to(X)
+        hl.store(
+            scan_prepare_value, [n, chunk, h, index_3, index_5], scan_prepare_value_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_prepare_value_2, [n, chunk, h, index_3, index_5], value_5,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_20 = dot_i_2 * value_4
+        sum_s = torch.sum(
+            torch.where(s_ok[None, :], torch.where(mask, gather_r * value_8, 0.0), 0.0), 1
+        )
+        value_21 = (
+            torch.sum(
+                torch.where(
+                    s_ok[None, :], torch.where(mask_5, dot_r * (value_20 * -1.0), 0.0), 0.0
+                ),
+                1
+            )
+            + sum_s
+        )
+        value_22 = value_21 + grad_scan_write_weight_sum_tile * value_6
+        value_23 = (
+            torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask_5, value_13 * value_20, 0.0), 0.0), 0
+            )
+            + grad_scan_read_weight_2_sum_tile * value_18
+        )
+        value_24 = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        value_25 = value_24 * value_24 * value_24 * -0.5
+        scan_prepare_value_3_tile = (
+            (value_22 * beta_tile.to(torch.float32) + value_23 * -1.0) * value_25
+        )
+        hl.store(
+            scan_prepare_value_3, [n, chunk, h, index_3], scan_prepare_value_3_tile,
+            extra_mask=t_ok
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_beta, [n, t, h], (value_22 * 1.0).to(X),
+            extra_mask=t_ok & hl.full([], want_beta, torch.bool)
+        )
+
+
+def _scan_prepare_grad_k_each_kernel_backward(
+    q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, grad_k_each_sum,
+    grad_k_each, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    use_qk_l2norm_in_kernel: hl.constexpr, want_k: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            grad_k.stride(1), grad_k.stride(2), grad_k.stride(3), scan_prepare_value.stride(1),
+            scan_prepare_value.stride(2), scan_prepare_value.stride(3),
+            scan_prepare_value.stride(4), scan_prepare_value_2.stride(1),
+            scan_prepare_value_2.stride(2), scan_prepare_value_2.stride(3),
+            scan_prepare_value_2.stride(4), scan_prepare_value_3.stride(1),
+            scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3),
+            grad_k_each_sum.stride(1), grad_k_each_sum.stride(2), grad_k_each_sum.stride(3),
+            grad_k_each.stride(1), grad_k_each.stride(2), grad_k_each.stride(3)
         ))
     for n_tile, h_tile, i, chunk_tile in hl.tile(
-        [B, H, K, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_I, 1]
+        [B, HV, K, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_I, 1]
     ):
         n = n_tile.begin
         h = h_tile.begin
         chunk = chunk_tile.begin
         t_first = chunk * 64
-        s = t_first + hl.arange(64)
-        t_end = min(t_first + 64, T)
-        s_ok = (s < t_end) | EVEN
-        k_tile = hl.load(k, [n, s, h, i], extra_mask=s_ok[:, None])
         t = t_first + hl.arange(64)
+        index = t - t_first
+        s = t_first + hl.arange(64)
+        index_2 = s - t_first
+        t_end = min(t_first + 64, T)
         t_ok = (t < t_end) | EVEN
-        k_tile_2 = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
-        q_tile = hl.load(q, [n, s, h, i], extra_mask=s_ok[:, None])
-        grad_k_sum_2_tile = hl.load(
-            grad_k_sum_2, [n, t, h, i],
+        s_ok = (s < t_end) | EVEN
+        scan_prepare_value_tile = hl.load(
+            scan_prepare_value, [n, chunk, h, index, index_2],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_3 = HV * min(H, 1) // max(H, 1)
+        index_4 = h * min(index_3, 1) // max(index_3, 1)
+        in_k = hl.full([], index_4, INDEX) < H
+        k_tile = hl.load(k, [n, s, index_4, i], extra_mask=s_ok[:, None] & in_k)
+        k_tile_2 = hl.load(k, [n, t, index_4, i], extra_mask=t_ok[:, None] & in_k)
+        scan_prepare_value_2_tile = hl.load(
+            scan_prepare_value_2, [n, chunk, h, index, index_2],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        q_tile = hl.load(q, [n, s, index_4, i], extra_mask=s_ok[:, None] & in_k)
+        scan_prepare_value_3_tile = hl.load(
+            scan_prepare_value_3, [n, chunk, h, index],
+            extra_mask=t_ok
+            & hl.full([], use_qk_l2norm_in_kernel, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_k_each_sum_tile = hl.load(
+            grad_k_each_sum, [n, t, h, i],
             extra_mask=t_ok[:, None]
             & hl.full([], want_k, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        sum_h_2 = hl.zeros([64, i], torch.float32)
+        dot_s = _dot(scan_prepare_value_tile, k_tile, None, DOT)
+        gather_s = _dot(scan_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
+        dot_s_2 = _dot(scan_prepare_value_2_tile, q_tile, None, DOT)
+        mask = (dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel
+        value = torch.where(
+            hl.full([], use_qk_l2norm_in_kernel, torch.bool),
+            scan_prepare_value_3_tile[:, None] * k_tile_2.to(torch.float32) * 2.0, 0.0
+        )
+        grad_k_each_tile = (
+            grad_k_each_sum_tile.to(torch.float32)
+            + torch.where(mask, dot_s + gather_s + dot_s_2 + value, 0.0)
+        )
+        mask_2 = (H == HV) & (index_3 == 1)
+        hl.store(
+            grad_k_each, [n, t, h, i], grad_k_each_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & ~hl.full([], mask_2, torch.bool)
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        in_grad_k = hl.full([], h, INDEX) < H
+        hl.store(
+            grad_k, [n, t, h, i], grad_k_each_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & in_grad_k
+            & hl.full([], mask_2, torch.bool)
+            & hl.full([], want_k, torch.bool)
+        )
+
+
+def _heads_grad_q_kernel_backward(
+    grad_q, grad_k, grad_q_each, grad_k_each, B, T, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I1: hl.constexpr, BLOCK_I2_2: hl.constexpr, BLOCK_I3: hl.constexpr, X: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_q.stride(1), grad_q.stride(2), grad_q.stride(3), grad_k.stride(1),
+            grad_k.stride(2), grad_k.stride(3), grad_q_each.stride(1), grad_q_each.stride(2),
+            grad_q_each.stride(3), grad_k_each.stride(1), grad_k_each.stride(2),
+            grad_k_each.stride(3)
+        ))
+    for i0_tile, i1, i2_tile, i3 in hl.tile([B, T, H, K], block_size=[1, BLOCK_I1, 1, BLOCK_I3]):
+        i0 = i0_tile.begin
+        i2 = i2_tile.begin
+        mask = (H == HV) & (HV // H == 1)
+        mask_2 = ~hl.full([], mask, torch.bool) & want_q
+        sum_i2_2 = hl.zeros([i1, i3], torch.float32)
+        sum_i2_2_2 = hl.zeros([i1, i3], torch.float32)
         index = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index_2 = hl.full([], h, INDEX) * index
-        index_3 = t - t_first
-        index_4 = s - t_first
-        for h_2_each in hl.grid(torch.minimum(index, HV - index_2)):
-            index_5 = index_2 + hl.full([], h_2_each, INDEX)
-            scan_prepare_value_tile = hl.load(
-                scan_prepare_value,
-                [
-                    _offset(
-                        scan_prepare_value_strides,
-                        (n, chunk, index_5, index_3[:, None], index_4[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & s_ok[None, :]
-                & ~hl.full([], given_cu_seqlens, torch.bool)
+        index_2 = hl.full([], i2, INDEX) * index
+        i2_2_end = torch.minimum(index, HV - index_2)
+        for i2_2 in hl.tile(i2_2_end, block_size=BLOCK_I2_2):
+            index_3 = index_2 + hl.tile_index(i2_2)
+            i2_2_ok = hl.tile_index(i2_2) < i2_2_end
+            grad_q_each_tile = hl.load(
+                grad_q_each, [i0, i1, index_3, i3],
+                extra_mask=i2_2_ok[None, :, None]
+                & hl.full([], want_q, torch.bool)
+                & ~hl.full([], mask, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool),
+                eviction_policy="evict_first"
             )
-            scan_prepare_value_2_tile = hl.load(
-                scan_prepare_value_2,
-                [
-                    _offset(
-                        scan_prepare_value_2_strides,
-                        (n, chunk, index_5, index_3[:, None], index_4[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & s_ok[None, :]
-                & ~hl.full([], given_cu_seqlens, torch.bool)
+            sum_i2_2 = sum_i2_2 + torch.sum(grad_q_each_tile.to(torch.float32), 1)
+            grad_k_each_tile = hl.load(
+                grad_k_each, [i0, i1, index_3, i3],
+                extra_mask=i2_2_ok[None, :, None]
+                & hl.full([], want_k, torch.bool)
+                & ~hl.full([], mask, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool),
+                eviction_policy="evict_first"
             )
-            scan_prepare_value_3_tile = hl.load(
-                scan_prepare_value_3,
-                [_offset(scan_prepare_value_3_strides, (n, chunk, index_5, index_3))],
-                extra_mask=t_ok
-                & hl.full([], use_qk_l2norm_in_kernel, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            dot_s = _dot(scan_prepare_value_tile, k_tile, None, DOT)
-            gather_s = _dot(scan_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
-            dot_s_2 = _dot(scan_prepare_value_2_tile, q_tile, None, DOT)
-            mask = (dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel
-            value = torch.where(
-                hl.full([], use_qk_l2norm_in_kernel, torch.bool),
-                scan_prepare_value_3_tile[:, None] * k_tile_2.to(torch.float32) * 2.0, 0.0
-            )
-            sum_h_2 = sum_h_2 + torch.where(mask, dot_s + gather_s + dot_s_2 + value, 0.0)
+            sum_i2_2_2 = sum_i2_2_2 + torch.sum(grad_k_each_tile.to(torch.float32), 1)
         hl.store(
-            grad_k, [n, t, h, i], (grad_k_sum_2_tile + sum_h_2).to(X),
-            extra_mask=t_ok[:, None] & hl.full([], want_k, torch.bool)
+            grad_q, [i0, i1, i2, i3], torch.where(mask_2, sum_i2_2, 0.0).to(X), extra_mask=mask_2
+        )
+        mask_3 = ~hl.full([], mask, torch.bool) & want_k
+        hl.store(
+            grad_k, [i0, i1, i2, i3], torch.where(mask_3, sum_i2_2_2, 0.0).to(X), extra_mask=mask_3
         )
 
 
@@ -9698,10 +9246,10 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
             if given_cu_seqlens
             and use_qk_l2norm_in_kernel
             and (
-                want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -9731,10 +9279,10 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
                     stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -9774,10 +9322,10 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_resize_backward(
         if given_cu_seqlens
         and use_qk_l2norm_in_kernel
         and (
-            want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
+            or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -9812,10 +9360,10 @@ def _scan_cu_seqlens_prepare_launch_backward(
             if given_cu_seqlens
             and not use_qk_l2norm_in_kernel
             and (
-                want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -9845,10 +9393,10 @@ def _scan_cu_seqlens_prepare_launch_backward(
                     stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
                     folded=128 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -9888,10 +9436,10 @@ def _scan_cu_seqlens_prepare_resize_backward(
         if given_cu_seqlens
         and not use_qk_l2norm_in_kernel
         and (
-            want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
+            or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -9922,11 +9470,11 @@ def _scan_cu_seqlens_states_launch_backward(
             programs=N * HV * _cdiv(V, BLOCK_D)
             if given_cu_seqlens
             and (
-                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
-                or want_q and use_qk_l2norm_in_kernel or want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel or want_q or want_g
+                or want_q and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
@@ -10006,11 +9554,11 @@ def _scan_cu_seqlens_states_resize_backward(
         N * HV * _cdiv(V, BLOCK_D)
         if given_cu_seqlens
         and (
-            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
-            or want_q and use_qk_l2norm_in_kernel or want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel or want_q or want_g
+            or want_q and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
         )
         else 0,
         (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
@@ -10044,10 +9592,10 @@ def _scan_cu_seqlens_backwards_launch_backward(
             programs=N * HV * _cdiv(V, BLOCK_D)
             if given_cu_seqlens
             and (
-                want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
                 or want_initial_state and given_initial_state
             )
             else 0,
@@ -10066,10 +9614,10 @@ def _scan_cu_seqlens_backwards_launch_backward(
         return _Work(
             N * HV * _cdiv(V, BLOCK_D),
             (N if given_cu_seqlens else B) * HV * K * V * 4 + (N + 1) * 8
-            + B * T * H * K * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 12
-            + B * T * HV * V * X.itemsize + N * HV * K * V * 4,
-            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 12 + N * HV * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
                 _Phase(
@@ -10084,12 +9632,12 @@ def _scan_cu_seqlens_backwards_launch_backward(
                     1024,
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
                     + 8192 * X.itemsize
-                    + 768
-                    + BLOCK_D * 64 * X.itemsize,
+                    + BLOCK_D * 64 * X.itemsize
+                    + 768,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 19,
+                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 17,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
@@ -10129,10 +9677,10 @@ def _scan_cu_seqlens_backwards_resize_backward(
         N * HV * _cdiv(V, BLOCK_D)
         if given_cu_seqlens
         and (
-            want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
+            or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -10140,50 +9688,83 @@ def _scan_cu_seqlens_backwards_resize_backward(
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "K": K, "HV": HV, "V": V, "want_q": want_q, "want_g": want_g,
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
                 "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
                 "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
                 "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
-                "WANTED": want_g and given_cu_seqlens,
+                "WANTED": (want_g or want_q and use_qk_l2norm_in_kernel) and given_cu_seqlens,
+                "WANTED_2": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel
+                    or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+                )
+                and given_cu_seqlens,
+                "WANTED_3": want_g and given_cu_seqlens,
+                "WANTED_4": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel
+                    or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel
+                )
+                and given_cu_seqlens,
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * HV * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0,
-            held=BLOCK_I * 64,
-            dots=((BLOCK_I, 64),),
+            programs=N * HV * PROGRAMS
+            if given_cu_seqlens
+            and (
+                want_q or want_g or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=BLOCK_I * 64 + 64 * BLOCK_D + 4096 + 4096,
+            dots=((BLOCK_I, 64), (BLOCK_D, 64), (64, 64)),
             plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize,
+                BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize
+            ),
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * HV * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
-            + B * T * HV * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4
-            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 16
+            + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 256),
             (
-                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 3),
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 768,
+                    stored=BLOCK_I * 64 * 4 + 256 + 32768, operations=BLOCK_I * 64 * 7 + 64 + 8192,
+                    folds=1, folded=64
+                ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
                     folds=1, folded=1
@@ -10194,44 +9775,59 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
-                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_D * 14 + 64 * BLOCK_D * 19 + BLOCK_D * 2, folds=2,
+                    folded=BLOCK_D + 1,
+                    dots=(
+                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay", {}), _pins,
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_read_weight", {}), _pins,
         ("programs", None)
     )
     _layouts = (
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0, 2)), _Layout((0,), flat=True)
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0, 2)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True)
     )
     return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward, _gpu,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward, _gpu,
         _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward(
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
 ):
     PROGRAMS = _config["programs"]
     return (
-        N * HV * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0, (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        N * HV * PROGRAMS
+        if given_cu_seqlens
+        and (
+            want_q or want_g or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -10353,252 +9949,7 @@ def _scan_cu_seqlens_grad_q_resize_backward(
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "DOT": DOT, "WANTED": given_cu_seqlens,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
-            },
-            modes=(DOT,),
-            programs=N * HV * PROGRAMS
-            if given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * HV * PROGRAMS,
-            (N + 1) * 8 + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
-            + B * T * HV * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=192),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
-                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_read_weight", {}), _pins,
-        ("programs", None)
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True)
-    )
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward, _gpu,
-        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * HV * PROGRAMS
-        if given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
-        else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "V": V,
-                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
-                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
-                "WANTED": (
-                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                    or want_beta and use_qk_l2norm_in_kernel
-                    or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
-                )
-                and given_cu_seqlens,
-                "WANTED_2": (
-                    not use_qk_l2norm_in_kernel and (want_g or want_k)
-                    or want_g and use_qk_l2norm_in_kernel
-                    or use_qk_l2norm_in_kernel and want_k
-                )
-                and given_cu_seqlens,
-                "WANTED_3": (
-                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                    or want_g and use_qk_l2norm_in_kernel
-                    or use_qk_l2norm_in_kernel and want_k
-                    or want_beta and use_qk_l2norm_in_kernel
-                )
-                and given_cu_seqlens,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
-            },
-            modes=(DOT,),
-            programs=N * HV * PROGRAMS
-            if given_cu_seqlens
-            and (
-                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
-                or want_q and use_qk_l2norm_in_kernel or want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k)
-            )
-            else 0,
-            held=BLOCK_D * 64 + BLOCK_D * 64 + BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64
-            + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, 64), (BLOCK_I, 64)),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * HV * PROGRAMS,
-            (N + 1) * 8 + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 16
-            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8
-            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, 256),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
-                    stored=32768 + BLOCK_I * 64 * 4 + 512,
-                    operations=BLOCK_D * 64 * 2 + 8192 + BLOCK_I * 64 + 128, folds=2, folded=128
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 13 + BLOCK_D * 64 * 36,
-                    dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
-                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D, DOT),
-                        (64, 64, BLOCK_D, DOT)
-                    )
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0, 2)),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0,), flat=True)
-    )
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * HV * PROGRAMS
-        if given_cu_seqlens
-        and (
-            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
-            or want_q and use_qk_l2norm_in_kernel or want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
-        )
-        else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
-    )
-
-
-def _scan_cu_seqlens_value_launch_backward(
+def _scan_cu_seqlens_value_2_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
@@ -10622,7 +9973,10 @@ def _scan_cu_seqlens_value_launch_backward(
             held=BLOCK_D * 64,
             dots=((64, BLOCK_D),),
             plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
-            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=max(
+                8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize
+            ),
         )
 
     def _work(_config):
@@ -10635,14 +9989,14 @@ def _scan_cu_seqlens_value_launch_backward(
         return _Work(
             N * HV * _cdiv(V, BLOCK_D) * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
-            + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 4 + B * T * HV * V * X.itemsize
+            + B * T * HV * V * X.itemsize + B * T * H * K * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4
             + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
-                    1, loaded=8192 * X.itemsize + 256 + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 10,
+                    1, loaded=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 8,
                     dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
                 ),
                 _Phase(
@@ -10670,7 +10024,7 @@ def _scan_cu_seqlens_value_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_value", {}), _pins, ("programs", None)
+        _record.get("scan_cu_seqlens_value_2", {}), _pins, ("programs", None)
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
@@ -10678,12 +10032,12 @@ def _scan_cu_seqlens_value_launch_backward(
         _Layout((0, 2))
     )
     return _Launch(
-        _scan_cu_seqlens_value_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _scan_cu_seqlens_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
         _layouts, rank=4, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_cu_seqlens_value_resize_backward(
+def _scan_cu_seqlens_value_2_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
@@ -10800,6 +10154,160 @@ def _scan_cu_seqlens_grad_v_resize_backward(
             _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
         ),
         ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_D_2 = _config["tile d_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_g": want_g, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_D_2": BLOCK_D_2, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k)
+                    or want_g and use_qk_l2norm_in_kernel
+                    or use_qk_l2norm_in_kernel and want_k
+                )
+                and given_cu_seqlens,
+                "WANTED_2": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel
+                    or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel
+                )
+                and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * PROGRAMS
+            if given_cu_seqlens
+            and (
+                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=64 * BLOCK_D + BLOCK_I * 64 + BLOCK_I * 64 + 64 * BLOCK_D_2,
+            dots=((BLOCK_D, 64), (64, BLOCK_D), (BLOCK_I, 64), (BLOCK_D_2, 64)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=max(
+                BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize,
+                BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * X.itemsize,
+                BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize
+            ),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_D_2 = _config["tile d_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * PROGRAMS,
+            (N + 1) * 8 + B * T * H * K * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 16
+            + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
+            min(
+                BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D_2 * X.itemsize,
+                256
+            ),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize + 512,
+                    stored=BLOCK_I * 64 * 4 + 512, operations=BLOCK_I * 64 * 11 + 128, folds=2,
+                    folded=128
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * X.itemsize,
+                    operations=BLOCK_I * BLOCK_D * 8 + 64 * BLOCK_D * 8,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, 64, BLOCK_D, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D_2),
+                    loaded=BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_D_2 * 10 + 64 * BLOCK_D_2 * 12,
+                    dots=(
+                        (BLOCK_D_2, 64, 64, DOT), (BLOCK_D_2, 64, BLOCK_I, DOT),
+                        (BLOCK_D_2, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D_2, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile d_2": _Tile("loop", V, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0, 2)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * HV * PROGRAMS
+        if given_cu_seqlens
+        and (
+            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -11038,7 +10546,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize, stored=BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 10 + 896, folds=2, folded=128,
+                    operations=BLOCK_I * 64 * 10 + 896 + 4096, folds=2, folded=128,
                     dots=((64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 ),
                 _Phase(
@@ -11048,7 +10556,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=512 + 64 * X.itemsize + 16384,
-                    operations=159744 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
+                    operations=155648 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -11134,7 +10642,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 2 * X.itemsize, stored=BLOCK_I * 64 * 4,
-                    dots=((64, 64, BLOCK_I, DOT),)
+                    operations=4096, dots=((64, 64, BLOCK_I, DOT),)
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
@@ -11143,7 +10651,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=256 + 64 * X.itemsize + 16384,
-                    operations=135168 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    operations=131072 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -11233,7 +10741,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
             (
                 _Phase(
                     1, loaded=1024 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize + 32768,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 4352 + 364544,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 4352 + 360448,
                     folds=13, folded=640 + 3,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -11331,7 +10839,7 @@ def _scan_cu_seqlens_prepare_grad_g_launch_backward(
             (
                 _Phase(
                     1, loaded=1024 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize + 32768,
-                    stored=768 + 8192 * X.itemsize, operations=4160 + 364544 + BLOCK_I * 64 * 5,
+                    stored=768 + 8192 * X.itemsize, operations=4160 + 360448 + BLOCK_I * 64 * 5,
                     folds=12, folded=3 + 576,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -11675,12 +11183,14 @@ def _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
             if not given_cu_seqlens
             and use_qk_l2norm_in_kernel
             and (
-                want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
                 or want_initial_state and given_initial_state
-                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                or want_q and use_qk_l2norm_in_kernel or want_g and not use_qk_l2norm_in_kernel
             )
             else 0,
             held=4096,
@@ -11706,10 +11216,10 @@ def _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
                     stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -11744,12 +11254,14 @@ def _scan_prepare_use_qk_l2norm_in_kernel_resize_backward(
         if not given_cu_seqlens
         and use_qk_l2norm_in_kernel
         and (
-            want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
-            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
-            or want_q and use_qk_l2norm_in_kernel
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+            or want_initial_state and given_initial_state
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+            or want_q and use_qk_l2norm_in_kernel or want_g and not use_qk_l2norm_in_kernel
         )
         else 0,
         (B, T), 0, (T % 64 == 0,)
@@ -11780,12 +11292,14 @@ def _scan_prepare_launch_backward(
             if not given_cu_seqlens
             and not use_qk_l2norm_in_kernel
             and (
-                want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
                 or want_initial_state and given_initial_state
-                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                or want_q and use_qk_l2norm_in_kernel or want_g and not use_qk_l2norm_in_kernel
             )
             else 0,
             held=4096,
@@ -11811,10 +11325,10 @@ def _scan_prepare_launch_backward(
                     stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
                     folded=128 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -11848,12 +11362,14 @@ def _scan_prepare_resize_backward(
         if not given_cu_seqlens
         and not use_qk_l2norm_in_kernel
         and (
-            want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
-            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
-            or want_q and use_qk_l2norm_in_kernel
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+            or want_initial_state and given_initial_state
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+            or want_q and use_qk_l2norm_in_kernel or want_g and not use_qk_l2norm_in_kernel
         )
         else 0,
         (B, T), 0, (T % 64 == 0,)
@@ -11879,11 +11395,14 @@ def _scan_states_launch_backward(
             programs=B * HV * _cdiv(V, BLOCK_D)
             if not given_cu_seqlens
             and (
-                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_beta and use_qk_l2norm_in_kernel or want_q
+                or want_g and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
                 or want_q and use_qk_l2norm_in_kernel
-                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
@@ -11949,11 +11468,14 @@ def _scan_states_resize_backward(
         B * HV * _cdiv(V, BLOCK_D)
         if not given_cu_seqlens
         and (
-            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_beta and use_qk_l2norm_in_kernel or want_q
+            or want_g and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
             or want_q and use_qk_l2norm_in_kernel
-            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta) or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
         )
         else 0,
         (B, T, S), 0, (T % 64 == 0,)
@@ -11984,16 +11506,16 @@ def _scan_backwards_launch_backward(
             programs=B * HV * _cdiv(V, BLOCK_D)
             if not given_cu_seqlens
             and (
-                want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
                 or want_initial_state and given_initial_state
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
-            staged=BLOCK_I * 64 * 2 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
         )
 
     def _work(_config):
@@ -12002,23 +11524,23 @@ def _scan_backwards_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * HV * _cdiv(V, BLOCK_D),
-            (N if given_cu_seqlens else B) * HV * K * V * 4 + B * T * H * K * 2 * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 12 + B * HV * _cdiv(T, 64) * K * V * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * X.itemsize
-            + B * HV * K * V * 4,
-            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (N if given_cu_seqlens else B) * HV * K * V * 4
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 12
+            + B * HV * _cdiv(T, 64) * K * V * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * T * H * K * 2 * X.itemsize + B * HV * K * V * 4,
+            min(BLOCK_D * 4, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
                 _Phase(
                     _cdiv(T, 64),
-                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    loaded=8192 * X.itemsize
                     + 768
-                    + 8192 * X.itemsize
-                    + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    + BLOCK_D * 64 * X.itemsize
+                    + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
                     operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 19,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
@@ -12038,7 +11560,7 @@ def _scan_backwards_launch_backward(
     _layouts = (
         _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
     )
     return _Launch(
         _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
@@ -12056,10 +11578,10 @@ def _scan_backwards_resize_backward(
         B * HV * _cdiv(V, BLOCK_D)
         if not given_cu_seqlens
         and (
-            want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -12067,172 +11589,131 @@ def _scan_backwards_resize_backward(
     )
 
 
-def _scan_grad_q_launch_backward(
+def _scan_grad_k_each_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_D_2 = _config["tile d_2"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "V": V, "want_q": want_q,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
-                "_reach": H * HV + HV
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * HV * V * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 4
-            + B * T * H * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * (_divide(HV, H) if _divide(HV, H) > 0 else HV), loaded=256,
-                    operations=BLOCK_I * 64 * 4
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I)
-                    * (_divide(HV, H) if _divide(HV, H) > 0 else HV)
-                    * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_grad_q", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2), flat=True),
-        _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
-        steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_grad_q_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens else 0, (B, T), H * HV + HV,
-        (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_read_weight_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "V": V, "want_g": want_g,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_g": want_g, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_D_2": BLOCK_D_2,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
             },
             modes=(DOT,),
             programs=B * HV * _cdiv(T, 64)
-            if not given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
+            if not given_cu_seqlens
+            and (
+                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
+            )
             else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            held=64 * BLOCK_D + BLOCK_I * 64 + 64 * BLOCK_D_2,
+            dots=((64, BLOCK_D), (64, BLOCK_I), (64, BLOCK_D_2)),
+            staged=max(
+                64 * BLOCK_D * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize
+            ),
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_D_2 = _config["tile d_2"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * HV * _cdiv(T, 64),
-            B * T * H * K * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize
-            + B * T * HV * V * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * H * K * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 16 + B * T * HV * V * 2 * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * HV * K * X.itemsize,
+            min(
+                64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D_2 * X.itemsize
+            ),
             (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=192),
+                _Phase(
+                    1, loaded=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize + 512,
+                    stored=BLOCK_I * 64 * X.itemsize + 512, operations=BLOCK_I * 64 * 13 + 128,
+                    folds=2, folded=128
+                ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * 64 * 4 + 64 + BLOCK_D * BLOCK_I * 5 + BLOCK_D * 2, folds=3,
-                    folded=64 + BLOCK_D + 1, dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                    loaded=64 * BLOCK_D * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 8 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
+                    folded=BLOCK_D + 1,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D_2),
+                    loaded=BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize,
+                    operations=64 * BLOCK_D_2 * 12,
+                    dots=(
+                        (64, BLOCK_D_2, 64, DOT), (64, BLOCK_D_2, BLOCK_I, DOT),
+                        (64, BLOCK_D_2, 64, DOT), (64, BLOCK_I, BLOCK_D_2, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile d_2": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_scan_read_weight", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_grad_k_each", {}), _pins
     )
     _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)),
-        _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_grad_scan_read_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
-        _layouts, rank=3, steady="STEADY", index="INDEX"
+        _scan_grad_k_each_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_grad_scan_read_weight_resize_backward(
+def _scan_grad_k_each_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
 ):
     return (
         B * HV * _cdiv(T, 64)
-        if not given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
+        if not given_cu_seqlens
+        and (
+            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
+        )
         else 0,
         (B, T), 0, (T % 64 == 0,)
     )
 
 
-def _scan_grad_scan_scores_launch_backward(
+def _scan_grad_scan_inverse_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
@@ -12248,66 +11729,67 @@ def _scan_grad_scan_scores_launch_backward(
             and (
                 not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_beta and use_qk_l2norm_in_kernel or want_q
+                or want_g and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
                 or want_q and use_qk_l2norm_in_kernel
-                or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
             )
             else 0,
-            held=BLOCK_D * 64 + BLOCK_D * 64 + BLOCK_D * 64 + 4096 + 4096,
-            dots=((BLOCK_D, 64), (64, 64)),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+            held=64 * BLOCK_D + 4096 + 4096 + BLOCK_I * 64,
+            dots=((64, BLOCK_D), (64, 64), (64, BLOCK_I)),
+            staged=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * HV * _cdiv(T, 64),
-            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 16
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize + B * T * HV * V * 2 * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            B * T * H * K * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 16
+            + B * T * HV * V * 2 * X.itemsize + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * K * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
-                    stored=8192 * X.itemsize + 512, operations=BLOCK_D * 64 * 2 + 16384 + 128,
-                    folds=2, folded=128
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 768,
+                    stored=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize + 256,
+                    operations=16384 + BLOCK_I * 64 * 9 + 64, folds=1, folded=64
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 27,
+                    loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 19,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT),
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT)
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT), (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
                     )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
         "tile i": _Tile("whole", K, 16, 64),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("scan_grad_scan_scores", {}), _pins
+        ("tma", "persistent"), _record.get("scan_grad_scan_inverse", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2), flat=True), _Layout((0, 2), flat=True),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=3, steady="STEADY", index="INDEX"
+        _scan_grad_scan_inverse_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_grad_scan_scores_resize_backward(
+def _scan_grad_scan_inverse_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
@@ -12318,178 +11800,14 @@ def _scan_grad_scan_scores_resize_backward(
         and (
             not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_beta and use_qk_l2norm_in_kernel or want_q
+            or want_g and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
             or want_q and use_qk_l2norm_in_kernel
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
         )
         else 0,
         (B, T), 0, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_v_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "V": V, "want_v": want_v,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
-            },
-            modes=(DOT,),
-            programs=B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-            if want_v and not given_cu_seqlens
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 4
-            + B * T * H * K * X.itemsize + B * HV * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * HV * V * 2 * X.itemsize,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=8192 * X.itemsize + 256 + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 11,
-                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("scan_grad_v", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 2))
-    )
-    return _Launch(
-        _scan_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
-        steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_grad_v_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    return (
-        B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v and not given_cu_seqlens else 0, (B, T),
-        0, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_k_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "V": V, "want_k": want_k,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "_reach": H * HV + HV
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0,
-            held=BLOCK_D * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, BLOCK_I)),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * K * 4,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64
-                ),
-                _Phase(
-                    _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=512 + 8192 * X.itemsize,
-                    operations=BLOCK_I * 64 * 2
-                ),
-                _Phase(
-                    (_divide(HV, H) if _divide(HV, H) > 0 else HV) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 22,
-                    dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
-                    )
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 64, least_16=64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
-        _record.get("scan_grad_k", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
-        _Layout((0, 1), flat=True), _Layout((0, 2), flat=True), _Layout((0, 2), flat=True),
-        _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
-        steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_grad_k_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (B, T), H * HV + HV,
-        (T % 64 == 0,)
     )
 
 
@@ -12551,7 +11869,7 @@ def _scan_grad_initial_state_resize_backward(
     )
 
 
-def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
@@ -12559,228 +11877,52 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
     def _shape(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
-                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
-                "_reach": H * HV + HV
-            },
-            modes=(DOT, DOT_2),
-            programs=B * H * _cdiv(T, 64)
-            if want_q and not given_cu_seqlens and use_qk_l2norm_in_kernel
-            else 0,
-            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, 64), (64, BLOCK_I)),
-            plain=4096,
-            shared=BLOCK_I * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * K * 3 * X.itemsize + B * T * H * K * 4 + B * T * HV * 4
-            + B * T * HV * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 4
-            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 4,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 12 + 896, folds=2,
-                    folded=128, dots=((64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
-                ),
-                _Phase(
-                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
-                    loaded=512 + 64 * X.itemsize + 4096 * X.itemsize,
-                    operations=163840 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
-                    dots=(
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
-                    )
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("whole", K, 16, 64, least_16=64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_q_use_qk_l2norm_in_kernel", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
-        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (B, T), _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens and use_qk_l2norm_in_kernel else 0,
-        (B, T), H * HV + HV, (T % 64 == 0,)
-    )
-
-
-def _scan_prepare_grad_q_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
-                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
-                "_reach": H * HV + HV
-            },
-            modes=(DOT, DOT_2),
-            programs=B * H * _cdiv(T, 64)
-            if want_q and not given_cu_seqlens and not use_qk_l2norm_in_kernel
-            else 0,
-            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, 64), (64, BLOCK_I)),
-            plain=4096,
-            shared=BLOCK_I * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * K * 2 * X.itemsize + B * T * H * K * 4 + B * T * HV * 4
-            + B * T * HV * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2,
-                    dots=((64, 64, BLOCK_I, DOT),)
-                ),
-                _Phase(
-                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
-                    loaded=256 + 64 * X.itemsize + 4096 * X.itemsize,
-                    operations=139264 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
-                    dots=(
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
-                    )
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("whole", K, 16, 64, least_16=64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_q", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 1)),
-        _Layout((0, 1), flat=True), _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_prepare_grad_q_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64)
-        if want_q and not given_cu_seqlens and not use_qk_l2norm_in_kernel
-        else 0,
-        (B, T), H * HV + HV, (T % 64 == 0,)
-    )
-
-
-def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0, "_reach": T * 2 + 65
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 2 + 65
             },
-            modes=(DOT, DOT_2),
+            modes=(DOT,),
             programs=B * _cdiv(T, 64) * HV
-            if not given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            if not given_cu_seqlens
+            and use_qk_l2norm_in_kernel
+            and (
+                want_q and not (H == HV and _divide(HV, H) == 1) or want_q or want_g or want_k
+                or want_beta
+            )
             else 0,
-            held=4096,
-            dots=((64, 64),),
+            held=4096 + BLOCK_I * 64,
+            dots=((64, 64), (BLOCK_I, 64)),
             plain=4096,
-            shared=BLOCK_I * 64 * 2 * X.itemsize,
+            shared=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Work(
             B * _cdiv(T, 64) * HV,
-            B * T * HV * 8 + B * _cdiv(T, 64) * HV * 64 * 16 + B * T * H * K * 2 * X.itemsize
-            + B * T * HV * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize,
+            B * T * H * K * 3 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 5 * X.itemsize
+            + B * T * HV * 8 + B * T * HV * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 16
+            + B * T * HV * K * 2 * X.itemsize,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
                     1,
-                    loaded=1024
-                    + BLOCK_I * 64 * 4 * X.itemsize
-                    + 64 * X.itemsize
-                    + 8192 * X.itemsize,
-                    stored=512 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=BLOCK_I * 64 * 10 + 4416 + 372736, folds=13, folded=640 + 3,
+                    loaded=BLOCK_I * 64 * 5 * X.itemsize
+                    + 20480 * X.itemsize
+                    + 1024
+                    + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + 8192 * X.itemsize
+                    + 64 * X.itemsize,
+                    operations=319488 + 4800 + BLOCK_I * 64 * 18, folds=14, folded=704 + 3,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
-                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                        (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, BLOCK_I, DOT)
                     )
                 ),
             )
@@ -12792,33 +11934,39 @@ def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
-        _record.get("scan_prepare_grad_g_use_qk_l2norm_in_kernel", {}), _pins
+        _record.get("scan_prepare_grad_q_each_use_qk_l2norm_in_kernel", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (B, T), _layouts, rank=3, steady="STEADY", index="INDEX"
+        _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T), _layouts, rank=3, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward(
+def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
 ):
     return (
         B * _cdiv(T, 64) * HV
-        if not given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        if not given_cu_seqlens
+        and use_qk_l2norm_in_kernel
+        and (
+            want_q and not (H == HV and _divide(HV, H) == 1) or want_q or want_g or want_k
+            or want_beta
+        )
         else 0,
         (B, T), T * 2 + 65, (T % 64 == 0,)
     )
 
 
-def _scan_prepare_grad_g_launch_backward(
+def _scan_prepare_grad_q_each_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
@@ -12826,53 +11974,52 @@ def _scan_prepare_grad_g_launch_backward(
     def _shape(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0, "_reach": T * 2 + 65
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 2 + 65
             },
-            modes=(DOT, DOT_2),
+            modes=(DOT,),
             programs=B * _cdiv(T, 64) * HV
             if not given_cu_seqlens
             and not use_qk_l2norm_in_kernel
-            and (want_g or want_k or want_beta)
+            and (
+                want_q and not (H == HV and _divide(HV, H) == 1) or want_q or want_g or want_k
+                or want_beta
+            )
             else 0,
-            held=4096,
-            dots=((64, 64),),
+            held=4096 + BLOCK_I * 64,
+            dots=((64, 64), (BLOCK_I, 64)),
             plain=4096,
-            shared=BLOCK_I * 64 * 2 * X.itemsize,
+            shared=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Work(
             B * _cdiv(T, 64) * HV,
-            B * T * HV * 8 + B * _cdiv(T, 64) * HV * 64 * 16 + B * T * HV * 2 * X.itemsize
-            + B * T * H * K * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize,
+            B * T * H * K * 3 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 5 * X.itemsize
+            + B * T * HV * 8 + B * T * HV * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 16
+            + B * T * HV * K * 2 * X.itemsize,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
                     1,
-                    loaded=1024
-                    + 64 * X.itemsize
-                    + BLOCK_I * 64 * 3 * X.itemsize
-                    + 8192 * X.itemsize,
-                    stored=512 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=4224 + 372736 + BLOCK_I * 64 * 5, folds=12, folded=3 + 576,
+                    loaded=BLOCK_I * 64 * 4 * X.itemsize
+                    + 20480 * X.itemsize
+                    + 1024
+                    + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + 8192 * X.itemsize
+                    + 64 * X.itemsize,
+                    operations=303104 + 4224 + BLOCK_I * 64 * 10, folds=12, folded=576 + 3,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
-                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                        (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, BLOCK_I, DOT)
                     )
                 ),
             )
@@ -12883,34 +12030,40 @@ def _scan_prepare_grad_g_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_g", {}),
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_q_each", {}),
         _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_prepare_grad_g_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=3, steady="STEADY", index="INDEX"
+        _scan_prepare_grad_q_each_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_prepare_grad_g_resize_backward(
+def _scan_prepare_grad_q_each_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
 ):
     return (
         B * _cdiv(T, 64) * HV
-        if not given_cu_seqlens and not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        if not given_cu_seqlens
+        and not use_qk_l2norm_in_kernel
+        and (
+            want_q and not (H == HV and _divide(HV, H) == 1) or want_q or want_g or want_k
+            or want_beta
+        )
         else 0,
         (B, T), T * 2 + 65, (T % 64 == 0,)
     )
 
 
-def _scan_prepare_grad_k_launch_backward(
+def _scan_prepare_grad_k_each_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
@@ -12922,37 +12075,33 @@ def _scan_prepare_grad_k_launch_backward(
             {
                 "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
                 "want_k": want_k, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0, "_reach": H * HV + HV
+                "DOT": DOT, "EVEN": T % 64 == 0
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+            programs=B * HV * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
             if want_k and not given_cu_seqlens
             else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64,
+            held=BLOCK_I * 64,
             dots=((64, BLOCK_I),),
-            staged=8192 * X.itemsize,
+            shared=4096 * X.itemsize + BLOCK_I * 64 * X.itemsize,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
-            B * T * H * K * 3 * X.itemsize
-            + B * T * H * K * 4
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            B * HV * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
+            + B * T * H * K * 3 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 4
+            + B * T * HV * K * 2 * X.itemsize,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 4,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
-                ),
-                _Phase(
-                    _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=8192 * X.itemsize + 256,
-                    operations=BLOCK_I * 64 * 9,
+                    1, loaded=8192 * X.itemsize + BLOCK_I * 64 * 4 * X.itemsize + 256,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize, operations=BLOCK_I * 64 * 12,
                     dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
-                )
+                ),
             )
         )
 
@@ -12961,28 +12110,101 @@ def _scan_prepare_grad_k_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_k", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_k_each", {}),
+        _pins
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True),
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_prepare_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=4, steady="STEADY", index="INDEX"
+        _scan_prepare_grad_k_each_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=4, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_prepare_grad_k_resize_backward(
+def _scan_prepare_grad_k_each_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
 ):
     BLOCK_I = _config["tile i"]
     return (
-        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (B, T),
-        H * HV + HV, (T % 64 == 0,)
+        B * HV * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (B, T),
+        0, (T % 64 == 0,)
+    )
+
+
+def _heads_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I3 = _config["tile i3"]
+        BLOCK_I2_2 = _config["tile i2_2"]
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I1": BLOCK_I1,
+                "BLOCK_I2_2": BLOCK_I2_2, "BLOCK_I3": BLOCK_I3, "X": X, "_reach": H * HV + HV
+            },
+            programs=B * _cdiv(T, BLOCK_I1) * H * _cdiv(K, BLOCK_I3)
+            if not (H == HV and _divide(HV, H) == 1) and not given_cu_seqlens and (want_q or want_k)
+            else 0,
+            plain=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2,
+        )
+
+    def _work(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I3 = _config["tile i3"]
+        BLOCK_I2_2 = _config["tile i2_2"]
+        return _Work(
+            B * _cdiv(T, BLOCK_I1) * H * _cdiv(K, BLOCK_I3),
+            B * T * HV * K * 2 * X.itemsize + B * T * H * K * 2 * X.itemsize, BLOCK_I3 * X.itemsize,
+            (
+                _Phase(
+                    1, stored=BLOCK_I1 * BLOCK_I3 * 2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I3 * 4
+                ),
+                _Phase(
+                    _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_I2_2),
+                    loaded=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2 * 2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2 * 4 + BLOCK_I1 * BLOCK_I3 * 2,
+                    folds=2, folded=BLOCK_I1 * BLOCK_I3 * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i1": _Tile("grid", T, 2, 1024),
+        "tile i3": _Tile("grid", K, 2, 1024, wide=True),
+        "tile i2_2": _Tile("loop", _divide(HV, H) if _divide(HV, H) > 0 else HV, 2, 8192),
+    }
+    _pins = {"tile i2_2": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("heads_grad_q", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _heads_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _heads_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I1 = _config["tile i1"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * _cdiv(T, BLOCK_I1) * H * _cdiv(K, BLOCK_I3)
+        if not (H == HV and _divide(HV, H) == 1) and not given_cu_seqlens and (want_q or want_k)
+        else 0,
+        (B, T), H * HV + HV, ()
     )
 
 
@@ -13016,7 +12238,10 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -13077,7 +12302,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 17, folds=1, folded=1
                 ),
             )
         )
@@ -13141,10 +12366,11 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
         n = n_tile.begin
         h = h_tile.begin
         d = d_tile.begin
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        index = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
         )
-        index = torch.minimum(
+        index_2 = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
         )
@@ -13159,18 +12385,18 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
                     torch.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0
                 )
             ).to(torch.int64)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_3 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_3 = torch.maximum(
+        index_4 = torch.maximum(
             torch.minimum(
-                torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                torch.maximum(index_2, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index_2,
+            - index_3,
             hl.zeros([], torch.int32)
         )
         mask_2 = (
-            sum_part + (index_3 + 64 - 1) // 64
+            sum_part + (index_4 + 64 - 1) // 64
             <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
         scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -13178,7 +12404,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             extra_mask=hl.full([], given_cu_seqlens, torch.bool), eviction_policy="evict_first"
         )
         grad_initial_state_tile = torch.where(
-            (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask_2,
+            (index >= 0) & (index_2 <= hl.full([], T, torch.int64)) & mask_2,
             scan_cu_seqlens_grad_state_first_tile, float("nan")
         )
         hl.store(
@@ -13255,6 +12481,1372 @@ def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
     )
 
 
+# What each part of `scan_states_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_states_wide_parts_kernel_backward(
+    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+    scan_inverse_strides, scan_states_wide_state_after, B, T, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
+            scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
+            scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
+            scan_inverse.stride(0), scan_states_wide_state_after.stride(0),
+            scan_states_wide_state_after.stride(1), scan_states_wide_state_after.stride(2),
+            scan_states_wide_state_after.stride(3), scan_states_wide_state_after.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, HV, min(SPLIT_T, 32), V + K], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        state = torch.where(
+            (i + hl.full([], V, INDEX))[:, None] == hl.tile_index(d)[None, :],
+            hl.full([], 1.0, torch.float32), 0.0
+        )
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_k = hl.full([], index_2, INDEX) < H
+        p = hl.arange(64)
+        mask = hl.tile_index(d) < V
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+            index_3 = t - t_first
+            scan_read_weight_2_tile = hl.load(
+                scan_read_weight_2, [n, chunk, h, index_3],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_write_weight_tile = hl.load(
+                scan_write_weight, [n, chunk, h, index_3],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = (
+                state
+                * hl.load(
+                    scan_chunk_decay, [n, chunk, h],
+                    extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+                )
+            )
+            scan_inverse_tile = hl.load(
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & mask[None, :])
+            value_2 = (
+                _dot(k_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
+                * scan_read_weight_2_tile[:, None]
+            )
+            value_3 = torch.where(
+                t_ok[:, None], torch.where(mask[None, :], v_tile.to(torch.float32), 0.0) + value_2,
+                0.0
+            )
+            value_4 = (
+                _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
+            ).to(X)
+            state = _dot(
+                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
+                transpose="a"
+            )
+        mask_2 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_g
+        mask_4 = (
+            mask_2 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_q
+            | mask_3
+        )
+        mask_5 = (
+            ~hl.full([], (H == HV) & (index == 1), torch.bool) & (want_q & use_qk_l2norm_in_kernel)
+        )
+        mask_6 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool)
+            & (want_q | want_g | want_k | want_beta)
+        )
+        mask_7 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+        mask_8 = (
+            mask_4 | mask_5 | want_q & use_qk_l2norm_in_kernel | mask_6 | want_k | mask_7 | want_g
+        )
+        hl.store(
+            scan_states_wide_state_after, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool) & mask_8
+        )
+
+
+def _scan_states_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q
+                or want_g and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D),
+            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
+            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
+            + B * HV * min(SPLIT_T, 32) * K * (V + K) * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 9,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V + K, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_states_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        B * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q
+            or want_g and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+            or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta) or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+        )
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_states_wide` starts with.
+def _scan_states_wide_chain_kernel_backward(
+    initial_state, scan_states_wide_state_after, scan_states_wide_state_after_strides,
+    scan_states_wide_state_start, B, S, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_I_BEFORE: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
+            initial_state.stride(3), scan_states_wide_state_after.stride(0),
+            scan_states_wide_state_start.stride(0), scan_states_wide_state_start.stride(1),
+            scan_states_wide_state_start.stride(2), scan_states_wide_state_start.stride(3),
+            scan_states_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, HV, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        state = initial_state_tile
+        mask = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_g
+        mask_3 = (
+            mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_q
+            | mask_2
+        )
+        mask_4 = (H == HV) & (HV * min(H, 1) // max(H, 1) == 1)
+        mask_5 = (
+            mask_3
+            | ~hl.full([], mask_4, torch.bool) & (want_q & use_qk_l2norm_in_kernel)
+            | want_q & use_qk_l2norm_in_kernel
+        )
+        mask_6 = (
+            mask_5
+            | ~hl.full([], use_qk_l2norm_in_kernel, torch.bool)
+            & (want_q | want_g | want_k | want_beta)
+            | want_k
+        )
+        mask_7 = (
+            mask_6 | ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k) | want_g
+        )
+        mask_8 = K % BLOCK_I_BEFORE == 0
+        for part in hl.grid(min(SPLIT_T, 32)):
+            hl.store(
+                scan_states_wide_state_start, [n, h, part, i, d], state,
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool) & mask_7
+            )
+            scan_states_wide_state_after_tile = hl.load(
+                scan_states_wide_state_after,
+                [
+                    _offset(
+                        scan_states_wide_state_after_strides,
+                        (n, h, part, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                extra_mask=i_ok[:, None]
+                & d_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+                & mask_7
+            )
+            dot_i_before = scan_states_wide_state_after_tile
+            for i_before in hl.tile(K, block_size=BLOCK_I_BEFORE):
+                i_before_ok = (hl.tile_index(i_before) < K) | mask_8
+                scan_states_wide_state_after_tile_2 = hl.load(
+                    scan_states_wide_state_after,
+                    [
+                        _offset(
+                            scan_states_wide_state_after_strides,
+                            (
+                                n, h, part, i[:, None],
+                                (hl.full([], V, INDEX) + hl.tile_index(i_before))[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & i_before_ok[None, :]
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                    & mask_7
+                )
+                gather_i = _take(
+                    state,
+                    hl.zeros([i_before, d], torch.int32)
+                    + torch.maximum(
+                        torch.minimum(
+                            hl.tile_index(i_before), hl.full([], BLOCK_I - 1, torch.int32)
+                        ),
+                        hl.zeros([], torch.int32)
+                    ).to(torch.int32)[:, None],
+                    0
+                )
+                dot_i_before = _dot(
+                    scan_states_wide_state_after_tile_2,
+                    torch.where(i_before_ok[:, None], gather_i, 0.0), dot_i_before, DOT
+                )
+            state = dot_i_before
+
+
+def _scan_states_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT, "_reach": H
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q
+                or want_g and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D),
+            S * HV * K * V * 4
+            + B * HV * min(SPLIT_T, 32) * K * V * 4
+            + B * HV * min(SPLIT_T, 32) * K * (V + K) * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_states_wide_chain", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,), flat=True), _Layout((0,)))
+    return _Launch(
+        _scan_states_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (B, S),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_states_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q
+            or want_g and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+            or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta) or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+        )
+        else 0,
+        (B, S), H, ()
+    )
+
+
+# `scan_states` with more programs, for calls at which it has too few.
+def _scan_states_wide_kernel_backward(
+    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+    scan_inverse_strides, scan_state, scan_states_wide_state_start, B, T, H: hl.constexpr,
+    K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr,
+    want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
+            scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
+            scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
+            scan_inverse.stride(0), scan_state.stride(2), scan_state.stride(3),
+            scan_state.stride(4), scan_states_wide_state_start.stride(0),
+            scan_states_wide_state_start.stride(1), scan_states_wide_state_start.stride(2),
+            scan_states_wide_state_start.stride(3), scan_states_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, HV, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        mask = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_g
+        mask_3 = (
+            mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_q
+            | mask_2
+        )
+        index = HV * min(H, 1) // max(H, 1)
+        mask_4 = (
+            ~hl.full([], (H == HV) & (index == 1), torch.bool) & (want_q & use_qk_l2norm_in_kernel)
+        )
+        mask_5 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool)
+            & (want_q | want_g | want_k | want_beta)
+        )
+        mask_6 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+        mask_7 = (
+            mask_3 | mask_4 | want_q & use_qk_l2norm_in_kernel | mask_5 | want_k | mask_6 | want_g
+        )
+        scan_states_wide_state_start_tile = hl.load(
+            scan_states_wide_state_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool) & mask_7
+        )
+        state = scan_states_wide_state_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        index_2 = h * min(index, 1) // max(index, 1)
+        in_k = hl.full([], index_2, INDEX) < H
+        p = hl.arange(64)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, chunk, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+            index_3 = t - t_first
+            scan_read_weight_2_tile = hl.load(
+                scan_read_weight_2, [n, chunk, h, index_3],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_write_weight_tile = hl.load(
+                scan_write_weight, [n, chunk, h, index_3],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_state, [n, h, chunk, i, d], state.to(X),
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = state * scan_chunk_decay_value
+            scan_inverse_tile = hl.load(
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
+            value_2 = (
+                _dot(k_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
+                * scan_read_weight_2_tile[:, None]
+            )
+            value_3 = torch.where(t_ok[:, None], v_tile.to(torch.float32) + value_2, 0.0)
+            value_4 = (
+                _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
+            ).to(X)
+            state = _dot(
+                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
+                transpose="a"
+            )
+
+
+def _scan_states_wide_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q
+                or want_g and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * HV * min(SPLIT_T, 32) * K * V * 4 + B * T * H * K * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 8 + B * HV * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_states_wide_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q
+            or want_g and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+            or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta) or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+        )
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+# What each part of `scan_backwards_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_backwards_wide_parts_kernel_backward(
+    q, q_strides, k, grad_o, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+    scan_write_weight, scan_scores, scan_inverse, scan_backwards_wide_grad_state_2_after, scale, B,
+    T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    use_qk_l2norm_in_kernel: hl.constexpr, want_k: hl.constexpr, want_v: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, want_initial_state: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), k.stride(1), k.stride(2), k.stride(3), grad_o.stride(1), grad_o.stride(2),
+            grad_o.stride(3), scan_read_weight.stride(1), scan_read_weight.stride(2),
+            scan_read_weight.stride(3), scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
+            scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
+            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
+            scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
+            scan_inverse.stride(3), scan_inverse.stride(4),
+            scan_backwards_wide_grad_state_2_after.stride(0),
+            scan_backwards_wide_grad_state_2_after.stride(1),
+            scan_backwards_wide_grad_state_2_after.stride(2),
+            scan_backwards_wide_grad_state_2_after.stride(3),
+            scan_backwards_wide_grad_state_2_after.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, HV, min(SPLIT_T_2, 32), V + K], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        grad_state_2 = torch.where(
+            (i + hl.full([], V, INDEX))[:, None] == hl.tile_index(d)[None, :],
+            hl.full([], 1.0, torch.float32), 0.0
+        )
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_back_first = part * share
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_k = hl.full([], index_2, INDEX) < H
+        mask = hl.tile_index(d) < V
+        p = hl.arange(64)
+        index_3 = p - 0
+        for chunk_back in hl.grid(
+            chunk_back_first, min(chunk_back_first + share, (T + 64 - 1) // 64)
+        ):
+            index_4 = (T + 64 - 1) // 64 - chunk_back - 1
+            t_first = index_4 * 64
+            t = t_first + hl.arange(64)
+            index_5 = t.to(INDEX) - t_first
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            scan_scores_tile = hl.load(
+                scan_scores, [n, index_4, h, index_5, p],
+                extra_mask=t_ok[:, None]
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_write_weight_tile = hl.load(
+                scan_write_weight, [n, index_4, h, index_5],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_read_weight_2_tile = hl.load(
+                scan_read_weight_2, [n, index_4, h, index_5],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_read_weight_tile = hl.load(
+                scan_read_weight, [n, index_4, h, index_5],
+                extra_mask=t_ok
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = (
+                grad_state_2
+                * hl.load(
+                    scan_chunk_decay, [n, index_4, h],
+                    extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+                )
+            )
+            k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+            mask_2 = index_3 < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & mask[None, :] & hl.full([], given_grad_o, torch.bool)
+            )
+            value_2 = torch.where(mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_3 = torch.where(
+                hl.full([], given_grad_o, torch.bool), _dot(scan_scores_tile, value_2, None, DOT),
+                0.0
+            )
+            scan_inverse_tile = hl.load(
+                scan_inverse, [n, index_4, h, index_5, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(
+                k_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None,
+                DOT
+            )
+            value_4 = torch.where(
+                mask_2[:, None], dot_i * scan_write_weight_tile[:, None], 0.0
+            ).to(X)
+            dot_p = _dot(scan_inverse_tile, value_4, torch.where(mask[None, :], value_3, 0.0), DOT)
+            value_5 = torch.where(
+                t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(torch.float32),
+                0.0
+            )
+            q_tile = hl.load(
+                q, [_offset(q_strides, (n, t[None, :], index_2, i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_k
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value_6 = torch.where(
+                t_ok[:, None],
+                (
+                    grad_o_tile.to(torch.float32) * scan_read_weight_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_7 = _dot(q_tile, value_6, None, DOT) * scale
+            value_8 = torch.where(
+                mask[None, :], torch.where(hl.full([], given_grad_o, torch.bool), value_7, 0.0), 0.0
+            )
+            grad_state_2 = _dot(k_tile, value_5, value, DOT, transpose="a") + value_8
+        mask_3 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_4 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+        mask_5 = (
+            mask_3 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_k
+            | mask_4
+        )
+        mask_6 = mask_5 | want_g | want_v | want_initial_state & given_initial_state
+        hl.store(
+            scan_backwards_wide_grad_state_2_after, [n, h, part, i, d], grad_state_2,
+            extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool) & mask_6
+        )
+
+
+def _scan_backwards_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=8192 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D),
+            B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 12
+            + B * T * H * K * 2 * X.itemsize + B * T * HV * V * X.itemsize
+            + B * HV * min(SPLIT_T_2, 32) * K * (V + K) * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=8192 * X.itemsize
+                    + 768
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 18,
+                    dots=(
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V + K, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_backwards_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_backwards_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_backwards_wide` starts with.
+def _scan_backwards_wide_chain_kernel_backward(
+    grad_final_state, scan_backwards_wide_grad_state_2_after,
+    scan_backwards_wide_grad_state_2_after_strides, scan_backwards_wide_grad_state_2_start, B, N,
+    K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr,
+    want_k: hl.constexpr, want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_final_state: hl.constexpr, SPLIT_T_2: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_I_BEFORE: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_final_state.stride(0), grad_final_state.stride(1), grad_final_state.stride(2),
+            grad_final_state.stride(3), scan_backwards_wide_grad_state_2_after.stride(0),
+            scan_backwards_wide_grad_state_2_start.stride(0),
+            scan_backwards_wide_grad_state_2_start.stride(1),
+            scan_backwards_wide_grad_state_2_start.stride(2),
+            scan_backwards_wide_grad_state_2_start.stride(3),
+            scan_backwards_wide_grad_state_2_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, HV, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        in_grad_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        grad_final_state_tile = hl.load(
+            grad_final_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & in_grad_final_state
+            & hl.full([], given_grad_final_state, torch.bool)
+        )
+        grad_state_2 = grad_final_state_tile
+        mask = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+        mask_3 = (
+            mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_k
+            | mask_2
+        )
+        mask_4 = mask_3 | want_g | want_v | want_initial_state & given_initial_state
+        mask_5 = K % BLOCK_I_BEFORE == 0
+        for part in hl.grid(min(SPLIT_T_2, 32)):
+            hl.store(
+                scan_backwards_wide_grad_state_2_start, [n, h, part, i, d], grad_state_2,
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool) & mask_4
+            )
+            scan_backwards_wide_grad_state_2_after_tile = hl.load(
+                scan_backwards_wide_grad_state_2_after,
+                [
+                    _offset(
+                        scan_backwards_wide_grad_state_2_after_strides,
+                        (n, h, part, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                extra_mask=i_ok[:, None]
+                & d_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+                & mask_4
+            )
+            dot_i_before = scan_backwards_wide_grad_state_2_after_tile
+            for i_before in hl.tile(K, block_size=BLOCK_I_BEFORE):
+                i_before_ok = (hl.tile_index(i_before) < K) | mask_5
+                scan_backwards_wide_grad_state_2_after_tile_2 = hl.load(
+                    scan_backwards_wide_grad_state_2_after,
+                    [
+                        _offset(
+                            scan_backwards_wide_grad_state_2_after_strides,
+                            (
+                                n, h, part, i[:, None],
+                                (hl.full([], V, INDEX) + hl.tile_index(i_before))[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & i_before_ok[None, :]
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                    & mask_4
+                )
+                gather_i = _take(
+                    grad_state_2,
+                    hl.zeros([i_before, d], torch.int32)
+                    + torch.maximum(
+                        torch.minimum(
+                            hl.tile_index(i_before), hl.full([], BLOCK_I - 1, torch.int32)
+                        ),
+                        hl.zeros([], torch.int32)
+                    ).to(torch.int32)[:, None],
+                    0
+                )
+                dot_i_before = _dot(
+                    scan_backwards_wide_grad_state_2_after_tile_2,
+                    torch.where(i_before_ok[:, None], gather_i, 0.0), dot_i_before, DOT
+                )
+            grad_state_2 = dot_i_before
+
+
+def _scan_backwards_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_k": want_k, "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_final_state": given_grad_final_state, "SPLIT_T_2": SPLIT_T_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * HV * K * V * 4
+            + B * HV * min(SPLIT_T_2, 32) * K * V * 4
+            + B * HV * min(SPLIT_T_2, 32) * K * (V + K) * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T_2, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_backwards_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,), flat=True), _Layout((0,)))
+    return _Launch(
+        _scan_backwards_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (B, N),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_backwards_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, N), 0, ()
+    )
+
+
+# `scan_backwards` with more programs, for calls at which it has too few.
+def _scan_backwards_wide_kernel_backward(
+    q, q_strides, k, grad_o, grad_v, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+    scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first,
+    scan_backwards_wide_grad_state_2_start, scale, B, T, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr, want_k: hl.constexpr,
+    want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, SPLIT_T_2: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), k.stride(1), k.stride(2), k.stride(3), grad_o.stride(1), grad_o.stride(2),
+            grad_o.stride(3), grad_v.stride(1), grad_v.stride(2), grad_v.stride(3),
+            scan_read_weight.stride(1), scan_read_weight.stride(2), scan_read_weight.stride(3),
+            scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
+            scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
+            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
+            scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
+            scan_inverse.stride(3), scan_inverse.stride(4), scan_grad_state_2.stride(2),
+            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
+            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3),
+            scan_backwards_wide_grad_state_2_start.stride(0),
+            scan_backwards_wide_grad_state_2_start.stride(1),
+            scan_backwards_wide_grad_state_2_start.stride(2),
+            scan_backwards_wide_grad_state_2_start.stride(3),
+            scan_backwards_wide_grad_state_2_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, HV, min(SPLIT_T_2, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        mask = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+        mask_3 = (
+            mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_k
+            | mask_2
+        )
+        mask_4 = mask_3 | want_g | want_v | want_initial_state & given_initial_state
+        scan_backwards_wide_grad_state_2_start_tile = hl.load(
+            scan_backwards_wide_grad_state_2_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool) & mask_4
+        )
+        grad_state_2 = scan_backwards_wide_grad_state_2_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_back_first = part * share
+        p = hl.arange(64)
+        index = p - 0
+        index_2 = HV * min(H, 1) // max(H, 1)
+        index_3 = h * min(index_2, 1) // max(index_2, 1)
+        in_k = hl.full([], index_3, INDEX) < H
+        for chunk_back in hl.grid(
+            chunk_back_first, min(chunk_back_first + share, (T + 64 - 1) // 64)
+        ):
+            index_4 = (T + 64 - 1) // 64 - chunk_back - 1
+            t_first = index_4 * 64
+            t = t_first + hl.arange(64)
+            index_5 = t.to(INDEX) - t_first
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            scan_scores_tile = hl.load(
+                scan_scores, [n, index_4, h, index_5, p],
+                extra_mask=t_ok[:, None]
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_write_weight_tile = hl.load(
+                scan_write_weight, [n, index_4, h, index_5],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, index_4, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_read_weight_2_tile = hl.load(
+                scan_read_weight_2, [n, index_4, h, index_5],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_read_weight_tile = hl.load(
+                scan_read_weight, [n, index_4, h, index_5],
+                extra_mask=t_ok
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_grad_state_2, [n, h, index_4, i, d], grad_state_2.to(X),
+                extra_mask=i_ok[:, None]
+                & (mask_3 | want_g)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_5 = index < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+            )
+            value = torch.where(mask_5[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_2 = torch.where(
+                hl.full([], given_grad_o, torch.bool), _dot(scan_scores_tile, value, None, DOT), 0.0
+            )
+            scan_inverse_tile = hl.load(
+                scan_inverse, [n, index_4, h, index_5, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            k_tile = hl.load(k, [n, t, index_3, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+            dot_i = _dot(
+                k_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None,
+                DOT
+            )
+            value_3 = torch.where(
+                mask_5[:, None], dot_i * scan_write_weight_tile[:, None], 0.0
+            ).to(X)
+            dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+            grad_v_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_p, 0.0)
+            hl.store(
+                grad_v, [n, t, h, d], grad_v_tile.to(X),
+                extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
+            )
+            value_4 = torch.where(
+                t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(torch.float32),
+                0.0
+            )
+            q_tile = hl.load(
+                q, [_offset(q_strides, (n, t[None, :], index_3, i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_k
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value_5 = torch.where(
+                t_ok[:, None],
+                (
+                    grad_o_tile.to(torch.float32) * scan_read_weight_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_6 = _dot(q_tile, value_5, None, DOT) * scale
+            value_7 = torch.where(hl.full([], given_grad_o, torch.bool), value_6, 0.0)
+            grad_state_2 = (
+                _dot(k_tile, value_4, grad_state_2 * scan_chunk_decay_value, DOT, transpose="a")
+                + value_7
+            )
+        mask_6 = (
+            (hl.full([], part, INDEX) == min(SPLIT_T_2, 32) - 1)
+            & (want_initial_state & given_initial_state)
+        )
+        hl.store(
+            scan_grad_state_2_first, [n, h, i, d], grad_state_2,
+            extra_mask=i_ok[:, None] & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_backwards_wide_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * HV * min(SPLIT_T_2, 32) * K * V * 4
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 12
+            + B * HV * _cdiv(T, 64) * K * V * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * T * H * K * 2 * X.itemsize + B * HV * K * V * 4,
+            min(BLOCK_D * 4, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=8192 * X.itemsize
+                    + 768
+                    + BLOCK_D * 64 * X.itemsize
+                    + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 19,
+                    dots=(
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_backwards_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_backwards_wide_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
 def _plan_backward(
     _device, _gpu, H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
@@ -13303,12 +13895,12 @@ def _plan_backward(
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"].fixed = (
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
@@ -13323,32 +13915,12 @@ def _plan_backward(
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
+    _like["scan_cu_seqlens_value_2"] = _scan_cu_seqlens_value_2_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_cu_seqlens_value"] = _scan_cu_seqlens_value_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_cu_seqlens_value"].fixed = (
+    _like["scan_cu_seqlens_value_2"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
@@ -13359,6 +13931,16 @@ def _plan_backward(
         want_k, want_v, want_g, want_beta, want_initial_state
     )
     _like["scan_cu_seqlens_grad_v"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2"] = _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
@@ -13537,6 +14119,52 @@ def _plan_backward(
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
+    _recorded = _is_recorded(
+        _record, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_states"]) and _is_starved(_like["scan_states"])
+    ):
+        _like["scan_states_wide_parts"] = _scan_states_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        _like["scan_states_wide_parts"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _like["scan_states_wide_chain"] = _scan_states_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide_chain"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"] = _scan_states_wide_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"],
+                "scan_states"
+            )
+        ):
+            del _like["scan_states_wide_parts"]
     _like["scan_backwards"] = _scan_backwards_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
@@ -13547,52 +14175,69 @@ def _plan_backward(
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_grad_q"] = _scan_grad_q_launch_backward(
+    _recorded = _is_recorded(
+        _record, ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_backwards"]) and _is_starved(_like["scan_backwards"])
+    ):
+        _like["scan_backwards_wide_parts"] = _scan_backwards_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        _like["scan_backwards_wide_parts"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _like["scan_backwards_wide_chain"] = _scan_backwards_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide_chain"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"] = _scan_backwards_wide_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"],
+                "scan_backwards"
+            )
+        ):
+            del _like["scan_backwards_wide_parts"]
+    _like["scan_grad_k_each"] = _scan_grad_k_each_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_grad_q"].fixed = (
+    _like["scan_grad_k_each"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_grad_scan_read_weight"] = _scan_grad_scan_read_weight_launch_backward(
+    _like["scan_grad_scan_inverse"] = _scan_grad_scan_inverse_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_grad_scan_read_weight"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_grad_scan_scores"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_grad_v"] = _scan_grad_v_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_grad_v"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_grad_k"] = _scan_grad_k_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_grad_k"].fixed = (
+    _like["scan_grad_scan_inverse"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
@@ -13607,52 +14252,42 @@ def _plan_backward(
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"] = _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+    _like["scan_prepare_grad_q_each_use_qk_l2norm_in_kernel"] = _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"].fixed = (
+    _like["scan_prepare_grad_q_each_use_qk_l2norm_in_kernel"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_prepare_grad_q"] = _scan_prepare_grad_q_launch_backward(
+    _like["scan_prepare_grad_q_each"] = _scan_prepare_grad_q_each_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_prepare_grad_q"].fixed = (
+    _like["scan_prepare_grad_q_each"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"] = _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
+    _like["scan_prepare_grad_k_each"] = _scan_prepare_grad_k_each_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"].fixed = (
+    _like["scan_prepare_grad_k_each"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_prepare_grad_g"] = _scan_prepare_grad_g_launch_backward(
+    _like["heads_grad_q"] = _heads_grad_q_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_prepare_grad_g"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_prepare_grad_k"] = _scan_prepare_grad_k_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_prepare_grad_k"].fixed = (
+    _like["heads_grad_q"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
@@ -13797,10 +14432,10 @@ def _prepare_backward(
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward,
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
@@ -13816,29 +14451,9 @@ def _prepare_backward(
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_value"] = _Sized(
-        _like["scan_cu_seqlens_value"], _record, _scan_cu_seqlens_value_launch_backward,
-        _scan_cu_seqlens_value_resize_backward,
+    _launches["scan_cu_seqlens_value_2"] = _Sized(
+        _like["scan_cu_seqlens_value_2"], _record, _scan_cu_seqlens_value_2_launch_backward,
+        _scan_cu_seqlens_value_2_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
@@ -13848,6 +14463,16 @@ def _prepare_backward(
     _launches["scan_cu_seqlens_grad_v"] = _Sized(
         _like["scan_cu_seqlens_grad_v"], _record, _scan_cu_seqlens_grad_v_launch_backward,
         _scan_cu_seqlens_grad_v_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
@@ -13994,59 +14619,96 @@ def _prepare_backward(
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_states"] = _Sized(
-        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+    if _scan_states_is_wide := "scan_states_wide_parts" in _like:
+        _launches["scan_states_wide_parts"] = _Sized(
+            _like["scan_states_wide_parts"], _record, _scan_states_wide_parts_launch_backward,
+            _scan_states_wide_parts_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _launches["scan_states_wide_chain"] = _Sized(
+            _like["scan_states_wide_chain"], _record, _scan_states_wide_chain_launch_backward,
+            _scan_states_wide_chain_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state, SPLIT_T
+            )
+        )
+        _launches["scan_states_wide"] = _Sized(
+            _like["scan_states_wide"], _record, _scan_states_wide_launch_backward,
+            _scan_states_wide_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state, SPLIT_T
+            )
+        )
+    else:
+        _launches["scan_states"] = _Sized(
+            _like["scan_states"], _record, _scan_states_launch_backward,
+            _scan_states_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+    if _scan_backwards_is_wide := "scan_backwards_wide_parts" in _like:
+        _launches["scan_backwards_wide_parts"] = _Sized(
+            _like["scan_backwards_wide_parts"], _record, _scan_backwards_wide_parts_launch_backward,
+            _scan_backwards_wide_parts_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _launches["scan_backwards_wide_chain"] = _Sized(
+            _like["scan_backwards_wide_chain"], _record, _scan_backwards_wide_chain_launch_backward,
+            _scan_backwards_wide_chain_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+            )
+        )
+        _launches["scan_backwards_wide"] = _Sized(
+            _like["scan_backwards_wide"], _record, _scan_backwards_wide_launch_backward,
+            _scan_backwards_wide_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan_backwards"] = _Sized(
+            _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+            _scan_backwards_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+    _launches["scan_grad_k_each"] = _Sized(
+        _like["scan_grad_k_each"], _record, _scan_grad_k_each_launch_backward,
+        _scan_grad_k_each_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_backwards"] = _Sized(
-        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
-        _scan_backwards_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_grad_q"] = _Sized(
-        _like["scan_grad_q"], _record, _scan_grad_q_launch_backward, _scan_grad_q_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_read_weight"] = _Sized(
-        _like["scan_grad_scan_read_weight"], _record, _scan_grad_scan_read_weight_launch_backward,
-        _scan_grad_scan_read_weight_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_scores"] = _Sized(
-        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
-        _scan_grad_scan_scores_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_grad_v"] = _Sized(
-        _like["scan_grad_v"], _record, _scan_grad_v_launch_backward, _scan_grad_v_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_grad_k"] = _Sized(
-        _like["scan_grad_k"], _record, _scan_grad_k_launch_backward, _scan_grad_k_resize_backward,
+    _launches["scan_grad_scan_inverse"] = _Sized(
+        _like["scan_grad_scan_inverse"], _record, _scan_grad_scan_inverse_launch_backward,
+        _scan_grad_scan_inverse_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
@@ -14062,47 +14724,37 @@ def _prepare_backward(
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_prepare_grad_q_use_qk_l2norm_in_kernel"] = _Sized(
-        _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"], _record,
-        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward,
-        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward,
+    _launches["scan_prepare_grad_q_each_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_prepare_grad_q_each_use_qk_l2norm_in_kernel"], _record,
+        _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_prepare_grad_q"] = _Sized(
-        _like["scan_prepare_grad_q"], _record, _scan_prepare_grad_q_launch_backward,
-        _scan_prepare_grad_q_resize_backward,
+    _launches["scan_prepare_grad_q_each"] = _Sized(
+        _like["scan_prepare_grad_q_each"], _record, _scan_prepare_grad_q_each_launch_backward,
+        _scan_prepare_grad_q_each_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_prepare_grad_g_use_qk_l2norm_in_kernel"] = _Sized(
-        _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"], _record,
-        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward,
-        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward,
+    _launches["scan_prepare_grad_k_each"] = _Sized(
+        _like["scan_prepare_grad_k_each"], _record, _scan_prepare_grad_k_each_launch_backward,
+        _scan_prepare_grad_k_each_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_prepare_grad_g"] = _Sized(
-        _like["scan_prepare_grad_g"], _record, _scan_prepare_grad_g_launch_backward,
-        _scan_prepare_grad_g_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_prepare_grad_k"] = _Sized(
-        _like["scan_prepare_grad_k"], _record, _scan_prepare_grad_k_launch_backward,
-        _scan_prepare_grad_k_resize_backward,
+    _launches["heads_grad_q"] = _Sized(
+        _like["heads_grad_q"], _record, _heads_grad_q_launch_backward,
+        _heads_grad_q_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
@@ -14146,26 +14798,6 @@ def _prepare_backward(
             grad_o = _stand_in(4, X, _device)
         if grad_final_state is None:
             grad_final_state = _stand_in(4, torch.float32, _device)
-        grad_q = (_lend or _allocate)(
-            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
-        )
-        grad_k = (_lend or _allocate)(
-            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
-        )
-        grad_v = (_lend or _allocate)(
-            "grad_v", (B, T, HV, V) if want_v else (2, 2, 2, 2), X, _device, False
-        )
-        grad_g = (_lend or _allocate)(
-            "grad_g", (B, T, HV) if want_g else (2, 2, 2), torch.float32, _device, want_g
-        )
-        grad_beta = (_lend or _allocate)(
-            "grad_beta", (B, T, HV) if want_beta else (2, 2, 2), X, _device, False
-        )
-        grad_initial_state = (_lend or _allocate)(
-            "grad_initial_state",
-            (S, HV, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
-            torch.float32, _device, want_initial_state and given_initial_state
-        )
         scan_cu_seqlens_read_weight = (_lend or _allocate)(
             "scan_cu_seqlens_read_weight",
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
@@ -14193,9 +14825,33 @@ def _prepare_backward(
             "scan_cu_seqlens_inverse",
             (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
+        _launches["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+            ),
+            ()
+        )
         scan_cu_seqlens_state = (_lend or _allocate)(
             "scan_cu_seqlens_state",
             (_cdiv(T, 64) + N, HV, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                k, v, initial_state, cu_seqlens, scan_cu_seqlens_read_weight_2,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_state
+            ),
+            ()
         )
         scan_cu_seqlens_grad_state = (_lend or _allocate)(
             "scan_cu_seqlens_grad_state",
@@ -14205,22 +14861,18 @@ def _prepare_backward(
             "scan_cu_seqlens_grad_state_first", (N, HV, K, V) if given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_cu_seqlens_sum = (_lend or _allocate)(
-            "scan_cu_seqlens_sum",
-            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
-            if given_cu_seqlens
-            else (2, 2, 2, 2, 2),
-            torch.float32, _device, False
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                q, k, cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_first
+            ),
+            (scale,)
         )
+        del (scan_cu_seqlens_chunk_decay,)
         scan_cu_seqlens_value = (_lend or _allocate)(
             "scan_cu_seqlens_value",
-            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
-            if given_cu_seqlens
-            else (2, 2, 2, 2, 2),
-            torch.float32, _device, False
-        )
-        scan_cu_seqlens_value_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_value_2",
             (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
             if given_cu_seqlens
             else (2, 2, 2, 2, 2),
@@ -14231,19 +14883,9 @@ def _prepare_backward(
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             given_cu_seqlens
         )
-        grad_scan_cu_seqlens_read_weight_2_sum = (_lend or _allocate)(
-            "grad_scan_cu_seqlens_read_weight_2_sum",
-            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
-            given_cu_seqlens
-        )
         grad_scan_cu_seqlens_chunk_decay_sum = (_lend or _allocate)(
             "grad_scan_cu_seqlens_chunk_decay_sum",
             (_cdiv(T, 64) + N, HV) if given_cu_seqlens else (2, 2), torch.float32, _device,
-            given_cu_seqlens
-        )
-        grad_scan_cu_seqlens_write_weight_sum = (_lend or _allocate)(
-            "grad_scan_cu_seqlens_write_weight_sum",
-            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             given_cu_seqlens
         )
         grad_scan_cu_seqlens_scores_sum = (_lend or _allocate)(
@@ -14255,6 +14897,117 @@ def _prepare_backward(
             "grad_scan_cu_seqlens_inverse_sum",
             (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"](
+            (
+                q, k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight, scan_cu_seqlens_state,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_value,
+                grad_scan_cu_seqlens_read_weight_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum
+            ),
+            (scale,)
+        )
+        del (scan_cu_seqlens_read_weight,)
+        grad_q_sum = (_lend or _allocate)(
+            "grad_q_sum", (B, T, H, K) if want_q and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_q and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_q"]((cu_seqlens, scan_cu_seqlens_value, grad_q_sum), ())
+        del (scan_cu_seqlens_value,)
+        scan_cu_seqlens_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_2",
+            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        _launches["scan_cu_seqlens_value_2"](
+            (
+                k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2
+            ),
+            (scale,)
+        )
+        grad_v_sum = (_lend or _allocate)(
+            "grad_v_sum", (B, T, HV, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_v and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value_2, grad_v_sum), ())
+        del (scan_cu_seqlens_value_2,)
+        scan_cu_seqlens_value_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_3",
+            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_cu_seqlens_read_weight_2_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_read_weight_2_sum",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_write_weight_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_write_weight_sum",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2"](
+            (
+                k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_state, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_3,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_write_weight_sum
+            ),
+            (scale,)
+        )
+        del (
+            scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+            scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state
+        )
+        grad_k_sum = (_lend or _allocate)(
+            "grad_k_sum", (B, T, H, K) if want_k and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_k and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_k"]((cu_seqlens, scan_cu_seqlens_value_3, grad_k_sum), ())
+        del (scan_cu_seqlens_value_3,)
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, HV, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
+            )
+        del (scan_cu_seqlens_grad_state_first,)
+        _launches["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_q_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_q"](
+            (k, g, beta, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_q_sum), ()
+        )
+        grad_g = (_lend or _allocate)(
+            "grad_g", (B, T, HV) if want_g else (2, 2, 2), torch.float32, _device, want_g
         )
         scan_cu_seqlens_prepare_value = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_value",
@@ -14269,22 +15022,64 @@ def _prepare_backward(
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
-        grad_q_sum = (_lend or _allocate)(
-            "grad_q_sum", (B, T, H, K) if want_q and given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_q and given_cu_seqlens
-        )
-        grad_k_sum = (_lend or _allocate)(
-            "grad_k_sum", (B, T, H, K) if want_k and given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_k and given_cu_seqlens
-        )
-        grad_v_sum = (_lend or _allocate)(
-            "grad_v_sum", (B, T, HV, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_v and given_cu_seqlens
-        )
         grad_beta_sum = (_lend or _allocate)(
             "grad_beta_sum", (B, T, HV) if want_beta and given_cu_seqlens else (2, 2, 2),
             torch.float32, _device, want_beta and given_cu_seqlens
         )
+        _launches["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_g"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
+            ),
+            ()
+        )
+        del (
+            grad_scan_cu_seqlens_read_weight_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+            grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
+            grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_write_weight_sum
+        )
+        _launches["scan_cu_seqlens_prepare_grad_k"](
+            (
+                q, k, cu_seqlens, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, grad_k_sum
+            ),
+            ()
+        )
+        del (
+            scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_2,
+            scan_cu_seqlens_prepare_value_3
+        )
+        grad_q = (_lend or _allocate)(
+            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
+        del (grad_q_sum, grad_k_sum)
+        grad_v = (_lend or _allocate)(
+            "grad_v", (B, T, HV, V) if want_v else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
+        del (grad_v_sum,)
+        grad_beta = (_lend or _allocate)(
+            "grad_beta", (B, T, HV) if want_beta else (2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
+        del (grad_beta_sum,)
         scan_read_weight = (_lend or _allocate)(
             "scan_read_weight", (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
@@ -14313,10 +15108,84 @@ def _prepare_backward(
             (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
             False
         )
+        _launches["scan_prepare_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                scan_write_weight, scan_scores, scan_inverse
+            ),
+            ()
+        )
+        _launches["scan_prepare"](
+            (
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                scan_write_weight, scan_scores, scan_inverse
+            ),
+            ()
+        )
         scan_state = (_lend or _allocate)(
             "scan_state", (B, HV, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
         )
+        if _scan_states_is_wide:
+            scan_states_wide_state_after = (_lend or _allocate)(
+                "scan_states_wide_state_after",
+                (B, HV, min(SPLIT_T, 32), K, V + K)
+                if not given_cu_seqlens
+                and (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel or want_q
+                    or want_g and not use_qk_l2norm_in_kernel
+                    or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                    or want_q and use_qk_l2norm_in_kernel
+                    or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                    or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_states_wide_state_start = (_lend or _allocate)(
+                "scan_states_wide_state_start",
+                (B, HV, min(SPLIT_T, 32), K, V)
+                if not given_cu_seqlens
+                and (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel or want_q
+                    or want_g and not use_qk_l2norm_in_kernel
+                    or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                    or want_q and use_qk_l2norm_in_kernel
+                    or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                    or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_states_wide_parts"](
+                (
+                    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+                    scan_states_wide_state_after
+                ),
+                ()
+            )
+            _launches["scan_states_wide_chain"](
+                (initial_state, scan_states_wide_state_after, scan_states_wide_state_start), ()
+            )
+            _launches["scan_states_wide"](
+                (
+                    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+                    scan_state, scan_states_wide_state_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan_states"](
+                (
+                    k, v, initial_state, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+                    scan_inverse, scan_state
+                ),
+                ()
+            )
         scan_grad_state_2 = (_lend or _allocate)(
             "scan_grad_state_2",
             (B, HV, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
@@ -14326,15 +15195,72 @@ def _prepare_backward(
             "scan_grad_state_2_first", (B, HV, K, V) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        grad_scan_read_weight_sum = (_lend or _allocate)(
-            "grad_scan_read_weight_sum",
-            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, not given_cu_seqlens
-        )
+        if _scan_backwards_is_wide:
+            scan_backwards_wide_grad_state_2_after = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_after",
+                (B, HV, min(SPLIT_T_2, 32), K, V + K)
+                if not given_cu_seqlens
+                and (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel or want_k
+                    or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_backwards_wide_grad_state_2_start = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_start",
+                (B, HV, min(SPLIT_T_2, 32), K, V)
+                if not given_cu_seqlens
+                and (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel or want_k
+                    or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_backwards_wide_parts"](
+                (
+                    q, k, grad_o, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                    scan_write_weight, scan_scores, scan_inverse,
+                    scan_backwards_wide_grad_state_2_after
+                ),
+                (scale,)
+            )
+            _launches["scan_backwards_wide_chain"](
+                (
+                    grad_final_state, scan_backwards_wide_grad_state_2_after,
+                    scan_backwards_wide_grad_state_2_start
+                ),
+                ()
+            )
+            _launches["scan_backwards_wide"](
+                (
+                    q, k, grad_o, grad_v, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                    scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2,
+                    scan_grad_state_2_first, scan_backwards_wide_grad_state_2_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan_backwards"](
+                (
+                    q, k, grad_o, grad_final_state, grad_v, scan_read_weight, scan_read_weight_2,
+                    scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse,
+                    scan_grad_state_2, scan_grad_state_2_first
+                ),
+                (scale,)
+            )
+        del (scan_chunk_decay,)
         grad_scan_read_weight_2_sum = (_lend or _allocate)(
             "grad_scan_read_weight_2_sum",
             (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, not given_cu_seqlens
+            _device, False
         )
         grad_scan_chunk_decay_sum = (_lend or _allocate)(
             "grad_scan_chunk_decay_sum",
@@ -14344,18 +15270,51 @@ def _prepare_backward(
         grad_scan_write_weight_sum = (_lend or _allocate)(
             "grad_scan_write_weight_sum",
             (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, not given_cu_seqlens
+            _device, False
+        )
+        grad_k_each_sum = (_lend or _allocate)(
+            "grad_k_each_sum", (B, T, HV, K) if want_k and not given_cu_seqlens else (2, 2, 2, 2),
+            X, _device, False
+        )
+        _launches["scan_grad_k_each"](
+            (
+                k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
+                scan_state, scan_grad_state_2, grad_scan_read_weight_2_sum,
+                grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_k_each_sum
+            ),
+            (scale,)
+        )
+        del (scan_scores,)
+        grad_scan_read_weight_sum = (_lend or _allocate)(
+            "grad_scan_read_weight_sum",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
         )
         grad_scan_scores_sum = (_lend or _allocate)(
             "grad_scan_scores_sum",
             (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
         grad_scan_inverse_sum = (_lend or _allocate)(
             "grad_scan_inverse_sum",
             (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
+        grad_q_each_sum = (_lend or _allocate)(
+            "grad_q_each_sum", (B, T, HV, K) if want_q and not given_cu_seqlens else (2, 2, 2, 2),
+            X, _device, False
+        )
+        _launches["scan_grad_scan_inverse"](
+            (
+                q, k, v, grad_o, scan_read_weight, scan_read_weight_2, scan_write_weight,
+                scan_state, scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_scores_sum,
+                grad_scan_inverse_sum, grad_q_each_sum
+            ),
+            (scale,)
+        )
+        del (scan_read_weight, scan_read_weight_2, scan_write_weight, scan_state, scan_grad_state_2)
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        del (scan_grad_state_2_first,)
         scan_prepare_value = (_lend or _allocate)(
             "scan_prepare_value",
             (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
@@ -14371,227 +15330,52 @@ def _prepare_backward(
             (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, False
         )
-        grad_q_sum_2 = (_lend or _allocate)(
-            "grad_q_sum_2", (B, T, H, K) if want_q and not given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_q and not given_cu_seqlens
+        grad_q_each = (_lend or _allocate)(
+            "grad_q_each",
+            (B, T, HV, K)
+            if want_q and not (H == HV and _divide(HV, H) == 1) and not given_cu_seqlens
+            else (2, 2, 2, 2),
+            X, _device, False
         )
-        grad_k_sum_2 = (_lend or _allocate)(
-            "grad_k_sum_2", (B, T, H, K) if want_k and not given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_k and not given_cu_seqlens
-        )
-        _launches["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"](
+        _launches["scan_prepare_grad_q_each_use_qk_l2norm_in_kernel"](
             (
-                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
-                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare"](
-            (
-                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
-                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_states"](
-            (
-                k, v, initial_state, cu_seqlens, scan_cu_seqlens_read_weight_2,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse,
-                scan_cu_seqlens_state
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_backwards"](
-            (
-                q, k, cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_read_weight,
-                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_first
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"](
-            (
-                cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
-                grad_scan_cu_seqlens_chunk_decay_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_q"]((cu_seqlens, scan_cu_seqlens_sum, grad_q_sum), ())
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"](
-            (q, cu_seqlens, grad_o, scan_cu_seqlens_state, grad_scan_cu_seqlens_read_weight_sum),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
-            (
-                k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
-                scan_cu_seqlens_state, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2,
-                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_write_weight_sum,
-                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_value"](
-            (
-                k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value, grad_v_sum), ())
-        _launches["scan_cu_seqlens_grad_k"]((cu_seqlens, scan_cu_seqlens_value_2, grad_k_sum), ())
-        if _scan_cu_seqlens_grad_initial_state_is_wide:
-            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
-                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
-                _device, False
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
-                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide"](
-                (
-                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_grad_initial_state_wide_sum
-                ),
-                ()
-            )
-        else:
-            _launches["scan_cu_seqlens_grad_initial_state"](
-                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
-            )
-        _launches["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"](
-            (
-                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_read_weight_sum,
-                grad_scan_cu_seqlens_scores_sum, grad_q_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_q"](
-            (k, g, beta, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_q_sum), ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"](
-            (
-                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
-                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
-                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
-                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_g"](
-            (
-                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
-                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
-                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
-                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_k"](
-            (
-                q, k, cu_seqlens, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_2,
-                scan_cu_seqlens_prepare_value_3, grad_k_sum
-            ),
-            ()
-        )
-        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
-        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
-        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
-        _launches["scan_prepare_use_qk_l2norm_in_kernel"](
-            (
-                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-                scan_write_weight, scan_scores, scan_inverse
-            ),
-            ()
-        )
-        _launches["scan_prepare"](
-            (
-                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-                scan_write_weight, scan_scores, scan_inverse
-            ),
-            ()
-        )
-        _launches["scan_states"](
-            (
-                k, v, initial_state, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
-                scan_inverse, scan_state
-            ),
-            ()
-        )
-        _launches["scan_backwards"](
-            (
-                q, k, grad_o, grad_final_state, scan_read_weight, scan_read_weight_2,
-                scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2,
-                scan_grad_state_2_first
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_q"]((grad_o, scan_read_weight, scan_state, grad_q_sum_2), (scale,))
-        _launches["scan_grad_scan_read_weight"](
-            (
-                q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum,
-                grad_scan_chunk_decay_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_scan_scores"](
-            (
-                k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
-                scan_state, scan_grad_state_2, grad_scan_read_weight_2_sum,
-                grad_scan_write_weight_sum, grad_scan_scores_sum, grad_scan_inverse_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_v"](
-            (k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2),
-            (scale,)
-        )
-        _launches["scan_grad_k"](
-            (
-                k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
-                scan_state, scan_grad_state_2, grad_k_sum_2
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
-        _launches["scan_prepare_grad_q_use_qk_l2norm_in_kernel"](
-            (q, k, g, beta, grad_q, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_q_sum_2),
-            ()
-        )
-        _launches["scan_prepare_grad_q"](
-            (k, g, beta, grad_q, grad_scan_scores_sum, grad_q_sum_2), ()
-        )
-        _launches["scan_prepare_grad_g_use_qk_l2norm_in_kernel"](
-            (
-                q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum,
+                q, k, g, beta, grad_q, grad_g, grad_beta, scan_inverse, grad_scan_read_weight_sum,
                 grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
                 grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value,
-                scan_prepare_value_2, scan_prepare_value_3
+                scan_prepare_value_2, scan_prepare_value_3, grad_q_each_sum, grad_q_each
             ),
             ()
         )
-        _launches["scan_prepare_grad_g"](
+        _launches["scan_prepare_grad_q_each"](
             (
-                q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum,
+                q, k, g, beta, grad_q, grad_g, grad_beta, scan_inverse, grad_scan_read_weight_sum,
                 grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
                 grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value,
-                scan_prepare_value_2, scan_prepare_value_3
+                scan_prepare_value_2, scan_prepare_value_3, grad_q_each_sum, grad_q_each
             ),
             ()
         )
-        _launches["scan_prepare_grad_k"](
+        del (
+            scan_inverse, grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum,
+            grad_scan_write_weight_sum, grad_scan_read_weight_sum, grad_scan_scores_sum,
+            grad_scan_inverse_sum, grad_q_each_sum
+        )
+        grad_k_each = (_lend or _allocate)(
+            "grad_k_each",
+            (B, T, HV, K)
+            if want_k and not (H == HV and _divide(HV, H) == 1) and not given_cu_seqlens
+            else (2, 2, 2, 2),
+            X, _device, False
+        )
+        _launches["scan_prepare_grad_k_each"](
             (
                 q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3,
-                grad_k_sum_2
+                grad_k_each_sum, grad_k_each
             ),
             ()
         )
+        del (grad_k_each_sum, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3)
+        _launches["heads_grad_q"]((grad_q, grad_k, grad_q_each, grad_k_each), ())
         return (
             grad_q if want_q else None, grad_k if want_k else None, grad_v if want_v else None,
             grad_g if want_g else None, grad_beta if want_beta else None,
@@ -15523,14 +16307,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -15540,13 +16339,36 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -15750,30 +16572,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -15885,6 +16715,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 
@@ -17180,7 +18012,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_dae7d2b5_out",
+    "gated_delta_rule_a8631e6e_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -17188,7 +18020,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_dae7d2b5",
+    "gated_delta_rule_a8631e6e",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

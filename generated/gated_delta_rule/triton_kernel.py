@@ -23,11 +23,11 @@ import triton.language as tl
 @triton.jit
 def _scan_cu_seqlens_prepare_kernel(
     q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
-    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, B, T, N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
-    use_qk_l2norm_in_kernel: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_scores, scan_cu_seqlens_inverse, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         B, T, N, H, K, HV = (
@@ -136,89 +136,75 @@ def _scan_cu_seqlens_prepare_kernel(
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
     tl.store(_at(scan_cu_seqlens_chunk_decay, (slot, h)), chunk_decay, given_cu_seqlens)
-    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
-    strength = gain_2 * beta_tile.to(tl.float32)
-    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
-    write_weight = strength * to_end
-    tl.store(
-        _at(scan_cu_seqlens_write_weight, (slot, h, index_4)), write_weight, t_ok & given_cu_seqlens
-    )
     p = tl.arange(0, 64)
     mask = p - 0 < stop - start
     s = start + tl.arange(0, 64)
     r = start + tl.arange(0, 64)
     r_ok = r < stop
-    mask_2 = s < stop
     index_5 = s - start
-    mask_3 = (
-        tl.where(mask_2, index_5, -2)[None, :]
-        == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None]
+    s_ok = s < stop
+    q_tile_2 = tl.load(
+        _at(q, (0, s[:, None], index_2, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
     )
-    k_tile_2 = tl.load(
-        _at(k, (0, s[:, None], index_2, i[None, :])),
-        mask_2[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
-    )
-    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    alike = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
     decay = tl.exp2(
         (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
         * 1.4426950408889634
     )
-    weighted = alike * decay * gain_3[None, :] * strength[:, None]
-    feedback = tl.where(index_5[None, :] > index_4[:, None], weighted, 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_3, feedback, 0.0))
-    index_6 = index_4 // 2
-    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask_2, index_5 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_8 = index_4 // 4
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask_2, index_5 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_10 = index_4 // 8
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask_2, index_5 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_12 = index_4 // 16
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask_2, index_5 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_14 = index_4 // 32
-    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask_2, index_5 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_r = solved
-    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    q_tile_2 = tl.load(
-        _at(q, (0, s[:, None], index_2, i[None, :])),
-        mask_2[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
-    )
-    alike_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
-    weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
-    value_2 = tl.where(
+    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+    strength = gain_2 * beta_tile.to(tl.float32)
+    weighted = alike * decay * gain[None, :] * strength[:, None]
+    value = tl.where(
         r_ok[:, None],
-        tl.where(index_5[None, :] >= index_4[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+        tl.where(index_5[None, :] >= index_4[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    index_6 = index_4 // 32
+    mask_2 = (index_5 // 32)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+    index_7 = index_4 // 16
+    mask_3 = (index_5 // 16)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    index_8 = index_4 // 8
+    mask_4 = (index_5 // 8)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_4 // 4
+    mask_5 = (index_5 // 4)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    index_10 = index_4 // 2
+    mask_6 = (index_5 // 2)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+    k_tile_2 = tl.load(
+        _at(k, (0, s[:, None], index_2, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
+    )
+    alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
+    below = tl.where(index_4[:, None] < tl.where(s_ok, index_5, 0)[None, :], weighted_2, 0.0)
+    value_2 = tl.where(index_5[None, :] == index_4[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_5[None, :] == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None], below, value_2
+    )
+    gather_t = below
+    product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_6, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_5, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_4, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_3, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    solved = tl.where(mask_2, corners_32, inverse_32)
+    gather_r = solved
+    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    scores = tl.where(mask[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_scores, (slot, h, index_4[:, None], p[None, :])), scores,
         t_ok[:, None] & given_cu_seqlens
     )
-    inverse = tl.where(mask[None, :], gather_r, 0.0).to(X)
+    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+    inverse = tl.where(mask[None, :], gather_r * (strength * to_end)[None, :], 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_inverse, (slot, h, index_4[:, None], p[None, :])), inverse,
         t_ok[:, None] & given_cu_seqlens
@@ -348,12 +334,12 @@ def _scan_cu_seqlens_rest_kernel(
 @triton.jit
 def _scan_cu_seqlens_kernel(
     q, k, v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
-    scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
-    scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scale, B, T, S, N, H: tl.constexpr,
-    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, output_final_state: tl.constexpr,
-    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+    scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, scale, B, T, S, N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    V: tl.constexpr, output_final_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, STAGES: tl.constexpr
 ):
     if INDEX == tl.int64:
         B, T, S, N, H, K, HV, V = (
@@ -459,13 +445,7 @@ def _scan_cu_seqlens_kernel(
             t_ok[None, :] & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        write_weight = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_7, h, index_8)),
-            t_ok & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
-        )
-        value_3 = tl.where(
-            t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
         state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
     mask_4 = output_final_state & mask & mask_2 & mask_3
     tl.store(
@@ -477,8 +457,8 @@ def _scan_cu_seqlens_kernel(
 # What `scan` needs of each chunk, and no state goes into.
 @triton.jit
 def _scan_prepare_kernel(
-    q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
-    scan_scores, scan_inverse, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_scores,
+    scan_inverse, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
     use_qk_l2norm_in_kernel: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, EVEN: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
@@ -505,15 +485,15 @@ def _scan_prepare_kernel(
     k_tile = tl.load(
         _at(k, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_q, 0.0
     )
-    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
     s = start + tl.arange(0, 64)
     mask = s < stop
     s_ok = mask | EVEN
-    k_tile_2 = tl.load(
-        _at(k, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q, 0.0
-    )
     q_tile = tl.load(
         _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q, 0.0
+    )
+    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+    k_tile_2 = tl.load(
+        _at(k, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q, 0.0
     )
     q_tile_2 = tl.load(
         _at(q, (n, t[:, None], index_2, i[None, :])),
@@ -561,77 +541,64 @@ def _scan_prepare_kernel(
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
     tl.store(_at(scan_chunk_decay, (n, chunk, h)), chunk_decay, given_cu_seqlens == 0)
-    strength = gain_2 * beta_tile.to(tl.float32)
-    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
-    write_weight = strength * to_end
-    tl.store(
-        _at(scan_write_weight, (n, chunk, h, index_3)), write_weight, t_ok & (given_cu_seqlens == 0)
-    )
     p = tl.arange(0, 64)
     mask_2 = p - 0 < stop - start
     r = start + tl.arange(0, 64)
     r_ok = (r < stop) | EVEN
     index_4 = s - start
-    mask_3 = (
-        tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
-    )
-    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    alike = _dot(k_tile, q_tile, None, DOT, transpose="b")
     decay = tl.exp2(
         (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
         * 1.4426950408889634
     )
-    weighted = alike * decay * gain_3[None, :] * strength[:, None]
-    feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_3, feedback, 0.0))
-    index_5 = index_3 // 2
-    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_7 = index_3 // 4
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_9 = index_3 // 8
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_11 = index_3 // 16
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_13 = index_3 // 32
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_r = solved
-    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
-    value_2 = tl.where(
+    strength = gain_2 * beta_tile.to(tl.float32)
+    weighted = alike * decay * gain[None, :] * strength[:, None]
+    value = tl.where(
         r_ok[:, None],
-        tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+        tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_2[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    index_5 = index_3 // 32
+    mask_3 = (index_4 // 32)[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+    index_6 = index_3 // 16
+    mask_4 = (index_4 // 16)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+    index_7 = index_3 // 8
+    mask_5 = (index_4 // 8)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    index_8 = index_3 // 4
+    mask_6 = (index_4 // 4)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_3 // 2
+    mask_7 = (index_4 // 2)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
+    below = tl.where(index_3[:, None] < tl.where(mask, index_4, 0)[None, :], weighted_2, 0.0)
+    value_2 = tl.where(index_4[None, :] == index_3[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_4[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None], below, value_2
+    )
+    gather_t = below
+    product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_7, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_6, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_5, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_4, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    solved = tl.where(mask_3, corners_32, inverse_32)
+    gather_r = solved
+    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    scores = tl.where(mask_2[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
         t_ok[:, None] & (given_cu_seqlens == 0)
     )
-    inverse = tl.where(mask_2[None, :], gather_r, 0.0).to(X)
+    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+    inverse = tl.where(mask_2[None, :], gather_r * (strength * to_end)[None, :], 0.0).to(X)
     tl.store(
         _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])), inverse,
         t_ok[:, None] & (given_cu_seqlens == 0)
@@ -641,12 +608,11 @@ def _scan_prepare_kernel(
 @triton.jit
 def _scan_kernel(
     q, k, v, initial_state, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-    scan_write_weight, scan_scores, scan_inverse, q_blocks, v_blocks, k_blocks, scale, B, T, S, N,
-    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
-    output_final_state: tl.constexpr, given_initial_state: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    STAGES: tl.constexpr
+    scan_scores, scan_inverse, q_blocks, v_blocks, k_blocks, scale, B, T, S, N, H: tl.constexpr,
+    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, output_final_state: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
 ):
     if INDEX == tl.int64:
         B, T, S, N, H, K, HV, V = (
@@ -692,9 +658,6 @@ def _scan_kernel(
             _at(scan_read_weight_2, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
         )
         chunk_decay = tl.load(_at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0)
-        write_weight = tl.load(
-            _at(scan_write_weight, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
-        )
         value = tl.where(i_ok[:, None], state, 0.0)
         gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
         scores = tl.load(
@@ -722,9 +685,7 @@ def _scan_kernel(
             t_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        value_3 = tl.where(
-            t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
         state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
@@ -774,19 +735,19 @@ def _scan_cu_seqlens_prepare_launch(
         return _Work(
             (_cdiv(T, 64) + N) * HV,
             (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * HV * 4
-            + (_cdiv(T, 64) + N) * HV * 64 * 12 + B * T * HV * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 8 + B * T * HV * X.itemsize
             + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 256 + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 135168,
+                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 139264,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -808,7 +769,7 @@ def _scan_cu_seqlens_prepare_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
     )
     return _Launch(
         _scan_cu_seqlens_prepare_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
@@ -934,7 +895,7 @@ def _scan_cu_seqlens_launch(
         return _Work(
             N * HV * _cdiv(V, BLOCK_D),
             S * HV * K * V * 4 + (N + 1) * 8 + B * T * H * K * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 12 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 8 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
             + B * T * HV * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * HV * K * V * 4,
             min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
             (
@@ -946,11 +907,11 @@ def _scan_cu_seqlens_launch(
                 _Phase(
                     _cdiv(_cdiv(T, 64) + N, max(N, 1)),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
-                    + 768
+                    + 512
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -972,7 +933,7 @@ def _scan_cu_seqlens_launch(
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
         _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,))
+        _Layout((0,))
     )
     return _Launch(
         _scan_cu_seqlens_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts,
@@ -1024,18 +985,18 @@ def _scan_prepare_launch(
         return _Work(
             B * _cdiv(T, 64) * HV,
             B * T * HV * 4 + B * T * H * K * 2 * X.itemsize + B * T * HV * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 12 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize,
+            + B * _cdiv(T, 64) * HV * 64 * 8 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
                     1, loaded=256 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 135168,
+                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 139264,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -1051,7 +1012,7 @@ def _scan_prepare_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
         _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
@@ -1095,7 +1056,7 @@ def _scan_launch(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * HV * _cdiv(V, BLOCK_D),
-            S * HV * K * V * 4 + B * T * H * K * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 12
+            S * HV * K * V * 4 + B * T * H * K * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
             + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
             + (N if given_cu_seqlens else B) * HV * K * V * 4,
             min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
@@ -1104,11 +1065,11 @@ def _scan_launch(
                 _Phase(
                     _cdiv(T, 64),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
-                    + 768
+                    + 512
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1130,7 +1091,7 @@ def _scan_launch(
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
         _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts, index="INDEX",
@@ -1152,21 +1113,21 @@ def _scan_resize(
 @triton.jit
 def _scan_cu_seqlens_wide_parts_kernel(
     k, v, cu_seqlens, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-    scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_from_zero,
-    scan_cu_seqlens_wide_state_map, B, T, N, bound, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+    scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_after, B, T, N, H: tl.constexpr,
+    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, T, N, H, K, HV, V, bound = (
+        B, T, N, H, K, HV, V = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX), tl.cast(bound, INDEX)
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
-    d = pid % tl.cdiv(bound, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(bound, BLOCK_D)
+    d = pid % tl.cdiv(V + K, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V + K, BLOCK_D)
     part = pid % tl.minimum(SPLIT_T, 32)
     pid //= tl.minimum(SPLIT_T, 32)
     h = pid % HV
@@ -1175,8 +1136,7 @@ def _scan_cu_seqlens_wide_parts_kernel(
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
     end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
     i = tl.arange(0, BLOCK_I)
-    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
-    state_map = tl.where(i[:, None] == d[None, :], 1.0, 0.0)
+    state = tl.where((i + V)[:, None] == d[None, :], 1.0, 0.0)
     first_slot = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
@@ -1211,8 +1171,9 @@ def _scan_cu_seqlens_wide_parts_kernel(
     i_ok = (i < K) | (K == BLOCK_I)
     in_k = index_7 < H
     p = tl.arange(0, 64)
-    d_ok = (d < tl.maximum(V, K)) | (tl.maximum(V, K) % BLOCK_D == 0)
-    in_v = d < V
+    mask = d < V
+    d_end = V + K
+    d_ok = (d < d_end) | (d_end % BLOCK_D == 0)
     for chunk in tl.range(chunk_first, tl.minimum(chunk_first + share, index_5), num_stages=STAGES):
         start = index_2 + chunk * 64
         t = start + tl.arange(0, 64)
@@ -1228,46 +1189,33 @@ def _scan_cu_seqlens_wide_parts_kernel(
             _at(scan_cu_seqlens_chunk_decay, (index_8, h)),
             in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
+        value = state * chunk_decay
         index_9 = t - start
         inverse = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
         v_tile = tl.load(
             _at(v, (0, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & in_v[None, :], 0.0
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & mask[None, :], 0.0
         )
         read_weight = tl.load(
             _at(scan_cu_seqlens_read_weight_2, (index_8, h, index_9)),
             t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        value = _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * read_weight[:, None]
-        # What each step would write, if no step before it in the chunk had.
-        residual = v_tile.to(tl.float32) + value
-        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a")
-        write_weight = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_8, h, index_9)),
-            t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        value_2 = (
+            _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * read_weight[:, None]
         )
-        value_2 = tl.where(
-            t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        value_3 = tl.where(
+            t_ok[:, None], tl.where(mask[None, :], v_tile.to(tl.float32), 0.0) + value_2, 0.0
         )
-        value_3 = (
-            _dot(k_tile, tl.where(i_ok[:, None], state_map, 0.0), None, DOT) * read_weight[:, None]
+        value_4 = _dot(inverse, value_3, None, DOT).to(X)
+        state = _dot(
+            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
         )
-        gather_p = _dot(inverse, tl.where(t_ok[:, None], value_3, 0.0), None, DOT, transpose="a")
-        value_4 = tl.where(
-            t_ok[:, None], (gather_p * write_weight[:, None]).to(X).to(tl.float32), 0.0
-        )
-        state = _dot(k_tile, value_2, state * chunk_decay, DOT, transpose="a")
-        state_map = _dot(k_tile, value_4, state_map * chunk_decay, DOT, transpose="a")
     tl.store(
-        _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
-        i_ok[:, None] & d_ok[None, :] & in_v[None, :] & given_cu_seqlens
-    )
-    tl.store(
-        _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], d[None, :])), state_map,
-        i_ok[:, None] & d_ok[None, :] & (d < K)[None, :] & given_cu_seqlens
+        _at(scan_cu_seqlens_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
     )
 
 
@@ -1286,13 +1234,11 @@ def _scan_cu_seqlens_wide_parts_launch(
                 "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
                 "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
                 "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D)
-            if given_cu_seqlens
-            else 0,
-            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            programs=N * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
             plain=BLOCK_MEMBER,
             staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
@@ -1305,14 +1251,13 @@ def _scan_cu_seqlens_wide_parts_launch(
         SPLIT_T = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D),
+            N * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D),
             (N + 1) * 8 + B * T * H * K * X.itemsize
             + (_cdiv(T, 64) + N) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 8 + N * HV * min(SPLIT_T, 32) * K * V * 4
-            + N * HV * min(SPLIT_T, 32) * K * K * 4,
+            + (_cdiv(T, 64) + N) * HV * 64 * 4 + N * HV * min(SPLIT_T, 32) * K * (V + K) * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
                     folds=1, folded=1
@@ -1322,12 +1267,11 @@ def _scan_cu_seqlens_wide_parts_launch(
                     loaded=BLOCK_I * 64 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize
-                    + 512,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 14,
+                    + 256,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
-                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
-                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -1335,7 +1279,7 @@ def _scan_cu_seqlens_wide_parts_launch(
         )
 
     _tiles = {
-        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile d": _Tile("grid", V + K, 8, 256),
         "tile i": _Tile("whole", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
     }
@@ -1346,11 +1290,11 @@ def _scan_cu_seqlens_wide_parts_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+        _Layout((0,)), _Layout((0,))
     )
     return _Launch(
-        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N, max(V, K)),
-        _layouts, index="INDEX", stages="STAGES", follows=True, wide=True
+        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1361,19 +1305,19 @@ def _scan_cu_seqlens_wide_parts_resize(
     BLOCK_D = _config["tile d"]
     SPLIT_T = _config["split t"]
     return (
-        N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D) if given_cu_seqlens else 0,
-        (B, T, N, max(V, K)), max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        N * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
 # The state that each part of `scan_cu_seqlens_wide` starts with.
 @triton.jit
 def _scan_cu_seqlens_wide_chain_kernel(
-    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
-    scan_cu_seqlens_wide_state_start, S, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
-    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    initial_state, scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_start, S,
+    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         S, K, HV, V = tl.cast(S, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
@@ -1398,16 +1342,19 @@ def _scan_cu_seqlens_wide_chain_kernel(
             _at(scan_cu_seqlens_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
             i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
         )
-        scan_cu_seqlens_wide_state_from_zero_tile = tl.load(
-            _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+        scan_cu_seqlens_wide_state_after_tile = tl.load(
+            _at(scan_cu_seqlens_wide_state_after, (n, h, part, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0
         )
-        dot_i_before = scan_cu_seqlens_wide_state_from_zero_tile
+        dot_i_before = scan_cu_seqlens_wide_state_after_tile
         for i_before_start in range(0, K, BLOCK_I_BEFORE):
             i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
             i_before_ok = (i_before < K) | mask
-            scan_cu_seqlens_wide_state_map_tile = tl.load(
-                _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+            scan_cu_seqlens_wide_state_after_tile_2 = tl.load(
+                _at(
+                    scan_cu_seqlens_wide_state_after,
+                    (n, h, part, i[:, None], (V + i_before)[None, :])
+                ),
                 i_ok[:, None] & i_before_ok[None, :] & given_cu_seqlens, 0.0
             )
             value = tl.where(
@@ -1422,7 +1369,7 @@ def _scan_cu_seqlens_wide_chain_kernel(
                 ),
                 0.0
             )
-            dot_i_before = _dot(scan_cu_seqlens_wide_state_map_tile, value, dot_i_before, DOT)
+            dot_i_before = _dot(scan_cu_seqlens_wide_state_after_tile_2, value, dot_i_before, DOT)
         state = dot_i_before
 
 
@@ -1446,7 +1393,7 @@ def _scan_cu_seqlens_wide_chain_launch(
             programs=N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_D * BLOCK_I * 4,
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
         )
 
     def _work(_config):
@@ -1457,8 +1404,8 @@ def _scan_cu_seqlens_wide_chain_launch(
         return _Work(
             N * HV * _cdiv(V, BLOCK_D),
             S * HV * K * V * 4
-            + N * HV * min(SPLIT_T, 32) * K * V * 8
-            + N * HV * min(SPLIT_T, 32) * K * K * 4,
+            + N * HV * min(SPLIT_T, 32) * K * V * 4
+            + N * HV * min(SPLIT_T, 32) * K * (V + K) * 4,
             min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
@@ -1483,7 +1430,7 @@ def _scan_cu_seqlens_wide_chain_launch(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("scan_cu_seqlens_wide_chain", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts,
         index="INDEX", follows=True, wide=True
@@ -1502,9 +1449,9 @@ def _scan_cu_seqlens_wide_chain_resize(
 @triton.jit
 def _scan_cu_seqlens_wide_kernel(
     q, k, v, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
-    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_start, scale, B, T, N, H: tl.constexpr,
-    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, output_final_state: tl.constexpr,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_wide_state_start, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, output_final_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
@@ -1618,13 +1565,7 @@ def _scan_cu_seqlens_wide_kernel(
             t_ok[None, :] & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        write_weight = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_8, h, index_9)),
-            t_ok & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
-        )
-        value_3 = tl.where(
-            t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
         state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
     mask_4 = output_final_state & mask & mask_2 & mask_3 & (part == tl.minimum(SPLIT_T, 32) - 1)
     tl.store(
@@ -1666,7 +1607,7 @@ def _scan_cu_seqlens_wide_launch(
         return _Work(
             N * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
             N * HV * min(SPLIT_T, 32) * K * V * 4 + (N + 1) * 8 + B * T * H * K * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 12 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 8 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
             + B * T * HV * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * HV * K * V * 4,
             min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
             (
@@ -1678,11 +1619,11 @@ def _scan_cu_seqlens_wide_launch(
                 _Phase(
                     _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
-                    + 768
+                    + 512
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1705,7 +1646,7 @@ def _scan_cu_seqlens_wide_launch(
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
         _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,))
+        _Layout((0,))
     )
     return _Launch(
         _scan_cu_seqlens_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
@@ -1727,23 +1668,22 @@ def _scan_cu_seqlens_wide_resize(
 # What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
 @triton.jit
 def _scan_wide_parts_kernel(
-    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
-    scan_wide_state_from_zero, scan_wide_state_map, k_blocks, v_blocks, T, bound, H: tl.constexpr,
-    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    STAGES: tl.constexpr
+    k, v, scan_read_weight_2, scan_chunk_decay, scan_inverse, scan_wide_state_after, k_blocks,
+    v_blocks, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
 ):
     if INDEX == tl.int64:
-        T, H, K, HV, V, bound = (
+        T, H, K, HV, V = (
             tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
-            tl.cast(V, INDEX), tl.cast(bound, INDEX)
+            tl.cast(V, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
-    d_start = pid % tl.cdiv(bound, BLOCK_D) * BLOCK_D
+    d_start = pid % tl.cdiv(V + K, BLOCK_D) * BLOCK_D
     d = d_start + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(bound, BLOCK_D)
+    pid //= tl.cdiv(V + K, BLOCK_D)
     part = pid % tl.minimum(SPLIT_T_2, 32)
     pid //= tl.minimum(SPLIT_T_2, 32)
     h = pid % HV
@@ -1751,8 +1691,7 @@ def _scan_wide_parts_kernel(
     n = pid
     i_start = 0
     i = tl.arange(0, BLOCK_I)
-    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
-    state_map = tl.where(i[:, None] == d[None, :], 1.0, 0.0)
+    state = tl.where((i + V)[:, None] == d[None, :], 1.0, 0.0)
     share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
     chunk_first = part * share
     index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
@@ -1760,8 +1699,10 @@ def _scan_wide_parts_kernel(
     i_ok = (i < K) | (K == BLOCK_I)
     in_k = index_2 < H
     p = tl.arange(0, 64)
-    d_ok = (d < tl.maximum(V, K)) | (tl.maximum(V, K) % BLOCK_D == 0)
-    in_v = d < V
+    mask = d < V
+    d_end = V + K
+    d_ok = (d < d_end) | (d_end % BLOCK_D == 0)
+    index_3 = tl.maximum(tl.minimum(d_start, V), -1048576)
     for chunk in tl.range(
         chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
     ):
@@ -1775,44 +1716,32 @@ def _scan_wide_parts_kernel(
             k, (n, t[:, None], index_2, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
             (n, t_start, index_2, i_start)
         )
-        index_3 = t - start
+        index_4 = t - start
         read_weight = tl.load(
-            _at(scan_read_weight_2, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+            _at(scan_read_weight_2, (n, chunk, h, index_4)), t_ok & (given_cu_seqlens == 0), 0.0
         )
-        write_weight = tl.load(
-            _at(scan_write_weight, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
-        )
+        value = state * chunk_decay
         inverse = tl.load(
-            _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+            _at(scan_inverse, (n, chunk, h, index_4[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         v_tile = _load(
-            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :] & in_v[None, :],
-            v_blocks, (n, t_start, h, d_start)
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :] & mask[None, :],
+            v_blocks, (n, t_start, h, index_3)
         )
-        value = _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * read_weight[:, None]
-        # What each step would write, if no step before it in the chunk had.
-        residual = v_tile.to(tl.float32) + value
-        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a")
-        value_2 = tl.where(
-            t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        value_2 = (
+            _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * read_weight[:, None]
         )
-        value_3 = (
-            _dot(k_tile, tl.where(i_ok[:, None], state_map, 0.0), None, DOT) * read_weight[:, None]
+        value_3 = tl.where(
+            t_ok[:, None], tl.where(mask[None, :], v_tile.to(tl.float32), 0.0) + value_2, 0.0
         )
-        gather_p = _dot(inverse, tl.where(t_ok[:, None], value_3, 0.0), None, DOT, transpose="a")
-        value_4 = tl.where(
-            t_ok[:, None], (gather_p * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        value_4 = _dot(inverse, value_3, None, DOT).to(X)
+        state = _dot(
+            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
         )
-        state = _dot(k_tile, value_2, state * chunk_decay, DOT, transpose="a")
-        state_map = _dot(k_tile, value_4, state_map * chunk_decay, DOT, transpose="a")
     tl.store(
-        _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
-        i_ok[:, None] & d_ok[None, :] & in_v[None, :] & (given_cu_seqlens == 0)
-    )
-    tl.store(
-        _at(scan_wide_state_map, (n, h, part, i[:, None], d[None, :])), state_map,
-        i_ok[:, None] & d_ok[None, :] & (d < K)[None, :] & (given_cu_seqlens == 0)
+        _at(scan_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
     )
 
 
@@ -1829,13 +1758,13 @@ def _scan_wide_parts_launch(
             {
                 "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
                 "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": V + K
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
-            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D)
+            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
             if not given_cu_seqlens
             else 0,
-            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
             staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
             blocks={0: (1, 64, 1, BLOCK_I), 1: (1, 64, 1, BLOCK_D)},
@@ -1847,24 +1776,23 @@ def _scan_wide_parts_launch(
         SPLIT_T_2 = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D),
-            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
+            B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D),
+            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 4
             + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
-            + B * HV * min(SPLIT_T_2, 32) * K * V * 4 + B * HV * min(SPLIT_T_2, 32) * K * K * 4,
+            + B * HV * min(SPLIT_T_2, 32) * K * (V + K) * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
                 _Phase(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize
-                    + 512
+                    + 256
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 14,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
-                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
-                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -1872,7 +1800,7 @@ def _scan_wide_parts_launch(
         )
 
     _tiles = {
-        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile d": _Tile("grid", V + K, 8, 256),
         "tile i": _Tile("whole", K, 16, 64),
     }
     _pins = {}
@@ -1882,11 +1810,11 @@ def _scan_wide_parts_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0,)), _Layout((0,))
+        _Layout((0,))
     )
     return _Launch(
-        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T, max(V, K)), _layouts,
-        index="INDEX", stages="STAGES", follows=True, wide=True
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1897,16 +1825,16 @@ def _scan_wide_parts_resize(
     BLOCK_D = _config["tile d"]
     SPLIT_T_2 = _config["split t"]
     return (
-        B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D) if not given_cu_seqlens else 0,
-        (T, max(V, K)), V + K, (T % 64 == 0,)
+        B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D) if not given_cu_seqlens else 0, (T,), 0,
+        (T % 64 == 0,)
     )
 
 
 # The state that each part of `scan_wide` starts with.
 @triton.jit
 def _scan_wide_chain_kernel(
-    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, S,
-    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, given_initial_state: tl.constexpr,
+    initial_state, scan_wide_state_after, scan_wide_state_start, S, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr
@@ -1934,16 +1862,16 @@ def _scan_wide_chain_kernel(
             _at(scan_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
         )
-        scan_wide_state_from_zero_tile = tl.load(
-            _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+        scan_wide_state_after_tile = tl.load(
+            _at(scan_wide_state_after, (n, h, part, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        dot_i_before = scan_wide_state_from_zero_tile
+        dot_i_before = scan_wide_state_after_tile
         for i_before_start in range(0, K, BLOCK_I_BEFORE):
             i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
             i_before_ok = (i_before < K) | mask
-            scan_wide_state_map_tile = tl.load(
-                _at(scan_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+            scan_wide_state_after_tile_2 = tl.load(
+                _at(scan_wide_state_after, (n, h, part, i[:, None], (V + i_before)[None, :])),
                 i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0), 0.0
             )
             value = tl.where(
@@ -1958,7 +1886,7 @@ def _scan_wide_chain_kernel(
                 ),
                 0.0
             )
-            dot_i_before = _dot(scan_wide_state_map_tile, value, dot_i_before, DOT)
+            dot_i_before = _dot(scan_wide_state_after_tile_2, value, dot_i_before, DOT)
         state = dot_i_before
 
 
@@ -1982,7 +1910,7 @@ def _scan_wide_chain_launch(
             programs=B * HV * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_D * BLOCK_I * 4,
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
         )
 
     def _work(_config):
@@ -1993,8 +1921,8 @@ def _scan_wide_chain_launch(
         return _Work(
             B * HV * _cdiv(V, BLOCK_D),
             S * HV * K * V * 4
-            + B * HV * min(SPLIT_T_2, 32) * K * V * 8
-            + B * HV * min(SPLIT_T_2, 32) * K * K * 4,
+            + B * HV * min(SPLIT_T_2, 32) * K * V * 4
+            + B * HV * min(SPLIT_T_2, 32) * K * (V + K) * 4,
             min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
@@ -2018,7 +1946,7 @@ def _scan_wide_chain_launch(
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts, index="INDEX",
         follows=True, wide=True
@@ -2036,9 +1964,9 @@ def _scan_wide_chain_resize(
 # `scan` with more programs, for calls at which it has too few.
 @triton.jit
 def _scan_wide_kernel(
-    q, k, v, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-    scan_write_weight, scan_scores, scan_inverse, scan_wide_state_start, q_blocks, v_blocks,
-    k_blocks, scale, B, T, N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    q, k, v, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_scores,
+    scan_inverse, scan_wide_state_start, q_blocks, v_blocks, k_blocks, scale, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
     output_final_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
@@ -2093,9 +2021,6 @@ def _scan_wide_kernel(
             _at(scan_read_weight_2, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
         )
         chunk_decay = tl.load(_at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0)
-        write_weight = tl.load(
-            _at(scan_write_weight, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
-        )
         value = tl.where(i_ok[:, None], state, 0.0)
         gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
         scores = tl.load(
@@ -2123,9 +2048,7 @@ def _scan_wide_kernel(
             t_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        value_3 = tl.where(
-            t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
         state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
     mask = output_final_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
     tl.store(
@@ -2164,7 +2087,7 @@ def _scan_wide_launch(
         return _Work(
             B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
             B * HV * min(SPLIT_T_2, 32) * K * V * 4 + B * T * H * K * 2 * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 12 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 8 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
             + B * T * HV * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * HV * K * V * 4,
             min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
             (
@@ -2172,11 +2095,11 @@ def _scan_wide_launch(
                 _Phase(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
-                    + 768
+                    + 512
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2198,7 +2121,7 @@ def _scan_wide_launch(
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0,))
+        _Layout((0,))
     )
     return _Launch(
         _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX",
@@ -2547,11 +2470,6 @@ def _prepare(
             "scan_cu_seqlens_chunk_decay", (_cdiv(T, 64) + N, HV) if given_cu_seqlens else (2, 2),
             torch.float32, _device, False
         )
-        scan_cu_seqlens_write_weight = (_lend or _allocate)(
-            "scan_cu_seqlens_write_weight",
-            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
-            False
-        )
         scan_cu_seqlens_scores = (_lend or _allocate)(
             "scan_cu_seqlens_scores",
             (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
@@ -2572,11 +2490,6 @@ def _prepare(
         scan_chunk_decay = (_lend or _allocate)(
             "scan_chunk_decay", (B, _cdiv(T, 64), HV) if not given_cu_seqlens else (2, 2, 2),
             torch.float32, _device, False
-        )
-        scan_write_weight = (_lend or _allocate)(
-            "scan_write_weight",
-            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, False
         )
         scan_scores = (_lend or _allocate)(
             "scan_scores",
@@ -2601,8 +2514,8 @@ def _prepare(
         _launches["scan_cu_seqlens_prepare"](
             (
                 q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
-                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse
             ),
             ()
         )
@@ -2610,14 +2523,9 @@ def _prepare(
             (q, k, v, g, beta, initial_state, cu_seqlens, o, final_state), (scale,)
         )
         if _scan_cu_seqlens_is_wide:
-            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_from_zero",
-                (N, HV, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
-                torch.float32, _device, False
-            )
-            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_map",
-                (N, HV, min(SPLIT_T, 32), K, K) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            scan_cu_seqlens_wide_state_after = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_after",
+                (N, HV, min(SPLIT_T, 32), K, V + K) if given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
             scan_cu_seqlens_wide_state_start = (_lend or _allocate)(
@@ -2628,23 +2536,19 @@ def _prepare(
             _launches["scan_cu_seqlens_wide_parts"](
                 (
                     k, v, cu_seqlens, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                    scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse,
-                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                    scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_after
                 ),
                 ()
             )
             _launches["scan_cu_seqlens_wide_chain"](
-                (
-                    initial_state, scan_cu_seqlens_wide_state_from_zero,
-                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
-                ),
+                (initial_state, scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_start),
                 ()
             )
             _launches["scan_cu_seqlens_wide"](
                 (
                     q, k, v, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
                     scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                    scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
                     scan_cu_seqlens_wide_state_start
                 ),
                 (scale,)
@@ -2654,26 +2558,21 @@ def _prepare(
                 (
                     q, k, v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
                     scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+                    scan_cu_seqlens_scores, scan_cu_seqlens_inverse
                 ),
                 (scale,)
             )
         _launches["scan_prepare"](
             (
-                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-                scan_write_weight, scan_scores, scan_inverse
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_scores,
+                scan_inverse
             ),
             ()
         )
         if _scan_is_wide:
-            scan_wide_state_from_zero = (_lend or _allocate)(
-                "scan_wide_state_from_zero",
-                (B, HV, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
-                torch.float32, _device, False
-            )
-            scan_wide_state_map = (_lend or _allocate)(
-                "scan_wide_state_map",
-                (B, HV, min(SPLIT_T_2, 32), K, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            scan_wide_state_after = (_lend or _allocate)(
+                "scan_wide_state_after",
+                (B, HV, min(SPLIT_T_2, 32), K, V + K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
             scan_wide_state_start = (_lend or _allocate)(
@@ -2682,23 +2581,16 @@ def _prepare(
                 torch.float32, _device, False
             )
             _launches["scan_wide_parts"](
-                (
-                    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
-                    scan_wide_state_from_zero, scan_wide_state_map
-                ),
+                (k, v, scan_read_weight_2, scan_chunk_decay, scan_inverse, scan_wide_state_after),
                 ()
             )
             _launches["scan_wide_chain"](
-                (
-                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
-                    scan_wide_state_start
-                ),
-                ()
+                (initial_state, scan_wide_state_after, scan_wide_state_start), ()
             )
             _launches["scan_wide"](
                 (
                     q, k, v, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-                    scan_write_weight, scan_scores, scan_inverse, scan_wide_state_start
+                    scan_scores, scan_inverse, scan_wide_state_start
                 ),
                 (scale,)
             )
@@ -2706,7 +2598,7 @@ def _prepare(
             _launches["scan"](
                 (
                     q, k, v, initial_state, o, final_state, scan_read_weight, scan_read_weight_2,
-                    scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse
+                    scan_chunk_decay, scan_scores, scan_inverse
                 ),
                 (scale,)
             )
@@ -2878,7 +2770,9 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -2898,21 +2792,22 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
             INDEX
         )
     chunk = tl.minimum(tl.maximum(slot - sum_member, 0), tl.cdiv(T, 64))
+    index = chunk * 64
     start = (
         tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.maximum(tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
         )
-        + chunk * 64
+        + index
     )
     t = start + tl.arange(0, 64)
-    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
-    index_3 = n + 1
-    end = tl.load(_at(cu_seqlens, (index_3,)), (index_3 < N + 1) & given_cu_seqlens, 0)
+    index_2 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    index_4 = n + 1
+    end = tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0)
     stop = tl.minimum(
         start + 64,
         tl.cast(
@@ -2921,9 +2816,9 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         )
     )
     t_ok = t < stop
-    in_q = index_2 < H
+    in_q = index_3 < H
     q_tile = tl.load(
-        _at(q, (0, t[:, None], index_2, i[None, :])),
+        _at(q, (0, t[:, None], index_3, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
     )
     gain = tl.rsqrt(
@@ -2941,23 +2836,22 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     mild_sum = tl.cumsum(masked_2, 0)
     from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
     read_weight = gain * from_start
-    index_4 = t - start
+    index_5 = t - start
     mask = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
     mask_2 = (
-        want_q | want_v | want_k | mask | want_g & use_qk_l2norm_in_kernel
-        | use_qk_l2norm_in_kernel & want_k
+        want_q | want_k | mask | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
     )
     mask_3 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
     mask_4 = (
-        mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+        mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_v | want_g
         | want_initial_state & given_initial_state
     )
     tl.store(
-        _at(scan_cu_seqlens_read_weight, (slot, h, index_4)), read_weight,
+        _at(scan_cu_seqlens_read_weight, (slot, h, index_5)), read_weight,
         t_ok & mask_4 & given_cu_seqlens
     )
     k_tile = tl.load(
-        _at(k, (0, t[:, None], index_2, i[None, :])),
+        _at(k, (0, t[:, None], index_3, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
     )
     gain_2 = tl.rsqrt(
@@ -2967,119 +2861,111 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     gain_3 = -gain_2
     read_weight_2 = gain_3 * from_start
     mask_5 = (
-        mask_3
-        | want_g & use_qk_l2norm_in_kernel
-        | use_qk_l2norm_in_kernel & want_k
+        want_k | mask_3 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
         | want_beta & use_qk_l2norm_in_kernel
     )
     mask_6 = want_q & (use_qk_l2norm_in_kernel == 0)
-    mask_7 = mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_k | want_v | mask | want_g
+    mask_7 = mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | mask | want_v
+    mask_8 = mask_7 | want_g | want_initial_state & given_initial_state
     tl.store(
-        _at(scan_cu_seqlens_read_weight_2, (slot, h, index_4)), read_weight_2,
-        t_ok & (mask_7 | want_initial_state & given_initial_state | want_q) & given_cu_seqlens
+        _at(scan_cu_seqlens_read_weight_2, (slot, h, index_5)), read_weight_2,
+        t_ok & (mask_8 | want_q) & given_cu_seqlens
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_8 = (
-        want_v | want_k | mask | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
-    )
-    mask_9 = (
-        mask_8 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+    mask_9 = want_k | mask | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+    mask_10 = (
+        mask_9 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_v | want_g
         | want_initial_state & given_initial_state
     )
-    mask_10 = mask_9 | mask_6 | want_q & use_qk_l2norm_in_kernel
+    mask_11 = mask_10 | want_q | want_q & use_qk_l2norm_in_kernel
     tl.store(
         _at(scan_cu_seqlens_chunk_decay, (slot, h)), chunk_decay,
-        (mask_10 | want_q) & given_cu_seqlens
+        (mask_11 | mask_6) & given_cu_seqlens
     )
     beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
     strength = gain_2 * beta_tile.to(tl.float32)
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
+    mask_12 = (
+        mask_9 | want_v | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+        | want_initial_state & given_initial_state
+    )
+    mask_13 = mask_12 | want_q | want_q & use_qk_l2norm_in_kernel
     tl.store(
-        _at(scan_cu_seqlens_write_weight, (slot, h, index_4)), write_weight,
-        t_ok & (mask_10 | want_q) & given_cu_seqlens
+        _at(scan_cu_seqlens_write_weight, (slot, h, index_5)), write_weight,
+        t_ok & (mask_13 | mask_6) & given_cu_seqlens
     )
     p = tl.arange(0, 64)
-    mask_11 = p - 0 < stop - start
+    mask_14 = p - 0 < stop - start
     s = start + tl.arange(0, 64)
     r = start + tl.arange(0, 64)
     r_ok = r < stop
-    mask_12 = s < stop
-    index_5 = s - start
-    mask_13 = (
-        tl.where(mask_12, index_5, -2)[None, :]
-        == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None]
+    index_6 = s - start
+    s_ok = s < stop
+    q_tile_2 = tl.load(
+        _at(q, (0, s[:, None], index_3, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_q & mask_12, 0.0
     )
-    k_tile_2 = tl.load(
-        _at(k, (0, s[:, None], index_2, i[None, :])),
-        mask_12[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
-    )
-    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    alike = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
     decay = tl.exp2(
         (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
         * 1.4426950408889634
     )
-    weighted = alike * decay * gain_3[None, :] * strength[:, None]
-    feedback = tl.where(index_5[None, :] > index_4[:, None], weighted, 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_13, feedback, 0.0))
-    index_6 = index_4 // 2
-    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask_12, index_5 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_8 = index_4 // 4
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask_12, index_5 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_10 = index_4 // 8
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask_12, index_5 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_12 = index_4 // 16
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask_12, index_5 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_14 = index_4 // 32
-    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask_12, index_5 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_r = solved
-    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    q_tile_2 = tl.load(
-        _at(q, (0, s[:, None], index_2, i[None, :])),
-        mask_12[:, None] & i_ok[None, :] & (0 < B) & in_q & mask_9, 0.0
-    )
-    alike_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
-    weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
-    value_2 = tl.where(
+    weighted = alike * decay * gain[None, :] * strength[:, None]
+    value = tl.where(
         r_ok[:, None],
-        tl.where(index_5[None, :] >= index_4[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+        tl.where(index_6[None, :] >= index_5[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_11[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
-    tl.store(
-        _at(scan_cu_seqlens_scores, (slot, h, index_4[:, None], p[None, :])), scores,
-        t_ok[:, None] & mask_9 & given_cu_seqlens
+    index_7 = index_5 // 32
+    mask_15 = (index_6 // 32)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    index_8 = index_5 // 16
+    mask_16 = (index_6 // 16)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_5 // 8
+    mask_17 = (index_6 // 8)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    index_10 = index_5 // 4
+    mask_18 = (index_6 // 4)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+    index_11 = index_5 // 2
+    mask_19 = (index_6 // 2)[None, :] == tl.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+    k_tile_2 = tl.load(
+        _at(k, (0, s[:, None], index_3, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
     )
-    inverse = tl.where(mask_11[None, :], gather_r, 0.0).to(X)
+    alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
+    below = tl.where(index_5[:, None] < tl.where(s_ok, index_6, 0)[None, :], weighted_2, 0.0)
+    value_2 = tl.where(index_6[None, :] == index_5[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_6[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None], below, value_2
+    )
+    gather_t = below
+    product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_19, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_18, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_17, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_16, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    solved = tl.where(mask_15, corners_32, inverse_32)
+    gather_r = solved
+    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    scores = tl.where(mask_14[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
     tl.store(
-        _at(scan_cu_seqlens_inverse, (slot, h, index_4[:, None], p[None, :])), inverse,
-        t_ok[:, None] & (mask_10 | want_q) & given_cu_seqlens
+        _at(scan_cu_seqlens_scores, (slot, h, index_5[:, None], p[None, :])), scores,
+        t_ok[:, None] & mask_12 & given_cu_seqlens
+    )
+    inverse = tl.where(mask_14[None, :], gather_r, 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_inverse, (slot, h, index_5[:, None], p[None, :])), inverse,
+        t_ok[:, None] & (mask_11 | mask_6) & given_cu_seqlens
     )
 
 
@@ -3114,7 +3000,9 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3134,19 +3022,20 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             INDEX
         )
     chunk = tl.minimum(tl.maximum(slot - sum_member, 0), tl.cdiv(T, 64))
+    index = chunk * 64
     start = (
         tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.maximum(tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
         )
-        + chunk * 64
+        + index
     )
     t = start + tl.arange(0, 64)
-    index = n + 1
-    end = tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0)
+    index_2 = n + 1
+    end = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
     stop = tl.minimum(
         start + 64,
         tl.cast(
@@ -3166,145 +3055,136 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     mild_sum = tl.cumsum(masked_2, 0)
     from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
     read_weight = 1.0 * from_start
-    index_2 = t - start
+    index_3 = t - start
     mask = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
     mask_2 = (
-        want_q | want_v | want_k | mask | want_g & use_qk_l2norm_in_kernel
-        | use_qk_l2norm_in_kernel & want_k
+        want_q | want_k | mask | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
     )
     mask_3 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
     mask_4 = (
-        mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+        mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_v | want_g
         | want_initial_state & given_initial_state
     )
     tl.store(
-        _at(scan_cu_seqlens_read_weight, (slot, h, index_2)), read_weight,
+        _at(scan_cu_seqlens_read_weight, (slot, h, index_3)), read_weight,
         t_ok & mask_4 & given_cu_seqlens
     )
     read_weight_2 = -1.0 * from_start
     mask_5 = (
-        mask_3
-        | want_g & use_qk_l2norm_in_kernel
-        | use_qk_l2norm_in_kernel & want_k
+        want_k | mask_3 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
         | want_beta & use_qk_l2norm_in_kernel
     )
     mask_6 = want_q & (use_qk_l2norm_in_kernel == 0)
-    mask_7 = mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_k | want_v | mask | want_g
+    mask_7 = mask_5 | mask_6 | want_q & use_qk_l2norm_in_kernel | mask | want_v
+    mask_8 = mask_7 | want_g | want_initial_state & given_initial_state
     tl.store(
-        _at(scan_cu_seqlens_read_weight_2, (slot, h, index_2)), read_weight_2,
-        t_ok & (mask_7 | want_initial_state & given_initial_state | want_q) & given_cu_seqlens
+        _at(scan_cu_seqlens_read_weight_2, (slot, h, index_3)), read_weight_2,
+        t_ok & (mask_8 | want_q) & given_cu_seqlens
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_8 = (
-        want_v | want_k | mask | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
-    )
-    mask_9 = (
-        mask_8 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+    mask_9 = want_k | mask | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+    mask_10 = (
+        mask_9 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_v | want_g
         | want_initial_state & given_initial_state
     )
-    mask_10 = mask_9 | mask_6 | want_q & use_qk_l2norm_in_kernel
+    mask_11 = mask_10 | want_q | want_q & use_qk_l2norm_in_kernel
     tl.store(
         _at(scan_cu_seqlens_chunk_decay, (slot, h)), chunk_decay,
-        (mask_10 | want_q) & given_cu_seqlens
+        (mask_11 | mask_6) & given_cu_seqlens
     )
     beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
     strength = 1.0 * beta_tile.to(tl.float32)
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
+    mask_12 = (
+        mask_9 | want_v | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g
+        | want_initial_state & given_initial_state
+    )
+    mask_13 = mask_12 | want_q | want_q & use_qk_l2norm_in_kernel
     tl.store(
-        _at(scan_cu_seqlens_write_weight, (slot, h, index_2)), write_weight,
-        t_ok & (mask_10 | want_q) & given_cu_seqlens
+        _at(scan_cu_seqlens_write_weight, (slot, h, index_3)), write_weight,
+        t_ok & (mask_13 | mask_6) & given_cu_seqlens
     )
     p = tl.arange(0, 64)
-    mask_11 = p - 0 < stop - start
+    mask_14 = p - 0 < stop - start
     s = start + tl.arange(0, 64)
     r = start + tl.arange(0, 64)
     r_ok = r < stop
-    mask_12 = s < stop
-    index_3 = s - start
-    mask_13 = (
-        tl.where(mask_12, index_3, -2)[None, :]
-        == tl.where(index_2 % 2 == 0, index_2 + 1, -1)[:, None]
-    )
-    index_4 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
+    index_4 = s - start
+    index_5 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
     i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
-    in_k = index_5 < H
+    in_k = index_6 < H
     k_tile = tl.load(
-        _at(k, (0, t[:, None], index_5, i[None, :])),
+        _at(k, (0, t[:, None], index_6, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
     )
-    k_tile_2 = tl.load(
-        _at(k, (0, s[:, None], index_5, i[None, :])),
-        mask_12[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+    s_ok = s < stop
+    q_tile = tl.load(
+        _at(q, (0, s[:, None], index_6, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k & mask_12, 0.0
     )
-    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    alike = _dot(k_tile, q_tile, None, DOT, transpose="b")
     decay = tl.exp2(
         (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
         * 1.4426950408889634
     )
-    weighted = alike * decay * -1.0 * strength[:, None]
-    feedback = tl.where(index_3[None, :] > index_2[:, None], weighted, 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_13, feedback, 0.0))
-    index_6 = index_2 // 2
-    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask_12, index_3 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_8 = index_2 // 4
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask_12, index_3 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_10 = index_2 // 8
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask_12, index_3 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_12 = index_2 // 16
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask_12, index_3 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_14 = index_2 // 32
-    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask_12, index_3 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_r = solved
-    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    q_tile = tl.load(
-        _at(q, (0, s[:, None], index_5, i[None, :])),
-        mask_12[:, None] & i_ok[None, :] & (0 < B) & in_k & mask_9, 0.0
-    )
-    alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    weighted_2 = alike_2 * decay * 1.0 * strength[:, None]
-    value_2 = tl.where(
+    weighted = alike * decay * 1.0 * strength[:, None]
+    value = tl.where(
         r_ok[:, None],
-        tl.where(index_3[None, :] >= index_2[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+        tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_11[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
-    tl.store(
-        _at(scan_cu_seqlens_scores, (slot, h, index_2[:, None], p[None, :])), scores,
-        t_ok[:, None] & mask_9 & given_cu_seqlens
+    index_7 = index_3 // 32
+    mask_15 = (index_4 // 32)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    index_8 = index_3 // 16
+    mask_16 = (index_4 // 16)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_3 // 8
+    mask_17 = (index_4 // 8)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    index_10 = index_3 // 4
+    mask_18 = (index_4 // 4)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+    index_11 = index_3 // 2
+    mask_19 = (index_4 // 2)[None, :] == tl.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+    k_tile_2 = tl.load(
+        _at(k, (0, s[:, None], index_6, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
     )
-    inverse = tl.where(mask_11[None, :], gather_r, 0.0).to(X)
+    alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * -1.0 * strength[:, None]
+    below = tl.where(index_3[:, None] < tl.where(s_ok, index_4, 0)[None, :], weighted_2, 0.0)
+    value_2 = tl.where(index_4[None, :] == index_3[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_4[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None], below, value_2
+    )
+    gather_t = below
+    product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_19, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_18, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_17, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_16, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    solved = tl.where(mask_15, corners_32, inverse_32)
+    gather_r = solved
+    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    scores = tl.where(mask_14[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
     tl.store(
-        _at(scan_cu_seqlens_inverse, (slot, h, index_2[:, None], p[None, :])), inverse,
-        t_ok[:, None] & (mask_10 | want_q) & given_cu_seqlens
+        _at(scan_cu_seqlens_scores, (slot, h, index_3[:, None], p[None, :])), scores,
+        t_ok[:, None] & mask_12 & given_cu_seqlens
+    )
+    inverse = tl.where(mask_14[None, :], gather_r, 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_inverse, (slot, h, index_3[:, None], p[None, :])), inverse,
+        t_ok[:, None] & (mask_11 | mask_6) & given_cu_seqlens
     )
 
 
@@ -3352,7 +3232,8 @@ def _scan_cu_seqlens_states_kernel_backward(
     )
     index_2 = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+            tl.maximum(tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), 0),
+            tl.cast(T, tl.int64)
         ),
         INDEX
     )
@@ -3364,7 +3245,9 @@ def _scan_cu_seqlens_states_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_3 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_4 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3382,7 +3265,9 @@ def _scan_cu_seqlens_states_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_5 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3501,30 +3386,35 @@ def _scan_cu_seqlens_backwards_kernel_backward(
     )
     index_2 = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+            tl.maximum(tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), 0),
+            tl.cast(T, tl.int64)
         ),
         INDEX
     )
     chunk_back_end = tl.cdiv(tl.maximum(index - index_2, 0), 64)
     sum_member_2 = tl.zeros((), INDEX)
     mask = (
-        want_v
-        | want_k
+        want_k
         | (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
         | want_g & use_qk_l2norm_in_kernel
     )
     mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
-    mask_3 = mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
+    mask_3 = (
+        mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
+        | want_v | want_g
+    )
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
         member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
         member_2_ok = member_2 < N
         cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & (mask_3 | want_g) & given_cu_seqlens, 0
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & mask_3 & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member_2,)), member_2_ok & (mask_3 | want_g) & given_cu_seqlens, 0
+            _at(cu_seqlens, (member_2,)), member_2_ok & mask_3 & given_cu_seqlens, 0
         )
-        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_3 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_4 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3542,7 +3432,9 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_5 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3556,25 +3448,15 @@ def _scan_cu_seqlens_backwards_kernel_backward(
     index_4 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
     index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
     in_k = index_5 < H
+    mask_4 = given_grad_o & (0 < B)
     p = tl.arange(0, 64)
     index_6 = p - 0
-    mask_4 = given_grad_o & (0 < B)
     for chunk_back in tl.range(chunk_back_end, num_stages=STAGES):
         index_7 = chunk_back_end - chunk_back - 1
-        t_first = index_2 + index_7 * 64
-        t = t_first + tl.arange(0, 64)
-        t_end = tl.minimum(t_first + 64, index)
-        t_ok = t < t_end
-        k_tile = tl.load(
-            _at(k, (0, t[:, None], index_5, i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
-        )
         index_8 = sum_member_2 + index_7
-        in_scan_cu_seqlens_grad_state = index_8 < index_3
         tl.store(
             _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])), grad_state.to(X),
-            i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & (mask_3 | want_g)
-            & given_cu_seqlens
+            i_ok[:, None] & d_ok[None, :] & (index_8 < index_3) & mask_3 & given_cu_seqlens
         )
         index_9 = sum_member + index_7
         in_scan_cu_seqlens_chunk_decay = index_9 < index_3
@@ -3585,12 +3467,32 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
             )
         )
+        t_first = index_2 + index_7 * 64
+        t = t_first + tl.arange(0, 64)
+        t_end = tl.minimum(t_first + 64, index)
+        t_ok = t < t_end
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], index_5, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+        )
         index_10 = t - t_first
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_grad_o & (0 < B)
+            & given_cu_seqlens,
+            0.0
+        )
+        mask_5 = index_6 < t_end - t_first
+        grad_o_tile = tl.load(
+            _at(grad_o, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+        )
+        value_2 = tl.where(mask_5[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_3 = tl.where(mask_4, _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT), 0.0)
         scan_cu_seqlens_inverse_tile = tl.load(
             _at(scan_cu_seqlens_inverse, (index_9, h, index_10[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        mask_5 = index_6 < t_end - t_first
         dot_i = _dot(
             k_tile, tl.where(i_ok[:, None], grad_state.to(X).to(tl.float32), 0.0), None, DOT
         )
@@ -3598,28 +3500,17 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
             t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        value_2 = tl.where(
+        value_4 = tl.where(
             mask_5[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
         ).to(X)
-        dot_p = _dot(scan_cu_seqlens_inverse_tile, value_2, None, DOT)
-        scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
-        )
-        grad_o_tile = tl.load(
-            _at(grad_o, (0, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
-        )
-        value_3 = tl.where(mask_5[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-        dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_3, None, DOT)
         scan_cu_seqlens_read_weight_2_tile = tl.load(
             _at(scan_cu_seqlens_read_weight_2, (index_9, h, index_10)),
             t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        value_4 = (
-            (dot_p + tl.where(mask_4, dot_p_2, 0.0)) * scan_cu_seqlens_read_weight_2_tile[:, None]
-        )
-        value_5 = tl.where((dot_p != 0.0) | mask_4 & (dot_p_2 != 0.0), value_4, 0.0).to(X)
+        value_5 = (
+            _dot(scan_cu_seqlens_inverse_tile, value_4, value_3, DOT)
+            * scan_cu_seqlens_read_weight_2_tile[:, None]
+        ).to(X)
         dot_t = _dot(
             k_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), value, DOT, transpose="a"
         )
@@ -3650,19 +3541,24 @@ def _scan_cu_seqlens_backwards_kernel_backward(
 
 
 @triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
-    cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B,
-    T, N, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr,
-    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
+    q, k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_value, grad_scan_cu_seqlens_read_weight_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, WANTED_4: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        B, T, N, K, HV, V = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(K, INDEX),
-            tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        B, T, N, H, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
@@ -3671,14 +3567,15 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
     h = pid % HV
     pid //= HV
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
     index = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
     index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
+    index_3 = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_4 = tl.cast(tl.minimum(tl.maximum(index_3, 0), tl.cast(T, tl.int64)), INDEX)
+    index_5 = tl.cdiv(tl.maximum(index_2 - index_4, 0), 64)
     i = tl.arange(0, BLOCK_I)
+    p = tl.arange(0, 64)
     mask = V % BLOCK_D == 0
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
@@ -3688,31 +3585,9 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_5 = tl.cdiv(T, 64) + N
-    mask_2 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    i_ok = (i < K) | (K == BLOCK_I)
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_7 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3721,97 +3596,208 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
             - index_6,
             0
         )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_7, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_6 = tl.cdiv(T, 64) + N
+    mask_2 = (index_3 >= 0) & (index <= tl.cast(T, tl.int64)) & (sum_member_2 + index_5 <= index_6)
+    i_ok = (i < K) | (K == BLOCK_I)
+    index_7 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_8 = h * tl.minimum(index_7, 1) // tl.maximum(index_7, 1)
+    in_k = index_8 < H
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_9 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_10 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_9,
+            0
+        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_10, 64), 0), 0)
         sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    for chunk in range(worker, index_4, PROGRAMS):
-        t_first = index_3 + chunk * 64
+    index_9 = p - 0
+    mask_3 = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_4 = mask_3 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+    mask_5 = given_grad_o & (0 < B)
+    mask_6 = mask_5 & (0 < V)
+    mask_7 = want_g | want_q & use_qk_l2norm_in_kernel
+    mask_8 = mask_5 & (0 < K)
+    mask_9 = mask_4 | want_q & (use_qk_l2norm_in_kernel == 0) | want_q & use_qk_l2norm_in_kernel
+    for chunk in range(worker, index_5, PROGRAMS):
+        t_first = index_4 + chunk * 64
         t = t_first + tl.arange(0, 64)
+        t_end = tl.minimum(t_first + 64, index_2)
+        t_ok = t < t_end
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], index_8, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+        )
         dot_d = tl.zeros((BLOCK_I, 64), tl.float32)
+        dot_d_2 = tl.zeros((64, 64), tl.float32)
         sum_d = tl.zeros((), tl.float32)
-        index_6 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_6 < index_5
-        t_ok = t < tl.minimum(t_first + 64, index_2)
+        dot_d_3 = tl.zeros((64, 64), tl.float32)
+        index_10 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_10 < index_6
+        index_11 = sum_member + chunk
+        index_12 = t - t_first
+        in_scan_cu_seqlens_read_weight_2 = index_11 < index_6
+        scan_cu_seqlens_read_weight_2_tile = tl.load(
+            _at(scan_cu_seqlens_read_weight_2, (index_11, h, index_12)),
+            t_ok & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
+        )
+        mask_10 = index_9 < t_end - t_first
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_11, h, index_12)),
+            t_ok & in_scan_cu_seqlens_read_weight_2 & mask_4 & given_cu_seqlens, 0.0
+        )
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
             scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_state, (index_10, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
             )
             grad_o_tile = tl.load(
                 _at(grad_o, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & want_q & given_grad_o, 0.0
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+            )
+            v_tile = tl.load(
+                _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_10, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
             )
             value = tl.where(mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
             value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
             dot_d = _dot(value_2, grad_o_tile, dot_d, DOT, transpose="b")
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & want_g
-                & given_cu_seqlens,
+            value_3 = (
+                _dot(tl.where(i_ok[:, None], value, 0.0), k_tile, None, DOT, transpose="ab")
+                * scan_cu_seqlens_read_weight_2_tile[None, :]
+            )
+            value_4 = tl.where(
+                d_ok[:, None],
+                (
+                    tl.trans(v_tile.to(tl.float32)) + tl.where(0 < K, value_3, 0.0)
+                ).to(X).to(tl.float32),
                 0.0
             )
-            masked = tl.where(
-                d_ok,
-                tl.sum(
-                    tl.where(
-                        i_ok[:, None],
-                        tl.where(
-                            mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                        )
-                        * value,
-                        0.0
-                    ),
-                    0
-                ),
+            value_5 = tl.where(
+                d_ok[None, :],
+                tl.where(
+                    mask_10[:, None], grad_o_tile.to(tl.float32) * scale, 0.0
+                ).to(X).to(tl.float32),
                 0.0
             )
-            sum_d = sum_d + tl.sum(masked, 0)
-        index_7 = sum_member + chunk
-        index_8 = t - t_first
-        in_scan_cu_seqlens_read_weight = index_7 < index_5
+            dot_d_2 = _dot(value_4, value_5, dot_d_2, DOT, transpose="ab")
+            value_6 = tl.where(mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan"))
+            sum_d = (
+                sum_d
+                + tl.sum(
+                    tl.where(d_ok, tl.sum(tl.where(i_ok[:, None], value_6 * value, 0.0), 0), 0.0), 0
+                )
+            )
+            dot_i = _dot(
+                tl.where(i_ok[:, None], value_6.to(X).to(tl.float32), 0.0), k_tile, None, DOT,
+                transpose="ab"
+            )
+            value_7 = tl.where(
+                mask_10[None, :],
+                tl.where(0 < K, dot_i * scan_cu_seqlens_write_weight_tile[None, :], 0.0), 0.0
+            ).to(X)
+            dot_d_3 = _dot(
+                value_4, tl.where(d_ok[:, None], value_7.to(tl.float32), 0.0), dot_d_3, DOT,
+                transpose="a"
+            )
         scan_cu_seqlens_read_weight_tile = tl.load(
-            _at(scan_cu_seqlens_read_weight, (index_7, h, index_8)),
-            t_ok & in_scan_cu_seqlens_read_weight & want_q & given_cu_seqlens, 0.0
+            _at(scan_cu_seqlens_read_weight, (index_11, h, index_12)),
+            t_ok & in_scan_cu_seqlens_read_weight_2 & want_q & given_cu_seqlens, 0.0
         )
-        scan_cu_seqlens_sum_tile = tl.where(
-            0 < V, dot_d * scale * scan_cu_seqlens_read_weight_tile[None, :], 0.0
-        )
+        value = tl.where(0 < V, dot_d * scale, 0.0)
         tl.store(
-            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_8[None, :])),
-            scan_cu_seqlens_sum_tile, i_ok[:, None] & t_ok[None, :] & want_q & given_cu_seqlens
+            _at(scan_cu_seqlens_value, (n, h, chunk, i[:, None], index_12[None, :])),
+            value * scan_cu_seqlens_read_weight_tile[None, :],
+            i_ok[:, None] & t_ok[None, :] & want_q & given_cu_seqlens
+        )
+        q_tile = tl.load(
+            _at(q, (0, t[:, None], index_8, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k & mask_7 & given_grad_o, 0.0
+        )
+        grad_scan_cu_seqlens_read_weight_sum_tile = tl.where(
+            mask_6,
+            tl.sum(tl.where(i_ok[:, None], value * tl.trans(q_tile.to(tl.float32)), 0.0), 0), 0.0
         )
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_7, h)),
+                _at(grad_scan_cu_seqlens_read_weight_sum, (index_11, h, index_12)),
+                grad_scan_cu_seqlens_read_weight_sum_tile,
+                t_ok & in_scan_cu_seqlens_read_weight_2 & mask_7 & given_cu_seqlens, sem="relaxed"
+            )
+        if WANTED_2:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_scores_sum, (index_11, h, index_12[:, None], p[None, :])),
+                tl.where(mask_8, dot_d_2, 0.0),
+                t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & mask_9 & given_cu_seqlens,
+                sem="relaxed"
+            )
+        if WANTED_3:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_11, h)),
                 tl.where(0 < K, sum_d, 0.0),
-                tl.cast(in_scan_cu_seqlens_read_weight & want_g & given_cu_seqlens, tl.int1),
+                tl.cast(in_scan_cu_seqlens_read_weight_2 & want_g & given_cu_seqlens, tl.int1),
+                sem="relaxed"
+            )
+        if WANTED_4:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_inverse_sum, (index_11, h, index_12[:, None], p[None, :])),
+                tl.where(0 < K, dot_d_3, 0.0),
+                t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & mask_4 & given_cu_seqlens,
                 sem="relaxed"
             )
 
 
 @triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_persistent_backward(
-    cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B,
-    T, N, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr,
-    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_persistent_backward(
+    q, k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_value, grad_scan_cu_seqlens_read_weight_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, WANTED_4: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
-            cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
-            scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-            scale, B, T, N, K, HV, V, want_q, want_g, given_cu_seqlens, given_grad_o, PROGRAMS,
-            BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED, INDEX, OVERLAP, _turn
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
+            q, k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
+            scan_cu_seqlens_write_weight, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+            scan_cu_seqlens_value, grad_scan_cu_seqlens_read_weight_sum,
+            grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_scores_sum,
+            grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H, K, HV, V, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_g, want_beta, given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D,
+            BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED, WANTED_2, WANTED_3, WANTED_4,
+            INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
 def _scan_cu_seqlens_grad_q_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_sum, grad_q_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    cu_seqlens, scan_cu_seqlens_value, grad_q_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
     HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr,
     given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr,
     BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
@@ -3883,16 +3869,16 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
         tiles = tl.cdiv(tl.maximum(index_9 - tl.minimum(0, T), 0), BLOCK_T)
         first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
         t_row = first_row + tl.arange(0, BLOCK_T)
-        index_10 = tl.minimum(
+        index_10 = tl.maximum(
             tl.maximum(
                 tl.load(
                     _at(cu_seqlens, (n,)), given_grad_o & (0 < B) & (0 < V) & given_cu_seqlens, 0
                 ),
                 0
             ),
-            tl.cast(T, tl.int64)
+            0
         )
-        index_11 = tl.cast(index_10, INDEX)
+        index_11 = tl.cast(tl.minimum(index_10, tl.cast(T, tl.int64)), INDEX)
         chunk_end = tl.cdiv(tl.maximum(index_8 - index_11, 0), 64)
         end_row = tl.minimum(first_row + BLOCK_T, index_9)
         t_row_ok = t_row < end_row
@@ -3910,10 +3896,10 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                     chunk_ok = chunk < chunk_end
                     index_13 = index_11 + chunk * 64
                     index_14 = t_row[:, None] - index_13[None, :]
-                    in_scan_cu_seqlens_sum = (index_14 >= 0) & (index_14 < 64)
-                    scan_cu_seqlens_sum_tile = tl.load(
+                    in_scan_cu_seqlens_value = (index_14 >= 0) & (index_14 < 64)
+                    scan_cu_seqlens_value_tile = tl.load(
                         _at(
-                            scan_cu_seqlens_sum,
+                            scan_cu_seqlens_value,
                             (
                                 n, index_12[:, None, None, None], chunk[None, :, None, None],
                                 i[None, None, :, None], tl.trans(index_14)[None, :, None, :]
@@ -3921,7 +3907,7 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                         ),
                         h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                         & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                        & tl.trans(in_scan_cu_seqlens_sum)[None, :, None, :] & given_grad_o
+                        & tl.trans(in_scan_cu_seqlens_value)[None, :, None, :] & given_grad_o
                         & (0 < B) & (0 < V) & given_cu_seqlens,
                         0.0
                     )
@@ -3930,7 +3916,7 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                             (t_row[:, None] >= index_13[None, :])
                             & (t_row[:, None] < tl.minimum(index_13 + 64, index_8)[None, :])
                         )[None, :, None, :],
-                        scan_cu_seqlens_sum_tile, 0.0
+                        scan_cu_seqlens_value_tile, 0.0
                     )
                     sum_chunk = (
                         sum_chunk
@@ -3950,415 +3936,9 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
 
 
 @triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
-    q, cu_seqlens, grad_o, scan_cu_seqlens_state, grad_scan_cu_seqlens_read_weight_sum, scale, B, T,
-    N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    BLOCK_MEMBER_2: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, K, HV, V = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    worker = pid % PROGRAMS
-    pid //= PROGRAMS
-    h = pid % HV
-    pid //= HV
-    n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.minimum(
-        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
-    )
-    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
-    mask = given_grad_o & (0 < B) & (0 < K)
-    mask_2 = V % BLOCK_D == 0
-    i = tl.arange(0, BLOCK_I)
-    i_ok = (i < K) | (K == BLOCK_I)
-    sum_member_2 = tl.zeros((), INDEX)
-    for member_2_start in range(0, N, BLOCK_MEMBER_2):
-        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
-        member_2_ok = member_2 < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)),
-            member_2_ok & given_grad_o & (0 < B) & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member_2,)), member_2_ok & given_grad_o & (0 < B) & given_cu_seqlens, 0
-        )
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_5 = tl.cdiv(T, 64) + N
-    mask_3 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    index_6 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
-    in_q = index_7 < H
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_8 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_9 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_8,
-            0
-        )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_9, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    for chunk in range(worker, index_4, PROGRAMS):
-        t_first = index_3 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        t_ok = t < tl.minimum(t_first + 64, index_2)
-        q_tile = tl.load(
-            _at(q, (0, t[:, None], index_7, i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q & given_grad_o, 0.0
-        )
-        sum_d = tl.zeros((64,), tl.float32)
-        index_8 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_8 < index_5
-        for d_start in range(0, V, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask_2
-            scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_8, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_grad_o & (0 < B)
-                & given_cu_seqlens,
-                0.0
-            )
-            grad_o_tile = tl.load(
-                _at(grad_o, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
-            )
-            value = tl.where(
-                i_ok[:, None],
-                tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")), 0.0
-            )
-            value_2 = (
-                tl.trans(grad_o_tile.to(tl.float32))
-                * _dot(value, q_tile, None, DOT, transpose="ab")
-            )
-            sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value_2, 0.0), 0)
-        grad_scan_cu_seqlens_read_weight_sum_tile = tl.where(
-            mask, tl.where(0 < V, sum_d * scale, 0.0), 0.0
-        )
-        index_9 = sum_member + chunk
-        if WANTED:
-            tl.atomic_add(
-                _at(grad_scan_cu_seqlens_read_weight_sum, (index_9, h, t - t_first)),
-                grad_scan_cu_seqlens_read_weight_sum_tile,
-                t_ok & (index_9 < index_5) & given_cu_seqlens, sem="relaxed"
-            )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_persistent_backward(
-    q, cu_seqlens, grad_o, scan_cu_seqlens_state, grad_scan_cu_seqlens_read_weight_sum, scale, B, T,
-    N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    BLOCK_MEMBER_2: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
-            q, cu_seqlens, grad_o, scan_cu_seqlens_state, grad_scan_cu_seqlens_read_weight_sum,
-            scale, B, T, N, H, K, HV, V, given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I,
-            BLOCK_MEMBER, BLOCK_MEMBER_2, DOT, WANTED, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
-    k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight,
-    scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2, grad_scan_cu_seqlens_read_weight_2_sum,
-    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
-    grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr,
-    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
-    WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, K, HV, V = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    worker = pid % PROGRAMS
-    pid //= PROGRAMS
-    h = pid % HV
-    pid //= HV
-    n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.minimum(
-        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
-    )
-    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
-    mask = given_grad_o & (0 < B)
-    mask_2 = mask & (0 < K)
-    p = tl.arange(0, 64)
-    i = tl.arange(0, BLOCK_I)
-    mask_3 = V % BLOCK_D == 0
-    i_ok = (i < K) | (K == BLOCK_I)
-    sum_member_2 = tl.zeros((), INDEX)
-    for member_2_start in range(0, N, BLOCK_MEMBER_2):
-        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
-        member_2_ok = member_2 < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_5 = tl.cdiv(T, 64) + N
-    mask_4 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    index_6 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
-    in_k = index_7 < H
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_8 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_9 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_8,
-            0
-        )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_9, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_8 = p - 0
-    mask_5 = (
-        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
-        | want_g & use_qk_l2norm_in_kernel
-    )
-    mask_6 = mask_5 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
-    mask_7 = mask_6 | want_q & (use_qk_l2norm_in_kernel == 0) | want_q & use_qk_l2norm_in_kernel
-    mask_8 = (
-        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
-        | want_g & use_qk_l2norm_in_kernel
-        | use_qk_l2norm_in_kernel & want_k
-    )
-    for chunk in range(worker, index_4, PROGRAMS):
-        t_first = index_3 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        t_end = tl.minimum(t_first + 64, index_2)
-        t_ok = t < t_end
-        k_tile = tl.load(
-            _at(k, (0, t[:, None], index_7, i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
-        )
-        dot_d = tl.zeros((64, 64), tl.float32)
-        dot_d_2 = tl.zeros((BLOCK_I, 64), tl.float32)
-        dot_d_3 = tl.zeros((BLOCK_I, 64), tl.float32)
-        sum_d_terms = tl.zeros((BLOCK_D, 64), tl.float32)
-        dot_d_4 = tl.zeros((64, 64), tl.float32)
-        sum_d_terms_2 = tl.zeros((BLOCK_D, 64), tl.float32)
-        index_9 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_9 < index_5
-        index_10 = sum_member + chunk
-        index_11 = t - t_first
-        in_scan_cu_seqlens_read_weight_2 = index_10 < index_5
-        scan_cu_seqlens_read_weight_2_tile = tl.load(
-            _at(scan_cu_seqlens_read_weight_2, (index_10, h, index_11)),
-            t_ok & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
-        )
-        mask_9 = index_8 < t_end - t_first
-        scan_cu_seqlens_inverse_tile = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_10, h, index_11[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
-        )
-        scan_cu_seqlens_write_weight_tile = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_10, h, index_11)),
-            t_ok & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
-        )
-        scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_10, h, index_11[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
-        )
-        for d_start in range(0, V, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask_3
-            v_tile = tl.load(
-                _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
-            )
-            scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_9, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
-            )
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_9, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
-            )
-            value = tl.where(mask_4, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
-            dot_i = _dot(tl.where(i_ok[:, None], value, 0.0), k_tile, None, DOT, transpose="ab")
-            value_2 = (
-                tl.trans(v_tile.to(tl.float32))
-                + dot_i * scan_cu_seqlens_read_weight_2_tile[None, :]
-            )
-            value_3 = tl.where(d_ok[:, None], value_2.to(X).to(tl.float32), 0.0)
-            grad_o_tile = tl.load(
-                _at(grad_o, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
-            )
-            value_4 = tl.where(mask_9[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-            dot_d = _dot(
-                value_3, tl.where(d_ok[None, :], value_4.to(tl.float32), 0.0), dot_d, DOT,
-                transpose="ab"
-            )
-            value_5 = tl.where(
-                mask_4, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-            ).to(X)
-            gather_p = _dot(
-                tl.where(t_ok[None, :], value_2, 0.0), scan_cu_seqlens_inverse_tile, None, DOT
-            )
-            value_6 = tl.where(
-                d_ok[:, None],
-                (gather_p * scan_cu_seqlens_write_weight_tile[None, :]).to(X).to(tl.float32), 0.0
-            )
-            dot_d_2 = _dot(
-                tl.where(d_ok[None, :], value_5.to(tl.float32), 0.0), value_6, dot_d_2, DOT
-            )
-            value_7 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
-            dot_i_2 = _dot(
-                tl.where(i_ok[:, None], value_5.to(tl.float32), 0.0), k_tile, None, DOT,
-                transpose="ab"
-            )
-            value_8 = tl.where(
-                mask_9[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
-            ).to(X)
-            dot_p = _dot(value_8, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
-            dot_p_2 = _dot(value_4, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
-            mask_10 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
-            value_9 = dot_p + tl.where(mask, dot_p_2, 0.0)
-            value_10 = tl.where(
-                d_ok[:, None],
-                tl.where(
-                    mask_10, value_9 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
-                ).to(X).to(tl.float32),
-                0.0
-            )
-            dot_d_3 = _dot(value_7, value_10, dot_d_3, DOT)
-            sum_d_terms = (
-                sum_d_terms + tl.where(d_ok[:, None], tl.where(mask_10, value_9 * dot_i, 0.0), 0.0)
-            )
-            dot_d_4 = _dot(
-                value_3, tl.where(d_ok[:, None], value_8.to(tl.float32), 0.0), dot_d_4, DOT,
-                transpose="a"
-            )
-            sum_d_terms_2 = sum_d_terms_2 + tl.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
-        if WANTED:
-            tl.atomic_add(
-                _at(grad_scan_cu_seqlens_scores_sum, (index_10, h, index_11[:, None], p[None, :])),
-                tl.where(mask_2, dot_d, 0.0),
-                t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & mask_7 & given_cu_seqlens,
-                sem="relaxed"
-            )
-        tl.store(
-            _at(scan_cu_seqlens_value_2, (n, h, chunk, i[:, None], index_11[None, :])),
-            dot_d_2 + dot_d_3, i_ok[:, None] & t_ok[None, :] & want_k & given_cu_seqlens
-        )
-        if WANTED_2:
-            tl.atomic_add(
-                _at(grad_scan_cu_seqlens_read_weight_2_sum, (index_10, h, index_11)),
-                tl.where(0 < K, tl.sum(sum_d_terms, 0), 0.0),
-                t_ok & in_scan_cu_seqlens_read_weight_2 & mask_8 & given_cu_seqlens, sem="relaxed"
-            )
-        if WANTED_3:
-            tl.atomic_add(
-                _at(grad_scan_cu_seqlens_inverse_sum, (index_10, h, index_11[:, None], p[None, :])),
-                tl.where(0 < K, dot_d_4, 0.0),
-                t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & mask_6 & given_cu_seqlens,
-                sem="relaxed"
-            )
-        if WANTED_3:
-            tl.atomic_add(
-                _at(grad_scan_cu_seqlens_write_weight_sum, (index_10, h, index_11)),
-                tl.where(0 < K, tl.sum(sum_d_terms_2, 0), 0.0),
-                t_ok & in_scan_cu_seqlens_read_weight_2 & mask_6 & given_cu_seqlens, sem="relaxed"
-            )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward(
-    k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight,
-    scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2, grad_scan_cu_seqlens_read_weight_2_sum,
-    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
-    grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr,
-    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
-    WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
-            k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight,
-            scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
-            scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2,
-            grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_write_weight_sum,
-            grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H, K,
-            HV, V, use_qk_l2norm_in_kernel, want_q, want_k, want_g, want_beta, given_cu_seqlens,
-            given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED,
-            WANTED_2, WANTED_3, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_value_kernel_backward(
+def _scan_cu_seqlens_value_2_kernel_backward(
     k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T, N,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2, scale, B, T, N,
     H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
     given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
@@ -4379,37 +3959,41 @@ def _scan_cu_seqlens_value_kernel_backward(
     h = pid % HV
     pid //= HV
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
     index = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
     index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
+    index_3 = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_4 = tl.cast(tl.minimum(tl.maximum(index_3, 0), tl.cast(T, tl.int64)), INDEX)
+    index_5 = tl.cdiv(tl.maximum(index_2 - index_4, 0), 64)
+    mask = given_grad_o & (0 < B)
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
+        index_6 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_7 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
                 tl.cast(T, tl.int64)
             ).to(INDEX)
-            - index_5,
+            - index_6,
             0
         )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_6, 64), 0), 0)
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
         sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     p = tl.arange(0, 64)
-    index_5 = tl.cdiv(T, 64) + N
-    index_6 = p - 0
-    index_7 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_8 = h * tl.minimum(index_7, 1) // tl.maximum(index_7, 1)
-    mask = K % BLOCK_I == 0
-    in_k = index_8 < H
+    index_6 = tl.cdiv(T, 64) + N
+    index_7 = p - 0
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    index_8 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_9 = h * tl.minimum(index_8, 1) // tl.maximum(index_8, 1)
+    mask_2 = K % BLOCK_I == 0
+    in_k = index_9 < H
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
         member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
@@ -4418,92 +4002,85 @@ def _scan_cu_seqlens_value_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_9 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_10 = tl.maximum(
+        index_10 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_11 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
                 tl.cast(T, tl.int64)
             ).to(INDEX)
-            - index_9,
+            - index_10,
             0
         )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_10, 64), 0), 0)
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_11, 64), 0), 0)
         sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    mask_2 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    d_ok = (d < V) | (V % BLOCK_D == 0)
-    mask_3 = given_grad_o & (0 < B)
-    for chunk in range(worker, index_4, PROGRAMS):
-        index_9 = sum_member + chunk
-        t_first = index_3 + chunk * 64
+    mask_3 = (index_3 >= 0) & (index <= tl.cast(T, tl.int64)) & (sum_member_2 + index_5 <= index_6)
+    for chunk in range(worker, index_5, PROGRAMS):
+        index_10 = sum_member + chunk
+        t_first = index_4 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        index_10 = t - t_first
+        index_11 = t - t_first
         t_end = tl.minimum(t_first + 64, index_2)
         t_ok = t < t_end
-        in_scan_cu_seqlens_inverse = index_9 < index_5
-        scan_cu_seqlens_inverse_tile = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_9, h, index_10[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
-        )
-        mask_4 = index_6 < t_end - t_first
-        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-        index_11 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_11 < index_5
-        for i_start in range(0, K, BLOCK_I):
-            i = i_start + tl.arange(0, BLOCK_I)
-            i_ok = (i < K) | mask
-            k_tile = tl.load(
-                _at(k, (0, t[:, None], index_8, i[None, :])),
-                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
-            )
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_11, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
-                0.0
-            )
-            value = tl.where(
-                i_ok[:, None],
-                tl.where(
-                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
-            dot_i = _dot(k_tile, value, dot_i, DOT)
-        scan_cu_seqlens_write_weight_tile = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
-            t_ok & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
-        )
-        value = tl.where(
-            mask_4[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
-        ).to(X)
-        dot_p = _dot(scan_cu_seqlens_inverse_tile, value, None, DOT)
+        in_scan_cu_seqlens_scores = index_10 < index_6
         scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
+            _at(scan_cu_seqlens_scores, (index_10, h, index_11[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_scores & given_grad_o & (0 < B) & given_cu_seqlens,
+            0.0
         )
+        mask_4 = index_7 < t_end - t_first
         grad_o_tile = tl.load(
             _at(grad_o, (0, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
         )
-        value_2 = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-        dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT)
-        value_3 = dot_p + tl.where(mask_3, dot_p_2, 0.0)
-        scan_cu_seqlens_value_tile = tl.where(
-            (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_3, 0.0
+        value = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_2 = tl.where(mask, _dot(scan_cu_seqlens_scores_tile, value, None, DOT), 0.0)
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_10, h, index_11[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_scores & given_cu_seqlens, 0.0
         )
+        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+        index_12 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_12 < index_6
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask_2
+            k_tile = tl.load(
+                _at(k, (0, t[:, None], index_9, i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_12, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
+                0.0
+            )
+            value_3 = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_i = _dot(k_tile, value_3, dot_i, DOT)
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_10, h, index_11)),
+            t_ok & in_scan_cu_seqlens_scores & given_cu_seqlens, 0.0
+        )
+        value_3 = tl.where(
+            mask_4[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
+        ).to(X)
+        scan_cu_seqlens_value_2_tile = _dot(scan_cu_seqlens_inverse_tile, value_3, value_2, DOT)
         tl.store(
-            _at(scan_cu_seqlens_value, (n, h, chunk, index_10[:, None], d[None, :])),
-            scan_cu_seqlens_value_tile, t_ok[:, None] & d_ok[None, :] & given_cu_seqlens
+            _at(scan_cu_seqlens_value_2, (n, h, chunk, index_11[:, None], d[None, :])),
+            scan_cu_seqlens_value_2_tile, t_ok[:, None] & d_ok[None, :] & given_cu_seqlens
         )
 
 
 @triton.jit
-def _scan_cu_seqlens_value_persistent_backward(
+def _scan_cu_seqlens_value_2_persistent_backward(
     k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T, N,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2, scale, B, T, N,
     H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
     given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
@@ -4511,17 +4088,17 @@ def _scan_cu_seqlens_value_persistent_backward(
     OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_value_kernel_backward(
+        _scan_cu_seqlens_value_2_kernel_backward(
             k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-            scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T,
-            N, H, K, HV, V, given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I,
+            scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2, scale, B,
+            T, N, H, K, HV, V, given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I,
             BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
 def _scan_cu_seqlens_grad_v_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_value, grad_v_sum, B, T, N, K: tl.constexpr, HV: tl.constexpr,
+    cu_seqlens, scan_cu_seqlens_value_2, grad_v_sum, B, T, N, K: tl.constexpr, HV: tl.constexpr,
     V: tl.constexpr, want_v: tl.constexpr, given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr,
     BLOCK_CHUNK: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
@@ -4593,7 +4170,9 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
         sum_chunk = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
         index_8 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < K) & given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < K) & given_cu_seqlens, 0), 0), 0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4606,14 +4185,14 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
             chunk_ok = chunk < chunk_end
             index_9 = index_8 + chunk * 64
             index_10 = t_row[:, None] - index_9[None, :]
-            in_scan_cu_seqlens_value = (index_10 >= 0) & (index_10 < 64)
-            scan_cu_seqlens_value_tile = tl.load(
+            in_scan_cu_seqlens_value_2 = (index_10 >= 0) & (index_10 < 64)
+            scan_cu_seqlens_value_2_tile = tl.load(
                 _at(
-                    scan_cu_seqlens_value,
+                    scan_cu_seqlens_value_2,
                     (n, h, chunk[:, None, None], tl.trans(index_10)[:, :, None], d[None, None, :])
                 ),
                 chunk_ok[:, None, None] & t_row_ok[None, :, None] & d_ok[None, None, :]
-                & tl.trans(in_scan_cu_seqlens_value)[:, :, None] & (0 < K) & given_cu_seqlens,
+                & tl.trans(in_scan_cu_seqlens_value_2)[:, :, None] & (0 < K) & given_cu_seqlens,
                 0.0
             )
             value = tl.where(
@@ -4621,7 +4200,7 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                     (t_row[:, None] >= index_9[None, :])
                     & (t_row[:, None] < tl.minimum(index_9 + 64, index_6)[None, :])
                 )[:, :, None],
-                scan_cu_seqlens_value_tile, 0.0
+                scan_cu_seqlens_value_2_tile, 0.0
             )
             sum_chunk = sum_chunk + tl.sum(tl.where(chunk_ok[:, None, None], value, 0.0), 0)
         grad_v_sum_tile = tl.where(0 < K, sum_chunk, 0.0)
@@ -4634,8 +4213,274 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
 
 
 @triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
+    k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value_3, grad_scan_cu_seqlens_read_weight_2_sum,
+    grad_scan_cu_seqlens_write_weight_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_D_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % HV
+    pid //= HV
+    n = pid
+    index = tl.minimum(
+        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+    )
+    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_4 = tl.cast(tl.minimum(tl.maximum(index_3, 0), tl.cast(T, tl.int64)), INDEX)
+    index_5 = tl.cdiv(tl.maximum(index_2 - index_4, 0), 64)
+    i = tl.arange(0, BLOCK_I)
+    mask = V % BLOCK_D == 0
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_6 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_7 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_6,
+            0
+        )
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_7, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_6 = tl.cdiv(T, 64) + N
+    mask_2 = (index_3 >= 0) & (index <= tl.cast(T, tl.int64)) & (sum_member_2 + index_5 <= index_6)
+    i_ok = (i < K) | (K == BLOCK_I)
+    p = tl.arange(0, 64)
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_7 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_8 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_7,
+            0
+        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_8, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_7 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_8 = h * tl.minimum(index_7, 1) // tl.maximum(index_7, 1)
+    in_k = index_8 < H
+    mask_3 = V % BLOCK_D_2 == 0
+    mask_4 = given_grad_o & (0 < B)
+    index_9 = p - 0
+    mask_5 = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+        | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_6 = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_7 = mask_6 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+    for chunk in range(worker, index_5, PROGRAMS):
+        t_first = index_4 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        t_end = tl.minimum(t_first + 64, index_2)
+        t_ok = t < t_end
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], index_8, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+        )
+        dot_d = tl.zeros((BLOCK_I, 64), tl.float32)
+        index_10 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_10 < index_6
+        index_11 = sum_member + chunk
+        index_12 = t - t_first
+        in_scan_cu_seqlens_inverse = index_11 < index_6
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_11, h, index_12[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_read_weight_2_tile = tl.load(
+            _at(scan_cu_seqlens_read_weight_2, (index_11, h, index_12)),
+            t_ok & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
+        )
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_10, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
+                0.0
+            )
+            v_tile = tl.load(
+                _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+            )
+            scan_cu_seqlens_state_tile = tl.load(
+                _at(scan_cu_seqlens_state, (index_10, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                d_ok[None, :],
+                tl.where(
+                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            value_2 = tl.where(
+                i_ok[:, None],
+                tl.where(mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")), 0.0
+            )
+            value_3 = (
+                _dot(value_2, k_tile, None, DOT, transpose="ab")
+                * scan_cu_seqlens_read_weight_2_tile[None, :]
+            )
+            value_4 = tl.where(
+                t_ok[None, :], tl.trans(v_tile.to(tl.float32)) + tl.where(0 < K, value_3, 0.0), 0.0
+            )
+            value_5 = _dot(scan_cu_seqlens_inverse_tile, value_4, None, DOT, transpose="ab").to(X)
+            dot_d = _dot(
+                value, tl.where(d_ok[None, :], value_5.to(tl.float32), 0.0), dot_d, DOT,
+                transpose="b"
+            )
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_11, h, index_12)),
+            t_ok & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_11, h, index_12[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_inverse & given_grad_o & (0 < B) & given_cu_seqlens,
+            0.0
+        )
+        dot_d_2 = tl.zeros((BLOCK_I, 64), tl.float32)
+        mask_8 = index_9 < t_end - t_first
+        for d_2_start in range(0, V, BLOCK_D_2):
+            d_2 = d_2_start + tl.arange(0, BLOCK_D_2)
+            d_2_ok = (d_2 < V) | mask_3
+            scan_cu_seqlens_state_tile = tl.load(
+                _at(scan_cu_seqlens_state, (index_10, h, i[:, None], d_2[None, :])),
+                i_ok[:, None] & d_2_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
+                0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_10, h, i[:, None], d_2[None, :])),
+                i_ok[:, None] & d_2_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                d_2_ok[None, :],
+                tl.where(
+                    mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            grad_o_tile = tl.load(
+                _at(grad_o, (0, t[:, None], h, d_2[None, :])),
+                t_ok[:, None] & d_2_ok[None, :] & (0 < B) & given_grad_o, 0.0
+            )
+            value_2 = tl.where(mask_8[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+            value_3 = tl.where(
+                mask_4, _dot(value_2, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab"), 0.0
+            )
+            value_4 = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            value_5 = (
+                _dot(value_4, k_tile, None, DOT, transpose="ab")
+                * scan_cu_seqlens_write_weight_tile[None, :]
+            )
+            value_6 = tl.where(mask_8[None, :], tl.where(0 < K, value_5, 0.0), 0.0).to(X)
+            value_7 = _dot(value_6, scan_cu_seqlens_inverse_tile, value_3, DOT, transpose="b").to(X)
+            dot_d_2 = _dot(
+                value, tl.where(d_2_ok[:, None], value_7.to(tl.float32), 0.0), dot_d_2, DOT
+            )
+        scan_cu_seqlens_value_3_tile = (
+            dot_d * scan_cu_seqlens_write_weight_tile[None, :]
+            + dot_d_2 * scan_cu_seqlens_read_weight_2_tile[None, :]
+        )
+        tl.store(
+            _at(scan_cu_seqlens_value_3, (n, h, chunk, i[:, None], index_12[None, :])),
+            scan_cu_seqlens_value_3_tile, i_ok[:, None] & t_ok[None, :] & want_k & given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_read_weight_2_sum_tile = tl.where(
+            0 < V,
+            tl.sum(tl.where(i_ok[:, None], dot_d_2 * tl.trans(k_tile.to(tl.float32)), 0.0), 0), 0.0
+        )
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_read_weight_2_sum, (index_11, h, index_12)),
+                grad_scan_cu_seqlens_read_weight_2_sum_tile,
+                t_ok & in_scan_cu_seqlens_inverse & mask_5 & given_cu_seqlens, sem="relaxed"
+            )
+        grad_scan_cu_seqlens_write_weight_sum_tile = tl.where(
+            0 < V, tl.sum(tl.where(i_ok[:, None], dot_d * tl.trans(k_tile.to(tl.float32)), 0.0), 0),
+            0.0
+        )
+        if WANTED_2:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_write_weight_sum, (index_11, h, index_12)),
+                grad_scan_cu_seqlens_write_weight_sum_tile,
+                t_ok & in_scan_cu_seqlens_inverse & mask_7 & given_cu_seqlens, sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_persistent_backward(
+    k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value_3, grad_scan_cu_seqlens_read_weight_2_sum,
+    grad_scan_cu_seqlens_write_weight_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_D_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
+            k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight,
+            scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
+            scan_cu_seqlens_grad_state, scan_cu_seqlens_value_3,
+            grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_write_weight_sum, scale, B,
+            T, N, H, K, HV, V, use_qk_l2norm_in_kernel, want_k, want_g, want_beta, given_cu_seqlens,
+            given_grad_o, PROGRAMS, BLOCK_D, BLOCK_D_2, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X,
+            DOT, WANTED, WANTED_2, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
 def _scan_cu_seqlens_grad_k_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_value_2, grad_k_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    cu_seqlens, scan_cu_seqlens_value_3, grad_k_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
     HV: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr,
     PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr, BLOCK_H_2: tl.constexpr,
     BLOCK_I: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
@@ -4708,7 +4553,9 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
         t_row = first_row + tl.arange(0, BLOCK_T)
         index_10 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < V) & given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < V) & given_cu_seqlens, 0), 0), 0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4730,10 +4577,10 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                     chunk_ok = chunk < chunk_end
                     index_12 = index_10 + chunk * 64
                     index_13 = t_row[:, None] - index_12[None, :]
-                    in_scan_cu_seqlens_value_2 = (index_13 >= 0) & (index_13 < 64)
-                    scan_cu_seqlens_value_2_tile = tl.load(
+                    in_scan_cu_seqlens_value_3 = (index_13 >= 0) & (index_13 < 64)
+                    scan_cu_seqlens_value_3_tile = tl.load(
                         _at(
-                            scan_cu_seqlens_value_2,
+                            scan_cu_seqlens_value_3,
                             (
                                 n, index_11[:, None, None, None], chunk[None, :, None, None],
                                 i[None, None, :, None], tl.trans(index_13)[None, :, None, :]
@@ -4741,7 +4588,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                         ),
                         h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                         & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                        & tl.trans(in_scan_cu_seqlens_value_2)[None, :, None, :] & (0 < V)
+                        & tl.trans(in_scan_cu_seqlens_value_3)[None, :, None, :] & (0 < V)
                         & given_cu_seqlens,
                         0.0
                     )
@@ -4750,7 +4597,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                             (t_row[:, None] >= index_12[None, :])
                             & (t_row[:, None] < tl.minimum(index_12 + 64, index_8)[None, :])
                         )[None, :, None, :],
-                        scan_cu_seqlens_value_2_tile, 0.0
+                        scan_cu_seqlens_value_3_tile, 0.0
                     )
                     sum_chunk = (
                         sum_chunk
@@ -4788,8 +4635,8 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     h = pid % HV
     pid //= HV
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.minimum(
+    index = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_2 = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
     sum_member_2 = tl.zeros((), INDEX)
@@ -4800,26 +4647,28 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_2 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_3 = tl.maximum(
+        index_3 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_4 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
                 tl.cast(T, tl.int64)
             ).to(INDEX)
-            - index_2,
+            - index_3,
             0
         )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_3, 64), 0), 0)
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
         sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(
+    index_3 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(
         tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
+            tl.cast(tl.minimum(tl.maximum(index_2, 0), tl.cast(T, tl.int64)), INDEX) - index_3, 0
         ),
         64
     )
-    mask = sum_member_2 + index_3 <= tl.cdiv(T, 64) + N
-    mask_2 = (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask
+    mask = sum_member_2 + index_4 <= tl.cdiv(T, 64) + N
+    mask_2 = (index >= 0) & (index_2 <= tl.cast(T, tl.int64)) & mask
     mask_3 = K % BLOCK_I == 0
     d_ok = (d < V) | (V % BLOCK_D == 0)
     in_grad_initial_state = n < S
@@ -4864,7 +4713,9 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -4889,7 +4740,9 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
     t_first = (
         tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0), 0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4912,22 +4765,29 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
     )
     t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_5, tl.cast(T, tl.int64)), INDEX))
     t_ok = t < t_end
+    index_6 = s - t_first
+    index_7 = t - t_first
+    mask = index_6[None, :] >= index_7[:, None]
     p = tl.arange(0, 64)
-    index_6 = t - t_first
-    mask = s[None, :] == t[:, None]
-    mask_2 = s < t_end
-    index_7 = s - t_first
-    mask_3 = (
-        tl.where(mask_2, index_7, -2)[None, :]
-        == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
-    )
-    mask_4 = index_7[None, :] > index_6[:, None]
+    index_8 = index_7 // 32
+    mask_2 = (index_6 // 32)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_7 // 16
+    mask_3 = (index_6 // 16)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    index_10 = index_7 // 8
+    mask_4 = (index_6 // 8)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+    index_11 = index_7 // 4
+    mask_5 = (index_6 // 4)[None, :] == tl.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+    index_12 = index_7 // 2
+    mask_6 = (index_6 // 2)[None, :] == tl.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
+    mask_7 = index_6[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    mask_8 = s < t_end
+    mask_9 = index_7[:, None] < tl.where(mask_8, index_6, 0)[None, :]
     i_ok = (i < K) | (K == BLOCK_I)
     k_tile = tl.load(
         _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
     )
     k_tile_2 = tl.load(
-        _at(k, (0, s[:, None], h, i[None, :])), mask_2[:, None] & i_ok[None, :] & (0 < B), 0.0
+        _at(k, (0, s[:, None], h, i[None, :])), mask_8[:, None] & i_ok[None, :] & (0 < B), 0.0
     )
     dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
     value = tl.rsqrt(
@@ -4935,105 +4795,88 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         + 1e-06
     )
     gather_t = -value
-    index_8 = index_6 // 2
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    mask_5 = tl.where(mask_2, index_7 // 2, -2)[None, :] == index_9[:, None]
-    index_10 = index_6 // 4
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    mask_6 = tl.where(mask_2, index_7 // 4, -2)[None, :] == index_11[:, None]
-    index_12 = index_6 // 8
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    mask_7 = tl.where(mask_2, index_7 // 8, -2)[None, :] == index_13[:, None]
-    index_14 = index_6 // 16
-    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
-    mask_8 = tl.where(mask_2, index_7 // 16, -2)[None, :] == index_15[:, None]
-    index_16 = index_6 // 32
-    index_17 = tl.where(index_16 % 2 == 0, index_16 + 1, -1)
-    mask_9 = tl.where(mask_2, index_7 // 32, -2)[None, :] == index_17[:, None]
-    mask_10 = index_7[None, :] >= index_6[:, None]
+    value_2 = tl.where(index_6[None, :] == index_7[:, None], 1.0, 0.0)
     q_tile = tl.load(
         _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
     )
-    value_2 = tl.rsqrt(
+    value_3 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * q_tile.to(tl.float32), 0.0), 1)
         + 1e-06
     )
-    gather_t_2 = value_2
+    gather_t_2 = value_3
     q_tile_2 = tl.load(
-        _at(q, (0, s[:, None], h, i[None, :])), mask_2[:, None] & i_ok[None, :] & (0 < B), 0.0
+        _at(q, (0, s[:, None], h, i[None, :])), mask_8[:, None] & i_ok[None, :] & (0 < B), 0.0
     )
     dot_i_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
-    value_3 = value_2 * value_2 * value_2 * -0.5
+    value_4 = value_3 * value_3 * value_3 * -0.5
     for h_2_each in range(tl.minimum(index_2, HV - index_3)):
-        index_18 = index_3 + h_2_each
-        g_tile = tl.load(_at(g, (0, t, index_18)), t_ok & (0 < B), 0.0)
-        beta_tile = tl.load(_at(beta, (0, t, index_18)), t_ok & (0 < B), 0.0)
+        index_13 = index_3 + h_2_each
+        g_tile = tl.load(_at(g, (0, t, index_13)), t_ok & (0 < B), 0.0)
+        beta_tile = tl.load(_at(beta, (0, t, index_13)), t_ok & (0 < B), 0.0)
         grad_scan_cu_seqlens_read_weight_sum_tile = tl.load(
-            _at(grad_scan_cu_seqlens_read_weight_sum, (slot, index_18, index_6)),
+            _at(grad_scan_cu_seqlens_read_weight_sum, (slot, index_13, index_7)),
             t_ok & given_cu_seqlens, 0.0
         )
         grad_scan_cu_seqlens_scores_sum_tile = tl.load(
-            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_18, index_6[:, None], p[None, :])),
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_13, index_7[:, None], p[None, :])),
             t_ok[:, None] & given_cu_seqlens, 0.0
         )
-        value_4 = tl.where(
+        value_5 = tl.where(
             t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(tl.float32), 0.0
         )
-        value_5 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
-        value_6 = _round(value_5)
-        cumsum_t = tl.cumsum(tl.where(t_ok, value_6, 0.0), 0)
-        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_5 - value_6, 0.0), 0)
-        value_7 = tl.exp2(
+        value_6 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+        value_7 = _round(value_6)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_7, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_6 - value_7, 0.0), 0)
+        value_8 = tl.exp2(
             (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
             * 1.4426950408889634
         )
-        value_8 = value * beta_tile.to(tl.float32)
-        value_9 = tl.where(mask_4, dot_i * value_7 * gather_t[None, :] * value_8[:, None], 0.0)
-        value_10 = tl.where(mask, 1.0, tl.where(mask_3, value_9, 0.0))
-        dot_t = _dot(tl.where(mask_5, value_9, 0.0), value_10, None, DOT_2)
-        dot_t_2 = _dot(value_10, dot_t, value_10, DOT_2)
-        dot_t_3 = _dot(tl.where(mask_6, value_9, 0.0), dot_t_2, None, DOT_2)
-        dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
-        dot_t_5 = _dot(tl.where(mask_7, value_9, 0.0), dot_t_4, None, DOT_2)
-        dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
-        dot_t_7 = _dot(tl.where(mask_8, value_9, 0.0), dot_t_6, None, DOT_2)
-        dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
-        dot_t_9 = _dot(tl.where(mask_9, value_9, 0.0), dot_t_8, None, DOT_2)
-        gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
-        value_11 = tl.where(t_ok[:, None], gather_r.to(X).to(tl.float32), 0.0)
-        gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
-        mask_11 = tl.trans(gather_r_2 != 0.0) & mask_10
-        value_12 = tl.where(
-            mask_11,
-            tl.trans(gather_r_2) * value_7 * value[:, None] * beta_tile.to(tl.float32)[:, None]
+        value_9 = value * beta_tile.to(tl.float32)
+        value_10 = tl.where(mask_9, dot_i * value_8 * gather_t[None, :] * value_9[:, None], 0.0)
+        value_11 = tl.where(mask_7, value_10, value_2)
+        gather_t_3 = value_10
+        gather_s = _dot(value_11, gather_t_3, None, DOT_2)
+        value_12 = tl.where(mask_6, _dot(gather_s, value_11, None, DOT_2), value_11)
+        gather_s_2 = _dot(value_12, gather_t_3, None, DOT_2)
+        value_13 = tl.where(mask_5, _dot(gather_s_2, value_12, None, DOT_2), value_12)
+        gather_s_3 = _dot(value_13, gather_t_3, None, DOT_2)
+        value_14 = tl.where(mask_4, _dot(gather_s_3, value_13, None, DOT_2), value_13)
+        gather_s_4 = _dot(value_14, gather_t_3, None, DOT_2)
+        value_15 = tl.where(mask_3, _dot(gather_s_4, value_14, None, DOT_2), value_14)
+        gather_s_5 = _dot(value_15, gather_t_3, None, DOT_2)
+        gather_t_4 = tl.where(mask_2, _dot(gather_s_5, value_15, None, DOT_2), value_15)
+        value_16 = tl.where(t_ok[:, None], gather_t_4.to(X).to(tl.float32), 0.0)
+        gather_r = _dot(value_5, value_16, None, DOT, transpose="a")
+        value_17 = tl.where(
+            mask,
+            tl.trans(gather_r) * value_8 * value[:, None] * beta_tile.to(tl.float32)[:, None]
             * gather_t_2[None, :],
             0.0
         ).to(X)
-        gather_s = _dot(
-            tl.where(t_ok[:, None], value_12.to(tl.float32), 0.0), k_tile, None, DOT, transpose="a"
+        gather_s_6 = _dot(
+            tl.where(t_ok[:, None], value_17.to(tl.float32), 0.0), k_tile, None, DOT, transpose="a"
         )
-        gather_s_2 = tl.sum(
+        gather_s_7 = tl.sum(
             tl.where(
                 t_ok[:, None],
-                tl.where(
-                    mask_11, tl.trans(gather_r_2 * value_8[None, :]) * (dot_i_2 * value_7), 0.0
-                ),
+                tl.where(mask, tl.trans(gather_r * value_9[None, :]) * (dot_i_2 * value_8), 0.0),
                 0.0
             ),
             0
         )
-        value_13 = (
+        value_18 = (
             (
                 (
-                    gather_s_2
+                    gather_s_7
                     + grad_scan_cu_seqlens_read_weight_sum_tile
                     * tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
                 )
-                * value_3
+                * value_4
             )[:, None]
             * q_tile.to(tl.float32)
         )
-        grad_q_sum_tile = grad_q_sum_tile + (gather_s + value_13 * 2.0)
+        grad_q_sum_tile = grad_q_sum_tile + (gather_s_6 + value_18 * 2.0)
     if WANTED:
         tl.atomic_add(
             _at(grad_q_sum, (0, t[:, None], h, i[None, :])), grad_q_sum_tile,
@@ -5082,7 +4925,9 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -5107,7 +4952,9 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
     t_first = (
         tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0), 0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -5130,82 +4977,77 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
     )
     t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_5, tl.cast(T, tl.int64)), INDEX))
     t_ok = t < t_end
+    index_6 = s - t_first
+    index_7 = t - t_first
+    mask = index_6[None, :] >= index_7[:, None]
     p = tl.arange(0, 64)
-    index_6 = t - t_first
-    mask = s[None, :] == t[:, None]
-    mask_2 = s < t_end
-    index_7 = s - t_first
-    mask_3 = (
-        tl.where(mask_2, index_7, -2)[None, :]
-        == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
-    )
-    mask_4 = index_7[None, :] > index_6[:, None]
+    index_8 = index_7 // 32
+    mask_2 = (index_6 // 32)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_7 // 16
+    mask_3 = (index_6 // 16)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    index_10 = index_7 // 8
+    mask_4 = (index_6 // 8)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+    index_11 = index_7 // 4
+    mask_5 = (index_6 // 4)[None, :] == tl.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+    index_12 = index_7 // 2
+    mask_6 = (index_6 // 2)[None, :] == tl.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
+    mask_7 = index_6[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    mask_8 = s < t_end
+    mask_9 = index_7[:, None] < tl.where(mask_8, index_6, 0)[None, :]
     i_ok = (i < K) | (K == BLOCK_I)
     k_tile = tl.load(
         _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
     )
     k_tile_2 = tl.load(
-        _at(k, (0, s[:, None], h, i[None, :])), mask_2[:, None] & i_ok[None, :] & (0 < B), 0.0
+        _at(k, (0, s[:, None], h, i[None, :])), mask_8[:, None] & i_ok[None, :] & (0 < B), 0.0
     )
     dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    index_8 = index_6 // 2
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    mask_5 = tl.where(mask_2, index_7 // 2, -2)[None, :] == index_9[:, None]
-    index_10 = index_6 // 4
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    mask_6 = tl.where(mask_2, index_7 // 4, -2)[None, :] == index_11[:, None]
-    index_12 = index_6 // 8
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    mask_7 = tl.where(mask_2, index_7 // 8, -2)[None, :] == index_13[:, None]
-    index_14 = index_6 // 16
-    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
-    mask_8 = tl.where(mask_2, index_7 // 16, -2)[None, :] == index_15[:, None]
-    index_16 = index_6 // 32
-    index_17 = tl.where(index_16 % 2 == 0, index_16 + 1, -1)
-    mask_9 = tl.where(mask_2, index_7 // 32, -2)[None, :] == index_17[:, None]
-    mask_10 = index_7[None, :] >= index_6[:, None]
+    value = tl.where(index_6[None, :] == index_7[:, None], 1.0, 0.0)
     for h_2_each in range(tl.minimum(index_2, HV - index_3)):
-        index_18 = index_3 + h_2_each
-        g_tile = tl.load(_at(g, (0, t, index_18)), t_ok & (0 < B), 0.0)
-        beta_tile = tl.load(_at(beta, (0, t, index_18)), t_ok & (0 < B), 0.0)
+        index_13 = index_3 + h_2_each
+        g_tile = tl.load(_at(g, (0, t, index_13)), t_ok & (0 < B), 0.0)
+        beta_tile = tl.load(_at(beta, (0, t, index_13)), t_ok & (0 < B), 0.0)
         grad_scan_cu_seqlens_scores_sum_tile = tl.load(
-            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_18, index_6[:, None], p[None, :])),
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_13, index_7[:, None], p[None, :])),
             t_ok[:, None] & given_cu_seqlens, 0.0
         )
-        value = tl.where(
+        value_2 = tl.where(
             t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(tl.float32), 0.0
         )
-        value_2 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
-        value_3 = _round(value_2)
-        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
-        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
-        value_4 = tl.exp2(
+        value_3 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+        value_4 = _round(value_3)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_4, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_3 - value_4, 0.0), 0)
+        value_5 = tl.exp2(
             (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
             * 1.4426950408889634
         )
-        value_5 = tl.where(
-            mask_4, dot_i * value_4 * -1.0 * (1.0 * beta_tile.to(tl.float32))[:, None], 0.0
+        value_6 = tl.where(
+            mask_9, dot_i * value_5 * -1.0 * (1.0 * beta_tile.to(tl.float32))[:, None], 0.0
         )
-        value_6 = tl.where(mask, 1.0, tl.where(mask_3, value_5, 0.0))
-        dot_t = _dot(tl.where(mask_5, value_5, 0.0), value_6, None, DOT_2)
-        dot_t_2 = _dot(value_6, dot_t, value_6, DOT_2)
-        dot_t_3 = _dot(tl.where(mask_6, value_5, 0.0), dot_t_2, None, DOT_2)
-        dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
-        dot_t_5 = _dot(tl.where(mask_7, value_5, 0.0), dot_t_4, None, DOT_2)
-        dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
-        dot_t_7 = _dot(tl.where(mask_8, value_5, 0.0), dot_t_6, None, DOT_2)
-        dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
-        dot_t_9 = _dot(tl.where(mask_9, value_5, 0.0), dot_t_8, None, DOT_2)
-        gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
-        value_7 = tl.where(t_ok[:, None], gather_r.to(X).to(tl.float32), 0.0)
-        gather_r_2 = _dot(value, value_7, None, DOT, transpose="a")
-        value_8 = tl.trans(gather_r_2) * value_4 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0
-        value_9 = tl.where(
+        value_7 = tl.where(mask_7, value_6, value)
+        gather_t = value_6
+        gather_s = _dot(value_7, gather_t, None, DOT_2)
+        value_8 = tl.where(mask_6, _dot(gather_s, value_7, None, DOT_2), value_7)
+        gather_s_2 = _dot(value_8, gather_t, None, DOT_2)
+        value_9 = tl.where(mask_5, _dot(gather_s_2, value_8, None, DOT_2), value_8)
+        gather_s_3 = _dot(value_9, gather_t, None, DOT_2)
+        value_10 = tl.where(mask_4, _dot(gather_s_3, value_9, None, DOT_2), value_9)
+        gather_s_4 = _dot(value_10, gather_t, None, DOT_2)
+        value_11 = tl.where(mask_3, _dot(gather_s_4, value_10, None, DOT_2), value_10)
+        gather_s_5 = _dot(value_11, gather_t, None, DOT_2)
+        gather_t_2 = tl.where(mask_2, _dot(gather_s_5, value_11, None, DOT_2), value_11)
+        value_12 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+        value_13 = tl.trans(_dot(value_2, value_12, None, DOT, transpose="a")) * value_5 * 1.0
+        value_14 = tl.where(
             t_ok[:, None],
-            tl.where(tl.trans(gather_r_2 != 0.0) & mask_10, value_8, 0.0).to(X).to(tl.float32), 0.0
+            tl.where(
+                mask, value_13 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
+            ).to(X).to(tl.float32),
+            0.0
         )
-        gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
-        grad_q_sum_tile = grad_q_sum_tile + tl.where(gather_s != 0.0, gather_s, 0.0)
+        gather_s_6 = _dot(value_14, k_tile, None, DOT, transpose="a")
+        grad_q_sum_tile = grad_q_sum_tile + tl.where(gather_s_6 != 0.0, gather_s_6, 0.0)
     if WANTED:
         tl.atomic_add(
             _at(grad_q_sum, (0, t[:, None], h, i[None, :])), grad_q_sum_tile,
@@ -5258,7 +5100,9 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -5283,7 +5127,9 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
     t_first = (
         tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0), 0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -5340,13 +5186,22 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
     )
     s = t_first + tl.arange(0, 64)
     s_ok = s < t_end
+    index_7 = s - t_first
+    mask_2 = (t[:, None] < s[None, :]) & (index_7[None, :] > index_4[:, None])
+    mask_3 = index_7[None, :] >= index_4[:, None]
+    mask_4 = mask_2 | mask_3
     r = t_first + tl.arange(0, 64)
     r_ok = r < t_end
-    index_7 = s - t_first
-    mask_2 = (
-        tl.where(s_ok, index_7, -2)[None, :] == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None]
-    )
-    mask_3 = index_7[None, :] > index_4[:, None]
+    index_8 = index_4 // 32
+    mask_5 = (index_7 // 32)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_4 // 16
+    mask_6 = (index_7 // 16)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    index_10 = index_4 // 8
+    mask_7 = (index_7 // 8)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+    index_11 = index_4 // 4
+    mask_8 = (index_7 // 4)[None, :] == tl.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+    index_12 = index_4 // 2
+    mask_9 = (index_7 // 2)[None, :] == tl.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
     k_tile_2 = tl.load(
         _at(k, (0, s[:, None], index_6, i[None, :])),
         s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
@@ -5360,57 +5215,41 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
     value_10 = -value
     gather_t = value_10
     value_11 = value_9 * gather_t[None, :]
-    value_12 = tl.where(mask_3, value_11 * value_2[:, None], 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_2, value_12, 0.0))
-    index_8 = index_4 // 2
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(s_ok, index_7 // 2, -2)[None, :] == index_9[:, None], value_12, 0.0
+    below = tl.where(
+        index_4[:, None] < tl.where(s_ok, index_7, 0)[None, :], value_11 * value_2[:, None], 0.0
     )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_10 = index_4 // 4
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(s_ok, index_7 // 4, -2)[None, :] == index_11[:, None], value_12, 0.0
+    value_12 = tl.where(index_7[None, :] == index_4[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_7[None, :] == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None], below, value_12
     )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_12 = index_4 // 8
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(s_ok, index_7 // 8, -2)[None, :] == index_13[:, None], value_12, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_14 = index_4 // 16
-    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(s_ok, index_7 // 16, -2)[None, :] == index_15[:, None], value_12, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_16 = index_4 // 32
-    index_17 = tl.where(index_16 % 2 == 0, index_16 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(s_ok, index_7 // 32, -2)[None, :] == index_17[:, None], value_12, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_t_2 = dot_t
-    value_13 = tl.where(r_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+    gather_t_2 = below
+    product_2 = _dot(inverse_2, gather_t_2, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_9, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t_2, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_8, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t_2, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_7, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t_2, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_6, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t_2, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    value_13 = tl.where(mask_5, corners_32, inverse_32)
+    gather_t_3 = value_13
+    value_14 = tl.where(r_ok[:, None], gather_t_3.to(X).to(tl.float32), 0.0)
     p = tl.arange(0, 64)
     grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_4[:, None], p[None, :])),
         t_ok[:, None] & given_cu_seqlens, 0.0
     )
-    gather_p = grad_scan_cu_seqlens_inverse_sum_tile
     grad_scan_cu_seqlens_scores_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_4[:, None], p[None, :])),
         t_ok[:, None] & given_cu_seqlens, 0.0
     )
-    value_14 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
-    mask_4 = index_7[None, :] >= index_4[:, None]
+    value_15 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
     q_tile = tl.load(
         _at(q, (0, s[:, None], index_6, i[None, :])),
         s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
@@ -5420,43 +5259,39 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         _at(q, (0, t[:, None], index_6, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
     )
-    value_15 = tl.rsqrt(
+    value_16 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], q_tile_2.to(tl.float32) * q_tile_2.to(tl.float32), 0.0), 1)
         + 1e-06
     )
-    gather_t_3 = value_15
-    value_16 = dot_i_2 * value_8 * gather_t_3[None, :]
-    value_17 = tl.where(
-        s_ok[None, :], tl.where(mask_4, value_16 * value_2[:, None], 0.0).to(X).to(tl.float32), 0.0
+    gather_t_4 = value_16
+    value_17 = dot_i_2 * value_8 * gather_t_4[None, :]
+    value_18 = tl.where(
+        s_ok[None, :], tl.where(mask_3, value_17 * value_2[:, None], 0.0).to(X).to(tl.float32), 0.0
     )
     gather_r = _dot(
-        tl.where(s_ok[None, :], value_14.to(tl.float32), 0.0), value_17, None, DOT, transpose="b"
+        tl.where(s_ok[None, :], value_15.to(tl.float32), 0.0), value_18, None, DOT, transpose="b"
     )
-    value_18 = tl.where((gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0).to(X)
-    value_19 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
-    gather_s_ = _dot(
-        tl.where(s_ok[None, :], value_18.to(tl.float32), 0.0), value_19, None, DOT, transpose="b"
+    value_19 = tl.where(
+        s_ok[None, :], (grad_scan_cu_seqlens_inverse_sum_tile + gather_r).to(X).to(tl.float32), 0.0
     )
+    value_20 = tl.where(s_ok[None, :], value_13.to(X).to(tl.float32), 0.0)
+    value_21 = _dot(value_19, value_20, None, DOT, transpose="b").to(X)
     dot_r = _dot(
-        value_13, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
-        transpose="a"
+        value_14, tl.where(r_ok[:, None], value_21.to(tl.float32), 0.0), None, DOT, transpose="a"
     )
-    mask_5 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_3
-    value_20 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+    value_22 = dot_r * value_2[:, None]
+    value_23 = tl.where(t_ok[:, None], gather_t_3.to(X).to(tl.float32), 0.0)
     gather_r_2 = _dot(
-        value_20, tl.where(t_ok[:, None], value_14.to(tl.float32), 0.0), None, DOT, transpose="a"
+        value_23, tl.where(t_ok[:, None], value_15.to(tl.float32), 0.0), None, DOT, transpose="a"
     )
-    mask_6 = (gather_r_2 != 0.0) & mask_4
-    mask_7 = mask_5 | mask_6
-    value_21 = dot_r * value_2[:, None]
-    value_22 = tl.where(mask_6, gather_r_2 * value_2[:, None] * gather_t_3[None, :] * dot_i_2, 0.0)
-    value_23 = (tl.where(mask_5, value_21 * gather_t[None, :] * dot_i, 0.0) + value_22) * value_8
-    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_7, value_23, 0.0), 0.0), 0)
-    value_24 = value_6 * -1.0
-    value_25 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_7, value_23 * -1.0, 0.0), 0.0), 1)
+    value_24 = tl.where(mask_3, gather_r_2 * value_2[:, None] * gather_t_4[None, :] * dot_i_2, 0.0)
+    value_25 = (tl.where(mask_2, value_22 * gather_t[None, :] * dot_i, 0.0) + value_24) * value_8
+    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_25, 0.0), 0.0), 0)
+    value_26 = value_6 * -1.0
+    value_27 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, value_25 * -1.0, 0.0), 0.0), 1)
         + gather_s
-        + value_24
+        + value_26
     )
     grad_scan_cu_seqlens_read_weight_2_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_read_weight_2_sum, (slot, h, index_4)), t_ok & given_cu_seqlens,
@@ -5466,25 +5301,25 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         _at(grad_scan_cu_seqlens_read_weight_sum, (slot, h, index_4)),
         t_ok & want_g & given_cu_seqlens, 0.0
     )
-    value_26 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
-    index_18 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
-    gather_t_4 = _take(
-        value_25
+    value_28 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    index_13 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
+    gather_t_5 = _take(
+        value_27
         + (
             grad_scan_cu_seqlens_read_weight_2_sum_tile * value_10
-            + grad_scan_cu_seqlens_read_weight_sum_tile * value_15
+            + grad_scan_cu_seqlens_read_weight_sum_tile * value_16
         )
-        * value_26,
-        index_18.to(tl.int32), 0
+        * value_28,
+        index_13.to(tl.int32), 0
     )
-    gather_t_5 = _take(tl.cumsum(tl.where(t_ok, gather_t_4, 0.0), 0), index_18.to(tl.int32), 0)
+    gather_t_6 = _take(tl.cumsum(tl.where(t_ok, gather_t_5, 0.0), 0), index_13.to(tl.int32), 0)
     grad_g_tile = tl.where(
-        mask == 0, tl.sum(tl.where(t_ok, value_6, 0.0), 0) + value_7 + gather_t_5, 0.0
+        mask == 0, tl.sum(tl.where(t_ok, value_6, 0.0), 0) + value_7 + gather_t_6, 0.0
     )
     if WANTED:
         tl.atomic_add(_at(grad_g, (0, t, h)), grad_g_tile, t_ok & (0 < B) & want_g, sem="relaxed")
     scan_cu_seqlens_prepare_value_tile = tl.where(
-        mask_5,
+        mask_2,
         dot_r * value_8 * value[:, None] * beta_tile.to(tl.float32)[:, None] * gather_t[None, :],
         0.0
     ).to(X)
@@ -5494,9 +5329,9 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
     )
     scan_cu_seqlens_prepare_value_2_tile = tl.where(
-        mask_6,
+        mask_3,
         gather_r_2 * value_8 * value[:, None] * beta_tile.to(tl.float32)[:, None]
-        * gather_t_3[None, :],
+        * gather_t_4[None, :],
         0.0
     ).to(X)
     tl.store(
@@ -5504,20 +5339,20 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         scan_cu_seqlens_prepare_value_2_tile,
         t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
     )
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, gather_r_2 * value_16, 0.0), 0.0), 1)
-    value_27 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
-    value_28 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, dot_r * value_11, 0.0), 0.0), 1)
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_3, gather_r_2 * value_17, 0.0), 0.0), 1)
+    value_29 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
+    value_30 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_2, dot_r * value_11, 0.0), 0.0), 1)
         + sum_s
-        + value_27
+        + value_29
     )
-    value_29 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_21 * value_9, 0.0), 0.0), 0)
-        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_26
+    value_31 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_2, value_22 * value_9, 0.0), 0.0), 0)
+        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_28
     )
-    value_30 = value * value * value * -0.5
+    value_32 = value * value * value * -0.5
     scan_cu_seqlens_prepare_value_3_tile = (
-        (value_28 * beta_tile.to(tl.float32) + value_29 * -1.0) * value_30
+        (value_30 * beta_tile.to(tl.float32) + value_31 * -1.0) * value_32
     )
     tl.store(
         _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_4)),
@@ -5525,7 +5360,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
     )
     if WANTED_2:
         tl.atomic_add(
-            _at(grad_beta_sum, (0, t, h)), value_28 * value,
+            _at(grad_beta_sum, (0, t, h)), value_30 * value,
             t_ok & (0 < B) & want_beta & given_cu_seqlens, sem="relaxed"
         )
 
@@ -5560,7 +5395,9 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -5585,7 +5422,9 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
     t_first = (
         tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0), 0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -5627,24 +5466,33 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
     )
     s = t_first + tl.arange(0, 64)
     s_ok = s < t_end
+    index_5 = s - t_first
+    mask_2 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_4[:, None])
+    mask_3 = index_5[None, :] >= index_4[:, None]
+    mask_4 = mask_2 | mask_3
     r = t_first + tl.arange(0, 64)
     r_ok = r < t_end
-    index_5 = s - t_first
-    mask_2 = (
-        tl.where(s_ok, index_5, -2)[None, :] == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None]
-    )
-    mask_3 = index_5[None, :] > index_4[:, None]
-    index_6 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    index_6 = index_4 // 32
+    mask_5 = (index_5 // 32)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+    index_7 = index_4 // 16
+    mask_6 = (index_5 // 16)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    index_8 = index_4 // 8
+    mask_7 = (index_5 // 8)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_4 // 4
+    mask_8 = (index_5 // 4)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    index_10 = index_4 // 2
+    mask_9 = (index_5 // 2)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+    index_11 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_12 = h * tl.minimum(index_11, 1) // tl.maximum(index_11, 1)
     i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
-    in_k = index_7 < H
+    in_k = index_12 < H
     k_tile = tl.load(
-        _at(k, (0, t[:, None], index_7, i[None, :])),
+        _at(k, (0, t[:, None], index_12, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
     )
     k_tile_2 = tl.load(
-        _at(k, (0, s[:, None], index_7, i[None, :])),
+        _at(k, (0, s[:, None], index_12, i[None, :])),
         s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
     )
     dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
@@ -5655,92 +5503,74 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
     value_6 = dot_i * value_5
     value_7 = value_6 * -1.0
     value_8 = 1.0 * beta_tile.to(tl.float32)
-    value_9 = tl.where(mask_3, value_7 * value_8[:, None], 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_2, value_9, 0.0))
-    index_8 = index_4 // 2
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    corner_2 = tl.where(tl.where(s_ok, index_5 // 2, -2)[None, :] == index_9[:, None], value_9, 0.0)
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_10 = index_4 // 4
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(s_ok, index_5 // 4, -2)[None, :] == index_11[:, None], value_9, 0.0
+    below = tl.where(
+        index_4[:, None] < tl.where(s_ok, index_5, 0)[None, :], value_7 * value_8[:, None], 0.0
     )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_12 = index_4 // 8
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(s_ok, index_5 // 8, -2)[None, :] == index_13[:, None], value_9, 0.0
+    value_9 = tl.where(index_5[None, :] == index_4[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_5[None, :] == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None], below, value_9
     )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_14 = index_4 // 16
-    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(s_ok, index_5 // 16, -2)[None, :] == index_15[:, None], value_9, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_16 = index_4 // 32
-    index_17 = tl.where(index_16 % 2 == 0, index_16 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(s_ok, index_5 // 32, -2)[None, :] == index_17[:, None], value_9, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_t = dot_t
-    value_10 = tl.where(r_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    gather_t = below
+    product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_9, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_8, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_7, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_6, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    value_10 = tl.where(mask_5, corners_32, inverse_32)
+    gather_t_2 = value_10
+    value_11 = tl.where(r_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
     p = tl.arange(0, 64)
     grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_4[:, None], p[None, :])),
         t_ok[:, None] & given_cu_seqlens, 0.0
     )
-    gather_p = grad_scan_cu_seqlens_inverse_sum_tile
     grad_scan_cu_seqlens_scores_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_4[:, None], p[None, :])),
         t_ok[:, None] & given_cu_seqlens, 0.0
     )
-    value_11 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
-    mask_4 = index_5[None, :] >= index_4[:, None]
+    value_12 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
     q_tile = tl.load(
-        _at(q, (0, s[:, None], index_7, i[None, :])),
+        _at(q, (0, s[:, None], index_12, i[None, :])),
         s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
     )
     dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    value_12 = dot_i_2 * value_5 * 1.0
-    value_13 = tl.where(
-        s_ok[None, :], tl.where(mask_4, value_12 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
+    value_13 = dot_i_2 * value_5 * 1.0
+    value_14 = tl.where(
+        s_ok[None, :], tl.where(mask_3, value_13 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
     )
     gather_r = _dot(
-        tl.where(s_ok[None, :], value_11.to(tl.float32), 0.0), value_13, None, DOT, transpose="b"
+        tl.where(s_ok[None, :], value_12.to(tl.float32), 0.0), value_14, None, DOT, transpose="b"
     )
-    value_14 = tl.where((gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0).to(X)
-    value_15 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
-    gather_s_ = _dot(
-        tl.where(s_ok[None, :], value_14.to(tl.float32), 0.0), value_15, None, DOT, transpose="b"
+    value_15 = tl.where(
+        s_ok[None, :], (grad_scan_cu_seqlens_inverse_sum_tile + gather_r).to(X).to(tl.float32), 0.0
     )
+    value_16 = tl.where(s_ok[None, :], value_10.to(X).to(tl.float32), 0.0)
+    value_17 = _dot(value_15, value_16, None, DOT, transpose="b").to(X)
     dot_r = _dot(
-        value_10, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
-        transpose="a"
+        value_11, tl.where(r_ok[:, None], value_17.to(tl.float32), 0.0), None, DOT, transpose="a"
     )
-    mask_5 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_3
-    value_16 = tl.where(t_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    value_18 = dot_r * value_8[:, None]
+    value_19 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
     gather_r_2 = _dot(
-        value_16, tl.where(t_ok[:, None], value_11.to(tl.float32), 0.0), None, DOT, transpose="a"
+        value_19, tl.where(t_ok[:, None], value_12.to(tl.float32), 0.0), None, DOT, transpose="a"
     )
-    mask_6 = (gather_r_2 != 0.0) & mask_4
-    mask_7 = mask_5 | mask_6
-    value_17 = dot_r * value_8[:, None]
-    value_18 = tl.where(mask_6, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
-    value_19 = (tl.where(mask_5, value_17 * -1.0 * dot_i, 0.0) + value_18) * value_5
-    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_7, value_19, 0.0), 0.0), 0)
-    value_20 = grad_scan_cu_seqlens_write_weight_sum_tile * value_8 * value_3 * -1.0
-    value_21 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_7, value_19 * -1.0, 0.0), 0.0), 1)
+    value_20 = tl.where(mask_3, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
+    value_21 = (tl.where(mask_2, value_18 * -1.0 * dot_i, 0.0) + value_20) * value_5
+    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_21, 0.0), 0.0), 0)
+    value_22 = grad_scan_cu_seqlens_write_weight_sum_tile * value_8 * value_3 * -1.0
+    value_23 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, value_21 * -1.0, 0.0), 0.0), 1)
         + gather_s
-        + value_20
+        + value_22
     )
     grad_scan_cu_seqlens_read_weight_2_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_read_weight_2_sum, (slot, h, index_4)), t_ok & given_cu_seqlens,
@@ -5750,19 +5580,19 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         _at(grad_scan_cu_seqlens_read_weight_sum, (slot, h, index_4)),
         t_ok & want_g & given_cu_seqlens, 0.0
     )
-    value_22 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
-    index_18 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
-    gather_t_2 = _take(
-        value_21
+    value_24 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    index_13 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
+    gather_t_3 = _take(
+        value_23
         + (
             grad_scan_cu_seqlens_read_weight_2_sum_tile * -1.0
             + grad_scan_cu_seqlens_read_weight_sum_tile * 1.0
         )
-        * value_22,
-        index_18.to(tl.int32), 0
+        * value_24,
+        index_13.to(tl.int32), 0
     )
-    gather_t_3 = _take(tl.cumsum(tl.where(t_ok, gather_t_2, 0.0), 0), index_18.to(tl.int32), 0)
-    value_23 = (
+    gather_t_4 = _take(tl.cumsum(tl.where(t_ok, gather_t_3, 0.0), 0), index_13.to(tl.int32), 0)
+    value_25 = (
         tl.sum(
             tl.where(
                 t_ok,
@@ -5771,15 +5601,15 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             0
         )
         + value_4
-        + gather_t_3
+        + gather_t_4
     )
     if WANTED:
         tl.atomic_add(
-            _at(grad_g, (0, t, h)), tl.where(mask == 0, value_23, 0.0), t_ok & (0 < B) & want_g,
+            _at(grad_g, (0, t, h)), tl.where(mask == 0, value_25, 0.0), t_ok & (0 < B) & want_g,
             sem="relaxed"
         )
     scan_cu_seqlens_prepare_value_tile = tl.where(
-        mask_5, dot_r * value_5 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
+        mask_2, dot_r * value_5 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
     ).to(X)
     tl.store(
         _at(scan_cu_seqlens_prepare_value, (slot, h, index_4[:, None], index_5[None, :])),
@@ -5787,31 +5617,31 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
     )
     scan_cu_seqlens_prepare_value_2_tile = tl.where(
-        mask_6, gather_r_2 * value_5 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
+        mask_3, gather_r_2 * value_5 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
     ).to(X)
     tl.store(
         _at(scan_cu_seqlens_prepare_value_2, (slot, h, index_4[:, None], index_5[None, :])),
         scan_cu_seqlens_prepare_value_2_tile,
         t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
     )
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, gather_r_2 * value_12, 0.0), 0.0), 1)
-    value_24 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
-    value_25 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, dot_r * value_7, 0.0), 0.0), 1)
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_3, gather_r_2 * value_13, 0.0), 0.0), 1)
+    value_26 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
+    value_27 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_2, dot_r * value_7, 0.0), 0.0), 1)
         + sum_s
-        + value_24
+        + value_26
     )
-    value_26 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_17 * value_6, 0.0), 0.0), 0)
-        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_22
+    value_28 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_2, value_18 * value_6, 0.0), 0.0), 0)
+        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_24
     )
-    value_27 = tl.rsqrt(
+    value_29 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
         + 1e-06
     )
-    value_28 = value_27 * value_27 * value_27 * -0.5
+    value_30 = value_29 * value_29 * value_29 * -0.5
     scan_cu_seqlens_prepare_value_3_tile = (
-        (value_25 * beta_tile.to(tl.float32) + value_26 * -1.0) * value_28
+        (value_27 * beta_tile.to(tl.float32) + value_28 * -1.0) * value_30
     )
     tl.store(
         _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_4)),
@@ -5819,7 +5649,7 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
     )
     if WANTED_2:
         tl.atomic_add(
-            _at(grad_beta_sum, (0, t, h)), value_25 * 1.0,
+            _at(grad_beta_sum, (0, t, h)), value_27 * 1.0,
             t_ok & (0 < B) & want_beta & given_cu_seqlens, sem="relaxed"
         )
 
@@ -5852,7 +5682,9 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -5877,7 +5709,9 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
     t_first = (
         tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0), 0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -6100,22 +5934,24 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     s = start + tl.arange(0, 64)
     mask = s < stop
     s_ok = mask | EVEN
-    k_tile_2 = tl.load(
-        _at(k, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q, 0.0
-    )
     mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
-    mask_3 = (
-        want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
-        | use_qk_l2norm_in_kernel & want_k
+    mask_3 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+    mask_4 = (
+        want_k | mask_2 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+        | want_v | mask_3
     )
-    mask_4 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
     mask_5 = (
-        mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
+        mask_4
+        | want_beta & use_qk_l2norm_in_kernel
+        | want_g
         | want_initial_state & given_initial_state
     )
     q_tile = tl.load(
         _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q & mask_5,
         0.0
+    )
+    k_tile_2 = tl.load(
+        _at(k, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q, 0.0
     )
     q_tile_2 = tl.load(
         _at(q, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_q, 0.0
@@ -6136,13 +5972,10 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     read_weight = gain * from_start
     index_3 = t - start
     mask_6 = (
-        want_q | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
-        | use_qk_l2norm_in_kernel & want_k
+        want_q | mask_3 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+        | want_beta & use_qk_l2norm_in_kernel
     )
-    mask_7 = (
-        mask_6 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
-        | want_initial_state & given_initial_state
-    )
+    mask_7 = mask_6 | want_k | mask_2 | want_g | want_v | want_initial_state & given_initial_state
     tl.store(
         _at(scan_read_weight, (n, chunk, h, index_3)), read_weight,
         t_ok & mask_7 & (given_cu_seqlens == 0)
@@ -6154,99 +5987,110 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     gain_3 = -gain_2
     read_weight_2 = gain_3 * from_start
     mask_8 = (
-        want_k | mask_4 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+        mask_3
+        | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
         | want_beta & use_qk_l2norm_in_kernel
     )
-    mask_9 = want_q & (use_qk_l2norm_in_kernel == 0)
-    mask_10 = mask_8 | mask_9 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2
-    mask_11 = mask_10 | want_g | want_initial_state & given_initial_state
+    mask_9 = (use_qk_l2norm_in_kernel == 0) & (want_q | want_g | want_k | want_beta)
+    mask_10 = want_q & use_qk_l2norm_in_kernel & ((H == HV) & (index == 1) == 0)
+    mask_11 = mask_8 | mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_k | mask_2
+    mask_12 = want_g & (use_qk_l2norm_in_kernel == 0)
+    mask_13 = (
+        mask_11 | want_g | want_v | want_initial_state & given_initial_state | want_q | mask_12
+    )
     tl.store(
         _at(scan_read_weight_2, (n, chunk, h, index_3)), read_weight_2,
-        t_ok & (mask_11 | want_q) & (given_cu_seqlens == 0)
+        t_ok & mask_13 & (given_cu_seqlens == 0)
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_12 = mask_5 | mask_9 | want_q & use_qk_l2norm_in_kernel
+    mask_14 = mask_8 | want_k | mask_2
+    mask_15 = (
+        mask_14 | want_g | want_v | want_initial_state & given_initial_state | want_q | mask_12
+    )
+    mask_16 = mask_15 | mask_10 | want_q & use_qk_l2norm_in_kernel
     tl.store(
         _at(scan_chunk_decay, (n, chunk, h)), chunk_decay,
-        (mask_12 | want_q) & (given_cu_seqlens == 0)
+        (mask_16 | mask_9) & (given_cu_seqlens == 0)
     )
     strength = gain_2 * beta_tile.to(tl.float32)
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
+    mask_17 = (
+        mask_14 | want_v | want_g | want_initial_state & given_initial_state | want_q | mask_12
+    )
+    mask_18 = mask_17 | mask_10 | want_q & use_qk_l2norm_in_kernel
     tl.store(
         _at(scan_write_weight, (n, chunk, h, index_3)), write_weight,
-        t_ok & (mask_12 | want_q) & (given_cu_seqlens == 0)
+        t_ok & (mask_18 | mask_9) & (given_cu_seqlens == 0)
     )
     p = tl.arange(0, 64)
-    mask_13 = p - 0 < stop - start
+    mask_19 = p - 0 < stop - start
     r = start + tl.arange(0, 64)
     r_ok = (r < stop) | EVEN
     index_4 = s - start
-    mask_14 = (
-        tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
-    )
-    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    alike = _dot(k_tile, q_tile, None, DOT, transpose="b")
     decay = tl.exp2(
         (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
         * 1.4426950408889634
     )
-    weighted = alike * decay * gain_3[None, :] * strength[:, None]
-    feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_14, feedback, 0.0))
-    index_5 = index_3 // 2
-    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_7 = index_3 // 4
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_9 = index_3 // 8
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_11 = index_3 // 16
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_13 = index_3 // 32
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_r = solved
-    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
-    value_2 = tl.where(
+    weighted = alike * decay * gain[None, :] * strength[:, None]
+    value = tl.where(
         r_ok[:, None],
-        tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+        tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    index_5 = index_3 // 32
+    mask_20 = (index_4 // 32)[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+    index_6 = index_3 // 16
+    mask_21 = (index_4 // 16)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+    index_7 = index_3 // 8
+    mask_22 = (index_4 // 8)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    index_8 = index_3 // 4
+    mask_23 = (index_4 // 4)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_3 // 2
+    mask_24 = (index_4 // 2)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
+    below = tl.where(index_3[:, None] < tl.where(mask, index_4, 0)[None, :], weighted_2, 0.0)
+    value_2 = tl.where(index_4[None, :] == index_3[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_4[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None], below, value_2
+    )
+    gather_t = below
+    product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_24, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_23, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_22, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_21, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    solved = tl.where(mask_20, corners_32, inverse_32)
+    gather_r = solved
+    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    scores = tl.where(mask_19[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
         t_ok[:, None] & mask_5 & (given_cu_seqlens == 0)
     )
-    inverse = tl.where(mask_13[None, :], gather_r, 0.0).to(X)
+    inverse = tl.where(mask_19[None, :], gather_r, 0.0).to(X)
+    mask_25 = (
+        mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_26 = mask_25 | want_beta & use_qk_l2norm_in_kernel | want_k | mask_2 | mask_3 | want_v
+    mask_27 = mask_26 | want_g | want_initial_state & given_initial_state | want_q | mask_12
     tl.store(
         _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])), inverse,
-        t_ok[:, None] & (mask_12 | want_q) & (given_cu_seqlens == 0)
+        t_ok[:, None] & mask_27 & (given_cu_seqlens == 0)
     )
 
 
@@ -6287,22 +6131,24 @@ def _scan_prepare_kernel_backward(
     s = start + tl.arange(0, 64)
     mask = s < stop
     s_ok = mask | EVEN
-    k_tile_2 = tl.load(
-        _at(k, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
-    )
     mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
-    mask_3 = (
-        want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
-        | use_qk_l2norm_in_kernel & want_k
+    mask_3 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+    mask_4 = (
+        want_k | mask_2 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+        | want_v | mask_3
     )
-    mask_4 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
     mask_5 = (
-        mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
+        mask_4
+        | want_beta & use_qk_l2norm_in_kernel
+        | want_g
         | want_initial_state & given_initial_state
     )
     q_tile = tl.load(
         _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k & mask_5,
         0.0
+    )
+    k_tile_2 = tl.load(
+        _at(k, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
     )
     gate = tl.where(g_tile < -16384.0, -16384.0, g_tile)
     # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
@@ -6316,112 +6162,120 @@ def _scan_prepare_kernel_backward(
     read_weight = 1.0 * from_start
     index_3 = t - start
     mask_6 = (
-        want_q | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
-        | use_qk_l2norm_in_kernel & want_k
+        want_q | mask_3 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+        | want_beta & use_qk_l2norm_in_kernel
     )
-    mask_7 = (
-        mask_6 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g
-        | want_initial_state & given_initial_state
-    )
+    mask_7 = mask_6 | want_k | mask_2 | want_g | want_v | want_initial_state & given_initial_state
     tl.store(
         _at(scan_read_weight, (n, chunk, h, index_3)), read_weight,
         t_ok & mask_7 & (given_cu_seqlens == 0)
     )
     read_weight_2 = -1.0 * from_start
     mask_8 = (
-        want_k | mask_4 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+        mask_3
+        | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
         | want_beta & use_qk_l2norm_in_kernel
     )
-    mask_9 = want_q & (use_qk_l2norm_in_kernel == 0)
-    mask_10 = mask_8 | mask_9 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2
-    mask_11 = mask_10 | want_g | want_initial_state & given_initial_state
+    mask_9 = (use_qk_l2norm_in_kernel == 0) & (want_q | want_g | want_k | want_beta)
+    mask_10 = want_q & use_qk_l2norm_in_kernel & ((H == HV) & (index == 1) == 0)
+    mask_11 = mask_8 | mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_k | mask_2
+    mask_12 = want_g & (use_qk_l2norm_in_kernel == 0)
+    mask_13 = (
+        mask_11 | want_g | want_v | want_initial_state & given_initial_state | want_q | mask_12
+    )
     tl.store(
         _at(scan_read_weight_2, (n, chunk, h, index_3)), read_weight_2,
-        t_ok & (mask_11 | want_q) & (given_cu_seqlens == 0)
+        t_ok & mask_13 & (given_cu_seqlens == 0)
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_12 = mask_5 | mask_9 | want_q & use_qk_l2norm_in_kernel
+    mask_14 = mask_8 | want_k | mask_2
+    mask_15 = (
+        mask_14 | want_g | want_v | want_initial_state & given_initial_state | want_q | mask_12
+    )
+    mask_16 = mask_15 | mask_10 | want_q & use_qk_l2norm_in_kernel
     tl.store(
         _at(scan_chunk_decay, (n, chunk, h)), chunk_decay,
-        (mask_12 | want_q) & (given_cu_seqlens == 0)
+        (mask_16 | mask_9) & (given_cu_seqlens == 0)
     )
     strength = 1.0 * beta_tile.to(tl.float32)
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
+    mask_17 = (
+        mask_14 | want_v | want_g | want_initial_state & given_initial_state | want_q | mask_12
+    )
+    mask_18 = mask_17 | mask_10 | want_q & use_qk_l2norm_in_kernel
     tl.store(
         _at(scan_write_weight, (n, chunk, h, index_3)), write_weight,
-        t_ok & (mask_12 | want_q) & (given_cu_seqlens == 0)
+        t_ok & (mask_18 | mask_9) & (given_cu_seqlens == 0)
     )
     p = tl.arange(0, 64)
-    mask_13 = p - 0 < stop - start
+    mask_19 = p - 0 < stop - start
     r = start + tl.arange(0, 64)
     r_ok = (r < stop) | EVEN
     index_4 = s - start
-    mask_14 = (
-        tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
-    )
-    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    alike = _dot(k_tile, q_tile, None, DOT, transpose="b")
     decay = tl.exp2(
         (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
         * 1.4426950408889634
     )
-    weighted = alike * decay * -1.0 * strength[:, None]
-    feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_14, feedback, 0.0))
-    index_5 = index_3 // 2
-    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_7 = index_3 // 4
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_9 = index_3 // 8
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_11 = index_3 // 16
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_13 = index_3 // 32
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_r = solved
-    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    weighted_2 = alike_2 * decay * 1.0 * strength[:, None]
-    value_2 = tl.where(
+    weighted = alike * decay * 1.0 * strength[:, None]
+    value = tl.where(
         r_ok[:, None],
-        tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+        tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    index_5 = index_3 // 32
+    mask_20 = (index_4 // 32)[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+    index_6 = index_3 // 16
+    mask_21 = (index_4 // 16)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+    index_7 = index_3 // 8
+    mask_22 = (index_4 // 8)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    index_8 = index_3 // 4
+    mask_23 = (index_4 // 4)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_3 // 2
+    mask_24 = (index_4 // 2)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * -1.0 * strength[:, None]
+    below = tl.where(index_3[:, None] < tl.where(mask, index_4, 0)[None, :], weighted_2, 0.0)
+    value_2 = tl.where(index_4[None, :] == index_3[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_4[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None], below, value_2
+    )
+    gather_t = below
+    product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_24, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_23, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_22, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_21, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    solved = tl.where(mask_20, corners_32, inverse_32)
+    gather_r = solved
+    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    scores = tl.where(mask_19[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
         t_ok[:, None] & mask_5 & (given_cu_seqlens == 0)
     )
-    inverse = tl.where(mask_13[None, :], gather_r, 0.0).to(X)
+    inverse = tl.where(mask_19[None, :], gather_r, 0.0).to(X)
+    mask_25 = (
+        mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_26 = mask_25 | want_beta & use_qk_l2norm_in_kernel | want_k | mask_2 | mask_3 | want_v
+    mask_27 = mask_26 | want_g | want_initial_state & given_initial_state | want_q | mask_12
     tl.store(
         _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])), inverse,
-        t_ok[:, None] & (mask_12 | want_q) & (given_cu_seqlens == 0)
+        t_ok[:, None] & mask_27 & (given_cu_seqlens == 0)
     )
 
 
@@ -6506,7 +6360,7 @@ def _scan_states_kernel_backward(
 
 @triton.jit
 def _scan_backwards_kernel_backward(
-    q, k, grad_o, grad_final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+    q, k, grad_o, grad_final_state, grad_v, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
     scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first,
     k_blocks, scale, B, T, N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
     use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
@@ -6542,35 +6396,36 @@ def _scan_backwards_kernel_backward(
     )
     grad_state_2 = grad_final_state_tile
     mask = (
-        want_k
-        | want_v
-        | (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
         | want_g & use_qk_l2norm_in_kernel
     )
-    mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
-    mask_3 = mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
-    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
-    in_k = index_2 < H
+    mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+    mask_3 = (
+        mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_k
+        | mask_2
+    )
     p = tl.arange(0, 64)
-    index_3 = p - 0
+    index = p - 0
+    index_2 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    in_k = index_3 < H
     for chunk_back in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
         index_4 = tl.cdiv(T, 64) - chunk_back - 1
-        scan_chunk_decay_value = tl.load(
-            _at(scan_chunk_decay, (n, index_4, h)), given_cu_seqlens == 0, 0.0
-        )
         t_first = index_4 * 64
         t_start = t_first
         t = t_start + tl.arange(0, 64)
+        index_5 = t.to(INDEX) - t_first
         t_end = tl.minimum(t_first + 64, T)
         t_ok = (t < t_end) | EVEN
-        k_tile = _load(
-            k, (n, t[:, None], index_2, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
-            (n, t_start, index_2, i_start)
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (n, index_4, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
         )
-        index_5 = t.to(INDEX) - t_first
         scan_write_weight_tile = tl.load(
             _at(scan_write_weight, (n, index_4, h, index_5)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, index_4, h)), given_cu_seqlens == 0, 0.0
         )
         scan_read_weight_2_tile = tl.load(
             _at(scan_read_weight_2, (n, index_4, h, index_5)), t_ok & (given_cu_seqlens == 0), 0.0
@@ -6583,42 +6438,46 @@ def _scan_backwards_kernel_backward(
             _at(scan_grad_state_2, (n, h, index_4, i[:, None], d[None, :])), grad_state_2.to(X),
             i_ok[:, None] & d_ok[None, :] & (mask_3 | want_g) & (given_cu_seqlens == 0)
         )
-        value = grad_state_2 * scan_chunk_decay_value
-        scan_inverse_tile = tl.load(
-            _at(scan_inverse, (n, index_4, h, index_5[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
-        mask_4 = index_3 < tl.cast(t_end, INDEX) - t_first
-        dot_i = _dot(
-            k_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
-        )
-        value_2 = tl.where(mask_4[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
-        dot_p = _dot(scan_inverse_tile, value_2, None, DOT)
-        scan_scores_tile = tl.load(
-            _at(scan_scores, (n, index_4, h, index_5[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
+        mask_4 = index < tl.cast(t_end, INDEX) - t_first
         grad_o_tile = tl.load(
             _at(grad_o, (n, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
         )
-        value_3 = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-        dot_p_2 = _dot(scan_scores_tile, value_3, None, DOT)
-        value_4 = (dot_p + tl.where(given_grad_o, dot_p_2, 0.0)) * scan_read_weight_2_tile[:, None]
-        value_5 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_4, 0.0).to(X)
-        dot_t = _dot(
-            k_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), value, DOT, transpose="a"
+        value = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_2 = tl.where(given_grad_o, _dot(scan_scores_tile, value, None, DOT), 0.0)
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, index_4, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        k_tile = _load(
+            k, (n, t[:, None], index_3, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
+            (n, t_start, index_3, i_start)
+        )
+        dot_i = _dot(
+            k_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
+        )
+        value_3 = tl.where(mask_4[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
+        dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+        tl.store(
+            _at(grad_v, (n, t[:, None], h, d[None, :])), tl.where(0 < K, dot_p, 0.0).to(X),
+            t_ok[:, None] & d_ok[None, :] & want_v
+        )
+        value_4 = tl.where(
+            t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(tl.float32), 0.0
         )
         q_tile = tl.load(
-            _at(q, (n, t[None, :], index_2, i[:, None])),
+            _at(q, (n, t[None, :], index_3, i[:, None])),
             t_ok[None, :] & i_ok[:, None] & in_k & given_grad_o, 0.0
         )
-        value_6 = tl.where(
+        value_5 = tl.where(
             t_ok[:, None],
             (grad_o_tile.to(tl.float32) * scan_read_weight_tile[:, None]).to(X).to(tl.float32), 0.0
         )
-        value_7 = tl.where(given_grad_o, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
-        grad_state_2 = dot_t + value_7
+        value_6 = tl.where(given_grad_o, _dot(q_tile, value_5, None, DOT) * scale, 0.0)
+        grad_state_2 = (
+            _dot(k_tile, value_4, grad_state_2 * scan_chunk_decay_value, DOT, transpose="a")
+            + value_6
+        )
     tl.store(
         _at(scan_grad_state_2_first, (n, h, i[:, None], d[None, :])), grad_state_2,
         i_ok[:, None]
@@ -6629,85 +6488,15 @@ def _scan_backwards_kernel_backward(
 
 
 @triton.jit
-def _scan_grad_q_kernel_backward(
-    grad_o, scan_read_weight, scan_state, grad_q_sum_2, scale, T, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
+def _scan_grad_k_each_kernel_backward(
+    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
+    scan_grad_state_2, grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum,
+    grad_scan_write_weight_sum, grad_k_each_sum, v_blocks, scale, T, H: tl.constexpr,
+    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_D_2: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, K, HV, V = (
-            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
-            tl.cast(V, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % H
-    pid //= H
-    n = pid
-    mask = given_grad_o & (0 < V)
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    index = tl.where(HV // H > 0, HV // H, HV)
-    index_2 = h * index
-    h_2_end = tl.minimum(index, HV - index_2)
-    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    mask_2 = V % BLOCK_D == 0
-    mask_3 = K % BLOCK_I == 0
-    index_3 = t - t_first
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-        i_ok = (i < K) | mask_3
-        for h_2_each in range(h_2_end):
-            dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-            index_4 = index_2 + h_2_each
-            for d_start in range(0, V, BLOCK_D):
-                d = d_start + tl.arange(0, BLOCK_D)
-                d_ok = (d < V) | mask_2
-                grad_o_tile = tl.load(
-                    _at(grad_o, (n, t[:, None], index_4, d[None, :])),
-                    t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
-                )
-                scan_state_tile = tl.load(
-                    _at(scan_state, (n, index_4, chunk, i[:, None], d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & given_grad_o & (given_cu_seqlens == 0), 0.0
-                )
-                dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
-            scan_read_weight_tile = tl.load(
-                _at(scan_read_weight, (n, chunk, index_4, index_3)),
-                t_ok & given_grad_o & (given_cu_seqlens == 0), 0.0
-            )
-            sum_h_2 = sum_h_2 + tl.where(0 < V, dot_d * scale * scan_read_weight_tile[:, None], 0.0)
-        tl.store(
-            _at(grad_q_sum_2, (n, t[:, None], h, i[None, :])), tl.where(mask, sum_h_2, 0.0),
-            t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0)
-        )
-
-
-@triton.jit
-def _scan_grad_q_persistent_backward(
-    grad_o, scan_read_weight, scan_state, grad_q_sum_2, scale, T, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_grad_q_kernel_backward(
-            grad_o, scan_read_weight, scan_state, grad_q_sum_2, scale, T, H, K, HV, V, want_q,
-            given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_scan_read_weight_kernel_backward(
-    q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_chunk_decay_sum,
-    scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
-    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, H, K, HV, V = (
@@ -6722,41 +6511,54 @@ def _scan_grad_scan_read_weight_kernel_backward(
     pid //= HV
     n = pid
     t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
-    i = tl.arange(0, BLOCK_I)
-    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    i_ok = (i < K) | (K == BLOCK_I)
-    q_tile = tl.load(
-        _at(q, (n, t[:, None], index_2, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (index_2 < H) & given_grad_o, 0.0
+    t_start = t_first
+    t = t_start + tl.arange(0, 64)
+    index = t - t_first
+    p = tl.arange(0, 64)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    scan_inverse_tile = tl.load(
+        _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
     )
-    sum_d = tl.zeros((64,), tl.float32)
-    sum_d_2 = tl.zeros((), tl.float32)
+    index_2 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    k_tile = tl.load(
+        _at(k, (n, t[:, None], index_3, i[None, :])), t_ok[:, None] & i_ok[None, :] & (index_3 < H),
+        0.0
+    )
+    scan_read_weight_2_tile = tl.load(
+        _at(scan_read_weight_2, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+    sum_d = tl.zeros((), tl.float32)
     mask = V % BLOCK_D == 0
     for d_start in range(0, V, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)
         d_ok = (d < V) | mask
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (n, t_start, h, d_start)
+        )
         scan_state_tile = tl.load(
             _at(scan_state, (n, h, chunk, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        grad_o_tile = tl.load(
-            _at(grad_o, (n, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
-        )
-        value = (
-            tl.trans(grad_o_tile.to(tl.float32))
-            * _dot(scan_state_tile, q_tile, None, DOT, transpose="ab")
-        )
-        sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value, 0.0), 0)
         scan_grad_state_2_tile = tl.load(
             _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & want_g & (given_cu_seqlens == 0), 0.0
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        sum_d_2 = (
-            sum_d_2
+        value = _dot(k_tile, scan_state_tile, None, DOT) * scan_read_weight_2_tile[:, None]
+        value_2 = tl.where(t_ok[:, None], v_tile.to(tl.float32) + tl.where(0 < K, value, 0.0), 0.0)
+        value_3 = _dot(scan_inverse_tile, value_2, None, DOT, transpose="a").to(X)
+        dot_d = _dot(
+            tl.where(d_ok[None, :], value_3.to(tl.float32), 0.0), scan_grad_state_2_tile, dot_d,
+            DOT, transpose="b"
+        )
+        sum_d = (
+            sum_d
             + tl.sum(
                 tl.where(
                     d_ok,
@@ -6773,42 +6575,106 @@ def _scan_grad_scan_read_weight_kernel_backward(
                 0
             )
         )
-    grad_scan_read_weight_sum_tile = tl.where(
-        given_grad_o & (0 < K), tl.where(0 < V, sum_d * scale, 0.0), 0.0
+    scan_write_weight_tile = tl.load(
+        _at(scan_write_weight, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    scan_scores_tile = tl.load(
+        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
+    )
+    dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    mask_2 = V % BLOCK_D_2 == 0
+    mask_3 = p - 0 < t_end - t_first
+    for d_2_start in range(0, V, BLOCK_D_2):
+        d_2 = d_2_start + tl.arange(0, BLOCK_D_2)
+        d_2_ok = (d_2 < V) | mask_2
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d_2[None, :])),
+            i_ok[:, None] & d_2_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_state_tile = tl.load(
+            _at(scan_state, (n, h, chunk, i[:, None], d_2[None, :])),
+            i_ok[:, None] & d_2_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d_2[None, :])),
+            t_ok[:, None] & d_2_ok[None, :] & given_grad_o, 0.0
+        )
+        value = tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_2 = tl.where(given_grad_o, _dot(scan_scores_tile, value, None, DOT), 0.0)
+        value_3 = _dot(k_tile, scan_grad_state_2_tile, None, DOT) * scan_write_weight_tile[:, None]
+        value_4 = tl.where(mask_3[:, None], tl.where(0 < K, value_3, 0.0), 0.0).to(X)
+        value_5 = _dot(scan_inverse_tile, value_4, value_2, DOT).to(X)
+        dot_d_2 = _dot(
+            tl.where(d_2_ok[None, :], value_5.to(tl.float32), 0.0), scan_state_tile, dot_d_2, DOT,
+            transpose="b"
+        )
+    grad_k_each_sum_tile = tl.where(
+        0 < V, dot_d * scan_write_weight_tile[:, None] + dot_d_2 * scan_read_weight_2_tile[:, None],
+        0.0
     )
     tl.store(
-        _at(grad_scan_read_weight_sum, (n, chunk, h, t - t_first)), grad_scan_read_weight_sum_tile,
-        t_ok & (given_cu_seqlens == 0)
+        _at(grad_k_each_sum, (n, t[:, None], h, i[None, :])), grad_k_each_sum_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & want_k & (given_cu_seqlens == 0)
+    )
+    grad_scan_read_weight_2_sum_tile = tl.where(
+        0 < V, tl.sum(tl.where(i_ok[None, :], dot_d_2 * k_tile.to(tl.float32), 0.0), 1), 0.0
+    )
+    mask_4 = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+        | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
     )
     tl.store(
-        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), tl.where(0 < K, sum_d_2, 0.0),
+        _at(grad_scan_read_weight_2_sum, (n, chunk, h, index)), grad_scan_read_weight_2_sum_tile,
+        t_ok & mask_4 & (given_cu_seqlens == 0)
+    )
+    grad_scan_write_weight_sum_tile = tl.where(
+        0 < V, tl.sum(tl.where(i_ok[None, :], dot_d * k_tile.to(tl.float32), 0.0), 1), 0.0
+    )
+    mask_5 = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_6 = mask_5 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+    tl.store(
+        _at(grad_scan_write_weight_sum, (n, chunk, h, index)), grad_scan_write_weight_sum_tile,
+        t_ok & mask_6 & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), tl.where(0 < K, sum_d, 0.0),
         want_g & (given_cu_seqlens == 0)
     )
 
 
 @triton.jit
-def _scan_grad_scan_read_weight_persistent_backward(
-    q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_chunk_decay_sum,
-    scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
-    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+def _scan_grad_k_each_persistent_backward(
+    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
+    scan_grad_state_2, grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum,
+    grad_scan_write_weight_sum, grad_k_each_sum, v_blocks, scale, T, H: tl.constexpr,
+    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_D_2: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_scan_read_weight_kernel_backward(
-            q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum,
-            grad_scan_chunk_decay_sum, scale, T, H, K, HV, V, want_g, given_cu_seqlens,
-            given_grad_o, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_grad_k_each_kernel_backward(
+            k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
+            scan_state, scan_grad_state_2, grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum,
+            grad_scan_write_weight_sum, grad_k_each_sum, v_blocks, scale, T, H, K, HV, V,
+            use_qk_l2norm_in_kernel, want_k, want_g, want_beta, given_cu_seqlens, given_grad_o,
+            BLOCK_D, BLOCK_D_2, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
-def _scan_grad_scan_scores_kernel_backward(
-    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
-    scan_grad_state_2, grad_scan_read_weight_2_sum, grad_scan_write_weight_sum,
-    grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T, H: tl.constexpr,
-    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
-    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+def _scan_grad_scan_inverse_kernel_backward(
+    q, k, v, grad_o, scan_read_weight, scan_read_weight_2, scan_write_weight, scan_state,
+    scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_scan_inverse_sum,
+    grad_q_each_sum, v_blocks, scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
@@ -6834,344 +6700,130 @@ def _scan_grad_scan_scores_kernel_backward(
     t_end = tl.minimum(t_first + 64, T)
     t_ok = (t < t_end) | EVEN
     i_ok = (i < K) | (K == BLOCK_I)
+    in_k = index_2 < H
     k_tile = tl.load(
-        _at(k, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & (index_2 < H),
-        0.0
+        _at(k, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
     )
     index_3 = t - t_first
     scan_read_weight_2_tile = tl.load(
         _at(scan_read_weight_2, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
     )
+    mask = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_2 = mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
     scan_write_weight_tile = tl.load(
-        _at(scan_write_weight, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+        _at(scan_write_weight, (n, chunk, h, index_3)), t_ok & mask_2 & (given_cu_seqlens == 0), 0.0
     )
     p = tl.arange(0, 64)
-    scan_inverse_tile = tl.load(
-        _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-    )
-    mask = (
-        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
-        | want_g & use_qk_l2norm_in_kernel
-        | use_qk_l2norm_in_kernel & want_k
-    )
-    scan_scores_tile = tl.load(
-        _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])),
-        t_ok[:, None] & mask & (given_cu_seqlens == 0), 0.0
-    )
     dot_d = tl.zeros((64, 64), tl.float32)
-    sum_d_terms = tl.zeros((BLOCK_D, 64), tl.float32)
-    dot_d_2 = tl.zeros((64, 64), tl.float32)
-    sum_d_terms_2 = tl.zeros((BLOCK_D, 64), tl.float32)
-    mask_2 = V % BLOCK_D == 0
-    mask_3 = p - 0 < t_end - t_first
+    dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    dot_d_3 = tl.zeros((64, 64), tl.float32)
+    mask_3 = V % BLOCK_D == 0
+    mask_4 = p - 0 < t_end - t_first
     for d_start in range(0, V, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)
-        d_ok = (d < V) | mask_2
+        d_ok = (d < V) | mask_3
         v_tile = _load(
             v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
             (n, t_start, h, d_start)
         )
         scan_state_tile = tl.load(
-            _at(scan_state, (n, h, chunk, i[None, :], d[:, None])),
-            i_ok[None, :] & d_ok[:, None] & (given_cu_seqlens == 0), 0.0
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         scan_grad_state_2_tile = tl.load(
-            _at(scan_grad_state_2, (n, h, chunk, i[None, :], d[:, None])),
-            i_ok[None, :] & d_ok[:, None] & (given_cu_seqlens == 0), 0.0
+            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & mask_2 & (given_cu_seqlens == 0), 0.0
         )
-        dot_i = _dot(scan_state_tile, k_tile, None, DOT, transpose="b")
-        value = tl.trans(v_tile.to(tl.float32)) + dot_i * scan_read_weight_2_tile[None, :]
-        value_2 = tl.where(d_ok[:, None], value.to(X).to(tl.float32), 0.0)
         grad_o_tile = tl.load(
             _at(grad_o, (n, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
         )
-        value_3 = tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-        dot_d = _dot(
-            value_2, tl.where(d_ok[None, :], value_3.to(tl.float32), 0.0), dot_d, DOT,
-            transpose="ab"
+        value = _dot(k_tile, scan_state_tile, None, DOT) * scan_read_weight_2_tile[:, None]
+        value_2 = tl.where(
+            d_ok[None, :],
+            (v_tile.to(tl.float32) + tl.where(0 < K, value, 0.0)).to(X).to(tl.float32), 0.0
         )
-        dot_i_2 = _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="b")
-        value_4 = tl.where(mask_3[None, :], dot_i_2 * scan_write_weight_tile[None, :], 0.0).to(X)
-        dot_p = _dot(value_4, scan_inverse_tile, None, DOT, transpose="b")
-        dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
-        value_5 = (dot_p + tl.where(given_grad_o, dot_p_2, 0.0)) * dot_i
-        masked = tl.where(
-            d_ok[:, None], tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_5, 0.0),
+        value_3 = _dot(k_tile, scan_grad_state_2_tile, None, DOT) * scan_write_weight_tile[:, None]
+        value_4 = tl.where(
+            d_ok[None, :],
+            tl.where(mask_4[:, None], tl.where(0 < K, value_3, 0.0), 0.0).to(X).to(tl.float32), 0.0
+        )
+        dot_d = _dot(value_2, value_4, dot_d, DOT, transpose="b")
+        dot_d_2 = _dot(grad_o_tile, scan_state_tile, dot_d_2, DOT, transpose="b")
+        value_5 = tl.where(
+            d_ok[None, :],
+            tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X).to(tl.float32),
             0.0
         )
-        sum_d_terms = sum_d_terms + masked
-        dot_d_2 = _dot(
-            value_2, tl.where(d_ok[:, None], value_4.to(tl.float32), 0.0), dot_d_2, DOT,
-            transpose="a"
-        )
-        gather_p = _dot(tl.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT)
-        sum_d_terms_2 = sum_d_terms_2 + tl.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
-    grad_scan_scores_sum_tile = tl.where(given_grad_o & (0 < K), dot_d, 0.0)
-    mask_4 = (
-        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
-        | want_g & use_qk_l2norm_in_kernel
+        dot_d_3 = _dot(value_2, value_5, dot_d_3, DOT, transpose="b")
+    scan_read_weight_tile = tl.load(
+        _at(scan_read_weight, (n, chunk, h, index_3)),
+        t_ok & want_q & given_grad_o & (given_cu_seqlens == 0), 0.0
     )
-    mask_5 = mask_4 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
-    mask_6 = mask_5 | want_q & (use_qk_l2norm_in_kernel == 0) | want_q & use_qk_l2norm_in_kernel
-    tl.store(
-        _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
-        grad_scan_scores_sum_tile.to(X), t_ok[:, None] & mask_6 & (given_cu_seqlens == 0)
-    )
-    grad_scan_read_weight_2_sum_tile = tl.where(0 < K, tl.sum(sum_d_terms, 0), 0.0)
-    tl.store(
-        _at(grad_scan_read_weight_2_sum, (n, chunk, h, index_3)), grad_scan_read_weight_2_sum_tile,
-        t_ok & mask & (given_cu_seqlens == 0)
-    )
-    grad_scan_inverse_sum_tile = tl.where(0 < K, dot_d_2, 0.0)
+    grad_scan_inverse_sum_tile = tl.where(0 < K, dot_d, 0.0)
     tl.store(
         _at(grad_scan_inverse_sum, (n, chunk, h, index_3[:, None], p[None, :])),
-        grad_scan_inverse_sum_tile.to(X), t_ok[:, None] & mask_5 & (given_cu_seqlens == 0)
+        grad_scan_inverse_sum_tile.to(X), t_ok[:, None] & mask_2 & (given_cu_seqlens == 0)
     )
-    grad_scan_write_weight_sum_tile = tl.where(0 < K, tl.sum(sum_d_terms_2, 0), 0.0)
+    mask_5 = given_grad_o & (0 < V)
+    value = tl.where(0 < V, dot_d_2 * scale, 0.0)
+    grad_q_each_sum_tile = tl.where(mask_5, value * scan_read_weight_tile[:, None], 0.0)
     tl.store(
-        _at(grad_scan_write_weight_sum, (n, chunk, h, index_3)), grad_scan_write_weight_sum_tile,
-        t_ok & mask_5 & (given_cu_seqlens == 0)
+        _at(grad_q_each_sum, (n, t[:, None], h, i[None, :])), grad_q_each_sum_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0)
+    )
+    mask_6 = want_q & use_qk_l2norm_in_kernel & ((H == HV) & (index == 1) == 0)
+    mask_7 = (
+        want_g & (use_qk_l2norm_in_kernel == 0)
+        | mask_6
+        | want_q & use_qk_l2norm_in_kernel
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    q_tile = tl.load(
+        _at(q, (n, t[:, None], index_2, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & in_k & mask_7 & given_grad_o, 0.0
+    )
+    grad_scan_read_weight_sum_tile = tl.where(
+        mask_5, tl.sum(tl.where(i_ok[None, :], value * q_tile.to(tl.float32), 0.0), 1), 0.0
+    )
+    tl.store(
+        _at(grad_scan_read_weight_sum, (n, chunk, h, index_3)), grad_scan_read_weight_sum_tile,
+        t_ok & mask_7 & (given_cu_seqlens == 0)
+    )
+    grad_scan_scores_sum_tile = tl.where(given_grad_o & (0 < K), dot_d_3, 0.0)
+    mask_8 = (use_qk_l2norm_in_kernel == 0) & (want_q | want_g | want_k | want_beta)
+    mask_9 = (
+        mask_8 | mask_6 | want_q & use_qk_l2norm_in_kernel | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_10 = mask_9 | want_beta & use_qk_l2norm_in_kernel
+    tl.store(
+        _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
+        grad_scan_scores_sum_tile.to(X), t_ok[:, None] & mask_10 & (given_cu_seqlens == 0)
     )
 
 
 @triton.jit
-def _scan_grad_scan_scores_persistent_backward(
-    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
-    scan_grad_state_2, grad_scan_read_weight_2_sum, grad_scan_write_weight_sum,
-    grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T, H: tl.constexpr,
-    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
-    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+def _scan_grad_scan_inverse_persistent_backward(
+    q, k, v, grad_o, scan_read_weight, scan_read_weight_2, scan_write_weight, scan_state,
+    scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_scan_inverse_sum,
+    grad_q_each_sum, v_blocks, scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_scan_scores_kernel_backward(
-            k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
-            scan_state, scan_grad_state_2, grad_scan_read_weight_2_sum, grad_scan_write_weight_sum,
-            grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T, H, K, HV, V,
+        _scan_grad_scan_inverse_kernel_backward(
+            q, k, v, grad_o, scan_read_weight, scan_read_weight_2, scan_write_weight, scan_state,
+            scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_scores_sum,
+            grad_scan_inverse_sum, grad_q_each_sum, v_blocks, scale, T, H, K, HV, V,
             use_qk_l2norm_in_kernel, want_q, want_k, want_g, want_beta, given_cu_seqlens,
             given_grad_o, BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_v_kernel_backward(
-    k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2, k_blocks,
-    scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
-    want_v: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, K, HV, V = (
-            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
-            tl.cast(V, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(V, BLOCK_D)
-    h = pid % HV
-    pid //= HV
-    n = pid
-    t_first = chunk * 64
-    t_start = t_first
-    t = t_start + tl.arange(0, 64)
-    index = t - t_first
-    p = tl.arange(0, 64)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    scan_inverse_tile = tl.load(
-        _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-    )
-    scan_write_weight_tile = tl.load(
-        _at(scan_write_weight, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
-    )
-    scan_scores_tile = tl.load(
-        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-    )
-    mask = p - 0 < t_end - t_first
-    dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-    index_2 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
-    mask_2 = K % BLOCK_I == 0
-    in_k = index_3 < H
-    d_ok = (d < V) | (V % BLOCK_D == 0)
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        i_ok = (i < K) | mask_2
-        k_tile = _load(
-            k, (n, t[:, None], index_3, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
-            (n, t_start, index_3, i_start)
-        )
-        scan_grad_state_2_tile = tl.load(
-            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
-        )
-        dot_i = _dot(k_tile, scan_grad_state_2_tile, dot_i, DOT)
-    value = tl.where(mask[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
-    dot_p = _dot(scan_inverse_tile, value, None, DOT)
-    grad_o_tile = tl.load(
-        _at(grad_o, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_o,
-        0.0
-    )
-    value_2 = tl.where(mask[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-    dot_p_2 = _dot(scan_scores_tile, value_2, None, DOT)
-    mask_3 = (0 < K) & ((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0))
-    grad_v_tile = tl.where(mask_3, dot_p + tl.where(given_grad_o, dot_p_2, 0.0), 0.0)
-    tl.store(
-        _at(grad_v, (n, t[:, None], h, d[None, :])), grad_v_tile.to(X),
-        t_ok[:, None] & d_ok[None, :] & want_v
-    )
-
-
-@triton.jit
-def _scan_grad_v_persistent_backward(
-    k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2, k_blocks,
-    scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
-    want_v: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_v_kernel_backward(
-            k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2,
-            k_blocks, scale, T, H, K, HV, V, want_v, given_cu_seqlens, given_grad_o, BLOCK_D,
-            BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_k_kernel_backward(
-    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
-    scan_grad_state_2, grad_k_sum_2, v_blocks, scale, T, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, K, HV, V = (
-            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
-            tl.cast(V, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % H
-    pid //= H
-    n = pid
-    t_first = chunk * 64
-    t_start = t_first
-    t = t_start + tl.arange(0, 64)
-    i = tl.arange(0, BLOCK_I)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    i_ok = (i < K) | (K == BLOCK_I)
-    k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    index = tl.where(HV // H > 0, HV // H, HV)
-    index_2 = h * index
-    mask = V % BLOCK_D == 0
-    p = tl.arange(0, 64)
-    index_3 = t - t_first
-    mask_2 = p - 0 < t_end - t_first
-    for h_2_each in range(tl.minimum(index, HV - index_2)):
-        index_4 = index_2 + h_2_each
-        scan_read_weight_2_tile = tl.load(
-            _at(scan_read_weight_2, (n, chunk, index_4, index_3)), t_ok & (given_cu_seqlens == 0),
-            0.0
-        )
-        scan_inverse_tile = tl.load(
-            _at(scan_inverse, (n, chunk, index_4, index_3[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
-        scan_write_weight_tile = tl.load(
-            _at(scan_write_weight, (n, chunk, index_4, index_3)), t_ok & (given_cu_seqlens == 0),
-            0.0
-        )
-        scan_scores_tile = tl.load(
-            _at(scan_scores, (n, chunk, index_4, index_3[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
-        dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-        dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
-        for d_start in range(0, V, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask
-            v_tile = _load(
-                v, (n, t[:, None], index_4, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
-                (n, t_start, index_4, d_start)
-            )
-            scan_state_tile = tl.load(
-                _at(scan_state, (n, index_4, chunk, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
-            )
-            scan_grad_state_2_tile = tl.load(
-                _at(scan_grad_state_2, (n, index_4, chunk, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
-            )
-            value = (
-                tl.trans(v_tile.to(tl.float32))
-                + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
-                * scan_read_weight_2_tile[None, :]
-            )
-            gather_p = _dot(tl.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT)
-            value_2 = tl.where(
-                d_ok[:, None], (gather_p * scan_write_weight_tile[None, :]).to(X).to(tl.float32),
-                0.0
-            )
-            dot_d = _dot(value_2, scan_grad_state_2_tile, dot_d, DOT, transpose="ab")
-            gather_t = (
-                _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="ab")
-                * scan_write_weight_tile[None, :]
-            )
-            dot_p = _dot(
-                tl.where(mask_2[None, :], gather_t, 0.0).to(X), scan_inverse_tile, None, DOT,
-                transpose="b"
-            )
-            grad_o_tile = tl.load(
-                _at(grad_o, (n, t[:, None], index_4, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
-            )
-            value_3 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-            dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
-            value_4 = (
-                (dot_p + tl.where(given_grad_o, dot_p_2, 0.0)) * scan_read_weight_2_tile[None, :]
-            )
-            value_5 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_4, 0.0).to(X)
-            dot_d_2 = _dot(
-                tl.where(d_ok[:, None], value_5.to(tl.float32), 0.0), scan_state_tile, dot_d_2, DOT,
-                transpose="ab"
-            )
-        sum_h_2 = sum_h_2 + (dot_d + dot_d_2)
-    grad_k_sum_2_tile = tl.where(0 < V, sum_h_2, 0.0)
-    tl.store(
-        _at(grad_k_sum_2, (n, t[:, None], h, i[None, :])), grad_k_sum_2_tile,
-        t_ok[:, None] & i_ok[None, :] & want_k & (given_cu_seqlens == 0)
-    )
-
-
-@triton.jit
-def _scan_grad_k_persistent_backward(
-    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
-    scan_grad_state_2, grad_k_sum_2, v_blocks, scale, T, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_grad_k_kernel_backward(
-            k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
-            scan_state, scan_grad_state_2, grad_k_sum_2, v_blocks, scale, T, H, K, HV, V, want_k,
-            given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
 
@@ -7210,298 +6862,14 @@ def _scan_grad_initial_state_kernel_backward(
 
 
 @triton.jit
-def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
-    q, k, g, beta, grad_q, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_q_sum_2, T,
-    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, want_q: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % H
-    pid //= H
-    n = pid
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    i = tl.arange(0, BLOCK_I)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    i_ok = (i < K) | (K == BLOCK_I)
-    k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    s = t_first + tl.arange(0, 64)
-    mask = s < t_end
-    s_ok = mask | EVEN
-    k_tile_2 = tl.load(_at(k, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
-    q_tile = tl.load(_at(q, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
-    grad_q_sum_2_tile = tl.load(
-        _at(grad_q_sum_2, (n, t[:, None], h, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0), 0.0
-    )
-    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    index = tl.where(HV // H > 0, HV // H, HV)
-    index_2 = h * index
-    p = tl.arange(0, 64)
-    index_3 = t - t_first
-    mask_2 = s[None, :] == t[:, None]
-    index_4 = s - t_first
-    mask_3 = (
-        tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
-    )
-    mask_4 = index_4[None, :] > index_3[:, None]
-    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    value = tl.rsqrt(
-        tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
-        + 1e-06
-    )
-    gather_t = -value
-    index_5 = index_3 // 2
-    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
-    mask_5 = tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None]
-    index_7 = index_3 // 4
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    mask_6 = tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None]
-    index_9 = index_3 // 8
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    mask_7 = tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None]
-    index_11 = index_3 // 16
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    mask_8 = tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None]
-    index_13 = index_3 // 32
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    mask_9 = tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None]
-    mask_10 = index_4[None, :] >= index_3[:, None]
-    q_tile_2 = tl.load(_at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    value_2 = tl.rsqrt(
-        tl.sum(tl.where(i_ok[None, :], q_tile_2.to(tl.float32) * q_tile_2.to(tl.float32), 0.0), 1)
-        + 1e-06
-    )
-    gather_t_2 = value_2
-    dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    value_3 = value_2 * value_2 * value_2 * -0.5
-    for h_2_each in range(tl.minimum(index, HV - index_2)):
-        index_15 = index_2 + h_2_each
-        g_tile = tl.load(_at(g, (n, t, index_15)), t_ok, 0.0)
-        beta_tile = tl.load(_at(beta, (n, t, index_15)), t_ok, 0.0)
-        grad_scan_read_weight_sum_tile = tl.load(
-            _at(grad_scan_read_weight_sum, (n, chunk, index_15, index_3)),
-            t_ok & (given_cu_seqlens == 0), 0.0
-        )
-        grad_scan_scores_sum_tile = tl.load(
-            _at(grad_scan_scores_sum, (n, chunk, index_15, index_3[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
-        value_4 = tl.where(
-            t_ok[:, None], grad_scan_scores_sum_tile.to(tl.float32).to(X).to(tl.float32), 0.0
-        )
-        value_5 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
-        value_6 = _round(value_5)
-        cumsum_t = tl.cumsum(tl.where(t_ok, value_6, 0.0), 0)
-        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_5 - value_6, 0.0), 0)
-        value_7 = tl.exp2(
-            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
-            * 1.4426950408889634
-        )
-        value_8 = value * beta_tile.to(tl.float32)
-        value_9 = tl.where(mask_4, dot_i * value_7 * gather_t[None, :] * value_8[:, None], 0.0)
-        value_10 = tl.where(mask_2, 1.0, tl.where(mask_3, value_9, 0.0))
-        dot_t = _dot(tl.where(mask_5, value_9, 0.0), value_10, None, DOT_2)
-        dot_t_2 = _dot(value_10, dot_t, value_10, DOT_2)
-        dot_t_3 = _dot(tl.where(mask_6, value_9, 0.0), dot_t_2, None, DOT_2)
-        dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
-        dot_t_5 = _dot(tl.where(mask_7, value_9, 0.0), dot_t_4, None, DOT_2)
-        dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
-        dot_t_7 = _dot(tl.where(mask_8, value_9, 0.0), dot_t_6, None, DOT_2)
-        dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
-        dot_t_9 = _dot(tl.where(mask_9, value_9, 0.0), dot_t_8, None, DOT_2)
-        gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
-        value_11 = tl.where(t_ok[:, None], gather_r.to(X).to(tl.float32), 0.0)
-        gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
-        mask_11 = tl.trans(gather_r_2 != 0.0) & mask_10
-        value_12 = tl.where(
-            mask_11,
-            tl.trans(gather_r_2) * value_7 * value[:, None] * beta_tile.to(tl.float32)[:, None]
-            * gather_t_2[None, :],
-            0.0
-        ).to(X)
-        gather_s = _dot(
-            tl.where(t_ok[:, None], value_12.to(tl.float32), 0.0), k_tile, None, DOT, transpose="a"
-        )
-        gather_s_2 = tl.sum(
-            tl.where(
-                t_ok[:, None],
-                tl.where(
-                    mask_11, tl.trans(gather_r_2 * value_8[None, :]) * (dot_i_2 * value_7), 0.0
-                ),
-                0.0
-            ),
-            0
-        )
-        value_13 = (
-            (
-                (
-                    gather_s_2
-                    + grad_scan_read_weight_sum_tile
-                    * tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
-                )
-                * value_3
-            )[:, None]
-            * q_tile_2.to(tl.float32)
-        )
-        sum_h_2 = sum_h_2 + (gather_s + value_13 * 2.0)
-    tl.store(
-        _at(grad_q, (n, t[:, None], h, i[None, :])), (grad_q_sum_2_tile + sum_h_2).to(X),
-        t_ok[:, None] & i_ok[None, :] & want_q
-    )
-
-
-@triton.jit
-def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_persistent_backward(
-    q, k, g, beta, grad_q, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_q_sum_2, T,
-    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, want_q: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
-            q, k, g, beta, grad_q, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_q_sum_2, T,
-            H, K, HV, want_q, given_cu_seqlens, BLOCK_I, X, DOT, DOT_2, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_prepare_grad_q_kernel_backward(
-    k, g, beta, grad_q, grad_scan_scores_sum, grad_q_sum_2, T, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % H
-    pid //= H
-    n = pid
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    i = tl.arange(0, BLOCK_I)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    i_ok = (i < K) | (K == BLOCK_I)
-    k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    s = t_first + tl.arange(0, 64)
-    mask = s < t_end
-    s_ok = mask | EVEN
-    k_tile_2 = tl.load(_at(k, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
-    grad_q_sum_2_tile = tl.load(
-        _at(grad_q_sum_2, (n, t[:, None], h, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0), 0.0
-    )
-    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    index = tl.where(HV // H > 0, HV // H, HV)
-    index_2 = h * index
-    p = tl.arange(0, 64)
-    index_3 = t - t_first
-    mask_2 = s[None, :] == t[:, None]
-    index_4 = s - t_first
-    mask_3 = (
-        tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
-    )
-    mask_4 = index_4[None, :] > index_3[:, None]
-    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    index_5 = index_3 // 2
-    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
-    mask_5 = tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None]
-    index_7 = index_3 // 4
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    mask_6 = tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None]
-    index_9 = index_3 // 8
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    mask_7 = tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None]
-    index_11 = index_3 // 16
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    mask_8 = tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None]
-    index_13 = index_3 // 32
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    mask_9 = tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None]
-    mask_10 = index_4[None, :] >= index_3[:, None]
-    for h_2_each in range(tl.minimum(index, HV - index_2)):
-        index_15 = index_2 + h_2_each
-        g_tile = tl.load(_at(g, (n, t, index_15)), t_ok, 0.0)
-        beta_tile = tl.load(_at(beta, (n, t, index_15)), t_ok, 0.0)
-        grad_scan_scores_sum_tile = tl.load(
-            _at(grad_scan_scores_sum, (n, chunk, index_15, index_3[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
-        value = tl.where(
-            t_ok[:, None], grad_scan_scores_sum_tile.to(tl.float32).to(X).to(tl.float32), 0.0
-        )
-        value_2 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
-        value_3 = _round(value_2)
-        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
-        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
-        value_4 = tl.exp2(
-            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
-            * 1.4426950408889634
-        )
-        value_5 = tl.where(
-            mask_4, dot_i * value_4 * -1.0 * (1.0 * beta_tile.to(tl.float32))[:, None], 0.0
-        )
-        value_6 = tl.where(mask_2, 1.0, tl.where(mask_3, value_5, 0.0))
-        dot_t = _dot(tl.where(mask_5, value_5, 0.0), value_6, None, DOT_2)
-        dot_t_2 = _dot(value_6, dot_t, value_6, DOT_2)
-        dot_t_3 = _dot(tl.where(mask_6, value_5, 0.0), dot_t_2, None, DOT_2)
-        dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
-        dot_t_5 = _dot(tl.where(mask_7, value_5, 0.0), dot_t_4, None, DOT_2)
-        dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
-        dot_t_7 = _dot(tl.where(mask_8, value_5, 0.0), dot_t_6, None, DOT_2)
-        dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
-        dot_t_9 = _dot(tl.where(mask_9, value_5, 0.0), dot_t_8, None, DOT_2)
-        gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
-        value_7 = tl.where(t_ok[:, None], gather_r.to(X).to(tl.float32), 0.0)
-        gather_r_2 = _dot(value, value_7, None, DOT, transpose="a")
-        value_8 = tl.trans(gather_r_2) * value_4 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0
-        value_9 = tl.where(
-            t_ok[:, None],
-            tl.where(tl.trans(gather_r_2 != 0.0) & mask_10, value_8, 0.0).to(X).to(tl.float32), 0.0
-        )
-        gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
-        sum_h_2 = sum_h_2 + tl.where(gather_s != 0.0, gather_s, 0.0)
-    tl.store(
-        _at(grad_q, (n, t[:, None], h, i[None, :])), (grad_q_sum_2_tile + sum_h_2).to(X),
-        t_ok[:, None] & i_ok[None, :] & want_q
-    )
-
-
-@triton.jit
-def _scan_prepare_grad_q_persistent_backward(
-    k, g, beta, grad_q, grad_scan_scores_sum, grad_q_sum_2, T, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_prepare_grad_q_kernel_backward(
-            k, g, beta, grad_q, grad_scan_scores_sum, grad_q_sum_2, T, H, K, HV, want_q,
-            given_cu_seqlens, BLOCK_I, X, DOT, DOT_2, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
-    q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum, grad_scan_read_weight_2_sum,
-    grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
-    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, T,
-    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, grad_q, grad_g, grad_beta, scan_inverse, grad_scan_read_weight_sum,
+    grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+    grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2,
+    scan_prepare_value_3, grad_q_each_sum, grad_q_each, T, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
     want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
@@ -7514,230 +6882,233 @@ def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
     n = pid
     t_first = chunk * 64
     t = t_first + tl.arange(0, 64)
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i = tl.arange(0, BLOCK_I)
     t_end = tl.minimum(t_first + 64, T)
     t_ok = (t < t_end) | EVEN
-    g_tile = tl.load(_at(g, (n, t, h)), t_ok, 0.0)
-    index = t - t_first
-    grad_scan_write_weight_sum_tile = tl.load(
-        _at(grad_scan_write_weight_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
-    )
-    index_2 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
-    i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
-    in_k = index_3 < H
+    in_k = index_2 < H
     k_tile = tl.load(
-        _at(k, (n, t[:, None], index_3, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
+        _at(k, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
     )
+    index_3 = t - t_first
+    r = t_first + tl.arange(0, 64)
+    index_4 = r - t_first
+    r_ok = (r < t_end) | EVEN
+    scan_inverse_tile = tl.load(
+        _at(scan_inverse, (n, chunk, h, index_3[:, None], index_4[None, :])),
+        t_ok[:, None] & r_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    g_tile = tl.load(_at(g, (n, t, h)), t_ok, 0.0)
     beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
     s = t_first + tl.arange(0, 64)
-    mask = s < t_end
-    s_ok = mask | EVEN
-    k_tile_2 = tl.load(
-        _at(k, (n, s[:, None], index_3, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
-    )
+    s_ok = (s < t_end) | EVEN
     q_tile = tl.load(
-        _at(q, (n, s[:, None], index_3, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
-    )
-    grad_scan_read_weight_2_sum_tile = tl.load(
-        _at(grad_scan_read_weight_2_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+        _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
     )
     grad_scan_read_weight_sum_tile = tl.load(
-        _at(grad_scan_read_weight_sum, (n, chunk, h, index)),
-        t_ok & want_g & (given_cu_seqlens == 0), 0.0
+        _at(grad_scan_read_weight_sum, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    grad_scan_write_weight_sum_tile = tl.load(
+        _at(grad_scan_write_weight_sum, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    grad_scan_chunk_decay_sum_value = tl.load(
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), want_g & (given_cu_seqlens == 0), 0.0
+    )
+    scan_inverse_tile_2 = tl.load(
+        _at(scan_inverse, (n, chunk, h, index_4[:, None], index_3[None, :])),
+        r_ok[:, None] & t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    s_ = t_first + tl.arange(0, 64)
+    index_5 = s - t_first
+    s__ok = (s_ < t_end) | EVEN
+    scan_inverse_tile_3 = tl.load(
+        _at(scan_inverse, (n, chunk, h, (s_ - t_first)[:, None], index_5[None, :])),
+        s__ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    k_tile_2 = tl.load(
+        _at(k, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    grad_scan_read_weight_2_sum_tile = tl.load(
+        _at(grad_scan_read_weight_2_sum, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0),
+        0.0
+    )
+    grad_q_each_sum_tile = tl.load(
+        _at(grad_q_each_sum, (n, t[:, None], h, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0), 0.0
+    )
+    mask = index_5[None, :] >= index_3[:, None]
+    p = tl.arange(0, 64)
+    grad_scan_scores_sum_tile = tl.load(
+        _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    value = grad_scan_scores_sum_tile.to(tl.float32).to(X)
+    gather_r = _dot(
+        scan_inverse_tile, tl.where(t_ok[:, None], value.to(tl.float32), 0.0), None, DOT,
+        transpose="a"
     )
     mask_2 = g_tile < -16384.0
-    value = tl.rsqrt(
-        tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
-        + 1e-06
-    )
-    value_2 = value * beta_tile.to(tl.float32)
-    value_3 = tl.where(mask_2, -16384.0, g_tile)
-    value_4 = _round(value_3)
-    masked = tl.where(t_ok, value_4, 0.0)
-    sum_t = tl.sum(masked, 0)
+    value_2 = tl.where(mask_2, -16384.0, g_tile)
+    value_3 = _round(value_2)
+    masked = tl.where(t_ok, value_3, 0.0)
     cumsum_t = tl.cumsum(masked, 0)
-    masked_2 = tl.where(t_ok, value_3 - value_4, 0.0)
-    sum_t_2 = tl.sum(masked_2, 0)
+    masked_2 = tl.where(t_ok, value_2 - value_3, 0.0)
     cumsum_t_2 = tl.cumsum(masked_2, 0)
-    value_5 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
-    value_6 = grad_scan_write_weight_sum_tile * value_2 * value_5
-    value_7 = (
-        tl.load(
-            _at(grad_scan_chunk_decay_sum, (n, chunk, h)), want_g & (given_cu_seqlens == 0), 0.0
-        )
-        * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    )
-    r = t_first + tl.arange(0, 64)
-    r_ok = (r < t_end) | EVEN
-    index_4 = s - t_first
-    mask_3 = (
-        tl.where(mask, index_4, -2)[None, :] == tl.where(index % 2 == 0, index + 1, -1)[:, None]
-    )
-    mask_4 = index_4[None, :] > index[:, None]
-    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    value_8 = tl.exp2(
+    value_4 = tl.exp2(
         (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
         * 1.4426950408889634
     )
-    value_9 = dot_i * value_8
-    value_10 = -value
-    gather_t = value_10
-    value_11 = value_9 * gather_t[None, :]
-    value_12 = tl.where(mask_4, value_11 * value_2[:, None], 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_3, value_12, 0.0))
-    index_5 = index // 2
-    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], value_12, 0.0
+    value_5 = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        + 1e-06
     )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_7 = index // 4
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], value_12, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_9 = index // 8
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], value_12, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_11 = index // 16
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], value_12, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_13 = index // 32
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], value_12, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_t_2 = dot_t
-    value_13 = tl.where(r_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
-    p = tl.arange(0, 64)
-    grad_scan_inverse_sum_tile = tl.load(
-        _at(grad_scan_inverse_sum, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-    )
-    gather_p = grad_scan_inverse_sum_tile.to(tl.float32)
-    grad_scan_scores_sum_tile = tl.load(
-        _at(grad_scan_scores_sum, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-    )
-    value_14 = grad_scan_scores_sum_tile.to(tl.float32).to(X)
-    mask_5 = index_4[None, :] >= index[:, None]
-    dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
     q_tile_2 = tl.load(
-        _at(q, (n, t[:, None], index_3, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
+        _at(q, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
     )
-    value_15 = tl.rsqrt(
+    value_6 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], q_tile_2.to(tl.float32) * q_tile_2.to(tl.float32), 0.0), 1)
         + 1e-06
     )
-    gather_t_3 = value_15
-    value_16 = dot_i_2 * value_8 * gather_t_3[None, :]
-    value_17 = tl.where(
-        s_ok[None, :], tl.where(mask_5, value_16 * value_2[:, None], 0.0).to(X).to(tl.float32), 0.0
+    gather_t = value_6
+    value_7 = tl.where(
+        mask,
+        gather_r * value_4 * value_5[:, None] * beta_tile.to(tl.float32)[:, None]
+        * gather_t[None, :],
+        0.0
+    ).to(X)
+    gather_s = _dot(
+        k_tile, tl.where(t_ok[:, None], value_7.to(tl.float32), 0.0), None, DOT, transpose="a"
     )
-    gather_r = _dot(
-        tl.where(s_ok[None, :], value_14.to(tl.float32), 0.0), value_17, None, DOT, transpose="b"
+    value_8 = value_5 * beta_tile.to(tl.float32)
+    value_9 = gather_r * value_8[:, None]
+    dot_i = _dot(k_tile, q_tile, None, DOT, transpose="b")
+    value_10 = dot_i * value_4
+    value_11 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    value_12 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask, value_9 * value_10, 0.0), 0.0), 0)
+        + grad_scan_read_weight_sum_tile * value_11
     )
-    value_18 = tl.where((gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0).to(X)
-    value_19 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
-    gather_s_ = _dot(
-        tl.where(s_ok[None, :], value_18.to(tl.float32), 0.0), value_19, None, DOT, transpose="b"
+    value_13 = (
+        (value_12 * (value_6 * value_6 * value_6 * -0.5))[:, None] * q_tile_2.to(tl.float32) * 2.0
     )
+    grad_q_each_tile = grad_q_each_sum_tile.to(tl.float32) + (tl.trans(gather_s) + value_13)
+    mask_3 = (H == HV) & (index == 1)
+    tl.store(
+        _at(grad_q_each, (n, t[:, None], h, i[None, :])), grad_q_each_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & (want_q & (mask_3 == 0)) & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_q, (n, t[:, None], h, i[None, :])), grad_q_each_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & (h < H) & (mask_3 & want_q)
+    )
+    sum_t = tl.sum(masked, 0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    value_14 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+    value_15 = grad_scan_write_weight_sum_tile * value_8 * value_14
+    value_16 = (
+        tl.sum(tl.where(t_ok, value_15, 0.0), 0)
+        + grad_scan_chunk_decay_sum_value * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    )
+    mask_4 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
+    mask_5 = mask_4 | mask
+    grad_scan_inverse_sum_tile = tl.load(
+        _at(grad_scan_inverse_sum, (n, chunk, h, index_3[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    value_17 = value_10 * gather_t[None, :]
+    value_18 = tl.where(
+        s_ok[None, :], tl.where(mask, value_17 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
+    )
+    gather_r_2 = _dot(
+        tl.where(s_ok[None, :], value.to(tl.float32), 0.0), value_18, None, DOT, transpose="b"
+    )
+    value_19 = tl.where(
+        s_ok[None, :],
+        (grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2).to(X).to(tl.float32), 0.0
+    )
+    value_20 = _dot(value_19, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
     dot_r = _dot(
-        value_13, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
+        scan_inverse_tile_2, tl.where(r_ok[:, None], value_20.to(tl.float32), 0.0), None, DOT,
         transpose="a"
     )
-    mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
-    value_20 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
-    gather_r_2 = _dot(
-        value_20, tl.where(t_ok[:, None], value_14.to(tl.float32), 0.0), None, DOT, transpose="a"
+    value_21 = dot_r * value_8[:, None]
+    value_22 = -value_5
+    gather_t_2 = value_22
+    dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    value_23 = tl.where(mask, value_9 * gather_t[None, :] * dot_i, 0.0)
+    value_24 = (
+        (tl.where(mask_4, value_21 * gather_t_2[None, :] * dot_i_2, 0.0) + value_23) * value_4
     )
-    mask_7 = (gather_r_2 != 0.0) & mask_5
-    mask_8 = mask_6 | mask_7
-    value_21 = dot_r * value_2[:, None]
-    value_22 = tl.where(mask_7, gather_r_2 * value_2[:, None] * gather_t_3[None, :] * dot_i_2, 0.0)
-    value_23 = (tl.where(mask_6, value_21 * gather_t[None, :] * dot_i, 0.0) + value_22) * value_8
-    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_8, value_23, 0.0), 0.0), 0)
-    value_24 = value_6 * -1.0
-    value_25 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_8, value_23 * -1.0, 0.0), 0.0), 1)
-        + gather_s
-        + value_24
+    gather_s_2 = tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_24, 0.0), 0.0), 0)
+    value_25 = value_15 * -1.0
+    value_26 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, value_24 * -1.0, 0.0), 0.0), 1)
+        + gather_s_2
+        + value_25
     )
-    value_26 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
-    index_15 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
-    gather_t_4 = _take(
-        value_25
-        + (grad_scan_read_weight_2_sum_tile * value_10 + grad_scan_read_weight_sum_tile * value_15)
-        * value_26,
-        index_15.to(tl.int32), 0
+    index_6 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
+    gather_t_3 = _take(
+        value_26
+        + (grad_scan_read_weight_2_sum_tile * value_22 + grad_scan_read_weight_sum_tile * value_6)
+        * value_11,
+        index_6.to(tl.int32), 0
     )
-    gather_t_5 = _take(tl.cumsum(tl.where(t_ok, gather_t_4, 0.0), 0), index_15.to(tl.int32), 0)
     grad_g_tile = tl.where(
-        mask_2 == 0, tl.sum(tl.where(t_ok, value_6, 0.0), 0) + value_7 + gather_t_5, 0.0
+        mask_2 == 0,
+        value_16 + _take(tl.cumsum(tl.where(t_ok, gather_t_3, 0.0), 0), index_6.to(tl.int32), 0),
+        0.0
     )
     tl.store(_at(grad_g, (n, t, h)), grad_g_tile, t_ok & want_g)
     scan_prepare_value_tile = tl.where(
-        mask_6,
-        dot_r * value_8 * value[:, None] * beta_tile.to(tl.float32)[:, None] * gather_t[None, :],
+        mask_4,
+        dot_r * value_4 * value_5[:, None] * beta_tile.to(tl.float32)[:, None]
+        * gather_t_2[None, :],
         0.0
     ).to(X)
     tl.store(
-        _at(scan_prepare_value, (n, chunk, h, index[:, None], index_4[None, :])),
+        _at(scan_prepare_value, (n, chunk, h, index_3[:, None], index_5[None, :])),
         scan_prepare_value_tile, t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
     )
-    scan_prepare_value_2_tile = tl.where(
-        mask_7,
-        gather_r_2 * value_8 * value[:, None] * beta_tile.to(tl.float32)[:, None]
-        * gather_t_3[None, :],
-        0.0
-    ).to(X)
     tl.store(
-        _at(scan_prepare_value_2, (n, chunk, h, index[:, None], index_4[None, :])),
-        scan_prepare_value_2_tile, t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
+        _at(scan_prepare_value_2, (n, chunk, h, index_3[:, None], index_5[None, :])), value_7,
+        t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
     )
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_7, gather_r_2 * value_16, 0.0), 0.0), 1)
-    value_27 = grad_scan_write_weight_sum_tile * value_5
+    value_27 = dot_i_2 * value_4
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask, gather_r * value_17, 0.0), 0.0), 1)
     value_28 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, dot_r * value_11, 0.0), 0.0), 1)
+        tl.sum(
+            tl.where(
+                s_ok[None, :], tl.where(mask_4, dot_r * (value_27 * gather_t_2[None, :]), 0.0), 0.0
+            ),
+            1
+        )
         + sum_s
-        + value_27
     )
-    value_29 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask_6, value_21 * value_9, 0.0), 0.0), 0)
-        + grad_scan_read_weight_2_sum_tile * value_26
+    value_29 = value_28 + grad_scan_write_weight_sum_tile * value_14
+    value_30 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_21 * value_27, 0.0), 0.0), 0)
+        + grad_scan_read_weight_2_sum_tile * value_11
     )
-    value_30 = value * value * value * -0.5
-    scan_prepare_value_3_tile = (value_28 * beta_tile.to(tl.float32) + value_29 * -1.0) * value_30
+    value_31 = value_5 * value_5 * value_5 * -0.5
+    scan_prepare_value_3_tile = (value_29 * beta_tile.to(tl.float32) + value_30 * -1.0) * value_31
     tl.store(
-        _at(scan_prepare_value_3, (n, chunk, h, index)), scan_prepare_value_3_tile,
+        _at(scan_prepare_value_3, (n, chunk, h, index_3)), scan_prepare_value_3_tile,
         t_ok & want_k & (given_cu_seqlens == 0)
     )
-    tl.store(_at(grad_beta, (n, t, h)), (value_28 * value).to(X), t_ok & want_beta)
+    tl.store(_at(grad_beta, (n, t, h)), (value_29 * value_5).to(X), t_ok & want_beta)
 
 
 @triton.jit
-def _scan_prepare_grad_g_kernel_backward(
-    q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum, grad_scan_read_weight_2_sum,
-    grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
-    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, T,
-    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+def _scan_prepare_grad_q_each_kernel_backward(
+    q, k, g, beta, grad_q, grad_g, grad_beta, scan_inverse, grad_scan_read_weight_sum,
+    grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+    grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2,
+    scan_prepare_value_3, grad_q_each_sum, grad_q_each, T, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
     want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
@@ -7750,292 +7121,332 @@ def _scan_prepare_grad_g_kernel_backward(
     n = pid
     t_first = chunk * 64
     t = t_first + tl.arange(0, 64)
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i = tl.arange(0, BLOCK_I)
     t_end = tl.minimum(t_first + 64, T)
     t_ok = (t < t_end) | EVEN
-    g_tile = tl.load(_at(g, (n, t, h)), t_ok, 0.0)
-    index = t - t_first
-    grad_scan_write_weight_sum_tile = tl.load(
-        _at(grad_scan_write_weight_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
-    )
-    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
-    index_2 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
-    i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
-    in_k = index_3 < H
+    in_k = index_2 < H
     k_tile = tl.load(
-        _at(k, (n, t[:, None], index_3, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
+        _at(k, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    index_3 = t - t_first
+    r = t_first + tl.arange(0, 64)
+    index_4 = r - t_first
+    r_ok = (r < t_end) | EVEN
+    scan_inverse_tile = tl.load(
+        _at(scan_inverse, (n, chunk, h, index_3[:, None], index_4[None, :])),
+        t_ok[:, None] & r_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    g_tile = tl.load(_at(g, (n, t, h)), t_ok, 0.0)
+    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+    grad_scan_write_weight_sum_tile = tl.load(
+        _at(grad_scan_write_weight_sum, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    grad_scan_chunk_decay_sum_value = tl.load(
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), want_g & (given_cu_seqlens == 0), 0.0
+    )
+    scan_inverse_tile_2 = tl.load(
+        _at(scan_inverse, (n, chunk, h, index_4[:, None], index_3[None, :])),
+        r_ok[:, None] & t_ok[None, :] & (given_cu_seqlens == 0), 0.0
     )
     s = t_first + tl.arange(0, 64)
-    mask = s < t_end
-    s_ok = mask | EVEN
-    k_tile_2 = tl.load(
-        _at(k, (n, s[:, None], index_3, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
-    )
+    s_ok = (s < t_end) | EVEN
     q_tile = tl.load(
-        _at(q, (n, s[:, None], index_3, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+        _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    s_ = t_first + tl.arange(0, 64)
+    index_5 = s - t_first
+    s__ok = (s_ < t_end) | EVEN
+    scan_inverse_tile_3 = tl.load(
+        _at(scan_inverse, (n, chunk, h, (s_ - t_first)[:, None], index_5[None, :])),
+        s__ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    k_tile_2 = tl.load(
+        _at(k, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
     )
     grad_scan_read_weight_2_sum_tile = tl.load(
-        _at(grad_scan_read_weight_2_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+        _at(grad_scan_read_weight_2_sum, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0),
+        0.0
     )
     grad_scan_read_weight_sum_tile = tl.load(
-        _at(grad_scan_read_weight_sum, (n, chunk, h, index)),
+        _at(grad_scan_read_weight_sum, (n, chunk, h, index_3)),
         t_ok & want_g & (given_cu_seqlens == 0), 0.0
     )
+    grad_q_each_sum_tile = tl.load(
+        _at(grad_q_each_sum, (n, t[:, None], h, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0), 0.0
+    )
+    mask = index_5[None, :] >= index_3[:, None]
+    p = tl.arange(0, 64)
+    grad_scan_scores_sum_tile = tl.load(
+        _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    value = grad_scan_scores_sum_tile.to(tl.float32).to(X)
+    gather_r = _dot(
+        scan_inverse_tile, tl.where(t_ok[:, None], value.to(tl.float32), 0.0), None, DOT,
+        transpose="a"
+    )
     mask_2 = g_tile < -16384.0
-    value = tl.where(mask_2, -16384.0, g_tile)
-    value_2 = _round(value)
-    masked = tl.where(t_ok, value_2, 0.0)
-    sum_t = tl.sum(masked, 0)
+    value_2 = tl.where(mask_2, -16384.0, g_tile)
+    value_3 = _round(value_2)
+    masked = tl.where(t_ok, value_3, 0.0)
     cumsum_t = tl.cumsum(masked, 0)
-    masked_2 = tl.where(t_ok, value - value_2, 0.0)
-    sum_t_2 = tl.sum(masked_2, 0)
+    masked_2 = tl.where(t_ok, value_2 - value_3, 0.0)
     cumsum_t_2 = tl.cumsum(masked_2, 0)
-    value_3 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
-    value_4 = (
-        tl.load(
-            _at(grad_scan_chunk_decay_sum, (n, chunk, h)), want_g & (given_cu_seqlens == 0), 0.0
-        )
-        * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    )
-    r = t_first + tl.arange(0, 64)
-    r_ok = (r < t_end) | EVEN
-    index_4 = s - t_first
-    mask_3 = (
-        tl.where(mask, index_4, -2)[None, :] == tl.where(index % 2 == 0, index + 1, -1)[:, None]
-    )
-    mask_4 = index_4[None, :] > index[:, None]
-    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    value_5 = tl.exp2(
+    value_4 = tl.exp2(
         (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
         * 1.4426950408889634
     )
-    value_6 = dot_i * value_5
-    value_7 = value_6 * -1.0
-    value_8 = 1.0 * beta_tile.to(tl.float32)
-    value_9 = tl.where(mask_4, value_7 * value_8[:, None], 0.0)
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_3, value_9, 0.0))
-    index_5 = index // 2
-    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
-    corner_2 = tl.where(tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], value_9, 0.0)
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_7 = index // 4
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    corner_4 = tl.where(tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], value_9, 0.0)
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_9 = index // 8
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], value_9, 0.0
+    value_5 = tl.where(
+        mask, gather_r * value_4 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
+    ).to(X)
+    gather_s = _dot(
+        k_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), None, DOT, transpose="a"
     )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_11 = index // 16
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], value_9, 0.0
+    grad_q_each_tile = (
+        grad_q_each_sum_tile.to(tl.float32) + tl.trans(tl.where(gather_s != 0.0, gather_s, 0.0))
     )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_13 = index // 32
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], value_9, 0.0
+    mask_3 = (H == HV) & (index == 1)
+    tl.store(
+        _at(grad_q_each, (n, t[:, None], h, i[None, :])), grad_q_each_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & (want_q & (mask_3 == 0)) & (given_cu_seqlens == 0)
     )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_t = dot_t
-    value_10 = tl.where(r_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
-    p = tl.arange(0, 64)
+    tl.store(
+        _at(grad_q, (n, t[:, None], h, i[None, :])), grad_q_each_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & (h < H) & (mask_3 & want_q)
+    )
+    sum_t = tl.sum(masked, 0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    value_6 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+    value_7 = grad_scan_chunk_decay_sum_value * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    mask_4 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
+    mask_5 = mask_4 | mask
     grad_scan_inverse_sum_tile = tl.load(
-        _at(grad_scan_inverse_sum, (n, chunk, h, index[:, None], p[None, :])),
+        _at(grad_scan_inverse_sum, (n, chunk, h, index_3[:, None], p[None, :])),
         t_ok[:, None] & (given_cu_seqlens == 0), 0.0
     )
-    gather_p = grad_scan_inverse_sum_tile.to(tl.float32)
-    grad_scan_scores_sum_tile = tl.load(
-        _at(grad_scan_scores_sum, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    dot_i = _dot(k_tile, q_tile, None, DOT, transpose="b")
+    value_8 = dot_i * value_4 * 1.0
+    value_9 = 1.0 * beta_tile.to(tl.float32)
+    value_10 = tl.where(
+        s_ok[None, :], tl.where(mask, value_8 * value_9[:, None], 0.0).to(X).to(tl.float32), 0.0
     )
-    value_11 = grad_scan_scores_sum_tile.to(tl.float32).to(X)
-    mask_5 = index_4[None, :] >= index[:, None]
-    dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    value_12 = dot_i_2 * value_5 * 1.0
-    value_13 = tl.where(
-        s_ok[None, :], tl.where(mask_5, value_12 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
+    gather_r_2 = _dot(
+        tl.where(s_ok[None, :], value.to(tl.float32), 0.0), value_10, None, DOT, transpose="b"
     )
-    gather_r = _dot(
-        tl.where(s_ok[None, :], value_11.to(tl.float32), 0.0), value_13, None, DOT, transpose="b"
+    value_11 = tl.where(
+        s_ok[None, :],
+        (grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2).to(X).to(tl.float32), 0.0
     )
-    value_14 = tl.where((gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0).to(X)
-    value_15 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
-    gather_s_ = _dot(
-        tl.where(s_ok[None, :], value_14.to(tl.float32), 0.0), value_15, None, DOT, transpose="b"
-    )
+    value_12 = _dot(value_11, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
     dot_r = _dot(
-        value_10, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
+        scan_inverse_tile_2, tl.where(r_ok[:, None], value_12.to(tl.float32), 0.0), None, DOT,
         transpose="a"
     )
-    mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
-    value_16 = tl.where(t_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
-    gather_r_2 = _dot(
-        value_16, tl.where(t_ok[:, None], value_11.to(tl.float32), 0.0), None, DOT, transpose="a"
+    value_13 = dot_r * value_9[:, None]
+    dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    value_14 = tl.where(mask, gather_r * value_9[:, None] * 1.0 * dot_i, 0.0)
+    value_15 = (tl.where(mask_4, value_13 * -1.0 * dot_i_2, 0.0) + value_14) * value_4
+    gather_s_2 = tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_15, 0.0), 0.0), 0)
+    value_16 = grad_scan_write_weight_sum_tile * value_9 * value_6 * -1.0
+    value_17 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, value_15 * -1.0, 0.0), 0.0), 1)
+        + gather_s_2
+        + value_16
     )
-    mask_7 = (gather_r_2 != 0.0) & mask_5
-    mask_8 = mask_6 | mask_7
-    value_17 = dot_r * value_8[:, None]
-    value_18 = tl.where(mask_7, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
-    value_19 = (tl.where(mask_6, value_17 * -1.0 * dot_i, 0.0) + value_18) * value_5
-    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_8, value_19, 0.0), 0.0), 0)
-    value_20 = grad_scan_write_weight_sum_tile * value_8 * value_3 * -1.0
-    value_21 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_8, value_19 * -1.0, 0.0), 0.0), 1)
-        + gather_s
-        + value_20
-    )
-    value_22 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
-    index_15 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
-    gather_t_2 = _take(
-        value_21
+    value_18 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    index_6 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
+    gather_t = _take(
+        value_17
         + (grad_scan_read_weight_2_sum_tile * -1.0 + grad_scan_read_weight_sum_tile * 1.0)
-        * value_22,
-        index_15.to(tl.int32), 0
+        * value_18,
+        index_6.to(tl.int32), 0
     )
-    gather_t_3 = _take(tl.cumsum(tl.where(t_ok, gather_t_2, 0.0), 0), index_15.to(tl.int32), 0)
-    value_23 = (
+    gather_t_2 = _take(tl.cumsum(tl.where(t_ok, gather_t, 0.0), 0), index_6.to(tl.int32), 0)
+    value_19 = (
         tl.sum(
             tl.where(
-                t_ok, grad_scan_write_weight_sum_tile * beta_tile.to(tl.float32) * value_3, 0.0
+                t_ok, grad_scan_write_weight_sum_tile * beta_tile.to(tl.float32) * value_6, 0.0
             ),
             0
         )
-        + value_4
-        + gather_t_3
+        + value_7
+        + gather_t_2
     )
-    tl.store(_at(grad_g, (n, t, h)), tl.where(mask_2 == 0, value_23, 0.0), t_ok & want_g)
+    tl.store(_at(grad_g, (n, t, h)), tl.where(mask_2 == 0, value_19, 0.0), t_ok & want_g)
     scan_prepare_value_tile = tl.where(
-        mask_6, dot_r * value_5 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
+        mask_4, dot_r * value_4 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
     ).to(X)
     tl.store(
-        _at(scan_prepare_value, (n, chunk, h, index[:, None], index_4[None, :])),
+        _at(scan_prepare_value, (n, chunk, h, index_3[:, None], index_5[None, :])),
         scan_prepare_value_tile, t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
     )
-    scan_prepare_value_2_tile = tl.where(
-        mask_7, gather_r_2 * value_5 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
-    ).to(X)
     tl.store(
-        _at(scan_prepare_value_2, (n, chunk, h, index[:, None], index_4[None, :])),
-        scan_prepare_value_2_tile, t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
+        _at(scan_prepare_value_2, (n, chunk, h, index_3[:, None], index_5[None, :])), value_5,
+        t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
     )
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_7, gather_r_2 * value_12, 0.0), 0.0), 1)
-    value_24 = grad_scan_write_weight_sum_tile * value_3
-    value_25 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, dot_r * value_7, 0.0), 0.0), 1)
+    value_20 = dot_i_2 * value_4
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask, gather_r * value_8, 0.0), 0.0), 1)
+    value_21 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, dot_r * (value_20 * -1.0), 0.0), 0.0), 1)
         + sum_s
-        + value_24
     )
-    value_26 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask_6, value_17 * value_6, 0.0), 0.0), 0)
-        + grad_scan_read_weight_2_sum_tile * value_22
+    value_22 = value_21 + grad_scan_write_weight_sum_tile * value_6
+    value_23 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_13 * value_20, 0.0), 0.0), 0)
+        + grad_scan_read_weight_2_sum_tile * value_18
     )
-    value_27 = tl.rsqrt(
+    value_24 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
         + 1e-06
     )
-    value_28 = value_27 * value_27 * value_27 * -0.5
-    scan_prepare_value_3_tile = (value_25 * beta_tile.to(tl.float32) + value_26 * -1.0) * value_28
+    value_25 = value_24 * value_24 * value_24 * -0.5
+    scan_prepare_value_3_tile = (value_22 * beta_tile.to(tl.float32) + value_23 * -1.0) * value_25
     tl.store(
-        _at(scan_prepare_value_3, (n, chunk, h, index)), scan_prepare_value_3_tile,
+        _at(scan_prepare_value_3, (n, chunk, h, index_3)), scan_prepare_value_3_tile,
         t_ok & want_k & (given_cu_seqlens == 0)
     )
-    tl.store(_at(grad_beta, (n, t, h)), (value_25 * 1.0).to(X), t_ok & want_beta)
+    tl.store(_at(grad_beta, (n, t, h)), (value_22 * 1.0).to(X), t_ok & want_beta)
 
 
 @triton.jit
-def _scan_prepare_grad_k_kernel_backward(
-    q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, grad_k_sum_2, T,
-    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
-    want_k: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+def _scan_prepare_grad_k_each_kernel_backward(
+    q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, grad_k_each_sum,
+    grad_k_each, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
     _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
+    pid = tl.program_id(0).to(INDEX)
     chunk = pid % tl.cdiv(T, 64)
     pid //= tl.cdiv(T, 64)
     i = pid % tl.cdiv(K, BLOCK_I) * BLOCK_I + tl.arange(0, BLOCK_I)
     pid //= tl.cdiv(K, BLOCK_I)
-    h = pid % H
-    pid //= H
+    h = pid % HV
+    pid //= HV
     n = pid
     t_first = chunk * 64
-    s = t_first + tl.arange(0, 64)
-    t_end = tl.minimum(t_first + 64, T)
-    s_ok = (s < t_end) | EVEN
-    i_ok = (i < K) | (K % BLOCK_I == 0)
-    k_tile = tl.load(_at(k, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
     t = t_first + tl.arange(0, 64)
+    index = t - t_first
+    s = t_first + tl.arange(0, 64)
+    index_2 = s - t_first
+    t_end = tl.minimum(t_first + 64, T)
     t_ok = (t < t_end) | EVEN
-    k_tile_2 = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    q_tile = tl.load(_at(q, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
-    grad_k_sum_2_tile = tl.load(
-        _at(grad_k_sum_2, (n, t[:, None], h, i[None, :])),
+    s_ok = (s < t_end) | EVEN
+    scan_prepare_value_tile = tl.load(
+        _at(scan_prepare_value, (n, chunk, h, index[:, None], index_2[None, :])),
+        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    index_3 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_4 = h * tl.minimum(index_3, 1) // tl.maximum(index_3, 1)
+    i_ok = (i < K) | (K % BLOCK_I == 0)
+    in_k = index_4 < H
+    k_tile = tl.load(
+        _at(k, (n, s[:, None], index_4, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    k_tile_2 = tl.load(
+        _at(k, (n, t[:, None], index_4, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    scan_prepare_value_2_tile = tl.load(
+        _at(scan_prepare_value_2, (n, chunk, h, index[:, None], index_2[None, :])),
+        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    q_tile = tl.load(
+        _at(q, (n, s[:, None], index_4, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    scan_prepare_value_3_tile = tl.load(
+        _at(scan_prepare_value_3, (n, chunk, h, index)),
+        t_ok & use_qk_l2norm_in_kernel & (given_cu_seqlens == 0), 0.0
+    )
+    grad_k_each_sum_tile = tl.load(
+        _at(grad_k_each_sum, (n, t[:, None], h, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & want_k & (given_cu_seqlens == 0), 0.0
     )
-    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    index = tl.where(HV // H > 0, HV // H, HV)
-    index_2 = h * index
-    index_3 = t - t_first
-    index_4 = s - t_first
-    for h_2_each in range(tl.minimum(index, HV - index_2)):
-        index_5 = index_2 + h_2_each
-        scan_prepare_value_tile = tl.load(
-            _at(scan_prepare_value, (n, chunk, index_5, index_3[:, None], index_4[None, :])),
-            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    dot_s = _dot(scan_prepare_value_tile, k_tile, None, DOT)
+    gather_s = _dot(scan_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
+    dot_s_2 = _dot(scan_prepare_value_2_tile, q_tile, None, DOT)
+    mask = (dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel
+    value = (
+        dot_s
+        + gather_s
+        + dot_s_2
+        + tl.where(
+            use_qk_l2norm_in_kernel,
+            scan_prepare_value_3_tile[:, None] * k_tile_2.to(tl.float32) * 2.0, 0.0
         )
-        scan_prepare_value_2_tile = tl.load(
-            _at(scan_prepare_value_2, (n, chunk, index_5, index_3[:, None], index_4[None, :])),
-            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
-        )
-        scan_prepare_value_3_tile = tl.load(
-            _at(scan_prepare_value_3, (n, chunk, index_5, index_3)),
-            t_ok & use_qk_l2norm_in_kernel & (given_cu_seqlens == 0), 0.0
-        )
-        dot_s = _dot(scan_prepare_value_tile, k_tile, None, DOT)
-        gather_s = _dot(scan_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
-        dot_s_2 = _dot(scan_prepare_value_2_tile, q_tile, None, DOT)
-        mask = (dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel
-        value = (
-            dot_s
-            + gather_s
-            + dot_s_2
-            + tl.where(
-                use_qk_l2norm_in_kernel,
-                scan_prepare_value_3_tile[:, None] * k_tile_2.to(tl.float32) * 2.0, 0.0
-            )
-        )
-        sum_h_2 = sum_h_2 + tl.where(mask, value, 0.0)
+    )
+    grad_k_each_tile = grad_k_each_sum_tile.to(tl.float32) + tl.where(mask, value, 0.0)
+    mask_2 = (H == HV) & (index_3 == 1)
     tl.store(
-        _at(grad_k, (n, t[:, None], h, i[None, :])), (grad_k_sum_2_tile + sum_h_2).to(X),
-        t_ok[:, None] & i_ok[None, :] & want_k
+        _at(grad_k_each, (n, t[:, None], h, i[None, :])), grad_k_each_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & (mask_2 == 0) & want_k & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_k, (n, t[:, None], h, i[None, :])), grad_k_each_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & (h < H) & mask_2 & want_k
     )
 
 
 @triton.jit
-def _scan_prepare_grad_k_persistent_backward(
-    q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, grad_k_sum_2, T,
-    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
-    want_k: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+def _heads_grad_q_kernel_backward(
+    grad_q, grad_k, grad_q_each, grad_k_each, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I1: tl.constexpr, BLOCK_I2_2: tl.constexpr, BLOCK_I3: tl.constexpr, X: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_prepare_grad_k_kernel_backward(
-            q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3,
-            grad_k_sum_2, T, H, K, HV, use_qk_l2norm_in_kernel, want_k, given_cu_seqlens, BLOCK_I,
-            X, DOT, EVEN, INDEX, OVERLAP, _turn
+    if INDEX == tl.int64:
+        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    i3 = pid % tl.cdiv(K, BLOCK_I3) * BLOCK_I3 + tl.arange(0, BLOCK_I3)
+    pid //= tl.cdiv(K, BLOCK_I3)
+    i2 = pid % H
+    pid //= H
+    i1 = pid % tl.cdiv(T, BLOCK_I1) * BLOCK_I1 + tl.arange(0, BLOCK_I1)
+    pid //= tl.cdiv(T, BLOCK_I1)
+    i0 = pid
+    mask = (H == HV) & (HV // H == 1)
+    mask_2 = want_q & (mask == 0)
+    sum_i2_2 = tl.zeros((BLOCK_I1, BLOCK_I3), tl.float32)
+    sum_i2_2_2 = tl.zeros((BLOCK_I1, BLOCK_I3), tl.float32)
+    index = tl.where(HV // H > 0, HV // H, HV)
+    index_2 = i2 * index
+    i2_2_end = tl.minimum(index, HV - index_2)
+    i1_ok = i1 < T
+    i3_ok = (i3 < K) | (K % BLOCK_I3 == 0)
+    for i2_2_start in range(0, i2_2_end, BLOCK_I2_2):
+        i2_2 = i2_2_start + tl.arange(0, BLOCK_I2_2)
+        index_3 = index_2 + i2_2
+        i2_2_ok = i2_2 < i2_2_end
+        grad_q_each_tile = tl.load(
+            _at(grad_q_each, (i0, i1[:, None, None], index_3[None, :, None], i3[None, None, :])),
+            i1_ok[:, None, None] & i2_2_ok[None, :, None] & i3_ok[None, None, :] & want_q
+            & (mask == 0) & (given_cu_seqlens == 0),
+            0.0, eviction_policy="evict_first"
         )
+        sum_i2_2 = sum_i2_2 + tl.sum(grad_q_each_tile.to(tl.float32), 1)
+        grad_k_each_tile = tl.load(
+            _at(grad_k_each, (i0, i1[:, None, None], index_3[None, :, None], i3[None, None, :])),
+            i1_ok[:, None, None] & i2_2_ok[None, :, None] & i3_ok[None, None, :] & want_k
+            & (mask == 0) & (given_cu_seqlens == 0),
+            0.0, eviction_policy="evict_first"
+        )
+        sum_i2_2_2 = sum_i2_2_2 + tl.sum(grad_k_each_tile.to(tl.float32), 1)
+    tl.store(
+        _at(grad_q, (i0, i1[:, None], i2, i3[None, :])), tl.where(mask_2, sum_i2_2, 0.0).to(X),
+        i1_ok[:, None] & i3_ok[None, :] & mask_2
+    )
+    mask_3 = want_k & (mask == 0)
+    tl.store(
+        _at(grad_k, (i0, i1[:, None], i2, i3[None, :])), tl.where(mask_3, sum_i2_2_2, 0.0).to(X),
+        i1_ok[:, None] & i3_ok[None, :] & mask_3
+    )
 
 
 def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
@@ -8065,10 +7476,10 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
             if given_cu_seqlens
             and use_qk_l2norm_in_kernel
             and (
-                want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -8098,10 +7509,10 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
                     stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -8141,10 +7552,10 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_resize_backward(
         if given_cu_seqlens
         and use_qk_l2norm_in_kernel
         and (
-            want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
+            or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -8180,10 +7591,10 @@ def _scan_cu_seqlens_prepare_launch_backward(
             if given_cu_seqlens
             and not use_qk_l2norm_in_kernel
             and (
-                want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
                 or want_initial_state and given_initial_state
                 or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
             )
@@ -8213,10 +7624,10 @@ def _scan_cu_seqlens_prepare_launch_backward(
                     stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
                     folded=128 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -8256,10 +7667,10 @@ def _scan_cu_seqlens_prepare_resize_backward(
         if given_cu_seqlens
         and not use_qk_l2norm_in_kernel
         and (
-            want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
+            or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
             or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
             or want_q and use_qk_l2norm_in_kernel
         )
@@ -8291,11 +7702,11 @@ def _scan_cu_seqlens_states_launch_backward(
             programs=N * HV * _cdiv(V, BLOCK_D)
             if given_cu_seqlens
             and (
-                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
-                or want_q and use_qk_l2norm_in_kernel or want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel or want_q or want_g
+                or want_q and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
@@ -8375,11 +7786,11 @@ def _scan_cu_seqlens_states_resize_backward(
         N * HV * _cdiv(V, BLOCK_D)
         if given_cu_seqlens
         and (
-            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
-            or want_q and use_qk_l2norm_in_kernel or want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel or want_q or want_g
+            or want_q and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
         )
         else 0,
         (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
@@ -8413,10 +7824,10 @@ def _scan_cu_seqlens_backwards_launch_backward(
             programs=N * HV * _cdiv(V, BLOCK_D)
             if given_cu_seqlens
             and (
-                want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
                 or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
                 or want_initial_state and given_initial_state
             )
             else 0,
@@ -8435,10 +7846,10 @@ def _scan_cu_seqlens_backwards_launch_backward(
         return _Work(
             N * HV * _cdiv(V, BLOCK_D),
             (N if given_cu_seqlens else B) * HV * K * V * 4 + (N + 1) * 8
-            + B * T * H * K * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 12
-            + B * T * HV * V * X.itemsize + N * HV * K * V * 4,
-            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 12 + N * HV * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
                 _Phase(
@@ -8453,12 +7864,12 @@ def _scan_cu_seqlens_backwards_launch_backward(
                     1024,
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
                     + 8192 * X.itemsize
-                    + 768
-                    + BLOCK_D * 64 * X.itemsize,
+                    + BLOCK_D * 64 * X.itemsize
+                    + 768,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 19,
+                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 17,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
@@ -8498,10 +7909,10 @@ def _scan_cu_seqlens_backwards_resize_backward(
         N * HV * _cdiv(V, BLOCK_D)
         if given_cu_seqlens
         and (
-            want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
             or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
+            or want_beta and use_qk_l2norm_in_kernel or want_v or want_g
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -8509,50 +7920,84 @@ def _scan_cu_seqlens_backwards_resize_backward(
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "K": K, "HV": HV, "V": V, "want_q": want_q, "want_g": want_g,
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
                 "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
                 "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
                 "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
-                "WANTED": want_g and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "WANTED": (want_g or want_q and use_qk_l2norm_in_kernel) and given_cu_seqlens,
+                "WANTED_2": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel
+                    or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+                )
+                and given_cu_seqlens,
+                "WANTED_3": want_g and given_cu_seqlens,
+                "WANTED_4": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel
+                    or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel
+                )
+                and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * HV * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0,
-            held=BLOCK_I * 64,
-            dots=((BLOCK_I, 64),),
+            programs=N * HV * PROGRAMS
+            if given_cu_seqlens
+            and (
+                want_q or want_g or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=BLOCK_I * 64 + 64 * BLOCK_D + 4096 + 4096,
+            dots=((BLOCK_I, 64), (BLOCK_D, 64), (64, 64)),
             plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize,
+                BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize
+            ),
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * HV * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
-            + B * T * HV * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4
-            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 16
+            + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 256),
             (
-                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 3),
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 768,
+                    stored=BLOCK_I * 64 * 4 + 256 + 32768, operations=BLOCK_I * 64 * 7 + 64 + 8192,
+                    folds=1, folded=64
+                ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
                     folds=1, folded=1
@@ -8563,45 +8008,58 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
-                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_D * 14 + 64 * BLOCK_D * 19 + BLOCK_D * 2, folds=2,
+                    folded=BLOCK_D + 1,
+                    dots=(
+                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay", {}), _pins,
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_read_weight", {}), _pins,
         ("programs", None)
     )
     _layouts = (
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0, 2)), _Layout((0,))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
     )
     return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward, _gpu,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward, _gpu,
         _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_persistent_backward
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_persistent_backward
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward(
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
 ):
     PROGRAMS = _config["programs"]
     return (
-        N * HV * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0, (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        N * HV * PROGRAMS
+        if given_cu_seqlens
+        and (
+            want_q or want_g or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -8723,250 +8181,7 @@ def _scan_cu_seqlens_grad_q_resize_backward(
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "DOT": DOT, "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
-            },
-            modes=(DOT,),
-            programs=N * HV * PROGRAMS
-            if given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * HV * PROGRAMS,
-            (N + 1) * 8 + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
-            + B * T * HV * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=192),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
-                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_read_weight", {}), _pins,
-        ("programs", None)
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)))
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward, _gpu,
-        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * HV * PROGRAMS
-        if given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
-        else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "V": V,
-                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
-                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
-                "WANTED": (
-                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                    or want_beta and use_qk_l2norm_in_kernel
-                    or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
-                )
-                and given_cu_seqlens,
-                "WANTED_2": (
-                    not use_qk_l2norm_in_kernel and (want_g or want_k)
-                    or want_g and use_qk_l2norm_in_kernel
-                    or use_qk_l2norm_in_kernel and want_k
-                )
-                and given_cu_seqlens,
-                "WANTED_3": (
-                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                    or want_g and use_qk_l2norm_in_kernel
-                    or use_qk_l2norm_in_kernel and want_k
-                    or want_beta and use_qk_l2norm_in_kernel
-                )
-                and given_cu_seqlens,
-                "OVERLAP": _gpu.since_hopper,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
-            },
-            modes=(DOT,),
-            programs=N * HV * PROGRAMS
-            if given_cu_seqlens
-            and (
-                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
-                or want_q and use_qk_l2norm_in_kernel or want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k)
-            )
-            else 0,
-            held=BLOCK_D * 64 + BLOCK_D * 64 + BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64
-            + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, 64), (BLOCK_I, 64)),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * HV * PROGRAMS,
-            (N + 1) * 8 + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 16
-            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8
-            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, 256),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
-                    stored=32768 + BLOCK_I * 64 * 4 + 512,
-                    operations=BLOCK_D * 64 * 2 + 8192 + BLOCK_I * 64 + 128, folds=2, folded=128
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 13 + BLOCK_D * 64 * 36,
-                    dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
-                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D, DOT),
-                        (64, 64, BLOCK_D, DOT)
-                    )
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
-    )
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * HV * PROGRAMS
-        if given_cu_seqlens
-        and (
-            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
-            or want_q and use_qk_l2norm_in_kernel or want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
-        )
-        else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
-    )
-
-
-def _scan_cu_seqlens_value_launch_backward(
+def _scan_cu_seqlens_value_2_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
@@ -8991,7 +8206,10 @@ def _scan_cu_seqlens_value_launch_backward(
             held=BLOCK_D * 64,
             dots=((64, BLOCK_D),),
             plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
-            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=max(
+                8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize
+            ),
         )
 
     def _work(_config):
@@ -9004,14 +8222,14 @@ def _scan_cu_seqlens_value_launch_backward(
         return _Work(
             N * HV * _cdiv(V, BLOCK_D) * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
-            + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
-            + (_cdiv(T, 64) + N) * HV * 64 * 4 + B * T * HV * V * X.itemsize
+            + B * T * HV * V * X.itemsize + B * T * H * K * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4
             + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
-                    1, loaded=8192 * X.itemsize + 256 + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 10,
+                    1, loaded=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 8,
                     dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
                 ),
                 _Phase(
@@ -9039,19 +8257,20 @@ def _scan_cu_seqlens_value_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_value", {}), _pins, ("programs", None)
+        _record.get("scan_cu_seqlens_value_2", {}), _pins, ("programs", None)
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
         _Layout((0,)), _Layout((0,)), _Layout((0, 2))
     )
     return _Launch(
-        _scan_cu_seqlens_value_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, index="INDEX", follows=True, persistent=_scan_cu_seqlens_value_persistent_backward
+        _scan_cu_seqlens_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_value_2_persistent_backward
     )
 
 
-def _scan_cu_seqlens_value_resize_backward(
+def _scan_cu_seqlens_value_2_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
@@ -9168,6 +8387,161 @@ def _scan_cu_seqlens_grad_v_resize_backward(
             _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
         ),
         ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_D_2 = _config["tile d_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_g": want_g, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_D_2": BLOCK_D_2, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k)
+                    or want_g and use_qk_l2norm_in_kernel
+                    or use_qk_l2norm_in_kernel and want_k
+                )
+                and given_cu_seqlens,
+                "WANTED_2": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel
+                    or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel
+                )
+                and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * PROGRAMS
+            if given_cu_seqlens
+            and (
+                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=64 * BLOCK_D + BLOCK_I * 64 + BLOCK_I * 64 + 64 * BLOCK_D_2,
+            dots=((BLOCK_D, 64), (64, BLOCK_D), (BLOCK_I, 64), (BLOCK_D_2, 64)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=max(
+                BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize,
+                BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * X.itemsize,
+                BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize
+            ),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_D_2 = _config["tile d_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * PROGRAMS,
+            (N + 1) * 8 + B * T * H * K * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 16
+            + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + N * HV * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
+            min(
+                BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D_2 * X.itemsize,
+                256
+            ),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize + 512,
+                    stored=BLOCK_I * 64 * 4 + 512, operations=BLOCK_I * 64 * 11 + 128, folds=2,
+                    folded=128
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * X.itemsize,
+                    operations=BLOCK_I * BLOCK_D * 8 + 64 * BLOCK_D * 8,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, 64, BLOCK_D, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D_2),
+                    loaded=BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_D_2 * 10 + 64 * BLOCK_D_2 * 12,
+                    dots=(
+                        (BLOCK_D_2, 64, 64, DOT), (BLOCK_D_2, 64, BLOCK_I, DOT),
+                        (BLOCK_D_2, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D_2, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile d_2": _Tile("loop", V, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * HV * PROGRAMS
+        if given_cu_seqlens
+        and (
+            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -9406,7 +8780,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize, stored=BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 10 + 896, folds=2, folded=128,
+                    operations=BLOCK_I * 64 * 10 + 896 + 4096, folds=2, folded=128,
                     dots=((64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 ),
                 _Phase(
@@ -9416,7 +8790,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=512 + 64 * X.itemsize + 16384,
-                    operations=159744 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
+                    operations=155648 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -9502,7 +8876,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 2 * X.itemsize, stored=BLOCK_I * 64 * 4,
-                    dots=((64, 64, BLOCK_I, DOT),)
+                    operations=4096, dots=((64, 64, BLOCK_I, DOT),)
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
@@ -9511,7 +8885,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=256 + 64 * X.itemsize + 16384,
-                    operations=135168 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    operations=131072 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -9602,7 +8976,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
             (
                 _Phase(
                     1, loaded=1024 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize + 32768,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 4352 + 364544,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 4352 + 360448,
                     folds=13, folded=640 + 3,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -9699,7 +9073,7 @@ def _scan_cu_seqlens_prepare_grad_g_launch_backward(
             (
                 _Phase(
                     1, loaded=1024 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize + 32768,
-                    stored=768 + 8192 * X.itemsize, operations=4160 + 364544 + BLOCK_I * 64 * 5,
+                    stored=768 + 8192 * X.itemsize, operations=4160 + 360448 + BLOCK_I * 64 * 5,
                     folds=12, folded=3 + 576,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -10045,12 +9419,14 @@ def _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
             if not given_cu_seqlens
             and use_qk_l2norm_in_kernel
             and (
-                want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
                 or want_initial_state and given_initial_state
-                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                or want_q and use_qk_l2norm_in_kernel or want_g and not use_qk_l2norm_in_kernel
             )
             else 0,
             held=4096,
@@ -10076,10 +9452,10 @@ def _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
                     stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -10114,12 +9490,14 @@ def _scan_prepare_use_qk_l2norm_in_kernel_resize_backward(
         if not given_cu_seqlens
         and use_qk_l2norm_in_kernel
         and (
-            want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
-            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
-            or want_q and use_qk_l2norm_in_kernel
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+            or want_initial_state and given_initial_state
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+            or want_q and use_qk_l2norm_in_kernel or want_g and not use_qk_l2norm_in_kernel
         )
         else 0,
         (T,), 0, (T % 64 == 0,)
@@ -10151,12 +9529,14 @@ def _scan_prepare_launch_backward(
             if not given_cu_seqlens
             and not use_qk_l2norm_in_kernel
             and (
-                want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                want_q or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
                 or want_initial_state and given_initial_state
-                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                or want_q and use_qk_l2norm_in_kernel or want_g and not use_qk_l2norm_in_kernel
             )
             else 0,
             held=4096,
@@ -10182,10 +9562,10 @@ def _scan_prepare_launch_backward(
                     stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
                     folded=128 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT)
                     )
                 ),
@@ -10219,12 +9599,14 @@ def _scan_prepare_resize_backward(
         if not given_cu_seqlens
         and not use_qk_l2norm_in_kernel
         and (
-            want_q or want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            want_q or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
-            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
-            or want_q and use_qk_l2norm_in_kernel
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+            or want_initial_state and given_initial_state
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+            or want_q and use_qk_l2norm_in_kernel or want_g and not use_qk_l2norm_in_kernel
         )
         else 0,
         (T,), 0, (T % 64 == 0,)
@@ -10250,11 +9632,14 @@ def _scan_states_launch_backward(
             programs=B * HV * _cdiv(V, BLOCK_D)
             if not given_cu_seqlens
             and (
-                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_beta and use_qk_l2norm_in_kernel or want_q
+                or want_g and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
                 or want_q and use_qk_l2norm_in_kernel
-                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
@@ -10321,11 +9706,14 @@ def _scan_states_resize_backward(
         B * HV * _cdiv(V, BLOCK_D)
         if not given_cu_seqlens
         and (
-            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_beta and use_qk_l2norm_in_kernel or want_q
+            or want_g and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
             or want_q and use_qk_l2norm_in_kernel
-            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_q
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta) or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
         )
         else 0,
         (T, S), 0, (T % 64 == 0,)
@@ -10356,16 +9744,16 @@ def _scan_backwards_launch_backward(
             programs=B * HV * _cdiv(V, BLOCK_D)
             if not given_cu_seqlens
             and (
-                want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-                or want_beta and use_qk_l2norm_in_kernel or want_g
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
                 or want_initial_state and given_initial_state
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
-            staged=BLOCK_I * 64 * 2 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
             blocks={1: (1, 64, 1, BLOCK_I)},
         )
 
@@ -10375,23 +9763,23 @@ def _scan_backwards_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * HV * _cdiv(V, BLOCK_D),
-            (N if given_cu_seqlens else B) * HV * K * V * 4 + B * T * H * K * 2 * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 12 + B * HV * _cdiv(T, 64) * K * V * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * X.itemsize
-            + B * HV * K * V * 4,
-            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (N if given_cu_seqlens else B) * HV * K * V * 4
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 12
+            + B * HV * _cdiv(T, 64) * K * V * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * T * H * K * 2 * X.itemsize + B * HV * K * V * 4,
+            min(BLOCK_D * 4, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
                 _Phase(
                     _cdiv(T, 64),
-                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    loaded=8192 * X.itemsize
                     + 768
-                    + 8192 * X.itemsize
-                    + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    + BLOCK_D * 64 * X.itemsize
+                    + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
                     operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 19,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
@@ -10411,7 +9799,7 @@ def _scan_backwards_launch_backward(
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 2)), _Layout((0,))
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
     )
     return _Launch(
         _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
@@ -10429,10 +9817,10 @@ def _scan_backwards_resize_backward(
         B * HV * _cdiv(V, BLOCK_D)
         if not given_cu_seqlens
         and (
-            want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
-            or want_beta and use_qk_l2norm_in_kernel or want_g
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -10440,171 +9828,133 @@ def _scan_backwards_resize_backward(
     )
 
 
-def _scan_grad_q_launch_backward(
+def _scan_grad_k_each_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_D_2 = _config["tile d_2"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "V": V, "want_q": want_q,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * HV * V * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 4
-            + B * T * H * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * (_divide(HV, H) if _divide(HV, H) > 0 else HV), loaded=256,
-                    operations=BLOCK_I * 64 * 4
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I)
-                    * (_divide(HV, H) if _divide(HV, H) > 0 else HV)
-                    * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_grad_q", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_q_persistent_backward
-    )
-
-
-def _scan_grad_q_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens else 0, (T,), H * HV + HV,
-        (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_read_weight_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "V": V, "want_g": want_g,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_g": want_g, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_D_2": BLOCK_D_2,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
                 "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
             programs=B * HV * _cdiv(T, 64)
-            if not given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
+            if not given_cu_seqlens
+            and (
+                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel or want_g
+            )
             else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            held=64 * BLOCK_D + BLOCK_I * 64 + 64 * BLOCK_D_2,
+            dots=((64, BLOCK_D), (64, BLOCK_I), (64, BLOCK_D_2)),
+            staged=max(
+                64 * BLOCK_D * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize
+            ),
+            blocks={1: (1, 64, 1, BLOCK_D)},
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_D_2 = _config["tile d_2"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * HV * _cdiv(T, 64),
-            B * T * H * K * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize
-            + B * T * HV * V * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * H * K * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 16 + B * T * HV * V * 2 * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * HV * K * X.itemsize,
+            min(
+                64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D_2 * X.itemsize
+            ),
             (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=192),
+                _Phase(
+                    1, loaded=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize + 512,
+                    stored=BLOCK_I * 64 * X.itemsize + 512, operations=BLOCK_I * 64 * 13 + 128,
+                    folds=2, folded=128
+                ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * 64 * 4 + 64 + BLOCK_D * BLOCK_I * 5 + BLOCK_D * 2, folds=3,
-                    folded=64 + BLOCK_D + 1, dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                    loaded=64 * BLOCK_D * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 8 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
+                    folded=BLOCK_D + 1,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D_2),
+                    loaded=BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize,
+                    operations=64 * BLOCK_D_2 * 12,
+                    dots=(
+                        (64, BLOCK_D_2, 64, DOT), (64, BLOCK_D_2, BLOCK_I, DOT),
+                        (64, BLOCK_D_2, 64, DOT), (64, BLOCK_I, BLOCK_D_2, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile d_2": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_scan_read_weight", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_grad_k_each", {}), _pins
     )
     _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)),
-        _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_grad_scan_read_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
-        _layouts, index="INDEX", follows=True,
-        persistent=_scan_grad_scan_read_weight_persistent_backward
+        _scan_grad_k_each_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_k_each_persistent_backward
     )
 
 
-def _scan_grad_scan_read_weight_resize_backward(
+def _scan_grad_k_each_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
 ):
     return (
         B * HV * _cdiv(T, 64)
-        if not given_cu_seqlens and (want_g or want_q and use_qk_l2norm_in_kernel)
+        if not given_cu_seqlens
+        and (
+            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel or want_g
+        )
         else 0,
         (T,), 0, (T % 64 == 0,)
     )
 
 
-def _scan_grad_scan_scores_launch_backward(
+def _scan_grad_scan_inverse_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
@@ -10621,54 +9971,55 @@ def _scan_grad_scan_scores_launch_backward(
             and (
                 not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
                 or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_beta and use_qk_l2norm_in_kernel or want_q
+                or want_g and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
                 or want_q and use_qk_l2norm_in_kernel
-                or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
             )
             else 0,
-            held=BLOCK_D * 64 + BLOCK_D * 64 + BLOCK_D * 64 + 4096 + 4096,
-            dots=((BLOCK_D, 64), (64, 64)),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-            blocks={1: (1, 64, 1, BLOCK_D)},
+            held=64 * BLOCK_D + 4096 + 4096 + BLOCK_I * 64,
+            dots=((64, BLOCK_D), (64, 64), (64, BLOCK_I)),
+            staged=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+            blocks={2: (1, 64, 1, BLOCK_D)},
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * HV * _cdiv(T, 64),
-            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 16
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize + B * T * HV * V * 2 * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            B * T * H * K * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 16
+            + B * T * HV * V * 2 * X.itemsize + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * K * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
-                    stored=8192 * X.itemsize + 512, operations=BLOCK_D * 64 * 2 + 16384 + 128,
-                    folds=2, folded=128
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 768,
+                    stored=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize + 256,
+                    operations=16384 + BLOCK_I * 64 * 9 + 64, folds=1, folded=64
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 27,
+                    loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 19,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT),
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT)
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT), (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
                     )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
         "tile i": _Tile("whole", K, 16, 64),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("scan_grad_scan_scores", {}), _pins
+        ("tma", "persistent"), _record.get("scan_grad_scan_inverse", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
@@ -10676,12 +10027,12 @@ def _scan_grad_scan_scores_launch_backward(
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_scan_scores_persistent_backward
+        _scan_grad_scan_inverse_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_scan_inverse_persistent_backward
     )
 
 
-def _scan_grad_scan_scores_resize_backward(
+def _scan_grad_scan_inverse_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
@@ -10692,179 +10043,14 @@ def _scan_grad_scan_scores_resize_backward(
         and (
             not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
             or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
-            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_beta and use_qk_l2norm_in_kernel or want_q
+            or want_g and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
             or want_q and use_qk_l2norm_in_kernel
-            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
         )
         else 0,
         (T,), 0, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_v_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "V": V, "want_v": want_v,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper
-            },
-            modes=(DOT,),
-            programs=B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-            if want_v and not given_cu_seqlens
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-            blocks={0: (1, 64, 1, BLOCK_I)},
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 4
-            + B * T * H * K * X.itemsize + B * HV * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * HV * V * 2 * X.itemsize,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=8192 * X.itemsize + 256 + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 11,
-                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("scan_grad_v", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 2))
-    )
-    return _Launch(
-        _scan_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_v_persistent_backward
-    )
-
-
-def _scan_grad_v_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    return (
-        B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v and not given_cu_seqlens else 0, (T,),
-        0, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_k_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "V": V, "want_k": want_k,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0,
-            held=BLOCK_D * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, BLOCK_I)),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-            blocks={1: (1, 64, 1, BLOCK_D)},
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
-            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * K * 4,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64
-                ),
-                _Phase(
-                    _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=512 + 8192 * X.itemsize,
-                    operations=BLOCK_I * 64 * 2
-                ),
-                _Phase(
-                    (_divide(HV, H) if _divide(HV, H) > 0 else HV) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 22,
-                    dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
-                    )
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 64, least_16=64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
-        _record.get("scan_grad_k", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_k_persistent_backward
-    )
-
-
-def _scan_grad_k_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (T,), H * HV + HV,
-        (T % 64 == 0,)
     )
 
 
@@ -10926,7 +10112,7 @@ def _scan_grad_initial_state_resize_backward(
     )
 
 
-def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
@@ -10934,230 +10120,53 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
     def _shape(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
-                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
-            },
-            modes=(DOT, DOT_2),
-            programs=B * H * _cdiv(T, 64)
-            if want_q and not given_cu_seqlens and use_qk_l2norm_in_kernel
-            else 0,
-            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, 64), (64, BLOCK_I)),
-            plain=4096,
-            shared=BLOCK_I * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * K * 3 * X.itemsize + B * T * H * K * 4 + B * T * HV * 4
-            + B * T * HV * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 4
-            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 4,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 12 + 896, folds=2,
-                    folded=128, dots=((64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
-                ),
-                _Phase(
-                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
-                    loaded=512 + 64 * X.itemsize + 4096 * X.itemsize,
-                    operations=163840 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
-                    dots=(
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
-                    )
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("whole", K, 16, 64, least_16=64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_q_use_qk_l2norm_in_kernel", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (T,), _layouts, index="INDEX", follows=True,
-        persistent=_scan_prepare_grad_q_use_qk_l2norm_in_kernel_persistent_backward
-    )
-
-
-def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens and use_qk_l2norm_in_kernel else 0,
-        (T,), H * HV + HV, (T % 64 == 0,)
-    )
-
-
-def _scan_prepare_grad_q_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
-                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
-            },
-            modes=(DOT, DOT_2),
-            programs=B * H * _cdiv(T, 64)
-            if want_q and not given_cu_seqlens and not use_qk_l2norm_in_kernel
-            else 0,
-            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, 64), (64, BLOCK_I)),
-            plain=4096,
-            shared=BLOCK_I * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * K * 2 * X.itemsize + B * T * H * K * 4 + B * T * HV * 4
-            + B * T * HV * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2,
-                    dots=((64, 64, BLOCK_I, DOT),)
-                ),
-                _Phase(
-                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
-                    loaded=256 + 64 * X.itemsize + 4096 * X.itemsize,
-                    operations=139264 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
-                    dots=(
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
-                    )
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("whole", K, 16, 64, least_16=64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_q", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_prepare_grad_q_persistent_backward
-    )
-
-
-def _scan_prepare_grad_q_resize_backward(
-    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64)
-        if want_q and not given_cu_seqlens and not use_qk_l2norm_in_kernel
-        else 0,
-        (T,), H * HV + HV, (T % 64 == 0,)
-    )
-
-
-def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
-    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
-    want_g, want_beta, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Shape(
-            {
-                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 65
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper,
+                "_reach": T * 2 + 65
             },
-            modes=(DOT, DOT_2),
+            modes=(DOT,),
             programs=B * _cdiv(T, 64) * HV
-            if not given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            if not given_cu_seqlens
+            and use_qk_l2norm_in_kernel
+            and (
+                want_q and not (H == HV and _divide(HV, H) == 1) or want_q or want_g or want_k
+                or want_beta
+            )
             else 0,
-            held=4096,
-            dots=((64, 64),),
+            held=4096 + BLOCK_I * 64,
+            dots=((64, 64), (BLOCK_I, 64)),
             plain=4096,
-            shared=BLOCK_I * 64 * 2 * X.itemsize,
+            shared=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Work(
             B * _cdiv(T, 64) * HV,
-            B * T * HV * 8 + B * _cdiv(T, 64) * HV * 64 * 16 + B * T * H * K * 2 * X.itemsize
-            + B * T * HV * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize,
+            B * T * H * K * 3 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 5 * X.itemsize
+            + B * T * HV * 8 + B * T * HV * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 16
+            + B * T * HV * K * 2 * X.itemsize,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
                     1,
-                    loaded=1024
-                    + BLOCK_I * 64 * 4 * X.itemsize
-                    + 64 * X.itemsize
-                    + 8192 * X.itemsize,
-                    stored=512 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=BLOCK_I * 64 * 10 + 4416 + 372736, folds=13, folded=640 + 3,
+                    loaded=BLOCK_I * 64 * 5 * X.itemsize
+                    + 20480 * X.itemsize
+                    + 1024
+                    + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + 8192 * X.itemsize
+                    + 64 * X.itemsize,
+                    operations=319488 + 4800 + BLOCK_I * 64 * 18, folds=14, folded=704 + 3,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
-                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                        (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, BLOCK_I, DOT)
                     )
                 ),
             )
@@ -11169,33 +10178,39 @@ def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
-        _record.get("scan_prepare_grad_g_use_qk_l2norm_in_kernel", {}), _pins
+        _record.get("scan_prepare_grad_q_each_use_qk_l2norm_in_kernel", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (T,), _layouts, index="INDEX", follows=True
+        _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (T,), _layouts, index="INDEX", follows=True
     )
 
 
-def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward(
+def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
 ):
     return (
         B * _cdiv(T, 64) * HV
-        if not given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        if not given_cu_seqlens
+        and use_qk_l2norm_in_kernel
+        and (
+            want_q and not (H == HV and _divide(HV, H) == 1) or want_q or want_g or want_k
+            or want_beta
+        )
         else 0,
         (T,), T * 2 + 65, (T % 64 == 0,)
     )
 
 
-def _scan_prepare_grad_g_launch_backward(
+def _scan_prepare_grad_q_each_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
@@ -11203,54 +10218,53 @@ def _scan_prepare_grad_g_launch_backward(
     def _shape(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 65
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper,
+                "_reach": T * 2 + 65
             },
-            modes=(DOT, DOT_2),
+            modes=(DOT,),
             programs=B * _cdiv(T, 64) * HV
             if not given_cu_seqlens
             and not use_qk_l2norm_in_kernel
-            and (want_g or want_k or want_beta)
+            and (
+                want_q and not (H == HV and _divide(HV, H) == 1) or want_q or want_g or want_k
+                or want_beta
+            )
             else 0,
-            held=4096,
-            dots=((64, 64),),
+            held=4096 + BLOCK_I * 64,
+            dots=((64, 64), (BLOCK_I, 64)),
             plain=4096,
-            shared=BLOCK_I * 64 * 2 * X.itemsize,
+            shared=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Work(
             B * _cdiv(T, 64) * HV,
-            B * T * HV * 8 + B * _cdiv(T, 64) * HV * 64 * 16 + B * T * HV * 2 * X.itemsize
-            + B * T * H * K * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize,
+            B * T * H * K * 3 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 5 * X.itemsize
+            + B * T * HV * 8 + B * T * HV * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 16
+            + B * T * HV * K * 2 * X.itemsize,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
                     1,
-                    loaded=1024
-                    + 64 * X.itemsize
-                    + BLOCK_I * 64 * 3 * X.itemsize
-                    + 8192 * X.itemsize,
-                    stored=512 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=4224 + 372736 + BLOCK_I * 64 * 5, folds=12, folded=3 + 576,
+                    loaded=BLOCK_I * 64 * 4 * X.itemsize
+                    + 20480 * X.itemsize
+                    + 1024
+                    + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + 8192 * X.itemsize
+                    + 64 * X.itemsize,
+                    operations=303104 + 4224 + BLOCK_I * 64 * 10, folds=12, folded=576 + 3,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
-                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                        (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, BLOCK_I, DOT)
                     )
                 ),
             )
@@ -11261,34 +10275,40 @@ def _scan_prepare_grad_g_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_g", {}),
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_q_each", {}),
         _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_prepare_grad_g_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True
+        _scan_prepare_grad_q_each_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", follows=True
     )
 
 
-def _scan_prepare_grad_g_resize_backward(
+def _scan_prepare_grad_q_each_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
 ):
     return (
         B * _cdiv(T, 64) * HV
-        if not given_cu_seqlens and not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        if not given_cu_seqlens
+        and not use_qk_l2norm_in_kernel
+        and (
+            want_q and not (H == HV and _divide(HV, H) == 1) or want_q or want_g or want_k
+            or want_beta
+        )
         else 0,
         (T,), T * 2 + 65, (T % 64 == 0,)
     )
 
 
-def _scan_prepare_grad_k_launch_backward(
+def _scan_prepare_grad_k_each_launch_backward(
     _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state, *, _chosen=None
@@ -11300,37 +10320,33 @@ def _scan_prepare_grad_k_launch_backward(
             {
                 "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
                 "want_k": want_k, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
+                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+            programs=B * HV * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
             if want_k and not given_cu_seqlens
             else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64,
+            held=BLOCK_I * 64,
             dots=((64, BLOCK_I),),
-            staged=8192 * X.itemsize,
+            shared=4096 * X.itemsize + BLOCK_I * 64 * X.itemsize,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
-            B * T * H * K * 3 * X.itemsize
-            + B * T * H * K * 4
-            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
-            + B * _cdiv(T, 64) * HV * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            B * HV * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
+            + B * T * H * K * 3 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 4
+            + B * T * HV * K * 2 * X.itemsize,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 4,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
-                ),
-                _Phase(
-                    _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=8192 * X.itemsize + 256,
-                    operations=BLOCK_I * 64 * 9,
+                    1, loaded=8192 * X.itemsize + BLOCK_I * 64 * 4 * X.itemsize + 256,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize, operations=BLOCK_I * 64 * 12,
                     dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
-                )
+                ),
             )
         )
 
@@ -11339,28 +10355,102 @@ def _scan_prepare_grad_k_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_k", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_k_each", {}),
+        _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_prepare_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_prepare_grad_k_persistent_backward
+        _scan_prepare_grad_k_each_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", follows=True
     )
 
 
-def _scan_prepare_grad_k_resize_backward(
+def _scan_prepare_grad_k_each_resize_backward(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
     want_g, want_beta, want_initial_state
 ):
     BLOCK_I = _config["tile i"]
     return (
-        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (T,),
-        H * HV + HV, (T % 64 == 0,)
+        B * HV * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (T,),
+        0, (T % 64 == 0,)
+    )
+
+
+def _heads_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I3 = _config["tile i3"]
+        BLOCK_I2_2 = _config["tile i2_2"]
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I1": BLOCK_I1,
+                "BLOCK_I2_2": BLOCK_I2_2, "BLOCK_I3": BLOCK_I3, "X": X,
+                "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
+            },
+            programs=B * _cdiv(T, BLOCK_I1) * H * _cdiv(K, BLOCK_I3)
+            if not (H == HV and _divide(HV, H) == 1) and not given_cu_seqlens and (want_q or want_k)
+            else 0,
+            plain=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2,
+        )
+
+    def _work(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I3 = _config["tile i3"]
+        BLOCK_I2_2 = _config["tile i2_2"]
+        return _Work(
+            B * _cdiv(T, BLOCK_I1) * H * _cdiv(K, BLOCK_I3),
+            B * T * HV * K * 2 * X.itemsize + B * T * H * K * 2 * X.itemsize, BLOCK_I3 * X.itemsize,
+            (
+                _Phase(
+                    1, stored=BLOCK_I1 * BLOCK_I3 * 2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I3 * 4
+                ),
+                _Phase(
+                    _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_I2_2),
+                    loaded=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2 * 2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2 * 4 + BLOCK_I1 * BLOCK_I3 * 2,
+                    folds=2, folded=BLOCK_I1 * BLOCK_I3 * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i1": _Tile("grid", T, 2, 1024),
+        "tile i3": _Tile("grid", K, 2, 1024, wide=True),
+        "tile i2_2": _Tile("loop", _divide(HV, H) if _divide(HV, H) > 0 else HV, 2, 8192),
+    }
+    _pins = {"tile i2_2": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("heads_grad_q", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _heads_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _heads_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I1 = _config["tile i1"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * _cdiv(T, BLOCK_I1) * H * _cdiv(K, BLOCK_I3)
+        if not (H == HV and _divide(HV, H) == 1) and not given_cu_seqlens and (want_q or want_k)
+        else 0,
+        (T,), H * HV + HV, ()
     )
 
 
@@ -11390,7 +10480,9 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -11442,7 +10534,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 17, folds=1, folded=1
                 ),
             )
         )
@@ -11508,8 +10600,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
     h = pid % HV
     pid //= HV
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.minimum(
+    index = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_2 = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
     sum_part = tl.full((), tl.cast(0, tl.int64), tl.int64)
@@ -11525,21 +10617,21 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             + tl.sum(tl.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0),
             tl.int64
         )
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(
+    index_3 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(
         tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
+            tl.cast(tl.minimum(tl.maximum(index_2, 0), tl.cast(T, tl.int64)), INDEX) - index_3, 0
         ),
         64
     )
-    mask_2 = sum_part + index_3 <= tl.cdiv(T, 64) + N
+    mask_2 = sum_part + index_4 <= tl.cdiv(T, 64) + N
     i_ok = (i < K) | (K % BLOCK_I == 0)
     scan_cu_seqlens_grad_state_first_tile = tl.load(
         _at(scan_cu_seqlens_grad_state_first, (n, h, i, d)), i_ok & given_cu_seqlens, 0.0,
         eviction_policy="evict_first"
     )
     grad_initial_state_tile = tl.where(
-        (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask_2,
+        (index >= 0) & (index_2 <= tl.cast(T, tl.int64)) & mask_2,
         scan_cu_seqlens_grad_state_first_tile, float("nan")
     )
     tl.store(
@@ -11614,6 +10706,1264 @@ def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
     )
 
 
+# What each part of `scan_states_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_states_wide_parts_kernel_backward(
+    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+    scan_states_wide_state_after, k_blocks, v_blocks, T, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V + K, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V + K, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    state = tl.where((i + V)[:, None] == d[None, :], 1.0, 0.0)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_k = index_2 < H
+    p = tl.arange(0, 64)
+    mask = d < V
+    d_end = V + K
+    d_ok = (d < d_end) | (d_end % BLOCK_D == 0)
+    index_3 = tl.maximum(tl.minimum(d_start, V), -1048576)
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        t_first = chunk * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        k_tile = _load(
+            k, (n, t[:, None], index_2, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
+            (n, t_start, index_2, i_start)
+        )
+        index_4 = t - t_first
+        scan_read_weight_2_tile = tl.load(
+            _at(scan_read_weight_2, (n, chunk, h, index_4)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, chunk, h, index_4)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        value = state * tl.load(_at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0)
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, chunk, h, index_4[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :] & mask[None, :],
+            v_blocks, (n, t_start, h, index_3)
+        )
+        value_2 = (
+            _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT)
+            * scan_read_weight_2_tile[:, None]
+        )
+        value_3 = tl.where(
+            t_ok[:, None], tl.where(mask[None, :], v_tile.to(tl.float32), 0.0) + value_2, 0.0
+        )
+        value_4 = (
+            _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
+        ).to(X)
+        state = _dot(
+            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
+        )
+    mask_2 = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_3 = want_g & (use_qk_l2norm_in_kernel == 0)
+    mask_4 = (
+        mask_2 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_q
+        | mask_3
+    )
+    mask_5 = want_q & use_qk_l2norm_in_kernel & ((H == HV) & (index == 1) == 0)
+    mask_6 = (use_qk_l2norm_in_kernel == 0) & (want_q | want_g | want_k | want_beta)
+    mask_7 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+    mask_8 = mask_4 | mask_5 | want_q & use_qk_l2norm_in_kernel | mask_6 | want_k | mask_7 | want_g
+    tl.store(
+        _at(scan_states_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask_8
+    )
+
+
+def _scan_states_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q
+                or want_g and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_I), 1: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D),
+            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
+            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
+            + B * HV * min(SPLIT_T, 32) * K * (V + K) * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 9,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V + K, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        B * HV * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q
+            or want_g and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+            or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta) or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+        )
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_states_wide` starts with.
+@triton.jit
+def _scan_states_wide_chain_kernel_backward(
+    initial_state, scan_states_wide_state_after, scan_states_wide_state_start, S, H: tl.constexpr,
+    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, H, K, HV, V = (
+            tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = initial_state_tile
+    mask = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_2 = want_g & (use_qk_l2norm_in_kernel == 0)
+    mask_3 = (
+        mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_q
+        | mask_2
+    )
+    mask_4 = (H == HV) & (HV * tl.minimum(H, 1) // tl.maximum(H, 1) == 1)
+    mask_5 = (
+        mask_3 | want_q & use_qk_l2norm_in_kernel & (mask_4 == 0) | want_q & use_qk_l2norm_in_kernel
+    )
+    mask_6 = (
+        mask_5 | (use_qk_l2norm_in_kernel == 0) & (want_q | want_g | want_k | want_beta) | want_k
+    )
+    mask_7 = mask_6 | (use_qk_l2norm_in_kernel == 0) & (want_g | want_k) | want_g
+    mask_8 = K % BLOCK_I_BEFORE == 0
+    for part in range(tl.minimum(SPLIT_T, 32)):
+        tl.store(
+            _at(scan_states_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask_7
+        )
+        scan_states_wide_state_after_tile = tl.load(
+            _at(scan_states_wide_state_after, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask_7, 0.0
+        )
+        dot_i_before = scan_states_wide_state_after_tile
+        for i_before_start in range(0, K, BLOCK_I_BEFORE):
+            i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
+            i_before_ok = (i_before < K) | mask_8
+            scan_states_wide_state_after_tile_2 = tl.load(
+                _at(
+                    scan_states_wide_state_after, (n, h, part, i[:, None], (V + i_before)[None, :])
+                ),
+                i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0) & mask_7, 0.0
+            )
+            value = tl.where(
+                i_before_ok[:, None],
+                _take(
+                    state,
+                    tl.broadcast_to(
+                        tl.maximum(tl.minimum(i_before, BLOCK_I - 1), 0).to(tl.int32)[:, None],
+                        (BLOCK_I_BEFORE, BLOCK_D)
+                    ),
+                    0
+                ),
+                0.0
+            )
+            dot_i_before = _dot(scan_states_wide_state_after_tile_2, value, dot_i_before, DOT)
+        state = dot_i_before
+
+
+def _scan_states_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": H
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q
+                or want_g and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D),
+            S * HV * K * V * 4
+            + B * HV * min(SPLIT_T, 32) * K * V * 4
+            + B * HV * min(SPLIT_T, 32) * K * (V + K) * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_states_wide_chain", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_states_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (S,), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q
+            or want_g and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+            or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta) or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+        )
+        else 0,
+        (S,), H, ()
+    )
+
+
+# `scan_states` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_states_wide_kernel_backward(
+    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse, scan_state,
+    scan_states_wide_state_start, k_blocks, v_blocks, T, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    mask = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_2 = want_g & (use_qk_l2norm_in_kernel == 0)
+    mask_3 = (
+        mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_q
+        | mask_2
+    )
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    mask_4 = want_q & use_qk_l2norm_in_kernel & ((H == HV) & (index == 1) == 0)
+    mask_5 = (use_qk_l2norm_in_kernel == 0) & (want_q | want_g | want_k | want_beta)
+    mask_6 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+    mask_7 = mask_3 | mask_4 | want_q & use_qk_l2norm_in_kernel | mask_5 | want_k | mask_6 | want_g
+    scan_states_wide_state_start_tile = tl.load(
+        _at(scan_states_wide_state_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask_7, 0.0
+    )
+    state = scan_states_wide_state_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    in_k = index_2 < H
+    p = tl.arange(0, 64)
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0
+        )
+        t_first = chunk * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        k_tile = _load(
+            k, (n, t[:, None], index_2, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
+            (n, t_start, index_2, i_start)
+        )
+        index_3 = t - t_first
+        scan_read_weight_2_tile = tl.load(
+            _at(scan_read_weight_2, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])), state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        value = state * scan_chunk_decay_value
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, chunk, h, index_3[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (n, t_start, h, d_start)
+        )
+        value_2 = (
+            _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT)
+            * scan_read_weight_2_tile[:, None]
+        )
+        value_3 = tl.where(t_ok[:, None], v_tile.to(tl.float32) + value_2, 0.0)
+        value_4 = (
+            _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
+        ).to(X)
+        state = _dot(
+            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
+        )
+
+
+def _scan_states_wide_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q
+                or want_g and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_I), 1: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * HV * min(SPLIT_T, 32) * K * V * 4 + B * T * H * K * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 8 + B * HV * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q
+            or want_g and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+            or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta) or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+        )
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+# What each part of `scan_backwards_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_backwards_wide_parts_kernel_backward(
+    q, k, grad_o, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+    scan_scores, scan_inverse, scan_backwards_wide_grad_state_2_after, k_blocks, scale, T,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, want_initial_state: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V + K, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V + K, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    grad_state_2 = tl.where((i + V)[:, None] == d[None, :], 1.0, 0.0)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_back_first = part * share
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_k = index_2 < H
+    mask = d < V
+    p = tl.arange(0, 64)
+    index_3 = p - 0
+    d_end = V + K
+    d_ok = (d < d_end) | (d_end % BLOCK_D == 0)
+    for chunk_back in tl.range(
+        chunk_back_first, tl.minimum(chunk_back_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        index_4 = tl.cdiv(T, 64) - chunk_back - 1
+        t_first = index_4 * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        index_5 = t.to(INDEX) - t_first
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (n, index_4, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
+        )
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, index_4, h, index_5)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        scan_read_weight_2_tile = tl.load(
+            _at(scan_read_weight_2, (n, index_4, h, index_5)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        scan_read_weight_tile = tl.load(
+            _at(scan_read_weight, (n, index_4, h, index_5)),
+            t_ok & given_grad_o & (given_cu_seqlens == 0), 0.0
+        )
+        value = (
+            grad_state_2
+            * tl.load(_at(scan_chunk_decay, (n, index_4, h)), given_cu_seqlens == 0, 0.0)
+        )
+        k_tile = _load(
+            k, (n, t[:, None], index_2, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
+            (n, t_start, index_2, i_start)
+        )
+        mask_2 = index_3 < tl.cast(t_end, INDEX) - t_first
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & mask[None, :] & given_grad_o, 0.0
+        )
+        value_2 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_3 = tl.where(given_grad_o, _dot(scan_scores_tile, value_2, None, DOT), 0.0)
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, index_4, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        dot_i = _dot(
+            k_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
+        )
+        value_4 = tl.where(mask_2[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
+        dot_p = _dot(scan_inverse_tile, value_4, tl.where(mask[None, :], value_3, 0.0), DOT)
+        value_5 = tl.where(
+            t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        q_tile = tl.load(
+            _at(q, (n, t[None, :], index_2, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_k & given_grad_o, 0.0
+        )
+        value_6 = tl.where(
+            t_ok[:, None],
+            (grad_o_tile.to(tl.float32) * scan_read_weight_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        value_7 = tl.where(given_grad_o, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
+        value_8 = tl.where(mask[None, :], value_7, 0.0)
+        grad_state_2 = _dot(k_tile, value_5, value, DOT, transpose="a") + value_8
+    mask_2 = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_3 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+    mask_4 = (
+        mask_2 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_k
+        | mask_3
+    )
+    mask_5 = mask_4 | want_g | want_v | want_initial_state & given_initial_state
+    tl.store(
+        _at(scan_backwards_wide_grad_state_2_after, (n, h, part, i[:, None], d[None, :])),
+        grad_state_2, i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask_5
+    )
+
+
+def _scan_backwards_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=8192 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={1: (1, 64, 1, BLOCK_I)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D),
+            B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 12
+            + B * T * H * K * 2 * X.itemsize + B * T * HV * V * X.itemsize
+            + B * HV * min(SPLIT_T_2, 32) * K * (V + K) * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=8192 * X.itemsize
+                    + 768
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 18,
+                    dots=(
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V + K, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_backwards_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * HV * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (T,), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_backwards_wide` starts with.
+@triton.jit
+def _scan_backwards_wide_chain_kernel_backward(
+    grad_final_state, scan_backwards_wide_grad_state_2_after,
+    scan_backwards_wide_grad_state_2_start, B, N, K: tl.constexpr, HV: tl.constexpr,
+    V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_final_state: tl.constexpr, SPLIT_T_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, N, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(N, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    grad_final_state_tile = tl.load(
+        _at(grad_final_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None]
+        & d_ok[None, :]
+        & (n < tl.where(given_cu_seqlens, N, B))
+        & given_grad_final_state,
+        0.0
+    )
+    grad_state_2 = grad_final_state_tile
+    mask = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+    mask_3 = (
+        mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_k
+        | mask_2
+    )
+    mask_4 = mask_3 | want_g | want_v | want_initial_state & given_initial_state
+    mask_5 = K % BLOCK_I_BEFORE == 0
+    for part in range(tl.minimum(SPLIT_T_2, 32)):
+        tl.store(
+            _at(scan_backwards_wide_grad_state_2_start, (n, h, part, i[:, None], d[None, :])),
+            grad_state_2, i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask_4
+        )
+        scan_backwards_wide_grad_state_2_after_tile = tl.load(
+            _at(scan_backwards_wide_grad_state_2_after, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask_4, 0.0
+        )
+        dot_i_before = scan_backwards_wide_grad_state_2_after_tile
+        for i_before_start in range(0, K, BLOCK_I_BEFORE):
+            i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
+            i_before_ok = (i_before < K) | mask_5
+            scan_backwards_wide_grad_state_2_after_tile_2 = tl.load(
+                _at(
+                    scan_backwards_wide_grad_state_2_after,
+                    (n, h, part, i[:, None], (V + i_before)[None, :])
+                ),
+                i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0) & mask_4, 0.0
+            )
+            value = tl.where(
+                i_before_ok[:, None],
+                _take(
+                    grad_state_2,
+                    tl.broadcast_to(
+                        tl.maximum(tl.minimum(i_before, BLOCK_I - 1), 0).to(tl.int32)[:, None],
+                        (BLOCK_I_BEFORE, BLOCK_D)
+                    ),
+                    0
+                ),
+                0.0
+            )
+            dot_i_before = _dot(
+                scan_backwards_wide_grad_state_2_after_tile_2, value, dot_i_before, DOT
+            )
+        grad_state_2 = dot_i_before
+
+
+def _scan_backwards_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_k": want_k, "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_final_state": given_grad_final_state, "SPLIT_T_2": SPLIT_T_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE,
+                "DOT": DOT, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * HV * K * V * 4
+            + B * HV * min(SPLIT_T_2, 32) * K * V * 4
+            + B * HV * min(SPLIT_T_2, 32) * K * (V + K) * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T_2, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_backwards_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_backwards_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (B, N),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, N), 0, ()
+    )
+
+
+# `scan_backwards` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_backwards_wide_kernel_backward(
+    q, k, grad_o, grad_v, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+    scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first,
+    scan_backwards_wide_grad_state_2_start, k_blocks, scale, T, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, SPLIT_T_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    mask = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+    mask_3 = (
+        mask | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel | want_k
+        | mask_2
+    )
+    mask_4 = mask_3 | want_g | want_v | want_initial_state & given_initial_state
+    scan_backwards_wide_grad_state_2_start_tile = tl.load(
+        _at(scan_backwards_wide_grad_state_2_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask_4, 0.0
+    )
+    grad_state_2 = scan_backwards_wide_grad_state_2_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_back_first = part * share
+    p = tl.arange(0, 64)
+    index = p - 0
+    index_2 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    in_k = index_3 < H
+    for chunk_back in tl.range(
+        chunk_back_first, tl.minimum(chunk_back_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        index_4 = tl.cdiv(T, 64) - chunk_back - 1
+        t_first = index_4 * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        index_5 = t.to(INDEX) - t_first
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (n, index_4, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
+        )
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, index_4, h, index_5)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, index_4, h)), given_cu_seqlens == 0, 0.0
+        )
+        scan_read_weight_2_tile = tl.load(
+            _at(scan_read_weight_2, (n, index_4, h, index_5)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        scan_read_weight_tile = tl.load(
+            _at(scan_read_weight, (n, index_4, h, index_5)),
+            t_ok & given_grad_o & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_grad_state_2, (n, h, index_4, i[:, None], d[None, :])), grad_state_2.to(X),
+            i_ok[:, None] & d_ok[None, :] & (mask_3 | want_g) & (given_cu_seqlens == 0)
+        )
+        mask_5 = index < tl.cast(t_end, INDEX) - t_first
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
+        )
+        value = tl.where(mask_5[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_2 = tl.where(given_grad_o, _dot(scan_scores_tile, value, None, DOT), 0.0)
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, index_4, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        k_tile = _load(
+            k, (n, t[:, None], index_3, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
+            (n, t_start, index_3, i_start)
+        )
+        dot_i = _dot(
+            k_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
+        )
+        value_3 = tl.where(mask_5[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
+        dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+        tl.store(
+            _at(grad_v, (n, t[:, None], h, d[None, :])), tl.where(0 < K, dot_p, 0.0).to(X),
+            t_ok[:, None] & d_ok[None, :] & want_v
+        )
+        value_4 = tl.where(
+            t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        q_tile = tl.load(
+            _at(q, (n, t[None, :], index_3, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_k & given_grad_o, 0.0
+        )
+        value_5 = tl.where(
+            t_ok[:, None],
+            (grad_o_tile.to(tl.float32) * scan_read_weight_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        value_6 = tl.where(given_grad_o, _dot(q_tile, value_5, None, DOT) * scale, 0.0)
+        grad_state_2 = (
+            _dot(k_tile, value_4, grad_state_2 * scan_chunk_decay_value, DOT, transpose="a")
+            + value_6
+        )
+    mask_5 = want_initial_state & given_initial_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
+    tl.store(
+        _at(scan_grad_state_2_first, (n, h, i[:, None], d[None, :])), grad_state_2,
+        i_ok[:, None] & d_ok[None, :] & mask_5 & (given_cu_seqlens == 0)
+    )
+
+
+def _scan_backwards_wide_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
+            blocks={1: (1, 64, 1, BLOCK_I)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * HV * min(SPLIT_T_2, 32) * K * V * 4
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 12
+            + B * HV * _cdiv(T, 64) * K * V * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * T * H * K * 2 * X.itemsize + B * HV * K * V * 4,
+            min(BLOCK_D * 4, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=8192 * X.itemsize
+                    + 768
+                    + BLOCK_D * 64 * X.itemsize
+                    + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 19,
+                    dots=(
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_backwards_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (T,), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
 def _plan_backward(
     _device, _gpu, H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
@@ -11662,12 +12012,12 @@ def _plan_backward(
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"].fixed = (
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
@@ -11682,32 +12032,12 @@ def _plan_backward(
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
+    _like["scan_cu_seqlens_value_2"] = _scan_cu_seqlens_value_2_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_cu_seqlens_value"] = _scan_cu_seqlens_value_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_cu_seqlens_value"].fixed = (
+    _like["scan_cu_seqlens_value_2"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
@@ -11718,6 +12048,16 @@ def _plan_backward(
         want_k, want_v, want_g, want_beta, want_initial_state
     )
     _like["scan_cu_seqlens_grad_v"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2"] = _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
@@ -11896,6 +12236,52 @@ def _plan_backward(
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
+    _recorded = _is_recorded(
+        _record, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_states"]) and _is_starved(_like["scan_states"])
+    ):
+        _like["scan_states_wide_parts"] = _scan_states_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        _like["scan_states_wide_parts"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _like["scan_states_wide_chain"] = _scan_states_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide_chain"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"] = _scan_states_wide_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"],
+                "scan_states"
+            )
+        ):
+            del _like["scan_states_wide_parts"]
     _like["scan_backwards"] = _scan_backwards_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
@@ -11906,52 +12292,69 @@ def _plan_backward(
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_grad_q"] = _scan_grad_q_launch_backward(
+    _recorded = _is_recorded(
+        _record, ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_backwards"]) and _is_starved(_like["scan_backwards"])
+    ):
+        _like["scan_backwards_wide_parts"] = _scan_backwards_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        _like["scan_backwards_wide_parts"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _like["scan_backwards_wide_chain"] = _scan_backwards_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide_chain"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"] = _scan_backwards_wide_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"],
+                "scan_backwards"
+            )
+        ):
+            del _like["scan_backwards_wide_parts"]
+    _like["scan_grad_k_each"] = _scan_grad_k_each_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_grad_q"].fixed = (
+    _like["scan_grad_k_each"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_grad_scan_read_weight"] = _scan_grad_scan_read_weight_launch_backward(
+    _like["scan_grad_scan_inverse"] = _scan_grad_scan_inverse_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_grad_scan_read_weight"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_grad_scan_scores"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_grad_v"] = _scan_grad_v_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_grad_v"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_grad_k"] = _scan_grad_k_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_grad_k"].fixed = (
+    _like["scan_grad_scan_inverse"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
@@ -11966,52 +12369,42 @@ def _plan_backward(
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"] = _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+    _like["scan_prepare_grad_q_each_use_qk_l2norm_in_kernel"] = _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"].fixed = (
+    _like["scan_prepare_grad_q_each_use_qk_l2norm_in_kernel"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_prepare_grad_q"] = _scan_prepare_grad_q_launch_backward(
+    _like["scan_prepare_grad_q_each"] = _scan_prepare_grad_q_each_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_prepare_grad_q"].fixed = (
+    _like["scan_prepare_grad_q_each"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"] = _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
+    _like["scan_prepare_grad_k_each"] = _scan_prepare_grad_k_each_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"].fixed = (
+    _like["scan_prepare_grad_k_each"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
-    _like["scan_prepare_grad_g"] = _scan_prepare_grad_g_launch_backward(
+    _like["heads_grad_q"] = _heads_grad_q_launch_backward(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
         want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_prepare_grad_g"].fixed = (
-        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_prepare_grad_k"] = _scan_prepare_grad_k_launch_backward(
-        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
-        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
-        want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_prepare_grad_k"].fixed = (
+    _like["heads_grad_q"].fixed = (
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
@@ -12156,10 +12549,10 @@ def _prepare_backward(
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward,
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
@@ -12175,29 +12568,9 @@ def _prepare_backward(
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_value"] = _Sized(
-        _like["scan_cu_seqlens_value"], _record, _scan_cu_seqlens_value_launch_backward,
-        _scan_cu_seqlens_value_resize_backward,
+    _launches["scan_cu_seqlens_value_2"] = _Sized(
+        _like["scan_cu_seqlens_value_2"], _record, _scan_cu_seqlens_value_2_launch_backward,
+        _scan_cu_seqlens_value_2_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
@@ -12207,6 +12580,16 @@ def _prepare_backward(
     _launches["scan_cu_seqlens_grad_v"] = _Sized(
         _like["scan_cu_seqlens_grad_v"], _record, _scan_cu_seqlens_grad_v_launch_backward,
         _scan_cu_seqlens_grad_v_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
@@ -12353,59 +12736,96 @@ def _prepare_backward(
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_states"] = _Sized(
-        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+    if _scan_states_is_wide := "scan_states_wide_parts" in _like:
+        _launches["scan_states_wide_parts"] = _Sized(
+            _like["scan_states_wide_parts"], _record, _scan_states_wide_parts_launch_backward,
+            _scan_states_wide_parts_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _launches["scan_states_wide_chain"] = _Sized(
+            _like["scan_states_wide_chain"], _record, _scan_states_wide_chain_launch_backward,
+            _scan_states_wide_chain_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state, SPLIT_T
+            )
+        )
+        _launches["scan_states_wide"] = _Sized(
+            _like["scan_states_wide"], _record, _scan_states_wide_launch_backward,
+            _scan_states_wide_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state, SPLIT_T
+            )
+        )
+    else:
+        _launches["scan_states"] = _Sized(
+            _like["scan_states"], _record, _scan_states_launch_backward,
+            _scan_states_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+    if _scan_backwards_is_wide := "scan_backwards_wide_parts" in _like:
+        _launches["scan_backwards_wide_parts"] = _Sized(
+            _like["scan_backwards_wide_parts"], _record, _scan_backwards_wide_parts_launch_backward,
+            _scan_backwards_wide_parts_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _launches["scan_backwards_wide_chain"] = _Sized(
+            _like["scan_backwards_wide_chain"], _record, _scan_backwards_wide_chain_launch_backward,
+            _scan_backwards_wide_chain_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+            )
+        )
+        _launches["scan_backwards_wide"] = _Sized(
+            _like["scan_backwards_wide"], _record, _scan_backwards_wide_launch_backward,
+            _scan_backwards_wide_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state, SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan_backwards"] = _Sized(
+            _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+            _scan_backwards_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+    _launches["scan_grad_k_each"] = _Sized(
+        _like["scan_grad_k_each"], _record, _scan_grad_k_each_launch_backward,
+        _scan_grad_k_each_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_backwards"] = _Sized(
-        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
-        _scan_backwards_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_grad_q"] = _Sized(
-        _like["scan_grad_q"], _record, _scan_grad_q_launch_backward, _scan_grad_q_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_read_weight"] = _Sized(
-        _like["scan_grad_scan_read_weight"], _record, _scan_grad_scan_read_weight_launch_backward,
-        _scan_grad_scan_read_weight_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_scores"] = _Sized(
-        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
-        _scan_grad_scan_scores_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_grad_v"] = _Sized(
-        _like["scan_grad_v"], _record, _scan_grad_v_launch_backward, _scan_grad_v_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_grad_k"] = _Sized(
-        _like["scan_grad_k"], _record, _scan_grad_k_launch_backward, _scan_grad_k_resize_backward,
+    _launches["scan_grad_scan_inverse"] = _Sized(
+        _like["scan_grad_scan_inverse"], _record, _scan_grad_scan_inverse_launch_backward,
+        _scan_grad_scan_inverse_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
@@ -12421,47 +12841,37 @@ def _prepare_backward(
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_prepare_grad_q_use_qk_l2norm_in_kernel"] = _Sized(
-        _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"], _record,
-        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward,
-        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward,
+    _launches["scan_prepare_grad_q_each_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_prepare_grad_q_each_use_qk_l2norm_in_kernel"], _record,
+        _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_prepare_grad_q"] = _Sized(
-        _like["scan_prepare_grad_q"], _record, _scan_prepare_grad_q_launch_backward,
-        _scan_prepare_grad_q_resize_backward,
+    _launches["scan_prepare_grad_q_each"] = _Sized(
+        _like["scan_prepare_grad_q_each"], _record, _scan_prepare_grad_q_each_launch_backward,
+        _scan_prepare_grad_q_each_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_prepare_grad_g_use_qk_l2norm_in_kernel"] = _Sized(
-        _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"], _record,
-        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward,
-        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward,
+    _launches["scan_prepare_grad_k_each"] = _Sized(
+        _like["scan_prepare_grad_k_each"], _record, _scan_prepare_grad_k_each_launch_backward,
+        _scan_prepare_grad_k_each_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
             want_v, want_g, want_beta, want_initial_state
         )
     )
-    _launches["scan_prepare_grad_g"] = _Sized(
-        _like["scan_prepare_grad_g"], _record, _scan_prepare_grad_g_launch_backward,
-        _scan_prepare_grad_g_resize_backward,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
-            want_v, want_g, want_beta, want_initial_state
-        )
-    )
-    _launches["scan_prepare_grad_k"] = _Sized(
-        _like["scan_prepare_grad_k"], _record, _scan_prepare_grad_k_launch_backward,
-        _scan_prepare_grad_k_resize_backward,
+    _launches["heads_grad_q"] = _Sized(
+        _like["heads_grad_q"], _record, _heads_grad_q_launch_backward,
+        _heads_grad_q_resize_backward,
         (
             B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
@@ -12505,26 +12915,6 @@ def _prepare_backward(
             grad_o = _stand_in(4, X, _device)
         if grad_final_state is None:
             grad_final_state = _stand_in(4, torch.float32, _device)
-        grad_q = (_lend or _allocate)(
-            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
-        )
-        grad_k = (_lend or _allocate)(
-            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
-        )
-        grad_v = (_lend or _allocate)(
-            "grad_v", (B, T, HV, V) if want_v else (2, 2, 2, 2), X, _device, False
-        )
-        grad_g = (_lend or _allocate)(
-            "grad_g", (B, T, HV) if want_g else (2, 2, 2), torch.float32, _device, want_g
-        )
-        grad_beta = (_lend or _allocate)(
-            "grad_beta", (B, T, HV) if want_beta else (2, 2, 2), X, _device, False
-        )
-        grad_initial_state = (_lend or _allocate)(
-            "grad_initial_state",
-            (S, HV, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
-            torch.float32, _device, want_initial_state and given_initial_state
-        )
         scan_cu_seqlens_read_weight = (_lend or _allocate)(
             "scan_cu_seqlens_read_weight",
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
@@ -12552,9 +12942,33 @@ def _prepare_backward(
             "scan_cu_seqlens_inverse",
             (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
+        _launches["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+            ),
+            ()
+        )
         scan_cu_seqlens_state = (_lend or _allocate)(
             "scan_cu_seqlens_state",
             (_cdiv(T, 64) + N, HV, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                k, v, initial_state, cu_seqlens, scan_cu_seqlens_read_weight_2,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_state
+            ),
+            ()
         )
         scan_cu_seqlens_grad_state = (_lend or _allocate)(
             "scan_cu_seqlens_grad_state",
@@ -12564,22 +12978,18 @@ def _prepare_backward(
             "scan_cu_seqlens_grad_state_first", (N, HV, K, V) if given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_cu_seqlens_sum = (_lend or _allocate)(
-            "scan_cu_seqlens_sum",
-            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
-            if given_cu_seqlens
-            else (2, 2, 2, 2, 2),
-            torch.float32, _device, False
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                q, k, cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_first
+            ),
+            (scale,)
         )
+        del (scan_cu_seqlens_chunk_decay,)
         scan_cu_seqlens_value = (_lend or _allocate)(
             "scan_cu_seqlens_value",
-            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
-            if given_cu_seqlens
-            else (2, 2, 2, 2, 2),
-            torch.float32, _device, False
-        )
-        scan_cu_seqlens_value_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_value_2",
             (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
             if given_cu_seqlens
             else (2, 2, 2, 2, 2),
@@ -12590,19 +13000,9 @@ def _prepare_backward(
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             given_cu_seqlens
         )
-        grad_scan_cu_seqlens_read_weight_2_sum = (_lend or _allocate)(
-            "grad_scan_cu_seqlens_read_weight_2_sum",
-            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
-            given_cu_seqlens
-        )
         grad_scan_cu_seqlens_chunk_decay_sum = (_lend or _allocate)(
             "grad_scan_cu_seqlens_chunk_decay_sum",
             (_cdiv(T, 64) + N, HV) if given_cu_seqlens else (2, 2), torch.float32, _device,
-            given_cu_seqlens
-        )
-        grad_scan_cu_seqlens_write_weight_sum = (_lend or _allocate)(
-            "grad_scan_cu_seqlens_write_weight_sum",
-            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             given_cu_seqlens
         )
         grad_scan_cu_seqlens_scores_sum = (_lend or _allocate)(
@@ -12614,6 +13014,117 @@ def _prepare_backward(
             "grad_scan_cu_seqlens_inverse_sum",
             (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"](
+            (
+                q, k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight, scan_cu_seqlens_state,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_value,
+                grad_scan_cu_seqlens_read_weight_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum
+            ),
+            (scale,)
+        )
+        del (scan_cu_seqlens_read_weight,)
+        grad_q_sum = (_lend or _allocate)(
+            "grad_q_sum", (B, T, H, K) if want_q and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_q and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_q"]((cu_seqlens, scan_cu_seqlens_value, grad_q_sum), ())
+        del (scan_cu_seqlens_value,)
+        scan_cu_seqlens_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_2",
+            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        _launches["scan_cu_seqlens_value_2"](
+            (
+                k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2
+            ),
+            (scale,)
+        )
+        grad_v_sum = (_lend or _allocate)(
+            "grad_v_sum", (B, T, HV, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_v and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value_2, grad_v_sum), ())
+        del (scan_cu_seqlens_value_2,)
+        scan_cu_seqlens_value_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_3",
+            (N, HV, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_cu_seqlens_read_weight_2_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_read_weight_2_sum",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_write_weight_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_write_weight_sum",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2"](
+            (
+                k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_state, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_3,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_write_weight_sum
+            ),
+            (scale,)
+        )
+        del (
+            scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+            scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state
+        )
+        grad_k_sum = (_lend or _allocate)(
+            "grad_k_sum", (B, T, H, K) if want_k and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_k and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_k"]((cu_seqlens, scan_cu_seqlens_value_3, grad_k_sum), ())
+        del (scan_cu_seqlens_value_3,)
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, HV, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
+            )
+        del (scan_cu_seqlens_grad_state_first,)
+        _launches["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_q_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_q"](
+            (k, g, beta, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_q_sum), ()
+        )
+        grad_g = (_lend or _allocate)(
+            "grad_g", (B, T, HV) if want_g else (2, 2, 2), torch.float32, _device, want_g
         )
         scan_cu_seqlens_prepare_value = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_value",
@@ -12628,22 +13139,64 @@ def _prepare_backward(
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
-        grad_q_sum = (_lend or _allocate)(
-            "grad_q_sum", (B, T, H, K) if want_q and given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_q and given_cu_seqlens
-        )
-        grad_k_sum = (_lend or _allocate)(
-            "grad_k_sum", (B, T, H, K) if want_k and given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_k and given_cu_seqlens
-        )
-        grad_v_sum = (_lend or _allocate)(
-            "grad_v_sum", (B, T, HV, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_v and given_cu_seqlens
-        )
         grad_beta_sum = (_lend or _allocate)(
             "grad_beta_sum", (B, T, HV) if want_beta and given_cu_seqlens else (2, 2, 2),
             torch.float32, _device, want_beta and given_cu_seqlens
         )
+        _launches["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_g"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
+            ),
+            ()
+        )
+        del (
+            grad_scan_cu_seqlens_read_weight_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+            grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
+            grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_write_weight_sum
+        )
+        _launches["scan_cu_seqlens_prepare_grad_k"](
+            (
+                q, k, cu_seqlens, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, grad_k_sum
+            ),
+            ()
+        )
+        del (
+            scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_2,
+            scan_cu_seqlens_prepare_value_3
+        )
+        grad_q = (_lend or _allocate)(
+            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
+        del (grad_q_sum, grad_k_sum)
+        grad_v = (_lend or _allocate)(
+            "grad_v", (B, T, HV, V) if want_v else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
+        del (grad_v_sum,)
+        grad_beta = (_lend or _allocate)(
+            "grad_beta", (B, T, HV) if want_beta else (2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
+        del (grad_beta_sum,)
         scan_read_weight = (_lend or _allocate)(
             "scan_read_weight", (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
@@ -12672,10 +13225,84 @@ def _prepare_backward(
             (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
             False
         )
+        _launches["scan_prepare_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                scan_write_weight, scan_scores, scan_inverse
+            ),
+            ()
+        )
+        _launches["scan_prepare"](
+            (
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                scan_write_weight, scan_scores, scan_inverse
+            ),
+            ()
+        )
         scan_state = (_lend or _allocate)(
             "scan_state", (B, HV, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
         )
+        if _scan_states_is_wide:
+            scan_states_wide_state_after = (_lend or _allocate)(
+                "scan_states_wide_state_after",
+                (B, HV, min(SPLIT_T, 32), K, V + K)
+                if not given_cu_seqlens
+                and (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel or want_q
+                    or want_g and not use_qk_l2norm_in_kernel
+                    or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                    or want_q and use_qk_l2norm_in_kernel
+                    or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                    or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_states_wide_state_start = (_lend or _allocate)(
+                "scan_states_wide_state_start",
+                (B, HV, min(SPLIT_T, 32), K, V)
+                if not given_cu_seqlens
+                and (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel or want_q
+                    or want_g and not use_qk_l2norm_in_kernel
+                    or want_q and use_qk_l2norm_in_kernel and not (H == HV and _divide(HV, H) == 1)
+                    or want_q and use_qk_l2norm_in_kernel
+                    or not use_qk_l2norm_in_kernel and (want_q or want_g or want_k or want_beta)
+                    or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_states_wide_parts"](
+                (
+                    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+                    scan_states_wide_state_after
+                ),
+                ()
+            )
+            _launches["scan_states_wide_chain"](
+                (initial_state, scan_states_wide_state_after, scan_states_wide_state_start), ()
+            )
+            _launches["scan_states_wide"](
+                (
+                    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+                    scan_state, scan_states_wide_state_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan_states"](
+                (
+                    k, v, initial_state, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+                    scan_inverse, scan_state
+                ),
+                ()
+            )
         scan_grad_state_2 = (_lend or _allocate)(
             "scan_grad_state_2",
             (B, HV, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
@@ -12685,15 +13312,72 @@ def _prepare_backward(
             "scan_grad_state_2_first", (B, HV, K, V) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        grad_scan_read_weight_sum = (_lend or _allocate)(
-            "grad_scan_read_weight_sum",
-            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, not given_cu_seqlens
-        )
+        if _scan_backwards_is_wide:
+            scan_backwards_wide_grad_state_2_after = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_after",
+                (B, HV, min(SPLIT_T_2, 32), K, V + K)
+                if not given_cu_seqlens
+                and (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel or want_k
+                    or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_backwards_wide_grad_state_2_start = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_start",
+                (B, HV, min(SPLIT_T_2, 32), K, V)
+                if not given_cu_seqlens
+                and (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel or want_k
+                    or not use_qk_l2norm_in_kernel and (want_g or want_k) or want_g or want_v
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_backwards_wide_parts"](
+                (
+                    q, k, grad_o, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                    scan_write_weight, scan_scores, scan_inverse,
+                    scan_backwards_wide_grad_state_2_after
+                ),
+                (scale,)
+            )
+            _launches["scan_backwards_wide_chain"](
+                (
+                    grad_final_state, scan_backwards_wide_grad_state_2_after,
+                    scan_backwards_wide_grad_state_2_start
+                ),
+                ()
+            )
+            _launches["scan_backwards_wide"](
+                (
+                    q, k, grad_o, grad_v, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                    scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2,
+                    scan_grad_state_2_first, scan_backwards_wide_grad_state_2_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan_backwards"](
+                (
+                    q, k, grad_o, grad_final_state, grad_v, scan_read_weight, scan_read_weight_2,
+                    scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse,
+                    scan_grad_state_2, scan_grad_state_2_first
+                ),
+                (scale,)
+            )
+        del (scan_chunk_decay,)
         grad_scan_read_weight_2_sum = (_lend or _allocate)(
             "grad_scan_read_weight_2_sum",
             (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, not given_cu_seqlens
+            _device, False
         )
         grad_scan_chunk_decay_sum = (_lend or _allocate)(
             "grad_scan_chunk_decay_sum",
@@ -12703,18 +13387,51 @@ def _prepare_backward(
         grad_scan_write_weight_sum = (_lend or _allocate)(
             "grad_scan_write_weight_sum",
             (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, not given_cu_seqlens
+            _device, False
+        )
+        grad_k_each_sum = (_lend or _allocate)(
+            "grad_k_each_sum", (B, T, HV, K) if want_k and not given_cu_seqlens else (2, 2, 2, 2),
+            X, _device, False
+        )
+        _launches["scan_grad_k_each"](
+            (
+                k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
+                scan_state, scan_grad_state_2, grad_scan_read_weight_2_sum,
+                grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_k_each_sum
+            ),
+            (scale,)
+        )
+        del (scan_scores,)
+        grad_scan_read_weight_sum = (_lend or _allocate)(
+            "grad_scan_read_weight_sum",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
         )
         grad_scan_scores_sum = (_lend or _allocate)(
             "grad_scan_scores_sum",
             (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
         grad_scan_inverse_sum = (_lend or _allocate)(
             "grad_scan_inverse_sum",
             (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
+        grad_q_each_sum = (_lend or _allocate)(
+            "grad_q_each_sum", (B, T, HV, K) if want_q and not given_cu_seqlens else (2, 2, 2, 2),
+            X, _device, False
+        )
+        _launches["scan_grad_scan_inverse"](
+            (
+                q, k, v, grad_o, scan_read_weight, scan_read_weight_2, scan_write_weight,
+                scan_state, scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_scores_sum,
+                grad_scan_inverse_sum, grad_q_each_sum
+            ),
+            (scale,)
+        )
+        del (scan_read_weight, scan_read_weight_2, scan_write_weight, scan_state, scan_grad_state_2)
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        del (scan_grad_state_2_first,)
         scan_prepare_value = (_lend or _allocate)(
             "scan_prepare_value",
             (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
@@ -12730,227 +13447,52 @@ def _prepare_backward(
             (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, False
         )
-        grad_q_sum_2 = (_lend or _allocate)(
-            "grad_q_sum_2", (B, T, H, K) if want_q and not given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_q and not given_cu_seqlens
+        grad_q_each = (_lend or _allocate)(
+            "grad_q_each",
+            (B, T, HV, K)
+            if want_q and not (H == HV and _divide(HV, H) == 1) and not given_cu_seqlens
+            else (2, 2, 2, 2),
+            X, _device, False
         )
-        grad_k_sum_2 = (_lend or _allocate)(
-            "grad_k_sum_2", (B, T, H, K) if want_k and not given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_k and not given_cu_seqlens
-        )
-        _launches["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"](
+        _launches["scan_prepare_grad_q_each_use_qk_l2norm_in_kernel"](
             (
-                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
-                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare"](
-            (
-                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
-                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_states"](
-            (
-                k, v, initial_state, cu_seqlens, scan_cu_seqlens_read_weight_2,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse,
-                scan_cu_seqlens_state
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_backwards"](
-            (
-                q, k, cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_read_weight,
-                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_first
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"](
-            (
-                cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
-                grad_scan_cu_seqlens_chunk_decay_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_q"]((cu_seqlens, scan_cu_seqlens_sum, grad_q_sum), ())
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"](
-            (q, cu_seqlens, grad_o, scan_cu_seqlens_state, grad_scan_cu_seqlens_read_weight_sum),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
-            (
-                k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
-                scan_cu_seqlens_state, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2,
-                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_write_weight_sum,
-                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_value"](
-            (
-                k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value, grad_v_sum), ())
-        _launches["scan_cu_seqlens_grad_k"]((cu_seqlens, scan_cu_seqlens_value_2, grad_k_sum), ())
-        if _scan_cu_seqlens_grad_initial_state_is_wide:
-            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
-                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
-                _device, False
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
-                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide"](
-                (
-                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_grad_initial_state_wide_sum
-                ),
-                ()
-            )
-        else:
-            _launches["scan_cu_seqlens_grad_initial_state"](
-                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
-            )
-        _launches["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"](
-            (
-                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_read_weight_sum,
-                grad_scan_cu_seqlens_scores_sum, grad_q_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_q"](
-            (k, g, beta, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_q_sum), ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"](
-            (
-                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
-                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
-                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
-                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_g"](
-            (
-                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
-                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
-                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
-                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_k"](
-            (
-                q, k, cu_seqlens, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_2,
-                scan_cu_seqlens_prepare_value_3, grad_k_sum
-            ),
-            ()
-        )
-        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
-        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
-        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
-        _launches["scan_prepare_use_qk_l2norm_in_kernel"](
-            (
-                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-                scan_write_weight, scan_scores, scan_inverse
-            ),
-            ()
-        )
-        _launches["scan_prepare"](
-            (
-                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
-                scan_write_weight, scan_scores, scan_inverse
-            ),
-            ()
-        )
-        _launches["scan_states"](
-            (
-                k, v, initial_state, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
-                scan_inverse, scan_state
-            ),
-            ()
-        )
-        _launches["scan_backwards"](
-            (
-                q, k, grad_o, grad_final_state, scan_read_weight, scan_read_weight_2,
-                scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2,
-                scan_grad_state_2_first
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_q"]((grad_o, scan_read_weight, scan_state, grad_q_sum_2), (scale,))
-        _launches["scan_grad_scan_read_weight"](
-            (
-                q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum,
-                grad_scan_chunk_decay_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_scan_scores"](
-            (
-                k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
-                scan_state, scan_grad_state_2, grad_scan_read_weight_2_sum,
-                grad_scan_write_weight_sum, grad_scan_scores_sum, grad_scan_inverse_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_v"](
-            (k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2),
-            (scale,)
-        )
-        _launches["scan_grad_k"](
-            (
-                k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
-                scan_state, scan_grad_state_2, grad_k_sum_2
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
-        _launches["scan_prepare_grad_q_use_qk_l2norm_in_kernel"](
-            (q, k, g, beta, grad_q, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_q_sum_2),
-            ()
-        )
-        _launches["scan_prepare_grad_q"](
-            (k, g, beta, grad_q, grad_scan_scores_sum, grad_q_sum_2), ()
-        )
-        _launches["scan_prepare_grad_g_use_qk_l2norm_in_kernel"](
-            (
-                q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum,
+                q, k, g, beta, grad_q, grad_g, grad_beta, scan_inverse, grad_scan_read_weight_sum,
                 grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
                 grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value,
-                scan_prepare_value_2, scan_prepare_value_3
+                scan_prepare_value_2, scan_prepare_value_3, grad_q_each_sum, grad_q_each
             ),
             ()
         )
-        _launches["scan_prepare_grad_g"](
+        _launches["scan_prepare_grad_q_each"](
             (
-                q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum,
+                q, k, g, beta, grad_q, grad_g, grad_beta, scan_inverse, grad_scan_read_weight_sum,
                 grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
                 grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value,
-                scan_prepare_value_2, scan_prepare_value_3
+                scan_prepare_value_2, scan_prepare_value_3, grad_q_each_sum, grad_q_each
             ),
             ()
         )
-        _launches["scan_prepare_grad_k"](
+        del (
+            scan_inverse, grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum,
+            grad_scan_write_weight_sum, grad_scan_read_weight_sum, grad_scan_scores_sum,
+            grad_scan_inverse_sum, grad_q_each_sum
+        )
+        grad_k_each = (_lend or _allocate)(
+            "grad_k_each",
+            (B, T, HV, K)
+            if want_k and not (H == HV and _divide(HV, H) == 1) and not given_cu_seqlens
+            else (2, 2, 2, 2),
+            X, _device, False
+        )
+        _launches["scan_prepare_grad_k_each"](
             (
                 q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3,
-                grad_k_sum_2
+                grad_k_each_sum, grad_k_each
             ),
             ()
         )
+        del (grad_k_each_sum, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3)
+        _launches["heads_grad_q"]((grad_q, grad_k, grad_q_each, grad_k_each), ())
         return (
             grad_q if want_q else None, grad_k if want_k else None, grad_v if want_v else None,
             grad_g if want_g else None, grad_beta if want_beta else None,
@@ -13836,14 +14378,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -13853,13 +14410,36 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -14063,30 +14643,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -14198,6 +14786,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 
@@ -15493,7 +16083,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_dae7d2b5_out",
+    "gated_delta_rule_a8631e6e_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -15501,7 +16091,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_dae7d2b5",
+    "gated_delta_rule_a8631e6e",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

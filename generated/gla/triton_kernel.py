@@ -248,7 +248,10 @@ def _scan_prepare_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
             held=BLOCK_I * 64 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=4096,
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
             blocks={1: (1, 64, 1, BLOCK_I), 2: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_I)},
         )
 
@@ -375,10 +378,10 @@ def _scan_resize(_gpu, _config, B, T, H, K, V, X):
 # What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
 @triton.jit
 def _scan_wide_parts_kernel(
-    v, scan_chunk_decay, scan_writer, scan_wide_state_from_zero, scan_wide_state_map, v_blocks, T,
-    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+    v, scan_chunk_decay, scan_writer, scan_wide_state_after, scan_wide_state_factor_after, v_blocks,
+    T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
 ):
     if INDEX == tl.int64:
         T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
@@ -394,7 +397,7 @@ def _scan_wide_parts_kernel(
     b = pid
     i = tl.arange(0, BLOCK_I)
     state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
-    state_map = tl.full((BLOCK_I,), 1.0, tl.float32)
+    state_factor = tl.full((BLOCK_I,), 1.0, tl.float32)
     share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
     chunk_first = part * share
     i_ok = (i < K) | (K == BLOCK_I)
@@ -417,14 +420,15 @@ def _scan_wide_parts_kernel(
             (b, t_start, h, d_start)
         )
         state = state * chunk_decay[:, None] + _dot(writer, v_tile, None, DOT)
-        state_map = state_map * chunk_decay
+        state_factor = state_factor * chunk_decay
     tl.store(
-        _at(scan_wide_state_from_zero, (b, h, part, i[:, None], d[None, :])), state,
+        _at(scan_wide_state_after, (b, h, part, i[:, None], d[None, :])), state,
         i_ok[:, None] & d_ok[None, :]
     )
     tl.store(
-        _at(scan_wide_state_map, (b, h, part, i[:, None])) + tl.zeros((BLOCK_I, BLOCK_D), tl.int32),
-        state_map[:, None], i_ok[:, None] & d_ok[None, :] & (d == 0)[None, :]
+        _at(scan_wide_state_factor_after, (b, h, part, i[:, None]))
+        + tl.zeros((BLOCK_I, BLOCK_D), tl.int32),
+        state_factor[:, None], i_ok[:, None] & d_ok[None, :] & (d == 0)[None, :]
     )
 
 
@@ -493,7 +497,7 @@ def _scan_wide_parts_resize(_gpu, _config, B, T, H, K, V, X):
 # The state that each part of `scan_wide` starts with.
 @triton.jit
 def _scan_wide_chain_kernel(
-    scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, H: tl.constexpr,
+    scan_wide_state_after, scan_wide_state_factor_after, scan_wide_state_start, H: tl.constexpr,
     K: tl.constexpr, V: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_I: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
@@ -515,12 +519,14 @@ def _scan_wide_chain_kernel(
             _at(scan_wide_state_start, (b, h, part, i[:, None], d[None, :])), state,
             i_ok[:, None] & d_ok[None, :]
         )
-        scan_wide_state_map_tile = tl.load(_at(scan_wide_state_map, (b, h, part, i)), i_ok, 0.0)
-        scan_wide_state_from_zero_tile = tl.load(
-            _at(scan_wide_state_from_zero, (b, h, part, i[:, None], d[None, :])),
+        scan_wide_state_factor_after_tile = tl.load(
+            _at(scan_wide_state_factor_after, (b, h, part, i)), i_ok, 0.0
+        )
+        scan_wide_state_after_tile = tl.load(
+            _at(scan_wide_state_after, (b, h, part, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :], 0.0, eviction_policy="evict_first"
         )
-        state = state * scan_wide_state_map_tile[:, None] + scan_wide_state_from_zero_tile
+        state = state * scan_wide_state_factor_after_tile[:, None] + scan_wide_state_after_tile
 
 
 def _scan_wide_chain_launch(_gpu, _record, B, T, H, K, V, X, SPLIT_T, *, _chosen=None):
@@ -796,23 +802,27 @@ def _prepare(q, k, v, g):
             (q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores), ()
         )
         if _scan_is_wide:
-            scan_wide_state_from_zero = (_lend or _allocate)(
-                "scan_wide_state_from_zero", (B, H, min(SPLIT_T, 32), K, V), torch.float32, _device,
+            scan_wide_state_after = (_lend or _allocate)(
+                "scan_wide_state_after", (B, H, min(SPLIT_T, 32), K, V), torch.float32, _device,
                 False
             )
-            scan_wide_state_map = (_lend or _allocate)(
-                "scan_wide_state_map", (B, H, min(SPLIT_T, 32), K), torch.float32, _device, False
+            scan_wide_state_factor_after = (_lend or _allocate)(
+                "scan_wide_state_factor_after", (B, H, min(SPLIT_T, 32), K), torch.float32, _device,
+                False
             )
             scan_wide_state_start = (_lend or _allocate)(
                 "scan_wide_state_start", (B, H, min(SPLIT_T, 32), K, V), torch.float32, _device,
                 False
             )
             _launches["scan_wide_parts"](
-                (v, scan_chunk_decay, scan_writer, scan_wide_state_from_zero, scan_wide_state_map),
+                (
+                    v, scan_chunk_decay, scan_writer, scan_wide_state_after,
+                    scan_wide_state_factor_after
+                ),
                 ()
             )
             _launches["scan_wide_chain"](
-                (scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start), ()
+                (scan_wide_state_after, scan_wide_state_factor_after, scan_wide_state_start), ()
             )
             _launches["scan_wide"](
                 (
@@ -899,10 +909,11 @@ def gla(q, k, v, g, scale=None, *, out=None):
 # What `scan` needs of each chunk, and no state goes into.
 @triton.jit
 def _scan_prepare_kernel_backward(
-    q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, k_blocks, g_blocks, q_blocks,
-    T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_v: tl.constexpr, want_g: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, scan_prepare_not,
+    scan_prepare_value, k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
@@ -985,7 +996,7 @@ def _scan_prepare_kernel_backward(
             t_ok[:, None] & i_ok[None, :] & mask_2
         )
         chunk_decay = tl.exp2(tl.sum(tl.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634)
-        tl.store(_at(scan_chunk_decay, (b, chunk, h, i)), chunk_decay, i_ok)
+        tl.store(_at(scan_chunk_decay, (b, chunk, h, i)), chunk_decay, i_ok & (mask_2 | want_q))
         to_end = tl.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
         writer = (k_tile.to(tl.float32) * to_end).to(X)
         tl.store(
@@ -1044,20 +1055,23 @@ def _scan_prepare_kernel_backward(
         _at(scan_scores, (b, chunk, h, index_2[:, None], p[None, :])), scores,
         t_ok[:, None] & want_v
     )
+    tl.store(_at(scan_prepare_not, (b, chunk, h)), (tl.where(is_mild, 1, 0) != 0) == 0)
+    tl.store(_at(scan_prepare_value, (b, chunk, h)), is_mild, want_q | want_g | want_k)
 
 
 @triton.jit
 def _scan_prepare_persistent_backward(
-    q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, k_blocks, g_blocks, q_blocks,
-    T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_v: tl.constexpr, want_g: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, scan_prepare_not,
+    scan_prepare_value, k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _scan_prepare_kernel_backward(
-            q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, k_blocks, g_blocks,
-            q_blocks, T, H, K, want_q, want_k, want_v, want_g, BLOCK_I, X, DOT, EVEN, INDEX,
-            OVERLAP, _turn
+            q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, scan_prepare_not,
+            scan_prepare_value, k_blocks, g_blocks, q_blocks, T, H, K, want_q, want_k, want_v,
+            want_g, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
 
@@ -1105,10 +1119,11 @@ def _scan_states_kernel_backward(
 
 @triton.jit
 def _scan_backwards_kernel_backward(
-    grad_o, scan_reader, scan_chunk_decay, scan_grad_state, grad_o_blocks, scale, T,
-    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+    grad_o, grad_v, scan_reader, scan_chunk_decay, scan_writer, scan_scores, scan_grad_state,
+    grad_o_blocks, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
 ):
     if INDEX == tl.int64:
         T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
@@ -1124,35 +1139,62 @@ def _scan_backwards_kernel_backward(
     grad_state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
     i_ok = (i < K) | (K == BLOCK_I)
     d_ok = (d < V) | (V % BLOCK_D == 0)
+    p = tl.arange(0, 64)
+    index = p - 0
     for chunk_back in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
-        index = tl.cdiv(T, 64) - chunk_back - 1
-        scan_chunk_decay_tile = tl.load(_at(scan_chunk_decay, (b, index, h, i)), i_ok, 0.0)
-        t_first = index * 64
+        index_2 = tl.cdiv(T, 64) - chunk_back - 1
+        t_first = index_2 * 64
         t_start = t_first
         t = t_start + tl.arange(0, 64)
-        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-        scan_reader_tile = tl.load(
-            _at(scan_reader, (b, index, h, (t.to(INDEX) - t_first)[None, :], i[:, None])),
-            t_ok[None, :] & i_ok[:, None], 0.0
+        index_3 = t.to(INDEX) - t_first
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (b, index_2, h, index_3[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & want_v, 0.0
+        )
+        scan_chunk_decay_tile = tl.load(_at(scan_chunk_decay, (b, index_2, h, i)), i_ok, 0.0)
+        tl.store(
+            _at(scan_grad_state, (b, h, index_2, i[:, None], d[None, :])), grad_state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (want_g | want_k)
+        )
+        dot_i = _dot(
+            scan_writer_tile, tl.where(i_ok[:, None], grad_state.to(X).to(tl.float32), 0.0), None,
+            DOT
+        )
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (b, index_2, h, index_3[:, None], p[None, :])), t_ok[:, None] & want_v,
+            0.0
         )
         grad_o_tile = _load(
             grad_o, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], grad_o_blocks,
             (b, t_start, h, d_start)
         )
+        value = tl.where(
+            (index < tl.cast(t_end, INDEX) - t_first)[:, None], grad_o_tile.to(tl.float32) * scale,
+            0.0
+        ).to(X)
+        dot_p = _dot(scan_scores_tile, value, dot_i, DOT)
         tl.store(
-            _at(scan_grad_state, (b, h, index, i[:, None], d[None, :])), grad_state.to(X),
-            i_ok[:, None] & d_ok[None, :]
+            _at(grad_v, (b, t[:, None], h, d[None, :])), tl.where(0 < K, dot_p, 0.0).to(X),
+            t_ok[:, None] & d_ok[None, :] & want_v
         )
-        value = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
-        grad_state = grad_state * scan_chunk_decay_tile[:, None] + value
+        scan_reader_tile = tl.load(
+            _at(scan_reader, (b, index_2, h, index_3[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None], 0.0
+        )
+        value_2 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+        grad_state = grad_state * scan_chunk_decay_tile[:, None] + value_2
 
 
 @triton.jit
 def _scan_grad_scan_reader_kernel_backward(
-    grad_o, scan_state, scan_grad_state, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
-    grad_o_blocks, scan_state_blocks, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
-    want_g: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    v, grad_o, scan_state, scan_grad_state, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
+    grad_scan_writer_sum, grad_scan_scores_sum, grad_o_blocks, scan_state_blocks, v_blocks,
+    scan_grad_state_blocks, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
@@ -1166,14 +1208,16 @@ def _scan_grad_scan_reader_kernel_backward(
     t_first = chunk * 64
     t_start = t_first
     t = t_start + tl.arange(0, 64)
-    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
     mask = V % BLOCK_D == 0
     mask_2 = K % BLOCK_I == 0
     index = t - t_first
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-        sum_d = tl.zeros((BLOCK_I,), tl.float32)
+        dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
+        grad_scan_chunk_decay_sum_tile = tl.zeros((BLOCK_I,), tl.float32)
         i_ok = (i < K) | mask_2
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
@@ -1186,202 +1230,6 @@ def _scan_grad_scan_reader_kernel_backward(
                 scan_state, (b, h, chunk, i[:, None], d[None, :]), i_ok[:, None] & d_ok[None, :],
                 scan_state_blocks, (b, h, chunk, i_start, d_start)
             )
-            dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
-            scan_grad_state_tile = tl.load(
-                _at(scan_grad_state, (b, h, chunk, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & want_g, 0.0
-            )
-            sum_d = (
-                sum_d
-                + tl.sum(
-                    tl.where(
-                        d_ok[None, :],
-                        scan_grad_state_tile.to(tl.float32) * scan_state_tile.to(tl.float32), 0.0
-                    ),
-                    1
-                )
-            )
-        grad_scan_reader_sum_tile = tl.where(0 < V, dot_d * scale, 0.0)
-        tl.store(
-            _at(grad_scan_reader_sum, (b, chunk, h, index[:, None], i[None, :])),
-            grad_scan_reader_sum_tile.to(X), t_ok[:, None] & i_ok[None, :]
-        )
-        tl.store(_at(grad_scan_chunk_decay_sum, (b, chunk, h, i)), sum_d, i_ok & want_g)
-
-
-@triton.jit
-def _scan_grad_scan_reader_persistent_backward(
-    grad_o, scan_state, scan_grad_state, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
-    grad_o_blocks, scan_state_blocks, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
-    want_g: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_grad_scan_reader_kernel_backward(
-            grad_o, scan_state, scan_grad_state, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
-            grad_o_blocks, scan_state_blocks, scale, T, H, K, V, want_g, BLOCK_D, BLOCK_I, X, DOT,
-            EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_scan_scores_kernel_backward(
-    v, grad_o, grad_scan_scores_sum, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
-    BLOCK_D: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % H
-    pid //= H
-    b = pid
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    p = tl.arange(0, 64)
-    dot_d = tl.zeros((64, 64), tl.float32)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    mask = V % BLOCK_D == 0
-    mask_2 = p - 0 < t_end - t_first
-    for d_start in range(0, V, BLOCK_D):
-        d = d_start + tl.arange(0, BLOCK_D)
-        d_ok = (d < V) | mask
-        v_tile = tl.load(
-            _at(v, (b, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < K), 0.0
-        )
-        grad_o_tile = tl.load(
-            _at(grad_o, (b, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < K),
-            0.0
-        )
-        value = tl.where(
-            d_ok[None, :],
-            tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X).to(tl.float32),
-            0.0
-        )
-        dot_d = _dot(v_tile, value, dot_d, DOT, transpose="b")
-    grad_scan_scores_sum_tile = tl.where(0 < K, dot_d, 0.0)
-    tl.store(
-        _at(grad_scan_scores_sum, (b, chunk, h, (t - t_first)[:, None], p[None, :])),
-        grad_scan_scores_sum_tile.to(X), t_ok[:, None]
-    )
-
-
-@triton.jit
-def _scan_grad_scan_scores_persistent_backward(
-    v, grad_o, grad_scan_scores_sum, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
-    BLOCK_D: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_scan_scores_kernel_backward(
-            v, grad_o, grad_scan_scores_sum, scale, T, H, K, V, BLOCK_D, X, DOT, EVEN, INDEX,
-            OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_v_kernel_backward(
-    grad_o, grad_v, scan_writer, scan_scores, scan_grad_state, scan_grad_state_blocks, scale, T,
-    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_v: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
-    d = d_start + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(V, BLOCK_D)
-    h = pid % H
-    pid //= H
-    b = pid
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    index = t - t_first
-    p = tl.arange(0, 64)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    scan_scores_tile = tl.load(
-        _at(scan_scores, (b, chunk, h, index[:, None], p[None, :])), t_ok[:, None], 0.0
-    )
-    dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-    mask = K % BLOCK_I == 0
-    d_ok = (d < V) | (V % BLOCK_D == 0)
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        i_ok = (i < K) | mask
-        scan_writer_tile = tl.load(
-            _at(scan_writer, (b, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :], 0.0
-        )
-        scan_grad_state_tile = _load(
-            scan_grad_state, (b, h, chunk, i[:, None], d[None, :]), i_ok[:, None] & d_ok[None, :],
-            scan_grad_state_blocks, (b, h, chunk, i_start, d_start)
-        )
-        dot_i = _dot(scan_writer_tile, scan_grad_state_tile, dot_i, DOT)
-    grad_o_tile = tl.load(
-        _at(grad_o, (b, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :], 0.0
-    )
-    value = tl.where(
-        (p - 0 < t_end - t_first)[:, None], grad_o_tile.to(tl.float32) * scale, 0.0
-    ).to(X)
-    dot_p = _dot(scan_scores_tile, value, dot_i, DOT)
-    tl.store(
-        _at(grad_v, (b, t[:, None], h, d[None, :])), tl.where(0 < K, dot_p, 0.0).to(X),
-        t_ok[:, None] & d_ok[None, :] & want_v
-    )
-
-
-@triton.jit
-def _scan_grad_v_persistent_backward(
-    grad_o, grad_v, scan_writer, scan_scores, scan_grad_state, scan_grad_state_blocks, scale, T,
-    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_v: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_v_kernel_backward(
-            grad_o, grad_v, scan_writer, scan_scores, scan_grad_state, scan_grad_state_blocks,
-            scale, T, H, K, V, want_v, BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_scan_writer_kernel_backward(
-    v, scan_grad_state, grad_scan_writer_sum, v_blocks, scan_grad_state_blocks, T, H: tl.constexpr,
-    K: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % H
-    pid //= H
-    b = pid
-    t_first = chunk * 64
-    t_start = t_first
-    t = t_start + tl.arange(0, 64)
-    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    mask = V % BLOCK_D == 0
-    mask_2 = K % BLOCK_I == 0
-    index = t - t_first
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        grad_scan_writer_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
-        i_ok = (i < K) | mask_2
-        for d_start in range(0, V, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask
             v_tile = _load(
                 v, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
                 (b, t_start, h, d_start)
@@ -1391,35 +1239,80 @@ def _scan_grad_scan_writer_kernel_backward(
                 i_ok[:, None] & d_ok[None, :], scan_grad_state_blocks,
                 (b, h, chunk, i_start, d_start)
             )
-            grad_scan_writer_sum_tile = _dot(
-                v_tile, scan_grad_state_tile, grad_scan_writer_sum_tile, DOT, transpose="b"
+            dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
+            dot_d_2 = _dot(v_tile, scan_grad_state_tile, dot_d_2, DOT, transpose="b")
+            grad_scan_chunk_decay_sum_tile = (
+                grad_scan_chunk_decay_sum_tile
+                + tl.sum(
+                    tl.where(
+                        d_ok[None, :],
+                        scan_grad_state_tile.to(tl.float32) * scan_state_tile.to(tl.float32), 0.0
+                    ),
+                    1
+                )
             )
         tl.store(
-            _at(grad_scan_writer_sum, (b, chunk, h, index[:, None], i[None, :])),
-            grad_scan_writer_sum_tile.to(X), t_ok[:, None] & i_ok[None, :]
+            _at(grad_scan_chunk_decay_sum, (b, chunk, h, i)), grad_scan_chunk_decay_sum_tile,
+            i_ok & want_g
         )
+        grad_scan_reader_sum_tile = tl.where(0 < V, dot_d * scale, 0.0)
+        tl.store(
+            _at(grad_scan_reader_sum, (b, chunk, h, index[:, None], i[None, :])),
+            grad_scan_reader_sum_tile.to(X), t_ok[:, None] & i_ok[None, :] & (want_q | want_g)
+        )
+        tl.store(
+            _at(grad_scan_writer_sum, (b, chunk, h, index[:, None], i[None, :])), dot_d_2.to(X),
+            t_ok[:, None] & i_ok[None, :] & (want_g | want_k)
+        )
+    p = tl.arange(0, 64)
+    dot_d = tl.zeros((64, 64), tl.float32)
+    mask_3 = p - 0 < t_end - t_first
+    for d_start in range(0, V, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < V) | mask
+        v_tile = _load(
+            v, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (b, t_start, h, d_start)
+        )
+        grad_o_tile = _load(
+            grad_o, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], grad_o_blocks,
+            (b, t_start, h, d_start)
+        )
+        value = tl.where(
+            d_ok[None, :],
+            tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X).to(tl.float32),
+            0.0
+        )
+        dot_d = _dot(v_tile, value, dot_d, DOT, transpose="b")
+    tl.store(
+        _at(grad_scan_scores_sum, (b, chunk, h, index[:, None], p[None, :])),
+        tl.where(0 < K, dot_d, 0.0).to(X), t_ok[:, None]
+    )
 
 
 @triton.jit
-def _scan_grad_scan_writer_persistent_backward(
-    v, scan_grad_state, grad_scan_writer_sum, v_blocks, scan_grad_state_blocks, T, H: tl.constexpr,
-    K: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+def _scan_grad_scan_reader_persistent_backward(
+    v, grad_o, scan_state, scan_grad_state, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
+    grad_scan_writer_sum, grad_scan_scores_sum, grad_o_blocks, scan_state_blocks, v_blocks,
+    scan_grad_state_blocks, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_grad_scan_writer_kernel_backward(
-            v, scan_grad_state, grad_scan_writer_sum, v_blocks, scan_grad_state_blocks, T, H, K, V,
-            BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        _scan_grad_scan_reader_kernel_backward(
+            v, grad_o, scan_state, scan_grad_state, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
+            grad_scan_writer_sum, grad_scan_scores_sum, grad_o_blocks, scan_state_blocks, v_blocks,
+            scan_grad_state_blocks, scale, T, H, K, V, want_q, want_k, want_g, BLOCK_D, BLOCK_I, X,
+            DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
-def _scan_prepare_value_2_kernel_backward(
-    g, grad_scan_scores_sum, scan_prepare_not, scan_prepare_and, scan_prepare_at,
-    scan_prepare_and_2, scan_prepare_sum, scan_prepare_value, scan_prepare_value_2, T,
-    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr
+def _scan_prepare_sum_kernel_backward(
+    g, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum, T, H: tl.constexpr,
+    K: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
@@ -1449,51 +1342,181 @@ def _scan_prepare_value_2_kernel_backward(
             float("-inf")
         )
         max_i = tl.maximum(max_i, tl.max(masked, 0))
-    mask_2 = max_i <= tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
-    scan_prepare_not_tile = (tl.where(mask_2, 1, 0) != 0) == 0
-    tl.store(_at(scan_prepare_not, (b, chunk, h)), scan_prepare_not_tile)
-    p = tl.arange(0, 64)
-    index = t - t_first
-    grad_scan_scores_sum_tile = tl.load(
-        _at(grad_scan_scores_sum, (b, chunk, h, index[:, None], p[None, :])), t_ok[:, None], 0.0,
-        eviction_policy="evict_first"
+    mask_2 = (
+        tl.where(
+            max_i <= tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0),
+            1, 0
+        )
+        != 0
     )
     s = t_first + tl.arange(0, 64)
-    gather_p = grad_scan_scores_sum_tile.to(tl.float32)
-    index_2 = s - t_first
-    mask_3 = index_2[None, :] >= index[:, None]
-    mask_4 = s[None, :] == t[:, None]
-    scan_prepare_and_tile = (gather_p != 0.0) & mask_3 & (mask_4 == 0)
     s_ok = (s < t_end) | EVEN
-    tl.store(
-        _at(scan_prepare_and, (b, chunk, h, index[:, None], index_2[None, :])),
-        scan_prepare_and_tile, t_ok[:, None] & s_ok[None, :]
+    index = t - t_first
+    p = tl.arange(0, 64)
+    grad_scan_scores_sum_tile = tl.load(
+        _at(grad_scan_scores_sum, (b, chunk, h, index[:, None], p[None, :])), t_ok[:, None], 0.0
     )
-    tl.store(
-        _at(scan_prepare_at, (b, chunk, h, index[:, None], index_2[None, :])), gather_p,
-        t_ok[:, None] & s_ok[None, :]
+    value = tl.where(
+        ((s - t_first)[:, None] >= index[None, :]) & (s[:, None] == t[None, :]),
+        tl.trans(grad_scan_scores_sum_tile.to(tl.float32)), 0.0
     )
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_3 & mask_4, gather_p, 0.0), 0.0), 1)
-    tl.store(
-        _at(scan_prepare_and_2, (b, chunk, h, index)), scan_prepare_not_tile & (sum_s != 0.0),
-        t_ok & (want_q | want_k)
-    )
-    tl.store(_at(scan_prepare_sum, (b, chunk, h, index)), sum_s, t_ok & (want_q | want_k))
-    tl.store(_at(scan_prepare_value, (b, chunk, h)), mask_2)
-    tl.store(
-        _at(scan_prepare_value_2, (b, chunk, h, index[:, None], index_2[None, :])),
-        tl.where(mask_3, gather_p, 0.0).to(X), t_ok[:, None] & s_ok[None, :]
-    )
+    sum_s = tl.sum(tl.where(s_ok[:, None], value, 0.0), 0)
+    tl.store(_at(scan_prepare_and, (b, chunk, h, index)), (mask_2 == 0) & (sum_s != 0.0), t_ok)
+    tl.store(_at(scan_prepare_sum, (b, chunk, h, index)), sum_s, t_ok)
 
 
 @triton.jit
 def _scan_prepare_grad_q_kernel_backward(
     q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
-    grad_scan_writer_sum, scan_prepare_not, scan_prepare_and, scan_prepare_at, scan_prepare_and_2,
-    scan_prepare_sum, scan_prepare_value, scan_prepare_value_2, T, H: tl.constexpr, K: tl.constexpr,
-    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_I_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
+    scan_prepare_value, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    i = pid % tl.cdiv(K, BLOCK_I) * BLOCK_I + tl.arange(0, BLOCK_I)
+    pid //= tl.cdiv(K, BLOCK_I)
+    h = pid % H
+    pid //= H
+    b = pid
+    scan_prepare_value_value = tl.load(_at(scan_prepare_value, (b, chunk, h)))
+    if scan_prepare_value_value & (want_q | want_g | want_k):
+        t_first = chunk * 64
+        t = t_first + tl.arange(0, 64)
+        index = t - t_first
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_prepare_and_tile = tl.load(_at(scan_prepare_and, (b, chunk, h, index)), t_ok, 0)
+        scan_prepare_sum_tile = tl.load(_at(scan_prepare_sum, (b, chunk, h, index)), t_ok, 0.0)
+        i_ok = (i < K) | (K % BLOCK_I == 0)
+        k_tile = tl.load(_at(k, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        grad_scan_reader_sum_tile = tl.load(
+            _at(grad_scan_reader_sum, (b, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :], 0.0
+        )
+        r = t_first + tl.arange(0, 64)
+        r_ok = (r < t_end) | EVEN
+        g_tile = tl.load(_at(g, (b, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
+        grad_scan_chunk_decay_sum_tile = tl.load(
+            _at(grad_scan_chunk_decay_sum, (b, chunk, h, i)), i_ok & want_g, 0.0
+        )
+        grad_scan_writer_sum_tile = tl.load(
+            _at(grad_scan_writer_sum, (b, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :], 0.0
+        )
+        q_tile = tl.load(_at(q, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        s = t_first + tl.arange(0, 64)
+        p = tl.arange(0, 64)
+        grad_scan_scores_sum_tile = tl.load(
+            _at(grad_scan_scores_sum, (b, chunk, h, index[:, None], p[None, :])), t_ok[:, None], 0.0
+        )
+        value = tl.where(
+            (s - t_first)[None, :] >= index[:, None], grad_scan_scores_sum_tile.to(tl.float32), 0.0
+        ).to(X)
+        index_2 = r - t_first
+        value_2 = tl.where(index_2[None, :] <= index[:, None], 1.0, 0.0).to(X)
+        value_3 = tl.where(
+            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
+        )
+        dot_r = _dot(tl.where(r_ok[None, :], value_2.to(tl.float32), 0.0), value_3, None, DOT)
+        value_4 = -dot_r
+        value_5 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+        value_6 = tl.exp2(tl.minimum(value_4, value_5) * 1.4426950408889634)
+        value_7 = tl.where(
+            t_ok[:, None], (k_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
+        )
+        gather_s = _dot(
+            tl.where(t_ok[:, None], value.to(tl.float32), 0.0), value_7, None, DOT, transpose="a"
+        )
+        value_8 = grad_scan_reader_sum_tile.to(tl.float32) + gather_s
+        value_9 = tl.exp2(dot_r * 1.4426950408889634)
+        grad_q_tile = (
+            tl.where(
+                scan_prepare_and_tile[:, None],
+                scan_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
+            )
+            + value_8 * value_9
+        )
+        tl.store(
+            _at(grad_q, (b, t[:, None], h, i[None, :])), grad_q_tile.to(X),
+            t_ok[:, None] & i_ok[None, :] & (want_q & scan_prepare_value_value)
+        )
+        g_tile_2 = tl.load(
+            _at(g, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
+        )
+        mask = g_tile_2 < -16384.0
+        value_10 = tl.where(index_2[None, :] > index[:, None], 1.0, 0.0).to(X)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_10.to(tl.float32), 0.0), value_3, None, DOT)
+        value_11 = tl.exp2(dot_r_2 * 1.4426950408889634)
+        value_12 = tl.where(
+            t_ok[:, None],
+            (
+                grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * value_11
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        dot_t = _dot(
+            tl.where(t_ok[:, None], value_10.to(tl.float32), 0.0), value_12, None, DOT,
+            transpose="a"
+        )
+        s_ok = (s < t_end) | EVEN
+        value_13 = tl.where(
+            s_ok[:, None], (q_tile.to(tl.float32) * value_9).to(X).to(tl.float32), 0.0
+        )
+        dot_s = _dot(tl.where(s_ok[None, :], value.to(tl.float32), 0.0), value_13, None, DOT)
+        mask_2 = dot_s != 0.0
+        value_14 = tl.where(
+            mask_2 & (value_4 < value_5), dot_s * k_tile.to(tl.float32) * value_6 * -1.0, 0.0
+        )
+        value_15 = tl.where(
+            t_ok[:, None],
+            (value_14 + value_8 * q_tile.to(tl.float32) * value_9).to(X).to(tl.float32), 0.0
+        )
+        dot_t_2 = _dot(
+            tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value_15, dot_t, DOT,
+            transpose="a"
+        )
+        gather_r = dot_t_2
+        value_16 = (
+            (
+                grad_scan_chunk_decay_sum_tile
+                * tl.exp2(
+                    tl.sum(tl.where(t_ok[:, None], tl.where(mask, -16384.0, g_tile_2), 0.0), 0)
+                    * 1.4426950408889634
+                )
+            )[None, :]
+            + gather_r
+        )
+        tl.store(
+            _at(grad_g, (b, t[:, None], h, i[None, :])), tl.where(mask == 0, value_16, 0.0),
+            t_ok[:, None] & i_ok[None, :] & (want_g & scan_prepare_value_value)
+        )
+        value_17 = (
+            tl.where(
+                scan_prepare_and_tile[:, None],
+                scan_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
+            )
+            + tl.where(mask_2, dot_s * value_6, 0.0)
+        )
+        grad_k_tile = value_17 + grad_scan_writer_sum_tile.to(tl.float32) * value_11
+        tl.store(
+            _at(grad_k, (b, t[:, None], h, i[None, :])), grad_k_tile.to(X),
+            t_ok[:, None] & i_ok[None, :] & (want_k & scan_prepare_value_value)
+        )
+
+
+@triton.jit
+def _scan_prepare_grad_q_otherwise_kernel_backward(
+    q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
+    grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
+    scan_prepare_value, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
@@ -1506,291 +1529,178 @@ def _scan_prepare_grad_q_kernel_backward(
     h = pid % H
     pid //= H
     b = pid
-    scan_prepare_not_value = tl.load(_at(scan_prepare_not, (b, chunk, h)))
-    level = tl.arange(0, 16)
-    max_i_2 = tl.full((), float("-inf"), tl.float32)
-    mask = K % BLOCK_I_2 == 0
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    for i_2_start in range(0, K, BLOCK_I_2):
-        i_2 = i_2_start + tl.arange(0, BLOCK_I_2)
-        i_2_ok = (i_2 < K) | mask
-        g_tile = tl.load(
-            _at(g, (b, t[:, None], h, i_2[None, :])), t_ok[:, None] & i_2_ok[None, :], 0.0
-        )
-        masked = tl.where(
-            i_2_ok,
-            tl.sum(
-                tl.where(t_ok[:, None], tl.abs(tl.where(g_tile < -16384.0, -16384.0, g_tile)), 0.0),
-                0
-            ),
-            float("-inf")
-        )
-        max_i_2 = tl.maximum(max_i_2, tl.max(masked, 0))
-    i_ok = (i < K) | (K % BLOCK_I == 0)
-    k_tile = tl.load(_at(k, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    r = t_first + tl.arange(0, 64)
-    r_ok = (r < t_end) | EVEN
-    g_tile = tl.load(_at(g, (b, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
-    index = t - t_first
-    scan_prepare_and_2_tile = tl.load(_at(scan_prepare_and_2, (b, chunk, h, index)), t_ok, 0)
-    scan_prepare_sum_tile = tl.load(_at(scan_prepare_sum, (b, chunk, h, index)), t_ok, 0.0)
-    grad_scan_reader_sum_tile = tl.load(
-        _at(grad_scan_reader_sum, (b, chunk, h, index[:, None], i[None, :])),
-        t_ok[:, None] & i_ok[None, :], 0.0
-    )
-    scan_prepare_value_value = tl.load(_at(scan_prepare_value, (b, chunk, h)))
-    s = t_first + tl.arange(0, 64)
-    index_2 = s - t_first
-    s_ok = (s < t_end) | EVEN
-    scan_prepare_value_2_tile = tl.load(
-        _at(scan_prepare_value_2, (b, chunk, h, index[:, None], index_2[None, :])),
-        t_ok[:, None] & s_ok[None, :], 0.0
-    )
-    grad_scan_chunk_decay_sum_tile = tl.load(
-        _at(grad_scan_chunk_decay_sum, (b, chunk, h, i)), i_ok & want_g, 0.0
-    )
-    q_tile = tl.load(_at(q, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    value = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
-    level_ok = level < tl.where(max_i_2 <= value, 0, 6)
-    scan_prepare_and_tile = tl.load(
-        _at(scan_prepare_and, (b, chunk, h, index[:, None], index_2[None, :])),
-        t_ok[:, None] & s_ok[None, :], 0
-    )
-    index_3 = index_2[:, None] >> level[None, :]
-    index_4 = index[:, None] >> level[None, :]
-    mask_2 = scan_prepare_and_tile[:, :, None] & (index_3[None, :, :] == (index_4 ^ 1)[:, None, :])
-    scan_prepare_at_tile = tl.load(
-        _at(scan_prepare_at, (b, chunk, h, index[:, None], index_2[None, :])),
-        t_ok[:, None] & s_ok[None, :], 0.0
-    )
-    index_5 = r - t_first
-    index_6 = (index_4 | 1) << level[None, :]
-    index_7 = index + 1
-    value_2 = tl.where(
-        (index_5[None, :, None] >= tl.minimum(index_6, index_7[:, None])[:, None, :])
-        & (index_5[None, :, None] < tl.maximum(index_6, index_7[:, None])[:, None, :]),
-        1.0, 0.0
-    ).to(X)
-    value_3 = tl.where(
-        r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-    )
-    dot_r = _dot(
-        tl.permute(
-            tl.where(r_ok[None, :, None], value_2.to(tl.float32), 0.0), (0, 2, 1)
-        ).reshape((64 * 16, 64)),
-        value_3, None, DOT
-    ).reshape((64, 16, BLOCK_I))
-    value_4 = tl.exp2(dot_r * 1.4426950408889634)
-    sum_t = tl.sum(
-        tl.where(
-            t_ok[:, None, None, None],
-            tl.where(
-                mask_2[:, :, None, :],
-                scan_prepare_at_tile[:, :, None, None]
-                * tl.permute(
-                    (k_tile.to(tl.float32)[:, None, :] * value_4).to(X).to(tl.float32), (0, 2, 1)
-                )[:, None, :, :],
-                0.0
-            ),
+    mask = tl.load(_at(scan_prepare_value, (b, chunk, h))) == 0
+    if mask & (want_q | want_g | want_k):
+        t_first = chunk * 64
+        t = t_first + tl.arange(0, 64)
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        i_ok = (i < K) | (K % BLOCK_I == 0)
+        k_tile = tl.load(_at(k, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        r = t_first + tl.arange(0, 64)
+        r_ok = (r < t_end) | EVEN
+        g_tile = tl.load(_at(g, (b, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
+        q_tile = tl.load(_at(q, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        sum_level = tl.zeros((64, BLOCK_I), tl.float32)
+        sum_level_2 = tl.zeros((64, BLOCK_I), tl.float32)
+        sum_level_3 = tl.zeros((64, BLOCK_I), tl.float32)
+        s = t_first + tl.arange(0, 64)
+        index = s - t_first
+        index_2 = t - t_first
+        mask_2 = (index[None, :] >= index_2[:, None]) & ((s[None, :] == t[:, None]) == 0)
+        p = tl.arange(0, 64)
+        grad_scan_scores_sum_tile = tl.load(
+            _at(grad_scan_scores_sum, (b, chunk, h, index_2[:, None], p[None, :])), t_ok[:, None],
             0.0
-        ),
-        0
-    )
-    gather_s = sum_t
-    value_5 = tl.where(
-        scan_prepare_not_value,
-        tl.sum(
-            tl.where(
-                level_ok[None, None, :],
-                tl.where(gather_s != 0.0, gather_s * tl.permute(value_4, (0, 2, 1)), 0.0), 0.0
-            ),
-            2
-        ),
-        0.0
-    )
-    value_6 = tl.where(index_5[None, :] <= index[:, None], 1.0, 0.0).to(X)
-    dot_r_2 = _dot(tl.where(r_ok[None, :], value_6.to(tl.float32), 0.0), value_3, None, DOT)
-    value_7 = -dot_r_2
-    value_8 = tl.exp2(tl.minimum(value_7, value) * 1.4426950408889634)
-    value_9 = tl.where(t_ok[:, None], (k_tile.to(tl.float32) * value_8).to(X).to(tl.float32), 0.0)
-    value_10 = tl.where(
-        scan_prepare_value_value,
-        _dot(scan_prepare_value_2_tile, value_9, None, DOT, transpose="a"), 0.0
-    )
-    value_11 = grad_scan_reader_sum_tile.to(tl.float32) + value_10
-    value_12 = tl.exp2(dot_r_2 * 1.4426950408889634)
-    grad_q_tile = (
-        value_5
-        + tl.where(
-            scan_prepare_and_2_tile[:, None],
-            scan_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
         )
-        + value_11 * value_12
-    )
-    tl.store(
-        _at(grad_q, (b, t[:, None], h, i[None, :])), grad_q_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & want_q
-    )
-    g_tile_2 = tl.load(
-        _at(g, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
-    )
-    mask_3 = g_tile_2 < -16384.0
-    sum_t_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    value_13 = (q_tile.to(tl.float32)[:, None, :] * value_4).to(X)
-    for t_each in range(t_first, t_end):
-        index_8 = t_each - t_first
-        scan_prepare_and_tile_2 = tl.load(
-            _at(scan_prepare_and, (b, chunk, h, index_8, index_2)), s_ok & want_g, 0
+        gather_p = grad_scan_scores_sum_tile.to(tl.float32)
+        index_3 = r - t_first
+        index_4 = index_2 + 1
+        value = tl.where(
+            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
         )
-        scan_prepare_at_tile_2 = tl.load(
-            _at(scan_prepare_at, (b, chunk, h, index_8, index_2)), s_ok & want_g, 0.0
-        )
-        k_tile_2 = tl.load(_at(k, (b, t_each, h, i)), i_ok & want_g, 0.0)
-        q_tile_2 = tl.load(_at(q, (b, t_each, h, i)), i_ok & want_g, 0.0)
-        index_9 = index_8 >> level
-        index_10 = (index_9 | 1) << level
-        index_11 = index_8 + 1
-        value_14 = tl.where(
-            (index_5[:, None] >= tl.minimum(index_10, index_11)[None, :])
-            & (index_5[:, None] < tl.maximum(index_10, index_11)[None, :]),
-            1.0, 0.0
-        ).to(X)
-        value_15 = tl.where(
-            (scan_prepare_and_tile_2[:, None] & (index_3 == (index_9 ^ 1)[None, :]))[:, :, None],
-            scan_prepare_at_tile_2[:, None, None] * value_13.to(tl.float32), 0.0
-        )
-        sum_s = tl.sum(tl.where(s_ok[:, None, None], value_15, 0.0), 0)
-        mask_4 = sum_s != 0.0
-        gather_s_2 = tl.sum(
-            tl.where(
-                (tl.arange(0, 64) == tl.maximum(tl.minimum(index_8, 63), 0))[:, None, None], sum_t,
-                0.0
-            ),
-            0
-        )
-        mask_5 = gather_s_2 != 0.0
-        value_16 = (
-            tl.trans(tl.where(mask_4, sum_s * k_tile_2.to(tl.float32)[None, :], 0.0))
-            + tl.where(mask_5, gather_s_2 * q_tile_2.to(tl.float32)[:, None], 0.0)
-        )
-        dot_r_3 = _dot(
-            value_3, tl.where(r_ok[:, None], value_14.to(tl.float32), 0.0), None, DOT, transpose="a"
-        )
-        value_17 = tl.where(
-            tl.trans(mask_4) | mask_5, value_16 * tl.exp2(dot_r_3 * 1.4426950408889634), 0.0
-        ).to(X)
-        value_18 = tl.where(level_ok[None, :], value_17.to(tl.float32), 0.0)
-        dot_level = _dot(
-            tl.where(level_ok[None, :], value_14.to(tl.float32), 0.0), value_18, None, DOT,
-            transpose="b"
-        )
-        sum_t_2 = sum_t_2 + dot_level
-    grad_scan_writer_sum_tile = tl.load(
-        _at(grad_scan_writer_sum, (b, chunk, h, index[:, None], i[None, :])),
-        t_ok[:, None] & i_ok[None, :], 0.0
-    )
-    value_14 = tl.where(scan_prepare_not_value, sum_t_2, 0.0)
-    value_15 = tl.where(index_5[None, :] > index[:, None], 1.0, 0.0).to(X)
-    dot_r_3 = _dot(tl.where(r_ok[None, :], value_15.to(tl.float32), 0.0), value_3, None, DOT)
-    value_16 = tl.exp2(dot_r_3 * 1.4426950408889634)
-    value_17 = tl.where(
-        t_ok[:, None],
-        (
-            grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * value_16
-        ).to(X).to(tl.float32),
-        0.0
-    )
-    dot_t = _dot(
-        tl.where(t_ok[:, None], value_15.to(tl.float32), 0.0), value_17, value_14, DOT,
-        transpose="a"
-    )
-    value_18 = tl.where(s_ok[:, None], (q_tile.to(tl.float32) * value_12).to(X).to(tl.float32), 0.0)
-    dot_s = _dot(scan_prepare_value_2_tile, value_18, None, DOT)
-    mask_4 = scan_prepare_value_value & (dot_s != 0.0)
-    value_19 = tl.where(
-        mask_4 & (value_7 < value), dot_s * k_tile.to(tl.float32) * value_8 * -1.0, 0.0
-    )
-    value_20 = tl.where(
-        t_ok[:, None],
-        (value_19 + value_11 * q_tile.to(tl.float32) * value_12).to(X).to(tl.float32), 0.0
-    )
-    dot_t_2 = _dot(
-        tl.where(t_ok[:, None], value_6.to(tl.float32), 0.0), value_20, dot_t, DOT, transpose="a"
-    )
-    gather_r = dot_t_2
-    value_21 = (
-        (
-            grad_scan_chunk_decay_sum_tile
-            * tl.exp2(
-                tl.sum(tl.where(t_ok[:, None], tl.where(mask_3, -16384.0, g_tile_2), 0.0), 0)
-                * 1.4426950408889634
+        s_ok = (s < t_end) | EVEN
+        for level_each in tl.static_range(6):
+            index_5 = index_2 >> level_each
+            value_2 = tl.where(
+                mask_2 & ((index >> level_each)[None, :] == (index_5 ^ 1)[:, None]), gather_p, 0.0
+            ).to(X)
+            index_6 = (index_5 | 1) << level_each
+            value_3 = tl.where(
+                (index_3[None, :] >= tl.minimum(index_6, index_4)[:, None])
+                & (index_3[None, :] < tl.maximum(index_6, index_4)[:, None]),
+                1.0, 0.0
+            ).to(X)
+            dot_r = _dot(tl.where(r_ok[None, :], value_3.to(tl.float32), 0.0), value, None, DOT)
+            value_4 = tl.exp2(dot_r * 1.4426950408889634)
+            value_5 = tl.where(
+                t_ok[:, None], (k_tile.to(tl.float32) * value_4).to(X).to(tl.float32), 0.0
             )
-        )[None, :]
-        + gather_r
-    )
-    tl.store(
-        _at(grad_g, (b, t[:, None], h, i[None, :])), tl.where(mask_3 == 0, value_21, 0.0),
-        t_ok[:, None] & i_ok[None, :] & want_g
-    )
-    sum_s = tl.sum(
-        tl.where(
-            s_ok[None, :, None, None],
-            tl.where(
-                mask_2[:, :, None, :],
-                scan_prepare_at_tile[:, :, None, None]
-                * tl.permute(value_13.to(tl.float32), (0, 2, 1))[None, :, :, :],
-                0.0
-            ),
-            0.0
-        ),
-        1
-    )
-    value_22 = tl.where(
-        scan_prepare_not_value,
-        tl.sum(
-            tl.where(
-                level_ok[None, None, :],
-                tl.where(sum_s != 0.0, sum_s * tl.permute(value_4, (0, 2, 1)), 0.0), 0.0
-            ),
-            2
-        ),
-        0.0
-    )
-    value_23 = tl.where(mask_4, dot_s * value_8, 0.0)
-    value_24 = grad_scan_writer_sum_tile.to(tl.float32) * value_16
-    grad_k_tile = (
-        value_22
-        + tl.where(
-            scan_prepare_and_2_tile[:, None],
-            scan_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
+            gather_s = _dot(
+                tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value_5, None, DOT,
+                transpose="a"
+            )
+            mask_3 = gather_s != 0.0
+            sum_level = sum_level + tl.where(mask_3, gather_s * value_4, 0.0)
+            value_6 = tl.where(
+                s_ok[:, None], (q_tile.to(tl.float32) * value_4).to(X).to(tl.float32), 0.0
+            )
+            dot_s = _dot(tl.where(s_ok[None, :], value_2.to(tl.float32), 0.0), value_6, None, DOT)
+            mask_4 = dot_s != 0.0
+            value_7 = (
+                tl.where(mask_4, dot_s * k_tile.to(tl.float32), 0.0)
+                + tl.where(mask_3, gather_s * q_tile.to(tl.float32), 0.0)
+            )
+            value_8 = tl.where(
+                t_ok[:, None],
+                tl.where(mask_4 | mask_3, value_7 * value_4, 0.0).to(X).to(tl.float32), 0.0
+            )
+            dot_t = _dot(
+                tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value_8, None, DOT,
+                transpose="a"
+            )
+            sum_level_2 = sum_level_2 + dot_t
+            sum_level_3 = sum_level_3 + tl.where(mask_4, dot_s * value_4, 0.0)
+        scan_prepare_and_tile = tl.load(_at(scan_prepare_and, (b, chunk, h, index_2)), t_ok, 0)
+        scan_prepare_sum_tile = tl.load(_at(scan_prepare_sum, (b, chunk, h, index_2)), t_ok, 0.0)
+        grad_scan_reader_sum_tile = tl.load(
+            _at(grad_scan_reader_sum, (b, chunk, h, index_2[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :], 0.0
         )
-        + value_23
-        + value_24
-    )
-    tl.store(
-        _at(grad_k, (b, t[:, None], h, i[None, :])), grad_k_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & want_k
-    )
+        grad_scan_chunk_decay_sum_tile = tl.load(
+            _at(grad_scan_chunk_decay_sum, (b, chunk, h, i)), i_ok & want_g, 0.0
+        )
+        grad_scan_writer_sum_tile = tl.load(
+            _at(grad_scan_writer_sum, (b, chunk, h, index_2[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :], 0.0
+        )
+        value_9 = tl.where(index_3[None, :] <= index_2[:, None], 1.0, 0.0).to(X)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_9.to(tl.float32), 0.0), value, None, DOT)
+        value_10 = tl.exp2(dot_r_2 * 1.4426950408889634)
+        grad_q_tile = (
+            sum_level
+            + tl.where(
+                scan_prepare_and_tile[:, None],
+                scan_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
+            )
+            + grad_scan_reader_sum_tile.to(tl.float32) * value_10
+        )
+        tl.store(
+            _at(grad_q, (b, t[:, None], h, i[None, :])), grad_q_tile.to(X),
+            t_ok[:, None] & i_ok[None, :] & (want_q & mask)
+        )
+        g_tile_2 = tl.load(
+            _at(g, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
+        )
+        mask_5 = g_tile_2 < -16384.0
+        value_11 = tl.where(index_3[None, :] > index_2[:, None], 1.0, 0.0).to(X)
+        dot_r_3 = _dot(tl.where(r_ok[None, :], value_11.to(tl.float32), 0.0), value, None, DOT)
+        value_12 = tl.exp2(dot_r_3 * 1.4426950408889634)
+        value_13 = tl.where(
+            t_ok[:, None],
+            (
+                grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * value_12
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        dot_t_2 = _dot(
+            tl.where(t_ok[:, None], value_11.to(tl.float32), 0.0), value_13, sum_level_2, DOT,
+            transpose="a"
+        )
+        value_14 = tl.where(
+            t_ok[:, None],
+            (
+                grad_scan_reader_sum_tile.to(tl.float32) * q_tile.to(tl.float32) * value_10
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        dot_t_3 = _dot(
+            tl.where(t_ok[:, None], value_9.to(tl.float32), 0.0), value_14, dot_t_2, DOT,
+            transpose="a"
+        )
+        gather_r = dot_t_3
+        value_15 = (
+            (
+                grad_scan_chunk_decay_sum_tile
+                * tl.exp2(
+                    tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, -16384.0, g_tile_2), 0.0), 0)
+                    * 1.4426950408889634
+                )
+            )[None, :]
+            + gather_r
+        )
+        tl.store(
+            _at(grad_g, (b, t[:, None], h, i[None, :])), tl.where(mask_5 == 0, value_15, 0.0),
+            t_ok[:, None] & i_ok[None, :] & (want_g & mask)
+        )
+        grad_k_tile = (
+            sum_level_3
+            + tl.where(
+                scan_prepare_and_tile[:, None],
+                scan_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
+            )
+            + grad_scan_writer_sum_tile.to(tl.float32) * value_12
+        )
+        tl.store(
+            _at(grad_k, (b, t[:, None], h, i[None, :])), grad_k_tile.to(X),
+            t_ok[:, None] & i_ok[None, :] & (want_k & mask)
+        )
 
 
 @triton.jit
-def _scan_prepare_grad_q_persistent_backward(
+def _scan_prepare_grad_q_otherwise_persistent_backward(
     q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
-    grad_scan_writer_sum, scan_prepare_not, scan_prepare_and, scan_prepare_at, scan_prepare_and_2,
-    scan_prepare_sum, scan_prepare_value, scan_prepare_value_2, T, H: tl.constexpr, K: tl.constexpr,
-    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_I_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
+    scan_prepare_value, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_prepare_grad_q_kernel_backward(
+        _scan_prepare_grad_q_otherwise_kernel_backward(
             q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
-            grad_scan_writer_sum, scan_prepare_not, scan_prepare_and, scan_prepare_at,
-            scan_prepare_and_2, scan_prepare_sum, scan_prepare_value, scan_prepare_value_2, T, H, K,
-            want_q, want_k, want_g, BLOCK_I, BLOCK_I_2, X, DOT, EVEN, INDEX, OVERLAP, _turn
+            grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
+            scan_prepare_value, T, H, K, want_q, want_k, want_g, BLOCK_I, X, DOT, EVEN, INDEX,
+            OVERLAP, _turn
         )
 
 
@@ -1807,11 +1717,14 @@ def _scan_prepare_launch_backward(
                 "OVERLAP": _gpu.since_hopper, "_reach": T * 32 + 2080
             },
             modes=(DOT,),
-            programs=B * _cdiv(T, 64) * H if want_g or want_k or want_v or want_q else 0,
+            programs=B * _cdiv(T, 64) * H,
             held=BLOCK_I * 64 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=4096,
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
             blocks={1: (1, 64, 1, BLOCK_I), 2: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_I)},
         )
 
@@ -1852,7 +1765,7 @@ def _scan_prepare_launch_backward(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
         _scan_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
@@ -1861,10 +1774,7 @@ def _scan_prepare_launch_backward(
 
 
 def _scan_prepare_resize_backward(_gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g):
-    return (
-        B * _cdiv(T, 64) * H if want_g or want_k or want_v or want_q else 0, (T,), T * 32 + 2080,
-        (T % 64 == 0,)
-    )
+    return B * _cdiv(T, 64) * H, (T,), T * 32 + 2080, (T % 64 == 0,)
 
 
 def _scan_states_launch_backward(
@@ -1938,14 +1848,15 @@ def _scan_backwards_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
             },
             modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_D) if want_g or want_k or want_v else 0,
-            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
-            dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
             blocks={0: (1, 64, 1, BLOCK_D)},
         )
 
@@ -1955,31 +1866,41 @@ def _scan_backwards_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D),
-            B * _cdiv(T, 64) * H * K * 4
-            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
-            + B * T * H * V * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * V * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
                     _cdiv(T, 64),
-                    loaded=BLOCK_I * 4 + BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * BLOCK_I * X.itemsize, operations=BLOCK_D * BLOCK_I * 4,
-                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + BLOCK_I * 4
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 6,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
                 ),
             )
         )
 
     _tiles = {
         "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
         _record.get("scan_backwards", {}), _pins
     )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)))
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2))
+    )
     return _Launch(
         _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
         index="INDEX", stages="STAGES", follows=True
@@ -2000,57 +1921,71 @@ def _scan_grad_scan_reader_launch_backward(
     _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "V": V, "want_g": want_g, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if want_q or want_g else 0,
-            held=BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-            blocks={0: (1, 64, 1, BLOCK_D), 1: (1, 1, 1, BLOCK_I, BLOCK_D)},
+            programs=B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096,
+            dots=((64, BLOCK_I), (64, 64)),
+            staged=max(
+                64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                64 * BLOCK_D * 2 * X.itemsize
+            ),
+            blocks={
+                1: (1, 64, 1, BLOCK_D), 2: (1, 1, 1, BLOCK_I, BLOCK_D), 0: (1, 64, 1, BLOCK_D),
+                3: (1, 1, 1, BLOCK_I, BLOCK_D)
+            },
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(T, 64),
-            B * T * H * V * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
-            + B * _cdiv(T, 64) * H * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            B * T * H * V * 2 * X.itemsize + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
+                _Phase(1, stored=4096 * X.itemsize, operations=8192),
                 _Phase(
-                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 3
+                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 4 + BLOCK_I * 64 * 2 * X.itemsize,
+                    operations=BLOCK_I * 64 * 4
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_I, folds=1, folded=BLOCK_I,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                    loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_D * 5 + BLOCK_I, folds=1, folded=BLOCK_I,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT), (64, BLOCK_I, BLOCK_D, DOT))
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=64 * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 6, dots=((64, 64, BLOCK_D, DOT),)
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
         "tile i": _Tile("loop", K, 8, 256),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
         _record.get("scan_grad_scan_reader", {}), _pins
     )
-    _layouts = (_Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)))
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
     return _Launch(
         _scan_grad_scan_reader_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
         index="INDEX", follows=True, persistent=_scan_grad_scan_reader_persistent_backward
@@ -2060,205 +1995,20 @@ def _scan_grad_scan_reader_launch_backward(
 def _scan_grad_scan_reader_resize_backward(
     _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
 ):
-    return B * H * _cdiv(T, 64) if want_q or want_g else 0, (T,), 0, (T % 64 == 0,)
+    return B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0, (T,), 0, (T % 64 == 0,)
 
 
-def _scan_grad_scan_scores_launch_backward(
-    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": K
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0,
-            held=4096,
-            dots=((64, 64),),
-            staged=BLOCK_D * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
-            min(BLOCK_D * X.itemsize, 64 * X.itemsize),
-            (
-                _Phase(1, stored=4096 * X.itemsize, operations=8192),
-                _Phase(
-                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 6, dots=((64, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_scan_scores", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_scan_scores_persistent_backward
-    )
-
-
-def _scan_grad_scan_scores_resize_backward(
-    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
-):
-    return B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0, (T,), K, (T % 64 == 0,)
-
-
-def _scan_grad_v_launch_backward(
-    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "V": V, "want_v": want_v, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-            blocks={4: (1, 1, 1, BLOCK_I, BLOCK_D)},
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * H * V * 2 * X.itemsize,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 6,
-                    dots=((64, BLOCK_D, 64, DOT),)
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("scan_grad_v", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)))
-    return _Launch(
-        _scan_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_v_persistent_backward
-    )
-
-
-def _scan_grad_v_resize_backward(_gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g):
-    BLOCK_D = _config["tile d"]
-    return B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v else 0, (T,), 0, (T % 64 == 0,)
-
-
-def _scan_grad_scan_writer_launch_backward(
-    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if want_g or want_k else 0,
-            held=BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-            blocks={0: (1, 64, 1, BLOCK_D), 1: (1, 1, 1, BLOCK_I, BLOCK_D)},
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * V * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize,
-            min(BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
-            (
-                _Phase(
-                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
-        _record.get("scan_grad_scan_writer", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_scan_writer_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_scan_writer_persistent_backward
-    )
-
-
-def _scan_grad_scan_writer_resize_backward(
-    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
-):
-    return B * H * _cdiv(T, 64) if want_g or want_k else 0, (T,), 0, (T % 64 == 0,)
-
-
-def _scan_prepare_value_2_launch_backward(
+def _scan_prepare_sum_launch_backward(
     _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_I = _config["tile i"]
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "BLOCK_I": BLOCK_I, "X": X,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+                "H": H, "K": K, "BLOCK_I": BLOCK_I, "X": X, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
             },
-            programs=B * _cdiv(T, 64) * H if want_q or want_g or want_k else 0,
+            programs=B * _cdiv(T, 64) * H if want_q or want_k else 0,
             plain=max(BLOCK_I * 64, 4096),
         )
 
@@ -2266,14 +2016,15 @@ def _scan_prepare_value_2_launch_backward(
         BLOCK_I = _config["tile i"]
         return _Work(
             B * _cdiv(T, 64) * H,
-            B * T * H * K * 4 + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 + B * _cdiv(T, 64) * H * 64 * 64 * 4
-            + B * _cdiv(T, 64) * H * 64 + B * _cdiv(T, 64) * H * 64 * 4,
-            min(BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64
+            + B * _cdiv(T, 64) * H * 64 * 4,
+            min(BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=4096 * X.itemsize, stored=4096 + 16384 + 64 + 256 + 4096 * X.itemsize,
-                    operations=24576, folds=1, folded=64
+                    1, loaded=4096 * X.itemsize, stored=64 + 256, operations=16384, folds=1,
+                    folded=64
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 4,
@@ -2287,23 +2038,19 @@ def _scan_prepare_value_2_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_value_2", {}),
-        _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_sum", {}), _pins
     )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
-    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
     return _Launch(
-        _scan_prepare_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        _scan_prepare_sum_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
         index="INDEX", follows=True
     )
 
 
-def _scan_prepare_value_2_resize_backward(
+def _scan_prepare_sum_resize_backward(
     _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
 ):
-    return B * _cdiv(T, 64) * H if want_q or want_g or want_k else 0, (T,), 0, (T % 64 == 0,)
+    return B * _cdiv(T, 64) * H if want_q or want_k else 0, (T,), 0, (T % 64 == 0,)
 
 
 def _scan_prepare_grad_q_launch_backward(
@@ -2311,80 +2058,61 @@ def _scan_prepare_grad_q_launch_backward(
 ):
     def _shape(_config):
         BLOCK_I = _config["tile i"]
-        BLOCK_I_2 = _config["tile i_2"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
                 "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "BLOCK_I": BLOCK_I, "BLOCK_I_2": BLOCK_I_2, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": T * 32 + 2080
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0,
-            held=BLOCK_I * 64 * 16 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 16,
-            dots=((1024, BLOCK_I), (64, BLOCK_I), (BLOCK_I, 16)),
-            plain=max(BLOCK_I_2 * 64, 65536, BLOCK_I * 64 * 64 * 16),
-            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            held=BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=4096,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
-        BLOCK_I_2 = _config["tile i_2"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
-            B * T * H * K * 8 + B * T * H * K * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64
-            + B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
-            + B * _cdiv(T, 64) * H * 64 * 64 + B * _cdiv(T, 64) * H * 64 * 64 * 4,
-            min(BLOCK_I_2 * 4, BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            B * _cdiv(T, 64) * H * 64 + B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * H * K * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * T * H * K * 8 + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
                     1,
-                    loaded=BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
-                    + 4096 * X.itemsize + BLOCK_I * 4 + 4096 + 16384,
+                    loaded=64 + 256 + BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + BLOCK_I * 4
+                    + 4096 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=262144 + BLOCK_I * 64 * 81 + BLOCK_I * 64 * 16 * 19
-                    + BLOCK_I * 64 * 64 * 16 * 8 + 49152 + BLOCK_I * 6,
-                    folds=5, folded=BLOCK_I * 64 * 16 * 2 + BLOCK_I * 64 * 2 + BLOCK_I,
+                    operations=BLOCK_I * 64 * 73 + 77824 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
                     dots=(
-                        (1024, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, BLOCK_I, 64, DOT)
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
                     )
                 ),
-                _Phase(
-                    _cdiv(K, BLOCK_I_2), loaded=BLOCK_I_2 * 64 * 4,
-                    operations=BLOCK_I_2 * 64 * 4 + BLOCK_I_2 * 2, folds=2, folded=BLOCK_I_2 + 1
-                ),
-                _Phase(
-                    64, loaded=64 + 256 + BLOCK_I * 2 * X.itemsize,
-                    operations=6144 + BLOCK_I * 64 * 16 * 7 + BLOCK_I * 2 + BLOCK_I * 16 * 15
-                    + BLOCK_I * 64,
-                    folds=2, folded=BLOCK_I * 16 * 2,
-                    dots=((BLOCK_I, 16, 64, DOT), (64, BLOCK_I, 16, DOT))
-                )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("grid", K, 16, 128),
-        "tile i_2": _Tile("loop", K, 2, 8192, wide=True),
+        "tile i": _Tile("grid", K, 8, 256),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_q", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_q", {}),
+        _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
         _scan_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_prepare_grad_q_persistent_backward
+        index="INDEX", follows=True
     )
 
 
@@ -2392,9 +2120,806 @@ def _scan_prepare_grad_q_resize_backward(
     _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
 ):
     BLOCK_I = _config["tile i"]
+    return B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64), (T,), 0, (T % 64 == 0,)
+
+
+def _scan_prepare_grad_q_otherwise_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 32 + 2080
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=4096,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            B * T * H * K * 4 * X.itemsize + B * T * H * K * 8
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * 64
+            + B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1,
+                    loaded=BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + 4096 * X.itemsize + 64
+                    + 256 + BLOCK_I * 4,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=102400 + BLOCK_I * 64 * 83 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_prepare_grad_q_otherwise", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_q_otherwise_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_prepare_grad_q_otherwise_persistent_backward
+    )
+
+
+def _scan_prepare_grad_q_otherwise_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+):
+    BLOCK_I = _config["tile i"]
+    return B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64), (T,), T * 32 + 2080, (T % 64 == 0,)
+
+
+# What each part of `scan_states_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_states_wide_parts_kernel_backward(
+    v, scan_chunk_decay, scan_writer, scan_states_wide_state_after,
+    scan_states_wide_state_factor_after, v_blocks, T, H: tl.constexpr, K: tl.constexpr,
+    V: tl.constexpr, want_q: tl.constexpr, want_g: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    b = pid
+    i = tl.arange(0, BLOCK_I)
+    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    state_factor = tl.full((BLOCK_I,), 1.0, tl.float32)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        scan_chunk_decay_tile = tl.load(_at(scan_chunk_decay, (b, chunk, h, i)), i_ok, 0.0)
+        t_first = chunk * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (b, chunk, h, (t - t_first)[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None], 0.0
+        )
+        v_tile = _load(
+            v, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (b, t_start, h, d_start)
+        )
+        state = state * scan_chunk_decay_tile[:, None] + _dot(scan_writer_tile, v_tile, None, DOT)
+        state_factor = state_factor * scan_chunk_decay_tile
+    tl.store(
+        _at(scan_states_wide_state_after, (b, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & (want_q | want_g)
+    )
+    tl.store(
+        _at(scan_states_wide_state_factor_after, (b, h, part, i[:, None]))
+        + tl.zeros((BLOCK_I, BLOCK_D), tl.int32),
+        state_factor[:, None], i_ok[:, None] & d_ok[None, :] & (d == 0)[None, :] & (want_q | want_g)
+    )
+
+
+def _scan_states_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_g": want_g, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if want_q or want_g else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * T * H * V * X.itemsize + B * H * min(SPLIT_T, 32) * K * V * 4
+            + B * H * min(SPLIT_T, 32) * K * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 4 + BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_I, dots=((BLOCK_I, BLOCK_D, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_states_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_states_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
     return (
-        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0, (T,),
-        T * 32 + 2080, (T % 64 == 0,)
+        B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if want_q or want_g else 0, (T,), 0,
+        (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_states_wide` starts with.
+@triton.jit
+def _scan_states_wide_chain_kernel_backward(
+    scan_states_wide_state_after, scan_states_wide_state_factor_after, scan_states_wide_state_start,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, want_g: tl.constexpr,
+    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        H, K, V = tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    b = pid
+    i = tl.arange(0, BLOCK_I)
+    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for part in range(tl.minimum(SPLIT_T, 32)):
+        tl.store(
+            _at(scan_states_wide_state_start, (b, h, part, i[:, None], d[None, :])), state,
+            i_ok[:, None] & d_ok[None, :] & (want_q | want_g)
+        )
+        scan_states_wide_state_factor_after_tile = tl.load(
+            _at(scan_states_wide_state_factor_after, (b, h, part, i)), i_ok & (want_q | want_g), 0.0
+        )
+        scan_states_wide_state_after_tile = tl.load(
+            _at(scan_states_wide_state_after, (b, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (want_q | want_g), 0.0, eviction_policy="evict_first"
+        )
+        state = (
+            state * scan_states_wide_state_factor_after_tile[:, None]
+            + scan_states_wide_state_after_tile
+        )
+
+
+def _scan_states_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_g": want_g, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * H * _cdiv(V, BLOCK_D) if want_q or want_g else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T, 32) * K * V * 8 + B * H * min(SPLIT_T, 32) * K * 4, BLOCK_D * 4,
+            (
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_states_wide_chain", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_states_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return B * H * _cdiv(V, BLOCK_D) if want_q or want_g else 0, (), 0, ()
+
+
+# `scan_states` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_states_wide_kernel_backward(
+    v, scan_chunk_decay, scan_writer, scan_state, scan_states_wide_state_start, v_blocks, T,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, want_g: tl.constexpr,
+    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    b = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    scan_states_wide_state_start_tile = tl.load(
+        _at(scan_states_wide_state_start, (b, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (want_q | want_g), 0.0
+    )
+    state = scan_states_wide_state_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        scan_chunk_decay_tile = tl.load(_at(scan_chunk_decay, (b, chunk, h, i)), i_ok, 0.0)
+        t_first = chunk * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (b, chunk, h, (t - t_first)[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None], 0.0
+        )
+        v_tile = _load(
+            v, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (b, t_start, h, d_start)
+        )
+        tl.store(
+            _at(scan_state, (b, h, chunk, i[:, None], d[None, :])), state.to(X),
+            i_ok[:, None] & d_ok[None, :]
+        )
+        state = state * scan_chunk_decay_tile[:, None] + _dot(scan_writer_tile, v_tile, None, DOT)
+
+
+def _scan_states_wide_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_g": want_g, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if want_q or want_g else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T, 32) * K * V * 4 + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize + B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 4 + BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize, operations=BLOCK_D * BLOCK_I * 3,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_states_wide", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0,)))
+    return _Launch(
+        _scan_states_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if want_q or want_g else 0, (T,), 0,
+        (T % 64 == 0,)
+    )
+
+
+# What each part of `scan_backwards_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_backwards_wide_parts_kernel_backward(
+    grad_o, scan_reader, scan_chunk_decay, scan_backwards_wide_grad_state_after,
+    scan_backwards_wide_grad_state_factor_after, grad_o_blocks, scale, T, H: tl.constexpr,
+    K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
+    want_g: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % H
+    pid //= H
+    b = pid
+    i = tl.arange(0, BLOCK_I)
+    grad_state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    grad_state_factor = tl.full((BLOCK_I,), 1.0, tl.float32)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_back_first = part * share
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for chunk_back in tl.range(
+        chunk_back_first, tl.minimum(chunk_back_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        index = tl.cdiv(T, 64) - chunk_back - 1
+        scan_chunk_decay_tile = tl.load(_at(scan_chunk_decay, (b, index, h, i)), i_ok, 0.0)
+        t_first = index * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        scan_reader_tile = tl.load(
+            _at(scan_reader, (b, index, h, (t.to(INDEX) - t_first)[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None], 0.0
+        )
+        grad_o_tile = _load(
+            grad_o, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], grad_o_blocks,
+            (b, t_start, h, d_start)
+        )
+        value = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+        grad_state = grad_state * scan_chunk_decay_tile[:, None] + value
+        grad_state_factor = grad_state_factor * scan_chunk_decay_tile
+    mask = want_g | want_k | want_v
+    tl.store(
+        _at(scan_backwards_wide_grad_state_after, (b, h, part, i[:, None], d[None, :])), grad_state,
+        i_ok[:, None] & d_ok[None, :] & mask
+    )
+    tl.store(
+        _at(scan_backwards_wide_grad_state_factor_after, (b, h, part, i[:, None]))
+        + tl.zeros((BLOCK_I, BLOCK_D), tl.int32),
+        grad_state_factor[:, None], i_ok[:, None] & d_ok[None, :] & (d == 0)[None, :] & mask
+    )
+
+
+def _scan_backwards_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+            if want_g or want_k or want_v
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * T * H * V * X.itemsize + B * H * min(SPLIT_T_2, 32) * K * V * 4
+            + B * H * min(SPLIT_T_2, 32) * K * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 4 + BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_I, dots=((BLOCK_I, BLOCK_D, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_backwards_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_backwards_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if want_g or want_k or want_v else 0, (T,),
+        T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_backwards_wide` starts with.
+@triton.jit
+def _scan_backwards_wide_chain_kernel_backward(
+    scan_backwards_wide_grad_state_after, scan_backwards_wide_grad_state_factor_after,
+    scan_backwards_wide_grad_state_start, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr, SPLIT_T_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        H, K, V = tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    b = pid
+    i = tl.arange(0, BLOCK_I)
+    grad_state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    mask = want_g | want_k | want_v
+    for part in range(tl.minimum(SPLIT_T_2, 32)):
+        tl.store(
+            _at(scan_backwards_wide_grad_state_start, (b, h, part, i[:, None], d[None, :])),
+            grad_state, i_ok[:, None] & d_ok[None, :] & mask
+        )
+        scan_backwards_wide_grad_state_factor_after_tile = tl.load(
+            _at(scan_backwards_wide_grad_state_factor_after, (b, h, part, i)), i_ok & mask, 0.0
+        )
+        scan_backwards_wide_grad_state_after_tile = tl.load(
+            _at(scan_backwards_wide_grad_state_after, (b, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & mask, 0.0, eviction_policy="evict_first"
+        )
+        grad_state = (
+            grad_state * scan_backwards_wide_grad_state_factor_after_tile[:, None]
+            + scan_backwards_wide_grad_state_after_tile
+        )
+
+
+def _scan_backwards_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * H * _cdiv(V, BLOCK_D) if want_g or want_k or want_v else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * K * V * 8 + B * H * min(SPLIT_T_2, 32) * K * 4,
+            BLOCK_D * 4,
+            (
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_backwards_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_backwards_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return B * H * _cdiv(V, BLOCK_D) if want_g or want_k or want_v else 0, (), 0, ()
+
+
+# `scan_backwards` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_backwards_wide_kernel_backward(
+    grad_o, grad_v, scan_reader, scan_chunk_decay, scan_writer, scan_scores, scan_grad_state,
+    scan_backwards_wide_grad_state_start, grad_o_blocks, scale, T, H: tl.constexpr, K: tl.constexpr,
+    V: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr,
+    SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % H
+    pid //= H
+    b = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    scan_backwards_wide_grad_state_start_tile = tl.load(
+        _at(scan_backwards_wide_grad_state_start, (b, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (want_g | want_k | want_v), 0.0
+    )
+    grad_state = scan_backwards_wide_grad_state_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_back_first = part * share
+    p = tl.arange(0, 64)
+    index = p - 0
+    for chunk_back in tl.range(
+        chunk_back_first, tl.minimum(chunk_back_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        index_2 = tl.cdiv(T, 64) - chunk_back - 1
+        t_first = index_2 * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        index_3 = t.to(INDEX) - t_first
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (b, index_2, h, index_3[:, None], p[None, :])), t_ok[:, None] & want_v,
+            0.0
+        )
+        scan_chunk_decay_tile = tl.load(_at(scan_chunk_decay, (b, index_2, h, i)), i_ok, 0.0)
+        tl.store(
+            _at(scan_grad_state, (b, h, index_2, i[:, None], d[None, :])), grad_state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (want_g | want_k)
+        )
+        grad_o_tile = _load(
+            grad_o, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], grad_o_blocks,
+            (b, t_start, h, d_start)
+        )
+        value = tl.where(
+            (index < tl.cast(t_end, INDEX) - t_first)[:, None], grad_o_tile.to(tl.float32) * scale,
+            0.0
+        ).to(X)
+        dot_p = _dot(scan_scores_tile, value, None, DOT)
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (b, index_2, h, index_3[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & want_v, 0.0
+        )
+        value_2 = tl.where(i_ok[:, None], grad_state.to(X).to(tl.float32), 0.0)
+        dot_i = _dot(scan_writer_tile, value_2, dot_p, DOT)
+        tl.store(
+            _at(grad_v, (b, t[:, None], h, d[None, :])), tl.where(0 < K, dot_i, 0.0).to(X),
+            t_ok[:, None] & d_ok[None, :] & want_v
+        )
+        scan_reader_tile = tl.load(
+            _at(scan_reader, (b, index_2, h, index_3[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None], 0.0
+        )
+        value_3 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+        grad_state = grad_state * scan_chunk_decay_tile[:, None] + value_3
+
+
+def _scan_backwards_wide_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+            if want_g or want_k or want_v
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=4096 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4 + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize,
+            min(BLOCK_D * 4, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=4096 * X.itemsize
+                    + BLOCK_I * 4
+                    + BLOCK_D * 64 * X.itemsize
+                    + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 6,
+                    dots=(
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_backwards_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if want_g or want_k or want_v else 0, (T,),
+        T * 2 + 192, (T % 64 == 0,)
     )
 
 
@@ -2410,34 +2935,87 @@ def _plan_backward(_device, _gpu, H, K, V, X, want_q, want_k, want_v, want_g, B,
         _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
     )
     _like["scan_states"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _recorded = _is_recorded(
+        _record, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_states"]) and _is_starved(_like["scan_states"])
+    ):
+        _like["scan_states_wide_parts"] = _scan_states_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+        )
+        _like["scan_states_wide_parts"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _like["scan_states_wide_chain"] = _scan_states_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T
+        )
+        _like["scan_states_wide_chain"].fixed = (
+            H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T
+        )
+        _like["scan_states_wide"] = _scan_states_wide_launch_backward(
+            _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T
+        )
+        _like["scan_states_wide"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T)
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"],
+                "scan_states"
+            )
+        ):
+            del _like["scan_states_wide_parts"]
     _like["scan_backwards"] = _scan_backwards_launch_backward(
         _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
     )
     _like["scan_backwards"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _recorded = _is_recorded(
+        _record, ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_backwards"]) and _is_starved(_like["scan_backwards"])
+    ):
+        _like["scan_backwards_wide_parts"] = _scan_backwards_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+        )
+        _like["scan_backwards_wide_parts"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _like["scan_backwards_wide_chain"] = _scan_backwards_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T_2
+        )
+        _like["scan_backwards_wide_chain"].fixed = (
+            H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"] = _scan_backwards_wide_launch_backward(
+            _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T_2)
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"],
+                "scan_backwards"
+            )
+        ):
+            del _like["scan_backwards_wide_parts"]
     _like["scan_grad_scan_reader"] = _scan_grad_scan_reader_launch_backward(
         _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
     )
     _like["scan_grad_scan_reader"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
-    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
+    _like["scan_prepare_sum"] = _scan_prepare_sum_launch_backward(
         _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
     )
-    _like["scan_grad_scan_scores"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
-    _like["scan_grad_v"] = _scan_grad_v_launch_backward(
-        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
-    )
-    _like["scan_grad_v"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
-    _like["scan_grad_scan_writer"] = _scan_grad_scan_writer_launch_backward(
-        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
-    )
-    _like["scan_grad_scan_writer"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
-    _like["scan_prepare_value_2"] = _scan_prepare_value_2_launch_backward(
-        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
-    )
-    _like["scan_prepare_value_2"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _like["scan_prepare_sum"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
     _like["scan_prepare_grad_q"] = _scan_prepare_grad_q_launch_backward(
         _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
     )
     _like["scan_prepare_grad_q"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _like["scan_prepare_grad_q_otherwise"] = _scan_prepare_grad_q_otherwise_launch_backward(
+        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+    )
+    _like["scan_prepare_grad_q_otherwise"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -2460,7 +3038,7 @@ def _prepare_backward(q, k, v, g, grad_o, want_q, want_k, want_v, want_g):
     want_v = True if want_v is None else _check_number("want_v", want_v, bool)
     want_g = True if want_g is None else _check_number("want_g", want_g, bool)
     _device = q.device
-    if not (T * 2 + 192 <= 9223372036854775807):
+    if not (T * 32 + 2080 <= 9223372036854775807):
         raise ValueError(
             'gla_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
         )
@@ -2484,37 +3062,67 @@ def _prepare_backward(q, k, v, g, grad_o, want_q, want_k, want_v, want_g):
         _like["scan_prepare"], _record, _scan_prepare_launch_backward,
         _scan_prepare_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
     )
-    _launches["scan_states"] = _Sized(
-        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
-        (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
-    )
-    _launches["scan_backwards"] = _Sized(
-        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
-        _scan_backwards_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
-    )
+    if _scan_states_is_wide := "scan_states_wide_parts" in _like:
+        _launches["scan_states_wide_parts"] = _Sized(
+            _like["scan_states_wide_parts"], _record, _scan_states_wide_parts_launch_backward,
+            _scan_states_wide_parts_resize_backward,
+            (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _launches["scan_states_wide_chain"] = _Sized(
+            _like["scan_states_wide_chain"], _record, _scan_states_wide_chain_launch_backward,
+            _scan_states_wide_chain_resize_backward,
+            (B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T)
+        )
+        _launches["scan_states_wide"] = _Sized(
+            _like["scan_states_wide"], _record, _scan_states_wide_launch_backward,
+            _scan_states_wide_resize_backward,
+            (B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T)
+        )
+    else:
+        _launches["scan_states"] = _Sized(
+            _like["scan_states"], _record, _scan_states_launch_backward,
+            _scan_states_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+        )
+    if _scan_backwards_is_wide := "scan_backwards_wide_parts" in _like:
+        _launches["scan_backwards_wide_parts"] = _Sized(
+            _like["scan_backwards_wide_parts"], _record, _scan_backwards_wide_parts_launch_backward,
+            _scan_backwards_wide_parts_resize_backward,
+            (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+        )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _launches["scan_backwards_wide_chain"] = _Sized(
+            _like["scan_backwards_wide_chain"], _record, _scan_backwards_wide_chain_launch_backward,
+            _scan_backwards_wide_chain_resize_backward,
+            (B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T_2)
+        )
+        _launches["scan_backwards_wide"] = _Sized(
+            _like["scan_backwards_wide"], _record, _scan_backwards_wide_launch_backward,
+            _scan_backwards_wide_resize_backward,
+            (B, T, H, K, V, X, want_q, want_k, want_v, want_g, SPLIT_T_2)
+        )
+    else:
+        _launches["scan_backwards"] = _Sized(
+            _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+            _scan_backwards_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+        )
     _launches["scan_grad_scan_reader"] = _Sized(
         _like["scan_grad_scan_reader"], _record, _scan_grad_scan_reader_launch_backward,
         _scan_grad_scan_reader_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
     )
-    _launches["scan_grad_scan_scores"] = _Sized(
-        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
-        _scan_grad_scan_scores_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
-    )
-    _launches["scan_grad_v"] = _Sized(
-        _like["scan_grad_v"], _record, _scan_grad_v_launch_backward, _scan_grad_v_resize_backward,
-        (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
-    )
-    _launches["scan_grad_scan_writer"] = _Sized(
-        _like["scan_grad_scan_writer"], _record, _scan_grad_scan_writer_launch_backward,
-        _scan_grad_scan_writer_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
-    )
-    _launches["scan_prepare_value_2"] = _Sized(
-        _like["scan_prepare_value_2"], _record, _scan_prepare_value_2_launch_backward,
-        _scan_prepare_value_2_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+    _launches["scan_prepare_sum"] = _Sized(
+        _like["scan_prepare_sum"], _record, _scan_prepare_sum_launch_backward,
+        _scan_prepare_sum_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
     )
     _launches["scan_prepare_grad_q"] = _Sized(
         _like["scan_prepare_grad_q"], _record, _scan_prepare_grad_q_launch_backward,
         _scan_prepare_grad_q_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+    )
+    _launches["scan_prepare_grad_q_otherwise"] = _Sized(
+        _like["scan_prepare_grad_q_otherwise"], _record,
+        _scan_prepare_grad_q_otherwise_launch_backward,
+        _scan_prepare_grad_q_otherwise_resize_backward,
+        (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
     )
 
     def _run(q, k, v, g, grad_o, scale, want_q, want_k, want_v, want_g, _lend=None):
@@ -2523,18 +3131,6 @@ def _prepare_backward(q, k, v, g, grad_o, want_q, want_k, want_v, want_g):
         want_k = _want_k_default if want_k is None else _check_number("want_k", want_k, bool)
         want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
         want_g = _want_g_default if want_g is None else _check_number("want_g", want_g, bool)
-        grad_q = (_lend or _allocate)(
-            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
-        )
-        grad_k = (_lend or _allocate)(
-            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
-        )
-        grad_v = (_lend or _allocate)(
-            "grad_v", (B, T, H, V) if want_v else (2, 2, 2, 2), X, _device, False
-        )
-        grad_g = (_lend or _allocate)(
-            "grad_g", (B, T, H, K) if want_g else (2, 2, 2, 2), torch.float32, _device, False
-        )
         scan_reader = (_lend or _allocate)(
             "scan_reader", (B, _cdiv(T, 64), H, 64, K), X, _device, False
         )
@@ -2547,73 +3143,162 @@ def _prepare_backward(q, k, v, g, grad_o, want_q, want_k, want_v, want_g):
         scan_scores = (_lend or _allocate)(
             "scan_scores", (B, _cdiv(T, 64), H, 64, 64), X, _device, False
         )
+        scan_prepare_not = (_lend or _allocate)(
+            "scan_prepare_not", (B, _cdiv(T, 64), H), torch.bool, _device, False
+        )
+        scan_prepare_value = (_lend or _allocate)(
+            "scan_prepare_value", (B, _cdiv(T, 64), H), torch.bool, _device, False
+        )
+        _launches["scan_prepare"](
+            (
+                q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, scan_prepare_not,
+                scan_prepare_value
+            ),
+            ()
+        )
+        del (scan_prepare_not,)
         scan_state = (_lend or _allocate)(
             "scan_state", (B, H, _cdiv(T, 64), K, V), X, _device, False
+        )
+        if _scan_states_is_wide:
+            scan_states_wide_state_after = (_lend or _allocate)(
+                "scan_states_wide_state_after",
+                (B, H, min(SPLIT_T, 32), K, V) if want_q or want_g else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_states_wide_state_factor_after = (_lend or _allocate)(
+                "scan_states_wide_state_factor_after",
+                (B, H, min(SPLIT_T, 32), K) if want_q or want_g else (2, 2, 2, 2), torch.float32,
+                _device, False
+            )
+            scan_states_wide_state_start = (_lend or _allocate)(
+                "scan_states_wide_state_start",
+                (B, H, min(SPLIT_T, 32), K, V) if want_q or want_g else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_states_wide_parts"](
+                (
+                    v, scan_chunk_decay, scan_writer, scan_states_wide_state_after,
+                    scan_states_wide_state_factor_after
+                ),
+                ()
+            )
+            _launches["scan_states_wide_chain"](
+                (
+                    scan_states_wide_state_after, scan_states_wide_state_factor_after,
+                    scan_states_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_states_wide"](
+                (v, scan_chunk_decay, scan_writer, scan_state, scan_states_wide_state_start), ()
+            )
+        else:
+            _launches["scan_states"]((v, scan_chunk_decay, scan_writer, scan_state), ())
+        grad_v = (_lend or _allocate)(
+            "grad_v", (B, T, H, V) if want_v else (2, 2, 2, 2), X, _device, False
         )
         scan_grad_state = (_lend or _allocate)(
             "scan_grad_state", (B, H, _cdiv(T, 64), K, V), X, _device, False
         )
+        if _scan_backwards_is_wide:
+            scan_backwards_wide_grad_state_after = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_after",
+                (B, H, min(SPLIT_T_2, 32), K, V) if want_g or want_k or want_v else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_backwards_wide_grad_state_factor_after = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_factor_after",
+                (B, H, min(SPLIT_T_2, 32), K) if want_g or want_k or want_v else (2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_backwards_wide_grad_state_start = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_start",
+                (B, H, min(SPLIT_T_2, 32), K, V) if want_g or want_k or want_v else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_backwards_wide_parts"](
+                (
+                    grad_o, scan_reader, scan_chunk_decay, scan_backwards_wide_grad_state_after,
+                    scan_backwards_wide_grad_state_factor_after
+                ),
+                (scale,)
+            )
+            _launches["scan_backwards_wide_chain"](
+                (
+                    scan_backwards_wide_grad_state_after,
+                    scan_backwards_wide_grad_state_factor_after,
+                    scan_backwards_wide_grad_state_start
+                ),
+                ()
+            )
+            _launches["scan_backwards_wide"](
+                (
+                    grad_o, grad_v, scan_reader, scan_chunk_decay, scan_writer, scan_scores,
+                    scan_grad_state, scan_backwards_wide_grad_state_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan_backwards"](
+                (
+                    grad_o, grad_v, scan_reader, scan_chunk_decay, scan_writer, scan_scores,
+                    scan_grad_state
+                ),
+                (scale,)
+            )
+        del (scan_reader, scan_chunk_decay, scan_writer, scan_scores)
         grad_scan_reader_sum = (_lend or _allocate)(
-            "grad_scan_reader_sum", (B, _cdiv(T, 64), H, 64, K), X, _device, True
+            "grad_scan_reader_sum", (B, _cdiv(T, 64), H, 64, K), X, _device, False
         )
         grad_scan_chunk_decay_sum = (_lend or _allocate)(
             "grad_scan_chunk_decay_sum", (B, _cdiv(T, 64), H, K), torch.float32, _device, False
         )
         grad_scan_writer_sum = (_lend or _allocate)(
-            "grad_scan_writer_sum", (B, _cdiv(T, 64), H, 64, K), X, _device, True
+            "grad_scan_writer_sum", (B, _cdiv(T, 64), H, 64, K), X, _device, False
         )
         grad_scan_scores_sum = (_lend or _allocate)(
-            "grad_scan_scores_sum", (B, _cdiv(T, 64), H, 64, 64), X, _device, True
+            "grad_scan_scores_sum", (B, _cdiv(T, 64), H, 64, 64), X, _device, False
         )
-        scan_prepare_not = (_lend or _allocate)(
-            "scan_prepare_not", (B, _cdiv(T, 64), H), torch.bool, _device, False
+        _launches["scan_grad_scan_reader"](
+            (
+                v, grad_o, scan_state, scan_grad_state, grad_scan_reader_sum,
+                grad_scan_chunk_decay_sum, grad_scan_writer_sum, grad_scan_scores_sum
+            ),
+            (scale,)
         )
+        del (scan_state, scan_grad_state)
         scan_prepare_and = (_lend or _allocate)(
-            "scan_prepare_and", (B, _cdiv(T, 64), H, 64, 64), torch.bool, _device, False
-        )
-        scan_prepare_at = (_lend or _allocate)(
-            "scan_prepare_at", (B, _cdiv(T, 64), H, 64, 64), torch.float32, _device, False
-        )
-        scan_prepare_and_2 = (_lend or _allocate)(
-            "scan_prepare_and_2", (B, _cdiv(T, 64), H, 64), torch.bool, _device, False
+            "scan_prepare_and", (B, _cdiv(T, 64), H, 64), torch.bool, _device, False
         )
         scan_prepare_sum = (_lend or _allocate)(
             "scan_prepare_sum", (B, _cdiv(T, 64), H, 64), torch.float32, _device, False
         )
-        scan_prepare_value = (_lend or _allocate)(
-            "scan_prepare_value", (B, _cdiv(T, 64), H), torch.bool, _device, False
+        _launches["scan_prepare_sum"](
+            (g, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum), ()
         )
-        scan_prepare_value_2 = (_lend or _allocate)(
-            "scan_prepare_value_2", (B, _cdiv(T, 64), H, 64, 64), X, _device, False
+        grad_q = (_lend or _allocate)(
+            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
         )
-        _launches["scan_prepare"](
-            (q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores), ()
+        grad_k = (_lend or _allocate)(
+            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
         )
-        _launches["scan_states"]((v, scan_chunk_decay, scan_writer, scan_state), ())
-        _launches["scan_backwards"](
-            (grad_o, scan_reader, scan_chunk_decay, scan_grad_state), (scale,)
-        )
-        _launches["scan_grad_scan_reader"](
-            (grad_o, scan_state, scan_grad_state, grad_scan_reader_sum, grad_scan_chunk_decay_sum),
-            (scale,)
-        )
-        _launches["scan_grad_scan_scores"]((v, grad_o, grad_scan_scores_sum), (scale,))
-        _launches["scan_grad_v"](
-            (grad_o, grad_v, scan_writer, scan_scores, scan_grad_state), (scale,)
-        )
-        _launches["scan_grad_scan_writer"]((v, scan_grad_state, grad_scan_writer_sum), ())
-        _launches["scan_prepare_value_2"](
-            (
-                g, grad_scan_scores_sum, scan_prepare_not, scan_prepare_and, scan_prepare_at,
-                scan_prepare_and_2, scan_prepare_sum, scan_prepare_value, scan_prepare_value_2
-            ),
-            ()
+        grad_g = (_lend or _allocate)(
+            "grad_g", (B, T, H, K) if want_g else (2, 2, 2, 2), torch.float32, _device, False
         )
         _launches["scan_prepare_grad_q"](
             (
                 q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
-                grad_scan_writer_sum, scan_prepare_not, scan_prepare_and, scan_prepare_at,
-                scan_prepare_and_2, scan_prepare_sum, scan_prepare_value, scan_prepare_value_2
+                grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
+                scan_prepare_value
+            ),
+            ()
+        )
+        _launches["scan_prepare_grad_q_otherwise"](
+            (
+                q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
+                grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
+                scan_prepare_value
             ),
             ()
         )
@@ -3394,14 +4079,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -3411,13 +4111,36 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -3621,30 +4344,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -3756,6 +4487,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 
@@ -4789,7 +5522,7 @@ def _operator_out_autograd(o, q, k, v, g, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "gla_7a7c7370_out",
+    "gla_9f129710_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4797,7 +5530,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gla_7a7c7370",
+    "gla_9f129710",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -4887,7 +5620,7 @@ def _results_backward(q, k, v, g, grad_o, want_q, want_k, want_v, want_g):
     want_v = True if want_v is None else _check_number("want_v", want_v, bool)
     want_g = True if want_g is None else _check_number("want_g", want_g, bool)
     _device = q.device
-    if not (T * 2 + 192 <= 9223372036854775807):
+    if not (T * 32 + 2080 <= 9223372036854775807):
         raise ValueError(
             'gla_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
         )
@@ -4925,7 +5658,7 @@ def _operator_autograd_backward(
 
 
 _OPERATOR_backward = _register(
-    "gla_backward_b3d1a4f1",
+    "gla_backward_1d558743",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor grad_o, Scalar? scale=None, Scalar? want_q=None, Scalar? want_k=None, Scalar? want_v=None, Scalar? want_g=None) -> (Tensor, Tensor, Tensor, Tensor)",
     _operator_real_backward,
     _operator_fake_backward,

@@ -219,21 +219,15 @@ def _scan_cu_seqlens_prepare_kernel(
             )
         p = hl.arange(64)
         mask_2 = p - 0 < stop - start
-        mask_3 = s[None, :] == t[:, None]
-        mask_4 = s < stop
         index_7 = s - start
-        index_8 = index_6 + 1
-        mask_5 = (
-            torch.where(mask_4, index_7, -2)[None, :]
-            == torch.where(index_6 % 2 == 0, index_8, -1)[:, None]
-        )
         # Whether a vector stays in range when it is divided by the chunk's decay.
         is_mild = max_i <= value_2
         if_steep = hl.zeros([64, 64], torch.float32)
         if_steep_2 = hl.zeros([64, 64], torch.float32)
+        index_8 = index_6 + 1
         for level_each in hl.grid(torch.where(is_mild, hl.zeros([], torch.int32), 6)):
             index_9 = torch.bitwise_right_shift(index_6, hl.full([], level_each, INDEX))
-            mask_6 = (
+            mask_3 = (
                 torch.bitwise_right_shift(index_7, hl.full([], level_each, INDEX))[None, :]
                 == (index_9 ^ hl.full([], 1, torch.int32))[:, None]
             )
@@ -243,7 +237,7 @@ def _scan_cu_seqlens_prepare_kernel(
                 (index_9 | hl.full([], 1, torch.int32)).to(torch.int64),
                 hl.full([], level_each, INDEX)
             )
-            mask_7 = (
+            mask_4 = (
                 (
                     index_5.to(torch.int64)[None, :]
                     >= torch.minimum(index_10, index_8.to(torch.int64))[:, None]
@@ -255,7 +249,7 @@ def _scan_cu_seqlens_prepare_kernel(
             )
             value_9 = torch.where(
                 r_ok[None, :],
-                torch.where(mask_7, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32),
+                torch.where(mask_4, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32),
                 0.0
             )
             for i_2 in hl.tile(K, block_size=BLOCK_I):
@@ -283,59 +277,69 @@ def _scan_cu_seqlens_prepare_kernel(
                 dot_i = _dot(value_12, value_13, dot_i, DOT, transpose="b")
                 value_14 = torch.where(i_ok_2[None, :], value_11.to(X).to(torch.float32), 0.0)
                 dot_i_2 = _dot(value_12, value_14, dot_i_2, DOT, transpose="b")
-            if_steep = if_steep + torch.where(mask_6, dot_i, 0.0)
-            if_steep_2 = if_steep_2 + torch.where(mask_6, dot_i_2, 0.0)
-        alike = torch.where(is_mild, if_mild_2, if_steep_2)
-        weighted = alike * -1.0 * strength.to(torch.float32)[:, None]
-        feedback = torch.where(index_7[None, :] > index_6[:, None], weighted, 0.0)
-        inverse_2 = torch.where(mask_3, 1.0, torch.where(mask_5, feedback, 0.0))
-        index_11 = index_6 // 2
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask_4, index_7 // 2, -2)[None, :] == index_12[:, None], feedback, 0.0
+            if_steep = if_steep + torch.where(mask_3, dot_i, 0.0)
+            if_steep_2 = if_steep_2 + torch.where(mask_3, dot_i_2, 0.0)
+        alike = torch.where(
+            is_mild, if_mild, torch.where(s[None, :] == t[:, None], own[:, None], if_steep)
         )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_13 = index_6 // 4
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask_4, index_7 // 4, -2)[None, :] == index_14[:, None], feedback, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_15 = index_6 // 8
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask_4, index_7 // 8, -2)[None, :] == index_16[:, None], feedback, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_17 = index_6 // 16
-        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask_4, index_7 // 16, -2)[None, :] == index_18[:, None], feedback, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_19 = index_6 // 32
-        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask_4, index_7 // 32, -2)[None, :] == index_20[:, None], feedback, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_r = solved
-        value_15 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        alike_2 = torch.where(is_mild, if_mild, torch.where(mask_3, own[:, None], if_steep))
-        weighted_2 = alike_2 * strength.to(torch.float32)[:, None]
-        value_16 = torch.where(
+        weighted = alike * strength.to(torch.float32)[:, None]
+        value_15 = torch.where(
             r_ok[:, None],
             torch.where(
-                index_7[None, :] >= index_6[:, None], weighted_2, 0.0
+                index_7[None, :] >= index_6[:, None], weighted, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_2[None, :], _dot(value_15, value_16, None, DOT), 0.0).to(X)
+        index_11 = index_6 // 32
+        mask_5 = (
+            (index_7 // 32)[None, :] == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+        )
+        index_12 = index_6 // 16
+        mask_6 = (
+            (index_7 // 16)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
+        )
+        index_13 = index_6 // 8
+        mask_7 = (
+            (index_7 // 8)[None, :] == torch.where(index_13 % 2 == 0, index_13 + 1, -1)[:, None]
+        )
+        index_14 = index_6 // 4
+        mask_8 = (
+            (index_7 // 4)[None, :] == torch.where(index_14 % 2 == 0, index_14 + 1, -1)[:, None]
+        )
+        index_15 = index_6 // 2
+        mask_9 = (
+            (index_7 // 2)[None, :] == torch.where(index_15 % 2 == 0, index_15 + 1, -1)[:, None]
+        )
+        alike_2 = torch.where(is_mild, if_mild_2, if_steep_2)
+        weighted_2 = alike_2 * -1.0 * strength.to(torch.float32)[:, None]
+        below = torch.where(
+            index_6[:, None] < torch.where(s < stop, index_7, 0)[None, :], weighted_2, 0.0
+        )
+        value_16 = torch.where(
+            index_7[None, :] == index_6[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
+        inverse_2 = torch.where(
+            index_7[None, :] == torch.where(index_6 % 2 == 0, index_8, -1)[:, None], below, value_16
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_9, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_8, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_7, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_6, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        solved = torch.where(mask_5, corners_32, inverse_32)
+        gather_r = solved
+        value_17 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        scores = torch.where(mask_2[None, :], _dot(value_17, value_15, None, DOT), 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_6, p], scores,
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
@@ -791,21 +795,15 @@ def _scan_prepare_kernel(
             )
         p = hl.arange(64)
         mask_2 = p - 0 < stop - start
-        mask_3 = s[None, :] == t[:, None]
-        mask_4 = s < stop
         index_3 = s - start
-        index_4 = index_2 + 1
-        mask_5 = (
-            torch.where(mask_4, index_3, -2)[None, :]
-            == torch.where(index_2 % 2 == 0, index_4, -1)[:, None]
-        )
         # Whether a vector stays in range when it is divided by the chunk's decay.
         is_mild = max_i <= value_2
         if_steep = hl.zeros([64, 64], torch.float32)
         if_steep_2 = hl.zeros([64, 64], torch.float32)
+        index_4 = index_2 + 1
         for level_each in hl.grid(torch.where(is_mild, hl.zeros([], torch.int32), 6)):
             index_5 = torch.bitwise_right_shift(index_2, hl.full([], level_each, INDEX))
-            mask_6 = (
+            mask_3 = (
                 torch.bitwise_right_shift(index_3, hl.full([], level_each, INDEX))[None, :]
                 == (index_5 ^ hl.full([], 1, torch.int32))[:, None]
             )
@@ -839,59 +837,63 @@ def _scan_prepare_kernel(
                 dot_i = _dot(value_13, value_14, dot_i, DOT, transpose="b")
                 value_15 = torch.where(i_ok_2[None, :], value_12.to(X).to(torch.float32), 0.0)
                 dot_i_2 = _dot(value_13, value_15, dot_i_2, DOT, transpose="b")
-            if_steep = if_steep + torch.where(mask_6, dot_i, 0.0)
-            if_steep_2 = if_steep_2 + torch.where(mask_6, dot_i_2, 0.0)
-        alike = torch.where(is_mild, if_mild_2, if_steep_2)
-        weighted = alike * -1.0 * strength.to(torch.float32)[:, None]
-        feedback = torch.where(index_3[None, :] > index_2[:, None], weighted, 0.0)
-        inverse_2 = torch.where(mask_3, 1.0, torch.where(mask_5, feedback, 0.0))
-        index_7 = index_2 // 2
-        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask_4, index_3 // 2, -2)[None, :] == index_8[:, None], feedback, 0.0
+            if_steep = if_steep + torch.where(mask_3, dot_i, 0.0)
+            if_steep_2 = if_steep_2 + torch.where(mask_3, dot_i_2, 0.0)
+        alike = torch.where(
+            is_mild, if_mild, torch.where(s[None, :] == t[:, None], own[:, None], if_steep)
         )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_9 = index_2 // 4
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask_4, index_3 // 4, -2)[None, :] == index_10[:, None], feedback, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_11 = index_2 // 8
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask_4, index_3 // 8, -2)[None, :] == index_12[:, None], feedback, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_13 = index_2 // 16
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask_4, index_3 // 16, -2)[None, :] == index_14[:, None], feedback, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_15 = index_2 // 32
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask_4, index_3 // 32, -2)[None, :] == index_16[:, None], feedback, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_r = solved
-        value_16 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        alike_2 = torch.where(is_mild, if_mild, torch.where(mask_3, own[:, None], if_steep))
-        weighted_2 = alike_2 * strength.to(torch.float32)[:, None]
-        value_17 = torch.where(
+        weighted = alike * strength.to(torch.float32)[:, None]
+        value_16 = torch.where(
             r_ok[:, None],
             torch.where(
-                index_3[None, :] >= index_2[:, None], weighted_2, 0.0
+                index_3[None, :] >= index_2[:, None], weighted, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_2[None, :], _dot(value_16, value_17, None, DOT), 0.0).to(X)
+        index_7 = index_2 // 32
+        mask_4 = (index_3 // 32)[None, :] == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        index_8 = index_2 // 16
+        mask_5 = (index_3 // 16)[None, :] == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+        index_9 = index_2 // 8
+        mask_6 = (index_3 // 8)[None, :] == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+        index_10 = index_2 // 4
+        mask_7 = (
+            (index_3 // 4)[None, :] == torch.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+        )
+        index_11 = index_2 // 2
+        mask_8 = (
+            (index_3 // 2)[None, :] == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+        )
+        alike_2 = torch.where(is_mild, if_mild_2, if_steep_2)
+        weighted_2 = alike_2 * -1.0 * strength.to(torch.float32)[:, None]
+        below = torch.where(
+            index_2[:, None] < torch.where(s < stop, index_3, 0)[None, :], weighted_2, 0.0
+        )
+        value_17 = torch.where(
+            index_3[None, :] == index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
+        inverse_2 = torch.where(
+            index_3[None, :] == torch.where(index_2 % 2 == 0, index_4, -1)[:, None], below, value_17
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_8, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_7, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_6, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_5, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        solved = torch.where(mask_4, corners_32, inverse_32)
+        gather_r = solved
+        value_18 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        scores = torch.where(mask_2[None, :], _dot(value_18, value_16, None, DOT), 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_2, p], scores,
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -1026,7 +1028,10 @@ def _scan_cu_seqlens_prepare_launch(
             held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=max(BLOCK_MEMBER, 4096),
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
         )
 
     def _work(_config):
@@ -1286,7 +1291,10 @@ def _scan_prepare_launch(
             held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=4096,
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
         )
 
     def _work(_config):
@@ -1438,27 +1446,22 @@ def _scan_cu_seqlens_wide_parts_kernel(
     v, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_reader_2_strides,
     scan_cu_seqlens_chunk_decay, scan_cu_seqlens_chunk_decay_strides, scan_cu_seqlens_writer,
     scan_cu_seqlens_writer_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides,
-    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map, B, T, N, bound,
-    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    scan_cu_seqlens_wide_state_after, B, T, N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             v.stride(1), v.stride(2), v.stride(3), cu_seqlens.stride(0),
             scan_cu_seqlens_reader_2.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
             scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_inverse.stride(0),
-            scan_cu_seqlens_wide_state_from_zero.stride(0),
-            scan_cu_seqlens_wide_state_from_zero.stride(1),
-            scan_cu_seqlens_wide_state_from_zero.stride(2),
-            scan_cu_seqlens_wide_state_from_zero.stride(3),
-            scan_cu_seqlens_wide_state_from_zero.stride(4),
-            scan_cu_seqlens_wide_state_map.stride(0), scan_cu_seqlens_wide_state_map.stride(1),
-            scan_cu_seqlens_wide_state_map.stride(2), scan_cu_seqlens_wide_state_map.stride(3),
-            scan_cu_seqlens_wide_state_map.stride(4)
+            scan_cu_seqlens_wide_state_after.stride(0), scan_cu_seqlens_wide_state_after.stride(1),
+            scan_cu_seqlens_wide_state_after.stride(2), scan_cu_seqlens_wide_state_after.stride(3),
+            scan_cu_seqlens_wide_state_after.stride(4)
         ))
     for n_tile, h_tile, part_tile, d in hl.tile(
-        [N, H, min(SPLIT_T, 32), bound], block_size=[1, 1, 1, BLOCK_D]
+        [N, H, min(SPLIT_T, 32), V + K], block_size=[1, 1, 1, BLOCK_D]
     ):
         n = n_tile.begin
         h = h_tile.begin
@@ -1468,9 +1471,9 @@ def _scan_cu_seqlens_wide_parts_kernel(
         )
         end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
         i = hl.arange(BLOCK_I)
-        state = hl.zeros([BLOCK_I, d], torch.float32)
-        state_map = torch.where(
-            i[:, None] == hl.tile_index(d)[None, :], hl.full([], 1.0, torch.float32), 0.0
+        state = torch.where(
+            (i + hl.full([], V, INDEX))[:, None] == hl.tile_index(d)[None, :],
+            hl.full([], 1.0, torch.float32), 0.0
         )
         first_slot = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
@@ -1522,7 +1525,7 @@ def _scan_cu_seqlens_wide_parts_kernel(
         chunk_first = hl.full([], part, INDEX) * share
         i_ok = (i < K) | (K == BLOCK_I)
         p = hl.arange(64)
-        in_v = hl.tile_index(d) < V
+        mask = hl.tile_index(d) < V
         for chunk in hl.grid(chunk_first, torch.minimum(chunk_first + share, index_7)):
             index_8 = first_slot + hl.full([], chunk, INDEX)
             in_scan_cu_seqlens_chunk_decay = index_8 < index_6
@@ -1533,6 +1536,7 @@ def _scan_cu_seqlens_wide_parts_kernel(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
+            value = state * chunk_decay[:, None]
             start = index_4 + hl.full([], chunk * 64, INDEX)
             t = start + hl.arange(64)
             index_9 = t - start
@@ -1542,11 +1546,11 @@ def _scan_cu_seqlens_wide_parts_kernel(
                 scan_cu_seqlens_writer,
                 [
                     _offset(
-                        scan_cu_seqlens_writer_strides, (index_8, h, index_9[:, None], i[None, :])
+                        scan_cu_seqlens_writer_strides, (index_8, h, index_9[None, :], i[:, None])
                     )
                 ],
-                extra_mask=t_ok[:, None]
-                & i_ok[None, :]
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
@@ -1554,17 +1558,18 @@ def _scan_cu_seqlens_wide_parts_kernel(
                 scan_cu_seqlens_inverse,
                 [
                     _offset(
-                        scan_cu_seqlens_inverse_strides, (index_8, h, index_9[:, None], p[None, :])
+                        scan_cu_seqlens_inverse_strides, (index_8, h, index_9[None, :], p[:, None])
                     )
                 ],
-                extra_mask=t_ok[:, None]
+                extra_mask=t_ok[None, :]
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             v_tile = hl.load(
                 v, [0, t, h, d],
-                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_v[None, :]
+                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & mask[None, :]
             )
+            value_2 = torch.where(mask[None, :], v_tile.to(torch.float32), 0.0)
             reader = hl.load(
                 scan_cu_seqlens_reader_2,
                 [
@@ -1577,33 +1582,14 @@ def _scan_cu_seqlens_wide_parts_kernel(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            # What each step would write, if no step before it in the chunk had.
-            residual = _dot(
-                reader, torch.where(i_ok[:, None], state, 0.0), v_tile.to(torch.float32), DOT
-            )
-            written = _dot(
-                inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a"
-            )
-            value = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            value_2 = state_map * chunk_decay[:, None]
-            dot_i = _dot(reader, torch.where(i_ok[:, None], state_map, 0.0), None, DOT)
-            value_3 = _dot(
-                inverse, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT, transpose="a"
-            ).to(X)
-            state = _dot(writer, value, state * chunk_decay[:, None], DOT, transpose="a")
-            state_map = _dot(
-                writer, torch.where(t_ok[:, None], value_3.to(torch.float32), 0.0), value_2, DOT,
-                transpose="a"
+            dot_i = _dot(reader, torch.where(i_ok[:, None], state, 0.0), value_2, DOT)
+            value_3 = _dot(inverse, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
+            state = _dot(
+                writer, torch.where(t_ok[:, None], value_3.to(torch.float32), 0.0), value, DOT
             )
         hl.store(
-            scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d], state,
-            extra_mask=i_ok[:, None] & in_v[None, :] & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            scan_cu_seqlens_wide_state_map, [n, h, part, i, d], state_map,
-            extra_mask=i_ok[:, None]
-            & (hl.tile_index(d) < K)[None, :]
-            & hl.full([], given_cu_seqlens, torch.bool)
+            scan_cu_seqlens_wide_state_after, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -1621,13 +1607,11 @@ def _scan_cu_seqlens_wide_parts_launch(
             {
                 "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "DOT": DOT, "_reach": max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+                "DOT": DOT, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D)
-            if given_cu_seqlens
-            else 0,
-            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            programs=N * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
             plain=BLOCK_MEMBER,
             staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
@@ -1640,14 +1624,14 @@ def _scan_cu_seqlens_wide_parts_launch(
         SPLIT_T = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D),
+            N * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D),
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * 4
             + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
             + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize
-            + N * H * min(SPLIT_T, 32) * K * V * 4 + N * H * min(SPLIT_T, 32) * K * K * 4,
+            + N * H * min(SPLIT_T, 32) * K * (V + K) * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
                     folds=1, folded=1
@@ -1658,11 +1642,10 @@ def _scan_cu_seqlens_wide_parts_launch(
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 9,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
-                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
-                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -1670,7 +1653,7 @@ def _scan_cu_seqlens_wide_parts_launch(
         )
 
     _tiles = {
-        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile d": _Tile("grid", V + K, 8, 256),
         "tile i": _Tile("whole", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
     }
@@ -1681,11 +1664,11 @@ def _scan_cu_seqlens_wide_parts_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,))
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,))
     )
     return _Launch(
-        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N, max(V, K)),
-        _layouts, rank=4, steady="STEADY", index="INDEX", recurrences=(False, True), wide=True
+        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(False, True), wide=True
     )
 
 
@@ -1695,14 +1678,14 @@ def _scan_cu_seqlens_wide_parts_resize(
     BLOCK_D = _config["tile d"]
     SPLIT_T = _config["split t"]
     return (
-        N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D) if given_cu_seqlens else 0,
-        (B, T, N, max(V, K)), max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        N * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
 # The state that each part of `scan_cu_seqlens_wide` starts with.
 def _scan_cu_seqlens_wide_chain_kernel(
-    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
+    initial_state, scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_after_strides,
     scan_cu_seqlens_wide_state_start, S, N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
     given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
     BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_I_BEFORE: hl.constexpr, DOT: hl.constexpr,
@@ -1711,22 +1694,17 @@ def _scan_cu_seqlens_wide_chain_kernel(
     if STEADY:
         _fixed = hl.specialize((
             initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
-            initial_state.stride(3), scan_cu_seqlens_wide_state_from_zero.stride(0),
-            scan_cu_seqlens_wide_state_from_zero.stride(1),
-            scan_cu_seqlens_wide_state_from_zero.stride(2),
-            scan_cu_seqlens_wide_state_from_zero.stride(3),
-            scan_cu_seqlens_wide_state_from_zero.stride(4),
-            scan_cu_seqlens_wide_state_map.stride(0), scan_cu_seqlens_wide_state_map.stride(1),
-            scan_cu_seqlens_wide_state_map.stride(2), scan_cu_seqlens_wide_state_map.stride(3),
-            scan_cu_seqlens_wide_state_map.stride(4), scan_cu_seqlens_wide_state_start.stride(0),
-            scan_cu_seqlens_wide_state_start.stride(1), scan_cu_seqlens_wide_state_start.stride(2),
-            scan_cu_seqlens_wide_state_start.stride(3), scan_cu_seqlens_wide_state_start.stride(4)
+            initial_state.stride(3), scan_cu_seqlens_wide_state_after.stride(0),
+            scan_cu_seqlens_wide_state_start.stride(0), scan_cu_seqlens_wide_state_start.stride(1),
+            scan_cu_seqlens_wide_state_start.stride(2), scan_cu_seqlens_wide_state_start.stride(3),
+            scan_cu_seqlens_wide_state_start.stride(4)
         ))
     for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         initial_state_tile = hl.load(
             initial_state, [n, h, i, d],
             extra_mask=i_ok[:, None]
@@ -1740,16 +1718,33 @@ def _scan_cu_seqlens_wide_chain_kernel(
                 scan_cu_seqlens_wide_state_start, [n, h, part, i, d], state,
                 extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_wide_state_from_zero_tile = hl.load(
-                scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d],
-                extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            scan_cu_seqlens_wide_state_after_tile = hl.load(
+                scan_cu_seqlens_wide_state_after,
+                [
+                    _offset(
+                        scan_cu_seqlens_wide_state_after_strides,
+                        (n, h, part, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                extra_mask=i_ok[:, None] & d_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i_before = scan_cu_seqlens_wide_state_from_zero_tile
+            dot_i_before = scan_cu_seqlens_wide_state_after_tile
             for i_before in hl.tile(K, block_size=BLOCK_I_BEFORE):
                 i_before_ok = (hl.tile_index(i_before) < K) | mask
-                scan_cu_seqlens_wide_state_map_tile = hl.load(
-                    scan_cu_seqlens_wide_state_map, [n, h, part, i, i_before],
-                    extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+                scan_cu_seqlens_wide_state_after_tile_2 = hl.load(
+                    scan_cu_seqlens_wide_state_after,
+                    [
+                        _offset(
+                            scan_cu_seqlens_wide_state_after_strides,
+                            (
+                                n, h, part, i[:, None],
+                                (hl.full([], V, INDEX) + hl.tile_index(i_before))[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & i_before_ok[None, :]
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 gather_i = _take(
                     state,
@@ -1763,7 +1758,7 @@ def _scan_cu_seqlens_wide_chain_kernel(
                     0
                 )
                 dot_i_before = _dot(
-                    scan_cu_seqlens_wide_state_map_tile,
+                    scan_cu_seqlens_wide_state_after_tile_2,
                     torch.where(i_before_ok[:, None], gather_i, 0.0), dot_i_before, DOT
                 )
             state = dot_i_before
@@ -1788,7 +1783,7 @@ def _scan_cu_seqlens_wide_chain_launch(
             programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_D * BLOCK_I * 4,
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
         )
 
     def _work(_config):
@@ -1799,8 +1794,8 @@ def _scan_cu_seqlens_wide_chain_launch(
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
             S * H * K * V * 4
-            + N * H * min(SPLIT_T, 32) * K * V * 8
-            + N * H * min(SPLIT_T, 32) * K * K * 4,
+            + N * H * min(SPLIT_T, 32) * K * V * 4
+            + N * H * min(SPLIT_T, 32) * K * (V + K) * 4,
             min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
@@ -1825,7 +1820,7 @@ def _scan_cu_seqlens_wide_chain_launch(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("scan_cu_seqlens_wide_chain", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout((0,), flat=True), _Layout((0,)))
     return _Launch(
         _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S, N), _layouts,
         rank=3, steady="STEADY", index="INDEX", wide=True
@@ -2125,42 +2120,37 @@ def _scan_cu_seqlens_wide_resize(
 
 # What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
 def _scan_wide_parts_kernel(
-    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse, scan_wide_state_from_zero,
-    scan_wide_state_map, B, T, bound, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_writer_strides, scan_inverse,
+    scan_inverse_strides, scan_wide_state_after, B, T, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    STEADY: hl.constexpr
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             v.stride(1), v.stride(2), v.stride(3), scan_reader_2.stride(1), scan_reader_2.stride(2),
             scan_reader_2.stride(3), scan_reader_2.stride(4), scan_chunk_decay.stride(1),
-            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(1),
-            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
-            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
-            scan_inverse.stride(4), scan_wide_state_from_zero.stride(0),
-            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
-            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
-            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
-            scan_wide_state_map.stride(2), scan_wide_state_map.stride(3),
-            scan_wide_state_map.stride(4)
+            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(0),
+            scan_inverse.stride(0), scan_wide_state_after.stride(0),
+            scan_wide_state_after.stride(1), scan_wide_state_after.stride(2),
+            scan_wide_state_after.stride(3), scan_wide_state_after.stride(4)
         ))
     for n_tile, h_tile, part_tile, d in hl.tile(
-        [B, H, min(SPLIT_T_2, 32), bound], block_size=[1, 1, 1, BLOCK_D]
+        [B, H, min(SPLIT_T_2, 32), V + K], block_size=[1, 1, 1, BLOCK_D]
     ):
         n = n_tile.begin
         h = h_tile.begin
         part = part_tile.begin
         i = hl.arange(BLOCK_I)
-        state = hl.zeros([BLOCK_I, d], torch.float32)
-        state_map = torch.where(
-            i[:, None] == hl.tile_index(d)[None, :], hl.full([], 1.0, torch.float32), 0.0
+        state = torch.where(
+            (i + hl.full([], V, INDEX))[:, None] == hl.tile_index(d)[None, :],
+            hl.full([], 1.0, torch.float32), 0.0
         )
         share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
         chunk_first = part * share
         i_ok = (i < K) | (K == BLOCK_I)
         p = hl.arange(64)
-        in_v = hl.tile_index(d) < V
+        mask = hl.tile_index(d) < V
         for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
             chunk_decay = hl.load(
                 scan_chunk_decay, [n, chunk, h, i],
@@ -2177,44 +2167,29 @@ def _scan_wide_parts_kernel(
                 & i_ok[None, :]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
+            value = state * chunk_decay[:, None]
             writer = hl.load(
-                scan_writer, [n, chunk, h, index, i],
-                extra_mask=t_ok[:, None]
-                & i_ok[None, :]
+                scan_writer,
+                [_offset(scan_writer_strides, (n, chunk, h, index[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             inverse = hl.load(
-                scan_inverse, [n, chunk, h, index, p],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & in_v[None, :])
-            # What each step would write, if no step before it in the chunk had.
-            residual = _dot(
-                reader, torch.where(i_ok[:, None], state, 0.0), v_tile.to(torch.float32), DOT
-            )
-            written = _dot(
-                inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a"
-            )
-            value = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            value_2 = state_map * chunk_decay[:, None]
-            dot_i = _dot(reader, torch.where(i_ok[:, None], state_map, 0.0), None, DOT)
-            value_3 = _dot(
-                inverse, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT, transpose="a"
-            ).to(X)
-            state = _dot(writer, value, state * chunk_decay[:, None], DOT, transpose="a")
-            state_map = _dot(
-                writer, torch.where(t_ok[:, None], value_3.to(torch.float32), 0.0), value_2, DOT,
-                transpose="a"
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & mask[None, :])
+            value_2 = torch.where(mask[None, :], v_tile.to(torch.float32), 0.0)
+            dot_i = _dot(reader, torch.where(i_ok[:, None], state, 0.0), value_2, DOT)
+            value_3 = _dot(inverse, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
+            state = _dot(
+                writer, torch.where(t_ok[:, None], value_3.to(torch.float32), 0.0), value, DOT
             )
         hl.store(
-            scan_wide_state_from_zero, [n, h, part, i, d], state,
-            extra_mask=i_ok[:, None] & in_v[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            scan_wide_state_map, [n, h, part, i, d], state_map,
-            extra_mask=i_ok[:, None]
-            & (hl.tile_index(d) < K)[None, :]
-            & ~hl.full([], given_cu_seqlens, torch.bool)
+            scan_wide_state_after, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -2231,13 +2206,13 @@ def _scan_wide_parts_launch(
             {
                 "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
                 "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "_reach": V + K
+                "EVEN": T % 64 == 0
             },
             modes=(DOT,),
-            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D)
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
             if not given_cu_seqlens
             else 0,
-            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
             staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
         )
@@ -2248,24 +2223,23 @@ def _scan_wide_parts_launch(
         SPLIT_T_2 = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D),
             B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
             + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize
-            + B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * H * min(SPLIT_T_2, 32) * K * K * 4,
+            + B * H * min(SPLIT_T_2, 32) * K * (V + K) * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
                 _Phase(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
                     loaded=BLOCK_I * 4
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 9,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
-                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
-                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -2273,7 +2247,7 @@ def _scan_wide_parts_launch(
         )
 
     _tiles = {
-        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile d": _Tile("grid", V + K, 8, 256),
         "tile i": _Tile("whole", K, 16, 64),
     }
     _pins = {}
@@ -2282,12 +2256,12 @@ def _scan_wide_parts_launch(
         _record.get("scan_wide_parts", {}), _pins, ("split t", T)
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0,)), _Layout((0,))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True),
+        _Layout((0, 1), flat=True), _Layout((0,))
     )
     return _Launch(
-        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, max(V, K)), _layouts,
-        rank=4, steady="STEADY", recurrences=(True,), wide=True
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY", index="INDEX", recurrences=(True,), wide=True
     )
 
 
@@ -2297,15 +2271,15 @@ def _scan_wide_parts_resize(
     BLOCK_D = _config["tile d"]
     SPLIT_T_2 = _config["split t"]
     return (
-        B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D) if not given_cu_seqlens else 0,
-        (B, T, max(V, K)), V + K, (T % 64 == 0,)
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D) if not given_cu_seqlens else 0, (B, T),
+        0, (T % 64 == 0,)
     )
 
 
 # The state that each part of `scan_wide` starts with.
 def _scan_wide_chain_kernel(
-    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, B, S,
-    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, given_initial_state: hl.constexpr,
+    initial_state, scan_wide_state_after, scan_wide_state_after_strides, scan_wide_state_start, B,
+    S, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, given_initial_state: hl.constexpr,
     given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_I: hl.constexpr, BLOCK_I_BEFORE: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
     STEADY: hl.constexpr
@@ -2313,20 +2287,17 @@ def _scan_wide_chain_kernel(
     if STEADY:
         _fixed = hl.specialize((
             initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
-            initial_state.stride(3), scan_wide_state_from_zero.stride(0),
-            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
-            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
-            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
-            scan_wide_state_map.stride(2), scan_wide_state_map.stride(3),
-            scan_wide_state_map.stride(4), scan_wide_state_start.stride(0),
-            scan_wide_state_start.stride(1), scan_wide_state_start.stride(2),
-            scan_wide_state_start.stride(3), scan_wide_state_start.stride(4)
+            initial_state.stride(3), scan_wide_state_after.stride(0),
+            scan_wide_state_start.stride(0), scan_wide_state_start.stride(1),
+            scan_wide_state_start.stride(2), scan_wide_state_start.stride(3),
+            scan_wide_state_start.stride(4)
         ))
     for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         initial_state_tile = hl.load(
             initial_state, [n, h, i, d],
             extra_mask=i_ok[:, None]
@@ -2340,16 +2311,35 @@ def _scan_wide_chain_kernel(
                 scan_wide_state_start, [n, h, part, i, d], state,
                 extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_wide_state_from_zero_tile = hl.load(
-                scan_wide_state_from_zero, [n, h, part, i, d],
-                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            scan_wide_state_after_tile = hl.load(
+                scan_wide_state_after,
+                [
+                    _offset(
+                        scan_wide_state_after_strides,
+                        (n, h, part, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                extra_mask=i_ok[:, None]
+                & d_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i_before = scan_wide_state_from_zero_tile
+            dot_i_before = scan_wide_state_after_tile
             for i_before in hl.tile(K, block_size=BLOCK_I_BEFORE):
                 i_before_ok = (hl.tile_index(i_before) < K) | mask
-                scan_wide_state_map_tile = hl.load(
-                    scan_wide_state_map, [n, h, part, i, i_before],
-                    extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                scan_wide_state_after_tile_2 = hl.load(
+                    scan_wide_state_after,
+                    [
+                        _offset(
+                            scan_wide_state_after_strides,
+                            (
+                                n, h, part, i[:, None],
+                                (hl.full([], V, INDEX) + hl.tile_index(i_before))[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & i_before_ok[None, :]
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
                 gather_i = _take(
                     state,
@@ -2363,7 +2353,7 @@ def _scan_wide_chain_kernel(
                     0
                 )
                 dot_i_before = _dot(
-                    scan_wide_state_map_tile, torch.where(i_before_ok[:, None], gather_i, 0.0),
+                    scan_wide_state_after_tile_2, torch.where(i_before_ok[:, None], gather_i, 0.0),
                     dot_i_before, DOT
                 )
             state = dot_i_before
@@ -2388,7 +2378,7 @@ def _scan_wide_chain_launch(
             programs=B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_D * BLOCK_I * 4,
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
         )
 
     def _work(_config):
@@ -2399,8 +2389,8 @@ def _scan_wide_chain_launch(
         return _Work(
             B * H * _cdiv(V, BLOCK_D),
             S * H * K * V * 4
-            + B * H * min(SPLIT_T_2, 32) * K * V * 8
-            + B * H * min(SPLIT_T_2, 32) * K * K * 4,
+            + B * H * min(SPLIT_T_2, 32) * K * V * 4
+            + B * H * min(SPLIT_T_2, 32) * K * (V + K) * 4,
             min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
@@ -2424,7 +2414,7 @@ def _scan_wide_chain_launch(
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout((0,), flat=True), _Layout((0,)))
     return _Launch(
         _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (B, S), _layouts, rank=3,
         steady="STEADY", index="INDEX", wide=True
@@ -2956,14 +2946,9 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             (q, k, v, g, beta, initial_state, cu_seqlens, o, final_state), (scale,)
         )
         if _scan_cu_seqlens_is_wide:
-            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_from_zero",
-                (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
-                torch.float32, _device, False
-            )
-            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_map",
-                (N, H, min(SPLIT_T, 32), K, K) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            scan_cu_seqlens_wide_state_after = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_after",
+                (N, H, min(SPLIT_T, 32), K, V + K) if given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
             scan_cu_seqlens_wide_state_start = (_lend or _allocate)(
@@ -2975,15 +2960,12 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
                 (
                     v, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
                     scan_cu_seqlens_writer, scan_cu_seqlens_inverse,
-                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                    scan_cu_seqlens_wide_state_after
                 ),
                 ()
             )
             _launches["scan_cu_seqlens_wide_chain"](
-                (
-                    initial_state, scan_cu_seqlens_wide_state_from_zero,
-                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
-                ),
+                (initial_state, scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_start),
                 ()
             )
             _launches["scan_cu_seqlens_wide"](
@@ -3011,14 +2993,9 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             ()
         )
         if _scan_is_wide:
-            scan_wide_state_from_zero = (_lend or _allocate)(
-                "scan_wide_state_from_zero",
-                (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
-                torch.float32, _device, False
-            )
-            scan_wide_state_map = (_lend or _allocate)(
-                "scan_wide_state_map",
-                (B, H, min(SPLIT_T_2, 32), K, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            scan_wide_state_after = (_lend or _allocate)(
+                "scan_wide_state_after",
+                (B, H, min(SPLIT_T_2, 32), K, V + K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
             scan_wide_state_start = (_lend or _allocate)(
@@ -3029,16 +3006,12 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             _launches["scan_wide_parts"](
                 (
                     v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
-                    scan_wide_state_from_zero, scan_wide_state_map
+                    scan_wide_state_after
                 ),
                 ()
             )
             _launches["scan_wide_chain"](
-                (
-                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
-                    scan_wide_state_start
-                ),
-                ()
+                (initial_state, scan_wide_state_after, scan_wide_state_start), ()
             )
             _launches["scan_wide"](
                 (
@@ -3167,8 +3140,9 @@ def kda(
 def _scan_cu_seqlens_prepare_kernel_backward(
     q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
     scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, B, T, N, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
-    want_k: hl.constexpr, want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_value_2, B, T, N,
+    H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
     want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
     given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
     X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, INDEX: hl.constexpr,
@@ -3189,7 +3163,9 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_scores.stride(1),
             scan_cu_seqlens_scores.stride(2), scan_cu_seqlens_scores.stride(3),
             scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_inverse.stride(1),
-            scan_cu_seqlens_inverse.stride(2), scan_cu_seqlens_inverse.stride(3)
+            scan_cu_seqlens_inverse.stride(2), scan_cu_seqlens_inverse.stride(3),
+            scan_cu_seqlens_prepare_not.stride(0), scan_cu_seqlens_prepare_not.stride(1),
+            scan_cu_seqlens_prepare_value_2.stride(0), scan_cu_seqlens_prepare_value_2.stride(1)
         ))
     for slot, h in hl.grid([(T + 64 - 1) // 64 + N, H]):
         max_i = hl.full([], float("-inf"), torch.float32)
@@ -3206,7 +3182,10 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -3236,13 +3215,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                     torch.where(member_ok, torch.where(passed, chunks, 0), 0).to(INDEX), 0
                 ).to(INDEX)
             ).to(INDEX)
-        chunk = torch.minimum(
-            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
-            hl.full([], (T + 64 - 1) // 64, INDEX)
-        )
-        index_3 = chunk * 64
-        start = (
-            torch.minimum(
+        index_3 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [n.to(INDEX)],
@@ -3250,10 +3224,15 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_3
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
         )
+        chunk = torch.minimum(
+            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
+            hl.full([], (T + 64 - 1) // 64, INDEX)
+        )
+        start = index_3.to(INDEX) + chunk * 64
         t = start + hl.arange(64)
         s = start + hl.arange(64)
         if_mild = hl.zeros([64, 64], torch.float32)
@@ -3286,15 +3265,15 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
             hl.full([], 60.0, torch.float32), 4.0
         )
-        mask_2 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
-        mask_3 = (
-            want_q | want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
-        )
+        mask_2 = want_g | want_k | want_beta
+        mask_3 = mask_2 | want_v | want_initial_state & given_initial_state
+        mask_4 = mask_2 | want_q | want_v | want_initial_state & given_initial_state
         strength = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         stretch_2 = torch.where(
             index_6[None, :] > index_7[:, None], hl.full([], 1.0, torch.float32), 0.0
         ).to(X)
         value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
+        mask_5 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
         for i in hl.tile(K, block_size=BLOCK_I):
             i_ok = (hl.tile_index(i) < K) | mask
             k_tile = hl.load(
@@ -3325,10 +3304,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
             )
             q_tile = hl.load(
-                q, [0, t, h, i],
-                extra_mask=t_ok[:, None]
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], mask_2, torch.bool)
+                q, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
             from_start = torch.exp2(gate_sum * 1.4426950408889634)
             value_6 = q_tile.to(torch.float32) * from_start
@@ -3351,14 +3327,14 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             hl.store(
                 scan_cu_seqlens_reader, [slot, h, index_7, i], reader,
                 extra_mask=t_ok[:, None]
-                & hl.full([], mask_2, torch.bool)
+                & hl.full([], mask_3, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             reader_2 = (k_tile.to(torch.float32) * -from_start).to(X)
             hl.store(
                 scan_cu_seqlens_reader_2, [slot, h, index_7, i], reader_2,
                 extra_mask=t_ok[:, None]
-                & hl.full([], mask_3, torch.bool)
+                & hl.full([], mask_4, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             chunk_decay = torch.exp2(
@@ -3366,7 +3342,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             )
             hl.store(
                 scan_cu_seqlens_chunk_decay, [slot, h, i], chunk_decay,
-                extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=hl.full([], mask_3 | want_q, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
             to_end = torch.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
             writer = (
@@ -3374,25 +3351,21 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             ).to(X)
             hl.store(
                 scan_cu_seqlens_writer, [slot, h, index_7, i], writer,
-                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None]
+                & hl.full([], mask_5 | want_q, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
         p = hl.arange(64)
-        mask_4 = p - 0 < stop - start
-        mask_5 = s[None, :] == t[:, None]
-        mask_6 = s < stop
+        mask_6 = p - 0 < stop - start
         index_8 = s - start
-        index_9 = index_7 + 1
-        mask_7 = (
-            torch.where(mask_6, index_8, -2)[None, :]
-            == torch.where(index_7 % 2 == 0, index_9, -1)[:, None]
-        )
         # Whether a vector stays in range when it is divided by the chunk's decay.
         is_mild = max_i <= value_2
         if_steep = hl.zeros([64, 64], torch.float32)
         if_steep_2 = hl.zeros([64, 64], torch.float32)
+        index_9 = index_7 + 1
         for level_each in hl.grid(torch.where(is_mild, hl.zeros([], torch.int32), 6)):
             index_10 = torch.bitwise_right_shift(index_7, hl.full([], level_each, INDEX))
-            mask_8 = (
+            mask_7 = (
                 torch.bitwise_right_shift(index_8, hl.full([], level_each, INDEX))[None, :]
                 == (index_10 ^ hl.full([], 1, torch.int32))[:, None]
             )
@@ -3402,7 +3375,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 (index_10 | hl.full([], 1, torch.int32)).to(torch.int64),
                 hl.full([], level_each, INDEX)
             )
-            mask_9 = (
+            mask_8 = (
                 (
                     index_6.to(torch.int64)[None, :]
                     >= torch.minimum(index_11, index_9.to(torch.int64))[:, None]
@@ -3414,7 +3387,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             )
             value_9 = torch.where(
                 r_ok[None, :],
-                torch.where(mask_9, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32),
+                torch.where(mask_8, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32),
                 0.0
             )
             for i_2 in hl.tile(K, block_size=BLOCK_I):
@@ -3433,10 +3406,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 value_11 = k_tile_2.to(torch.float32) * value_10
                 value_12 = torch.where(i_ok_2[None, :], value_11.to(X).to(torch.float32), 0.0)
                 q_tile_2 = hl.load(
-                    q, [0, t, h, i_2],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], mask_2, torch.bool)
+                    q, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
                 )
                 value_13 = torch.where(
                     i_ok_2[None, :],
@@ -3445,69 +3415,91 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 dot_i = _dot(value_12, value_13, dot_i, DOT, transpose="b")
                 value_14 = torch.where(i_ok_2[None, :], value_11.to(X).to(torch.float32), 0.0)
                 dot_i_2 = _dot(value_12, value_14, dot_i_2, DOT, transpose="b")
-            if_steep = if_steep + torch.where(mask_8, dot_i, 0.0)
-            if_steep_2 = if_steep_2 + torch.where(mask_8, dot_i_2, 0.0)
-        alike = torch.where(is_mild, if_mild_2, if_steep_2)
-        weighted = alike * -1.0 * strength.to(torch.float32)[:, None]
-        feedback = torch.where(index_8[None, :] > index_7[:, None], weighted, 0.0)
-        inverse_2 = torch.where(mask_5, 1.0, torch.where(mask_7, feedback, 0.0))
-        index_12 = index_7 // 2
-        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask_6, index_8 // 2, -2)[None, :] == index_13[:, None], feedback, 0.0
+            if_steep = if_steep + torch.where(mask_7, dot_i, 0.0)
+            if_steep_2 = if_steep_2 + torch.where(mask_7, dot_i_2, 0.0)
+        alike = torch.where(
+            is_mild, if_mild, torch.where(s[None, :] == t[:, None], own[:, None], if_steep)
         )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_14 = index_7 // 4
-        index_15 = torch.where(index_14 % 2 == 0, index_14 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask_6, index_8 // 4, -2)[None, :] == index_15[:, None], feedback, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_16 = index_7 // 8
-        index_17 = torch.where(index_16 % 2 == 0, index_16 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask_6, index_8 // 8, -2)[None, :] == index_17[:, None], feedback, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_18 = index_7 // 16
-        index_19 = torch.where(index_18 % 2 == 0, index_18 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask_6, index_8 // 16, -2)[None, :] == index_19[:, None], feedback, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_20 = index_7 // 32
-        index_21 = torch.where(index_20 % 2 == 0, index_20 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask_6, index_8 // 32, -2)[None, :] == index_21[:, None], feedback, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_r = solved
-        value_15 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        alike_2 = torch.where(is_mild, if_mild, torch.where(mask_5, own[:, None], if_steep))
-        weighted_2 = alike_2 * strength.to(torch.float32)[:, None]
-        value_16 = torch.where(
+        weighted = alike * strength.to(torch.float32)[:, None]
+        value_15 = torch.where(
             r_ok[:, None],
             torch.where(
-                index_8[None, :] >= index_7[:, None], weighted_2, 0.0
+                index_8[None, :] >= index_7[:, None], weighted, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_4[None, :], _dot(value_15, value_16, None, DOT), 0.0).to(X)
+        index_12 = index_7 // 32
+        mask_9 = (
+            (index_8 // 32)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
+        )
+        index_13 = index_7 // 16
+        mask_10 = (
+            (index_8 // 16)[None, :] == torch.where(index_13 % 2 == 0, index_13 + 1, -1)[:, None]
+        )
+        index_14 = index_7 // 8
+        mask_11 = (
+            (index_8 // 8)[None, :] == torch.where(index_14 % 2 == 0, index_14 + 1, -1)[:, None]
+        )
+        index_15 = index_7 // 4
+        mask_12 = (
+            (index_8 // 4)[None, :] == torch.where(index_15 % 2 == 0, index_15 + 1, -1)[:, None]
+        )
+        index_16 = index_7 // 2
+        mask_13 = (
+            (index_8 // 2)[None, :] == torch.where(index_16 % 2 == 0, index_16 + 1, -1)[:, None]
+        )
+        alike_2 = torch.where(is_mild, if_mild_2, if_steep_2)
+        weighted_2 = alike_2 * -1.0 * strength.to(torch.float32)[:, None]
+        below = torch.where(
+            index_7[:, None] < torch.where(s < stop, index_8, 0)[None, :], weighted_2, 0.0
+        )
+        value_16 = torch.where(
+            index_8[None, :] == index_7[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
+        inverse_2 = torch.where(
+            index_8[None, :] == torch.where(index_7 % 2 == 0, index_9, -1)[:, None], below, value_16
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_13, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_12, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_11, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_10, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        solved = torch.where(mask_9, corners_32, inverse_32)
+        gather_r = solved
+        value_17 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        scores = torch.where(mask_6[None, :], _dot(value_17, value_15, None, DOT), 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_7, p], scores,
             extra_mask=t_ok[:, None]
-            & hl.full([], mask_2, torch.bool)
+            & hl.full([], mask_5, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask_4[None, :], gather_r, 0.0).to(X)
+        inverse = torch.where(mask_6[None, :], gather_r, 0.0).to(X)
         hl.store(
             scan_cu_seqlens_inverse, [slot, h, index_7, p], inverse,
-            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None]
+            & hl.full([], mask_3 | want_q, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_cu_seqlens_prepare_not, [slot, h],
+            ~(torch.where(is_mild, hl.full([], 1, torch.int32), 0) != 0),
+            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_cu_seqlens_prepare_value_2, [slot, h], is_mild,
+            extra_mask=hl.full([], want_q | want_g | want_k | want_beta, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -3557,7 +3549,10 @@ def _scan_cu_seqlens_states_kernel_backward(
         index_2 = index.to(INDEX)
         index_3 = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.maximum(
+                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
@@ -3573,7 +3568,10 @@ def _scan_cu_seqlens_states_kernel_backward(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index_4 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_5 = (
@@ -3607,7 +3605,10 @@ def _scan_cu_seqlens_states_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index_7 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_8 = (
@@ -3775,7 +3776,10 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         index_2 = index.to(INDEX)
         index_3 = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.maximum(
+                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
@@ -3784,22 +3788,25 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         )
         sum_member_2 = hl.zeros([], INDEX)
-        mask = want_g | want_k | want_v
+        mask = want_g | want_k | want_beta
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
             member_2_ok = hl.tile_index(member_2) < N
             cu_seqlens_tile = hl.load(
                 cu_seqlens, [hl.tile_index(member_2) + 1],
                 extra_mask=member_2_ok
-                & hl.full([], mask | want_beta, torch.bool)
+                & hl.full([], mask | want_v, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2],
-                extra_mask=hl.full([], mask | want_beta, torch.bool)
+                extra_mask=hl.full([], mask | want_v, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             index_4 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_5 = (
@@ -3833,7 +3840,10 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index_7 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_8 = (
@@ -3855,9 +3865,9 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_2 = (hl.zeros([], torch.int32) < B) & given_grad_o
         p = hl.arange(64)
         index_9 = p - 0
-        mask_2 = (hl.zeros([], torch.int32) < B) & given_grad_o
         for chunk_back in hl.grid(chunk_back_end):
             index_10 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
             index_11 = sum_member_2 + index_10
@@ -3872,8 +3882,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 ],
                 grad_state.to(X),
                 extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state
-                & hl.full([], mask | want_beta, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
+                & hl.full([], mask | want_v, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
             )
             index_12 = sum_member + index_10
             in_scan_cu_seqlens_chunk_decay = index_12 < index_6
@@ -3903,6 +3912,28 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_12, h, index_13[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_3 = index_9 < t_end - t_first
+            grad_o_tile = hl.load(
+                grad_o, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value_2 = torch.where(mask_3[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_3 = torch.where(
+                mask_2, _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT), 0.0
+            )
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
@@ -3915,7 +3946,6 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_3 = index_9 < t_end - t_first
             scan_cu_seqlens_writer_tile = hl.load(
                 scan_cu_seqlens_writer,
                 [
@@ -3932,34 +3962,11 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 scan_cu_seqlens_writer_tile,
                 torch.where(i_ok[:, None], grad_state.to(X).to(torch.float32), 0.0), None, DOT
             )
-            dot_p = _dot(
-                scan_cu_seqlens_inverse_tile, torch.where(mask_3[:, None], dot_i, 0.0).to(X), None,
-                DOT
-            )
-            scan_cu_seqlens_scores_tile = hl.load(
-                scan_cu_seqlens_scores,
-                [
-                    _offset(
-                        scan_cu_seqlens_scores_strides, (index_12, h, index_13[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_chunk_decay
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            grad_o_tile = hl.load(
-                grad_o, [0, t, h, d],
-                extra_mask=t_ok[:, None]
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_grad_o, torch.bool)
-            )
-            value_2 = torch.where(mask_3[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
-            dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT)
-            value_3 = dot_p + torch.where(mask_2, dot_p_2, 0.0)
-            value_4 = torch.where((dot_p != 0.0) | mask_2 & (dot_p_2 != 0.0), value_3, 0.0).to(X)
+            value_4 = torch.where(mask_3[:, None], dot_i, 0.0).to(X)
+            value_5 = _dot(scan_cu_seqlens_inverse_tile, value_4, value_3, DOT).to(X)
             dot_t = _dot(
                 scan_cu_seqlens_reader_2_tile,
-                torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT
+                torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0), value, DOT
             )
             scan_cu_seqlens_reader_tile = hl.load(
                 scan_cu_seqlens_reader,
@@ -3972,9 +3979,9 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_5 = _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale
+            value_6 = _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale
             grad_state = (
-                dot_t + torch.where(mask_2, torch.where(t_first < t_end, value_5, 0.0), 0.0)
+                dot_t + torch.where(mask_2, torch.where(t_first < t_end, value_6, 0.0), 0.0)
             )
         hl.store(
             scan_cu_seqlens_grad_state_first, [n, h, i, d], grad_state,
@@ -3985,263 +3992,30 @@ def _scan_cu_seqlens_backwards_kernel_backward(
 
 
 def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
-    cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_state_strides,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides, grad_scan_cu_seqlens_reader_sum,
-    grad_scan_cu_seqlens_reader_sum_strides, grad_scan_cu_seqlens_chunk_decay_sum,
-    grad_scan_cu_seqlens_chunk_decay_sum_strides, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
-    V: hl.constexpr, want_g: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_reader_2_strides,
+    scan_cu_seqlens_writer, scan_cu_seqlens_writer_strides, scan_cu_seqlens_state,
+    scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides,
+    grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_reader_sum_strides,
+    grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_chunk_decay_sum_strides,
+    grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_scores_sum_strides,
+    grad_scan_cu_seqlens_inverse_sum, grad_scan_cu_seqlens_inverse_sum_strides, scale, B, T, N,
+    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
     given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
     X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, WANTED_2: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
-            scan_cu_seqlens_state.stride(0), scan_cu_seqlens_grad_state.stride(0),
-            grad_scan_cu_seqlens_reader_sum.stride(0),
-            grad_scan_cu_seqlens_chunk_decay_sum.stride(0)
-        ))
-    for n, h, worker in hl.grid([N, H, PROGRAMS]):
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index = torch.minimum(
-            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
-            hl.full([], T, torch.int64)
-        )
-        index_2 = torch.minimum(
-            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
-        mask_2 = V % BLOCK_D == 0
-        sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_6 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_5
-            )
-            masked = torch.where(
-                member_2_ok,
-                torch.where(
-                    hl.tile_index(member_2) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        mask_3 = (
-            (cu_seqlens_value >= 0)
-            & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
-        )
-        mask_4 = K % BLOCK_I == 0
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile_3 = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_4 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_8 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_9 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_8
-            )
-            masked_2 = torch.where(
-                member_ok,
-                torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            t_ok = t < torch.minimum(t_first + 64, index_2)
-            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_10 < index_7
-            index_11 = sum_member + hl.full([], chunk, INDEX)
-            index_12 = t - t_first
-            in_grad_scan_cu_seqlens_reader_sum = index_11 < index_7
-            for i in hl.tile(K, block_size=BLOCK_I):
-                dot_d = hl.zeros([64, i], torch.float32)
-                sum_d = hl.zeros([i], torch.float32)
-                i_ok = (hl.tile_index(i) < K) | mask_4
-                for d in hl.tile(V, block_size=BLOCK_D):
-                    d_ok = (hl.tile_index(d) < V) | mask_2
-                    grad_o_tile = hl.load(
-                        grad_o, [0, t, h, d],
-                        extra_mask=t_ok[:, None]
-                        & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], given_grad_o, torch.bool)
-                    )
-                    scan_cu_seqlens_state_tile = hl.load(
-                        scan_cu_seqlens_state,
-                        [
-                            _offset(
-                                scan_cu_seqlens_state_strides,
-                                (index_10, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
-                            )
-                        ],
-                        extra_mask=i_ok[:, None]
-                        & d_ok[None, :]
-                        & in_scan_cu_seqlens_state
-                        & hl.full([], given_cu_seqlens, torch.bool)
-                    )
-                    value = torch.where(
-                        mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
-                    )
-                    value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
-                    dot_d = _dot(grad_o_tile, value_2, dot_d, DOT, transpose="b")
-                    scan_cu_seqlens_grad_state_tile = hl.load(
-                        scan_cu_seqlens_grad_state,
-                        [
-                            _offset(
-                                scan_cu_seqlens_grad_state_strides,
-                                (index_10, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
-                            )
-                        ],
-                        extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
-                        & hl.full([], want_g, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool)
-                    )
-                    sum_d = (
-                        sum_d
-                        + torch.sum(
-                            torch.where(
-                                d_ok[None, :],
-                                torch.where(
-                                    mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32),
-                                    float("nan")
-                                )
-                                * value,
-                                0.0
-                            ),
-                            1
-                        )
-                    )
-                grad_scan_cu_seqlens_reader_sum_tile = torch.where(
-                    mask, torch.where(hl.full([], 0 < V, torch.bool), dot_d * scale, 0.0), 0.0
-                )
-                if WANTED:
-                    hl.atomic_add(
-                        grad_scan_cu_seqlens_reader_sum,
-                        [
-                            torch.where(
-                                t_ok[:, None]
-                                & i_ok[None, :]
-                                & in_grad_scan_cu_seqlens_reader_sum
-                                & hl.full([], given_cu_seqlens, torch.bool),
-                                _offset(
-                                    grad_scan_cu_seqlens_reader_sum_strides,
-                                    (index_11, h, index_12[:, None], hl.tile_index(i)[None, :])
-                                ),
-                                0
-                            )
-                        ],
-                        torch.where(
-                            t_ok[:, None]
-                            & i_ok[None, :]
-                            & in_grad_scan_cu_seqlens_reader_sum
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            grad_scan_cu_seqlens_reader_sum_tile, 0
-                        )
-                    )
-                else:
-                    hl.inline_triton("pass", args=(), output_like=None)
-                if WANTED_2:
-                    hl.atomic_add(
-                        grad_scan_cu_seqlens_chunk_decay_sum,
-                        [
-                            torch.where(
-                                i_ok
-                                & in_grad_scan_cu_seqlens_reader_sum
-                                & hl.full([], want_g, torch.bool)
-                                & hl.full([], given_cu_seqlens, torch.bool),
-                                _offset(
-                                    grad_scan_cu_seqlens_chunk_decay_sum_strides,
-                                    (index_11, h, hl.tile_index(i))
-                                ),
-                                0
-                            )
-                        ],
-                        torch.where(
-                            i_ok
-                            & in_grad_scan_cu_seqlens_reader_sum
-                            & hl.full([], want_g, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            sum_d, 0
-                        )
-                    )
-                else:
-                    hl.inline_triton("pass", args=(), output_like=None)
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
-    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_reader_2_strides,
-    scan_cu_seqlens_writer, scan_cu_seqlens_writer_strides, scan_cu_seqlens_inverse,
-    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_state, scan_cu_seqlens_state_strides,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides, grad_scan_cu_seqlens_writer_sum,
-    grad_scan_cu_seqlens_writer_sum_strides, grad_scan_cu_seqlens_scores_sum,
-    grad_scan_cu_seqlens_scores_sum_strides, grad_scan_cu_seqlens_inverse_sum,
-    grad_scan_cu_seqlens_inverse_sum_strides, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
-    V: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
-    WANTED_2: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    WANTED_3: hl.constexpr, WANTED_4: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             v.stride(1), v.stride(2), v.stride(3), cu_seqlens.stride(0), grad_o.stride(1),
             grad_o.stride(2), grad_o.stride(3), scan_cu_seqlens_reader_2.stride(0),
-            scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_inverse.stride(0),
-            scan_cu_seqlens_state.stride(0), scan_cu_seqlens_grad_state.stride(0),
-            grad_scan_cu_seqlens_writer_sum.stride(0), grad_scan_cu_seqlens_scores_sum.stride(0),
-            grad_scan_cu_seqlens_inverse_sum.stride(0)
+            scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_state.stride(0),
+            scan_cu_seqlens_grad_state.stride(0), grad_scan_cu_seqlens_reader_sum.stride(0),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0),
+            grad_scan_cu_seqlens_scores_sum.stride(0), grad_scan_cu_seqlens_inverse_sum.stride(0)
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
         index = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
@@ -4249,15 +4023,18 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
         index_2 = torch.minimum(
             torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_3 = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
+        )
+        index_4 = torch.minimum(
+            torch.maximum(index_3, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_o & (0 < K)
-        p = hl.arange(64)
+        index_5 = (torch.maximum(index_2 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
         i = hl.arange(BLOCK_I)
+        p = hl.arange(64)
         mask_2 = V % BLOCK_D == 0
-        i_ok = (i < K) | (K == BLOCK_I)
         sum_member_2 = hl.zeros([], INDEX)
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
             member_2_ok = hl.tile_index(member_2) < N
@@ -4268,11 +4045,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+            index_6 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_6 = (
+            index_7 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
@@ -4280,23 +4060,24 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_5
+                - index_6
             )
             masked = torch.where(
                 member_2_ok,
                 torch.where(
                     hl.tile_index(member_2) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_7, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_3 = (
-            (cu_seqlens_value >= 0)
+            (index_3 >= 0)
             & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
+            & (sum_member_2 + index_5 <= index_8)
         )
+        i_ok = (i < K) | (K == BLOCK_I)
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -4307,11 +4088,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_8 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+            index_9 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_9 = (
+            index_10 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
@@ -4319,38 +4103,40 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_8
+                - index_9
             )
             masked_2 = torch.where(
                 member_ok,
                 torch.where(
                     hl.tile_index(member) < n,
-                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_10, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_10 = p - 0
+        index_11 = p - 0
         mask_4 = want_g | want_k | want_beta
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
+        mask_5 = mask & (0 < K)
+        for chunk in hl.grid(worker, index_5, PROGRAMS):
+            t_first = index_4 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            dot_d = hl.zeros([64, 64], torch.float32)
-            dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
+            dot_d = hl.zeros([64, BLOCK_I], torch.float32)
+            dot_d_2 = hl.zeros([64, 64], torch.float32)
+            sum_d = hl.zeros([BLOCK_I], torch.float32)
             dot_d_3 = hl.zeros([64, 64], torch.float32)
             t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
-            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_11 < index_7
-            index_12 = sum_member + hl.full([], chunk, INDEX)
-            index_13 = t - t_first
-            in_scan_cu_seqlens_reader_2 = index_12 < index_7
+            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_12 < index_8
+            index_13 = sum_member + hl.full([], chunk, INDEX)
+            index_14 = t - t_first
+            in_scan_cu_seqlens_reader_2 = index_13 < index_8
             scan_cu_seqlens_reader_2_tile = hl.load(
                 scan_cu_seqlens_reader_2,
                 [
                     _offset(
                         scan_cu_seqlens_reader_2_strides,
-                        (index_12, h, index_13[:, None], i[None, :])
+                        (index_13, h, index_14[:, None], i[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -4358,25 +4144,12 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                 & in_scan_cu_seqlens_reader_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_5 = index_10 < t_end - t_first
-            scan_cu_seqlens_inverse_tile = hl.load(
-                scan_cu_seqlens_inverse,
-                [
-                    _offset(
-                        scan_cu_seqlens_inverse_strides,
-                        (index_12, h, index_13[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_reader_2
-                & hl.full([], mask_4, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
+            mask_6 = index_11 < t_end - t_first
             scan_cu_seqlens_writer_tile = hl.load(
                 scan_cu_seqlens_writer,
                 [
                     _offset(
-                        scan_cu_seqlens_writer_strides, (index_12, h, index_13[:, None], i[None, :])
+                        scan_cu_seqlens_writer_strides, (index_13, h, index_14[:, None], i[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
@@ -4384,15 +4157,18 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             )
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask_2
-                v_tile = hl.load(
-                    v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                grad_o_tile = hl.load(
+                    grad_o, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_o, torch.bool)
                 )
                 scan_cu_seqlens_state_tile = hl.load(
                     scan_cu_seqlens_state,
                     [
                         _offset(
                             scan_cu_seqlens_state_strides,
-                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_12, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -4400,62 +4176,81 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                     & in_scan_cu_seqlens_state
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
+                v_tile = hl.load(
+                    v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
                 scan_cu_seqlens_grad_state_tile = hl.load(
                     scan_cu_seqlens_grad_state,
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_12, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
-                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
-                    & hl.full([], mask_4, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value = torch.where(
-                    i_ok[:, None],
-                    torch.where(mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")),
-                    0.0
+                    mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
                 )
+                value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
+                dot_d = _dot(grad_o_tile, value_2, dot_d, DOT, transpose="b")
                 dot_i = _dot(
-                    value, scan_cu_seqlens_reader_2_tile, v_tile.to(torch.float32).T, DOT,
-                    transpose="ab"
+                    scan_cu_seqlens_reader_2_tile, torch.where(i_ok[:, None], value, 0.0),
+                    v_tile.to(torch.float32), DOT
                 )
-                value_2 = torch.where(d_ok[:, None], dot_i.to(X).to(torch.float32), 0.0)
-                grad_o_tile = hl.load(
-                    grad_o, [0, t, h, d],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_grad_o, torch.bool)
-                )
-                value_3 = torch.where(
+                value_3 = torch.where(d_ok[None, :], dot_i.to(X).to(torch.float32), 0.0)
+                value_4 = torch.where(
                     d_ok[None, :],
                     torch.where(
-                        mask_5[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+                        mask_6[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
                     ).to(X).to(torch.float32),
                     0.0
                 )
-                dot_d = _dot(value_2, value_3, dot_d, DOT, transpose="ab")
-                value_4 = _dot(
-                    torch.where(t_ok[None, :], dot_i, 0.0), scan_cu_seqlens_inverse_tile, None, DOT
-                ).to(X)
+                dot_d_2 = _dot(value_3, value_4, dot_d_2, DOT, transpose="b")
                 value_5 = torch.where(
                     mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                ).to(X)
-                value_6 = torch.where(d_ok[None, :], value_5.to(torch.float32), 0.0)
-                dot_d_2 = _dot(
-                    torch.where(d_ok[:, None], value_4.to(torch.float32), 0.0), value_6, dot_d_2,
-                    DOT, transpose="ab"
                 )
-                gather_t = _dot(
-                    torch.where(i_ok[:, None], value_5.to(torch.float32), 0.0),
-                    scan_cu_seqlens_writer_tile, None, DOT, transpose="ab"
+                sum_d = sum_d + torch.sum(torch.where(d_ok[None, :], value_5 * value, 0.0), 1)
+                dot_i_2 = _dot(
+                    scan_cu_seqlens_writer_tile,
+                    torch.where(i_ok[:, None], value_5.to(X).to(torch.float32), 0.0), None, DOT
                 )
-                value_7 = torch.where(
-                    d_ok[:, None],
-                    torch.where(mask_5[None, :], gather_t, 0.0).to(X).to(torch.float32), 0.0
+                value_6 = torch.where(
+                    d_ok[None, :],
+                    torch.where(mask_6[:, None], dot_i_2, 0.0).to(X).to(torch.float32), 0.0
                 )
-                dot_d_3 = _dot(value_2, value_7, dot_d_3, DOT, transpose="a")
+                dot_d_3 = _dot(value_3, value_6, dot_d_3, DOT, transpose="b")
+            grad_scan_cu_seqlens_reader_sum_tile = torch.where(
+                mask, torch.where(hl.full([], 0 < V, torch.bool), dot_d * scale, 0.0), 0.0
+            )
             if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_reader_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
+                            & hl.full([], want_q | want_g, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_reader_sum_strides,
+                                (index_13, h, index_14[:, None], i[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
+                        & hl.full([], want_q | want_g, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_reader_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            if WANTED_2:
                 hl.atomic_add(
                     grad_scan_cu_seqlens_scores_sum,
                     [
@@ -4465,7 +4260,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_scores_sum_strides,
-                                (index_12, h, index_13[:, None], p[None, :])
+                                (index_13, h, index_14[:, None], p[None, :])
                             ),
                             0
                         )
@@ -4474,31 +4269,30 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                         t_ok[:, None]
                         & in_scan_cu_seqlens_reader_2
                         & hl.full([], given_cu_seqlens, torch.bool),
-                        torch.where(mask, dot_d, 0.0), 0
+                        torch.where(mask_5, dot_d_2, 0.0), 0
                     )
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
-            if WANTED_2:
+            if WANTED_3:
                 hl.atomic_add(
-                    grad_scan_cu_seqlens_writer_sum,
+                    grad_scan_cu_seqlens_chunk_decay_sum,
                     [
                         torch.where(
-                            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
-                            & hl.full([], mask_4, torch.bool)
+                            i_ok
+                            & in_scan_cu_seqlens_reader_2
+                            & hl.full([], want_g, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_writer_sum_strides,
-                                (index_12, h, index_13[:, None], i[None, :])
-                            ),
+                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_13, h, i)),
                             0
                         )
                     ],
                     torch.where(
-                        t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
-                        & hl.full([], mask_4, torch.bool)
+                        i_ok
+                        & in_scan_cu_seqlens_reader_2
+                        & hl.full([], want_g, torch.bool)
                         & hl.full([], given_cu_seqlens, torch.bool),
-                        dot_d_2, 0
+                        sum_d, 0
                     )
                 )
             else:
@@ -4506,7 +4300,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             grad_scan_cu_seqlens_inverse_sum_tile = torch.where(
                 hl.full([], 0 < K, torch.bool), dot_d_3, 0.0
             )
-            if WANTED_2:
+            if WANTED_4:
                 hl.atomic_add(
                     grad_scan_cu_seqlens_inverse_sum,
                     [
@@ -4517,7 +4311,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_inverse_sum_strides,
-                                (index_12, h, index_13[:, None], p[None, :])
+                                (index_13, h, index_14[:, None], p[None, :])
                             ),
                             0
                         )
@@ -4558,9 +4352,6 @@ def _scan_cu_seqlens_value_kernel_backward(
         n = n_tile.begin
         h = h_tile.begin
         worker = worker_tile.begin
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
         index = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
@@ -4568,10 +4359,15 @@ def _scan_cu_seqlens_value_kernel_backward(
         index_2 = torch.minimum(
             torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_3 = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
+        )
+        index_4 = torch.minimum(
+            torch.maximum(index_3, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_5 = (torch.maximum(index_2 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
         sum_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -4582,11 +4378,14 @@ def _scan_cu_seqlens_value_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+            index_6 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_6 = (
+            index_7 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
@@ -4594,21 +4393,22 @@ def _scan_cu_seqlens_value_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_5
+                - index_6
             )
             masked = torch.where(
                 member_ok,
                 torch.where(
                     hl.tile_index(member) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_7, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
         p = hl.arange(64)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        index_8 = p - 0
-        mask = K % BLOCK_I == 0
+        index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_9 = p - 0
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        mask_2 = K % BLOCK_I == 0
         sum_member_2 = hl.zeros([], INDEX)
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
             member_2_ok = hl.tile_index(member_2) < N
@@ -4619,11 +4419,14 @@ def _scan_cu_seqlens_value_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_9 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+            index_10 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_10 = (
+            index_11 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
@@ -4631,61 +4434,78 @@ def _scan_cu_seqlens_value_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_9
+                - index_10
             )
             masked_2 = torch.where(
                 member_2_ok,
                 torch.where(
                     hl.tile_index(member_2) < n,
-                    (torch.maximum(index_10, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        mask_2 = (
-            (cu_seqlens_value >= 0)
+        mask_3 = (
+            (index_3 >= 0)
             & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
+            & (sum_member_2 + index_5 <= index_8)
         )
-        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
-        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_o
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            index_11 = sum_member + hl.full([], chunk, INDEX)
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
+        for chunk in hl.grid(worker, index_5, PROGRAMS):
+            index_12 = sum_member + hl.full([], chunk, INDEX)
+            t_first = index_4 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            index_12 = t - t_first
+            index_13 = t - t_first
             t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
-            in_scan_cu_seqlens_inverse = index_11 < index_7
+            in_scan_cu_seqlens_scores = index_12 < index_8
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_12, h, index_13[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & in_scan_cu_seqlens_scores
+                & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_4 = index_9 < t_end - t_first
+            grad_o_tile = hl.load(
+                grad_o, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value = torch.where(mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_2 = torch.where(mask, _dot(scan_cu_seqlens_scores_tile, value, None, DOT), 0.0)
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
                     _offset(
                         scan_cu_seqlens_inverse_strides,
-                        (index_11, h, index_12[:, None], p[None, :])
+                        (index_12, h, index_13[:, None], p[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_inverse
+                & in_scan_cu_seqlens_scores
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            mask_4 = index_8 < t_end - t_first
             dot_i = hl.zeros([64, d], torch.float32)
-            index_13 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_13 < index_7
+            index_14 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_14 < index_8
             for i in hl.tile(K, block_size=BLOCK_I):
-                i_ok = (hl.tile_index(i) < K) | mask
+                i_ok = (hl.tile_index(i) < K) | mask_2
                 scan_cu_seqlens_writer_tile = hl.load(
                     scan_cu_seqlens_writer,
                     [
                         _offset(
                             scan_cu_seqlens_writer_strides,
-                            (index_11, h, index_12[:, None], hl.tile_index(i)[None, :])
+                            (index_12, h, index_13[:, None], hl.tile_index(i)[None, :])
                         )
                     ],
                     extra_mask=t_ok[:, None]
                     & i_ok[None, :]
-                    & in_scan_cu_seqlens_inverse
+                    & in_scan_cu_seqlens_scores
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 scan_cu_seqlens_grad_state_tile = hl.load(
@@ -4693,7 +4513,7 @@ def _scan_cu_seqlens_value_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_13, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
+                            (index_14, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -4701,43 +4521,18 @@ def _scan_cu_seqlens_value_kernel_backward(
                     & in_scan_cu_seqlens_grad_state
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
-                value = torch.where(
+                value_3 = torch.where(
                     i_ok[:, None],
                     torch.where(
-                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                        mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
                     ).to(X).to(torch.float32),
                     0.0
                 )
-                dot_i = _dot(scan_cu_seqlens_writer_tile, value, dot_i, DOT)
-            dot_p = _dot(
-                scan_cu_seqlens_inverse_tile, torch.where(mask_4[:, None], dot_i, 0.0).to(X), None,
-                DOT
-            )
-            scan_cu_seqlens_scores_tile = hl.load(
-                scan_cu_seqlens_scores,
-                [
-                    _offset(
-                        scan_cu_seqlens_scores_strides, (index_11, h, index_12[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_inverse
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            grad_o_tile = hl.load(
-                grad_o, [0, t, h, d],
-                extra_mask=t_ok[:, None]
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_grad_o, torch.bool)
-            )
-            value_2 = torch.where(mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
-            dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT)
-            value_3 = dot_p + torch.where(mask_3, dot_p_2, 0.0)
-            scan_cu_seqlens_value_tile = torch.where(
-                (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_3, 0.0
-            )
+                dot_i = _dot(scan_cu_seqlens_writer_tile, value_3, dot_i, DOT)
+            value_4 = torch.where(mask_4[:, None], dot_i, 0.0).to(X)
+            scan_cu_seqlens_value_tile = _dot(scan_cu_seqlens_inverse_tile, value_4, value_2, DOT)
             hl.store(
-                scan_cu_seqlens_value, [n, h, chunk, index_12, d], scan_cu_seqlens_value_tile,
+                scan_cu_seqlens_value, [n, h, chunk, index_13, d], scan_cu_seqlens_value_tile,
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
 
@@ -4860,7 +4655,7 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
             sum_chunk = hl.zeros([BLOCK_T, d], torch.float32)
-            index_11 = torch.minimum(
+            index_11 = torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [n],
@@ -4869,9 +4664,9 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
+                hl.zeros([], torch.int64)
             )
-            index_12 = index_11.to(INDEX)
+            index_12 = torch.minimum(index_11, hl.full([], T, torch.int64)).to(INDEX)
             chunk_end = (
                 (torch.maximum(index_9 - index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
@@ -4935,28 +4730,29 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
 
 
 def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
-    cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_writer_strides,
-    scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse,
-    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_state, scan_cu_seqlens_state_strides,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides,
-    grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_reader_2_sum_strides, scale, B, T, N,
-    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_reader_2_strides,
+    scan_cu_seqlens_writer, scan_cu_seqlens_writer_strides, scan_cu_seqlens_scores,
+    scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides,
+    scan_cu_seqlens_state, scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_grad_state_strides, grad_scan_cu_seqlens_reader_2_sum,
+    grad_scan_cu_seqlens_reader_2_sum_strides, grad_scan_cu_seqlens_writer_sum,
+    grad_scan_cu_seqlens_writer_sum_strides, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr, given_cu_seqlens: hl.constexpr,
     given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, WANTED_2: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
+            v.stride(1), v.stride(2), v.stride(3), cu_seqlens.stride(0), grad_o.stride(1),
+            grad_o.stride(2), grad_o.stride(3), scan_cu_seqlens_reader_2.stride(0),
             scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_scores.stride(0),
             scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_state.stride(0),
-            scan_cu_seqlens_grad_state.stride(0), grad_scan_cu_seqlens_reader_2_sum.stride(0)
+            scan_cu_seqlens_grad_state.stride(0), grad_scan_cu_seqlens_reader_2_sum.stride(0),
+            grad_scan_cu_seqlens_writer_sum.stride(0)
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
         index = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
@@ -4964,27 +4760,32 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
         index_2 = torch.minimum(
             torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_3 = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
+        )
+        index_4 = torch.minimum(
+            torch.maximum(index_3, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_5 = (torch.maximum(index_2 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
         i = hl.arange(BLOCK_I)
         mask = V % BLOCK_D == 0
-        p = hl.arange(64)
-        index_5 = p - 0
-        i_ok = (i < K) | (K == BLOCK_I)
-        sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
+        mask_2 = (hl.zeros([], torch.int32) < B) & given_grad_o
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
             cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
             )
             cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index_6 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_7 = (
@@ -4998,35 +4799,36 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                 - index_6
             )
             masked = torch.where(
-                member_2_ok,
+                member_ok,
                 torch.where(
-                    hl.tile_index(member_2) < n,
+                    hl.tile_index(member) < n,
                     (torch.maximum(index_7, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
-            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        p = hl.arange(64)
         index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        mask_2 = (
-            (cu_seqlens_value >= 0)
-            & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_8)
-        )
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
+        index_9 = p - 0
+        i_ok = (i < K) | (K == BLOCK_I)
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
             cu_seqlens_tile_3 = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
             )
             cu_seqlens_tile_4 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_9 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+            index_10 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_10 = (
+            index_11 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
@@ -5034,42 +4836,44 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_9
+                - index_10
             )
             masked_2 = torch.where(
-                member_ok,
+                member_2_ok,
                 torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_10, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
-            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_o
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
+            sum_member_2 = (sum_member_2 + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_3 = (
+            (index_3 >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_5 <= index_8)
+        )
+        for chunk in hl.grid(worker, index_5, PROGRAMS):
+            t_first = index_4 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
             grad_scan_cu_seqlens_reader_2_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
-            t_end = torch.minimum(t_first + 64, index_2)
-            mask_4 = index_5 < t_end - t_first
-            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_11 < index_8
+            dot_d = hl.zeros([64, BLOCK_I], torch.float32)
             index_12 = sum_member + hl.full([], chunk, INDEX)
             index_13 = t - t_first
+            t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
-            in_scan_cu_seqlens_writer = index_12 < index_8
-            scan_cu_seqlens_writer_tile = hl.load(
-                scan_cu_seqlens_writer,
+            in_scan_cu_seqlens_scores = index_12 < index_8
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
                 [
                     _offset(
-                        scan_cu_seqlens_writer_strides, (index_12, h, index_13[:, None], i[None, :])
+                        scan_cu_seqlens_scores_strides, (index_12, h, index_13[:, None], p[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None]
-                & i_ok[None, :]
-                & in_scan_cu_seqlens_writer
-                & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None] & in_scan_cu_seqlens_scores
+                & hl.full([], want_g | want_k, torch.bool) & hl.full([], given_grad_o, torch.bool)
+                & (hl.zeros([], torch.int32) < B) & hl.full([], given_cu_seqlens, torch.bool)
             )
+            mask_4 = index_9 < t_end - t_first
             scan_cu_seqlens_inverse_tile = hl.load(
                 scan_cu_seqlens_inverse,
                 [
@@ -5079,18 +4883,33 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                     )
                 ],
                 extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_writer
+                & in_scan_cu_seqlens_scores
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_scores_tile = hl.load(
-                scan_cu_seqlens_scores,
+            scan_cu_seqlens_writer_tile = hl.load(
+                scan_cu_seqlens_writer,
                 [
                     _offset(
-                        scan_cu_seqlens_scores_strides, (index_12, h, index_13[:, None], p[None, :])
+                        scan_cu_seqlens_writer_strides, (index_12, h, index_13[:, None], i[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores
+                & hl.full([], want_g | want_k, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_14 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_14 < index_8
+            scan_cu_seqlens_reader_2_tile = hl.load(
+                scan_cu_seqlens_reader_2,
+                [
+                    _offset(
+                        scan_cu_seqlens_reader_2_strides,
+                        (index_12, h, index_13[:, None], i[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_writer
+                & i_ok[None, :]
+                & in_scan_cu_seqlens_scores
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             for d in hl.tile(V, block_size=BLOCK_D):
@@ -5100,7 +4919,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_14, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -5113,7 +4932,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_state_strides,
-                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_14, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -5121,51 +4940,61 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                     & in_scan_cu_seqlens_grad_state
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
-                value = torch.where(
-                    i_ok[:, None],
-                    torch.where(
-                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
-                    0.0
+                v_tile = hl.load(
+                    v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
                 )
-                value_2 = torch.where(
-                    mask_4[None, :],
-                    _dot(value, scan_cu_seqlens_writer_tile, None, DOT, transpose="ab"), 0.0
-                ).to(X)
-                dot_p = _dot(value_2, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
                 grad_o_tile = hl.load(
                     grad_o, [0, t, h, d],
                     extra_mask=t_ok[:, None]
                     & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_g | want_k, torch.bool)
                     & hl.full([], given_grad_o, torch.bool)
                 )
-                value_3 = torch.where(
+                value = torch.where(
                     mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
                 ).to(X)
-                dot_p_2 = _dot(value_3, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
-                value_4 = dot_p + torch.where(mask_3, dot_p_2, 0.0)
-                value_5 = torch.where(
-                    (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_4, 0.0
-                ).to(X)
-                value_6 = torch.where(
-                    d_ok[None, :],
-                    torch.where(
-                        mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
-                    0.0
+                value_2 = torch.where(
+                    mask_2, _dot(scan_cu_seqlens_scores_tile, value, None, DOT), 0.0
                 )
+                value_3 = torch.where(
+                    mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                ).to(X)
+                gather_t = _dot(
+                    scan_cu_seqlens_writer_tile,
+                    torch.where(i_ok[:, None], value_3.to(torch.float32), 0.0), None, DOT
+                )
+                dot_p = _dot(
+                    scan_cu_seqlens_inverse_tile, torch.where(mask_4[:, None], gather_t, 0.0).to(X),
+                    value_2, DOT
+                )
+                value_4 = torch.where(d_ok[None, :], dot_p.to(X).to(torch.float32), 0.0)
+                value_5 = torch.where(
+                    mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
+                )
+                value_6 = torch.where(d_ok[None, :], value_5.to(X).to(torch.float32), 0.0)
                 grad_scan_cu_seqlens_reader_2_sum_tile = _dot(
-                    torch.where(d_ok[:, None], value_5.to(torch.float32), 0.0), value_6,
-                    grad_scan_cu_seqlens_reader_2_sum_tile, DOT, transpose="ab"
+                    value_4, value_6, grad_scan_cu_seqlens_reader_2_sum_tile, DOT, transpose="b"
+                )
+                dot_i = _dot(
+                    scan_cu_seqlens_reader_2_tile, torch.where(i_ok[:, None], value_5, 0.0),
+                    v_tile.to(torch.float32), DOT
+                )
+                value_7 = _dot(
+                    scan_cu_seqlens_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT,
+                    transpose="a"
+                ).to(X)
+                value_8 = torch.where(d_ok[None, :], value_3.to(torch.float32), 0.0)
+                dot_d = _dot(
+                    torch.where(d_ok[None, :], value_7.to(torch.float32), 0.0), value_8, dot_d, DOT,
+                    transpose="b"
                 )
             if WANTED:
                 hl.atomic_add(
                     grad_scan_cu_seqlens_reader_2_sum,
                     [
                         torch.where(
-                            t_ok[:, None]
-                            & i_ok[None, :]
-                            & in_scan_cu_seqlens_writer
+                            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores
+                            & hl.full([], want_g | want_k, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool),
                             _offset(
                                 grad_scan_cu_seqlens_reader_2_sum_strides,
@@ -5175,11 +5004,36 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                         )
                     ],
                     torch.where(
-                        t_ok[:, None]
-                        & i_ok[None, :]
-                        & in_scan_cu_seqlens_writer
+                        t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores
+                        & hl.full([], want_g | want_k, torch.bool)
                         & hl.full([], given_cu_seqlens, torch.bool),
                         grad_scan_cu_seqlens_reader_2_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            if WANTED_2:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_writer_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & i_ok[None, :]
+                            & in_scan_cu_seqlens_scores
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_writer_sum_strides,
+                                (index_12, h, index_13[:, None], i[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & i_ok[None, :]
+                        & in_scan_cu_seqlens_scores
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        dot_d, 0
                     )
                 )
             else:
@@ -5202,10 +5056,11 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        index = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
         )
-        index = torch.minimum(
+        index_2 = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
         )
@@ -5219,11 +5074,14 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_2 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+            index_3 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_3 = (
+            index_4 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
@@ -5231,32 +5089,32 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_2
+                - index_3
             )
             masked = torch.where(
                 member_2_ok,
                 torch.where(
                     hl.tile_index(member_2) < n,
-                    (torch.maximum(index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_4 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_5 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_5 = torch.maximum(
+        index_6 = torch.maximum(
             torch.minimum(
-                torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                torch.maximum(index_2, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index_4,
+            - index_5,
             hl.zeros([], torch.int32)
         )
         mask = (
-            sum_member_2 + (index_5 + 64 - 1) // 64
+            sum_member_2 + (index_6 + 64 - 1) // 64
             <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
-        mask_2 = (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask
+        mask_2 = (index >= 0) & (index_2 <= hl.full([], T, torch.int64)) & mask
         in_grad_initial_state = hl.full([], n, INDEX) < S
         for i in hl.tile(K, block_size=BLOCK_I):
             scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -5270,514 +5128,6 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
                 & hl.full([], want_initial_state, torch.bool)
                 & hl.full([], given_initial_state, torch.bool)
             )
-
-
-def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
-    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
-    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
-    scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2, scan_cu_seqlens_prepare_sum,
-    scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum,
-    grad_beta_sum_strides, B, T, N, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
-    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, WANTED: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
-            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
-            cu_seqlens.stride(0), grad_scan_cu_seqlens_writer_sum.stride(0),
-            grad_scan_cu_seqlens_writer_sum.stride(1), grad_scan_cu_seqlens_writer_sum.stride(2),
-            grad_scan_cu_seqlens_writer_sum.stride(3), grad_scan_cu_seqlens_scores_sum.stride(0),
-            grad_scan_cu_seqlens_scores_sum.stride(1), grad_scan_cu_seqlens_scores_sum.stride(2),
-            grad_scan_cu_seqlens_scores_sum.stride(3), grad_scan_cu_seqlens_inverse_sum.stride(0),
-            grad_scan_cu_seqlens_inverse_sum.stride(1), grad_scan_cu_seqlens_inverse_sum.stride(2),
-            grad_scan_cu_seqlens_inverse_sum.stride(3), scan_cu_seqlens_prepare_not.stride(0),
-            scan_cu_seqlens_prepare_not.stride(1), scan_cu_seqlens_prepare_and.stride(0),
-            scan_cu_seqlens_prepare_and.stride(1), scan_cu_seqlens_prepare_and.stride(2),
-            scan_cu_seqlens_prepare_and.stride(3), scan_cu_seqlens_prepare_value.stride(0),
-            scan_cu_seqlens_prepare_value.stride(1), scan_cu_seqlens_prepare_value.stride(2),
-            scan_cu_seqlens_prepare_value.stride(3), scan_cu_seqlens_prepare_and_2.stride(0),
-            scan_cu_seqlens_prepare_and_2.stride(1), scan_cu_seqlens_prepare_and_2.stride(2),
-            scan_cu_seqlens_prepare_sum.stride(0), scan_cu_seqlens_prepare_sum.stride(1),
-            scan_cu_seqlens_prepare_sum.stride(2), scan_cu_seqlens_prepare_value_2.stride(0),
-            scan_cu_seqlens_prepare_value_2.stride(1), scan_cu_seqlens_prepare_value_3.stride(0),
-            scan_cu_seqlens_prepare_value_3.stride(1), scan_cu_seqlens_prepare_value_3.stride(2),
-            scan_cu_seqlens_prepare_value_3.stride(3), scan_cu_seqlens_prepare_and_3.stride(0),
-            scan_cu_seqlens_prepare_and_3.stride(1), scan_cu_seqlens_prepare_and_3.stride(2),
-            scan_cu_seqlens_prepare_and_3.stride(3), scan_cu_seqlens_prepare_value_4.stride(0),
-            scan_cu_seqlens_prepare_value_4.stride(1), scan_cu_seqlens_prepare_value_4.stride(2),
-            scan_cu_seqlens_prepare_value_4.stride(3), scan_cu_seqlens_prepare_value_5.stride(0),
-            scan_cu_seqlens_prepare_value_5.stride(1), scan_cu_seqlens_prepare_value_5.stride(2),
-            scan_cu_seqlens_prepare_value_5.stride(3), grad_beta_sum.stride(0)
-        ))
-    for slot, h in hl.grid([(T + 64 - 1) // 64 + N, H]):
-        max_i = hl.full([], float("-inf"), torch.float32)
-        sum_member = hl.zeros([], INDEX)
-        sum_member_2 = hl.zeros([], INDEX)
-        before_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_2 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index
-            )
-            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
-            masked = torch.where(member_ok, index_3, 0)
-            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
-            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-            mask = cumsum_member <= slot
-            sum_member = (
-                sum_member
-                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
-            ).to(INDEX)
-            sum_member_2 = (
-                sum_member_2
-                + torch.sum(
-                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
-                ).to(INDEX)
-            ).to(INDEX)
-        index_4 = (
-            torch.minimum(
-                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
-                hl.full([], (T + 64 - 1) // 64, INDEX)
-            )
-            * 64
-        )
-        t_first = (
-            torch.minimum(
-                torch.maximum(
-                    hl.load(
-                        cu_seqlens, [sum_member.to(INDEX)],
-                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-                    ),
-                    hl.zeros([], torch.int64)
-                ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_4
-        )
-        t = t_first + hl.arange(64)
-        s = t_first + hl.arange(64)
-        dot_i = hl.zeros([64, 64], torch.float32)
-        dot_i_2 = hl.zeros([64, 64], torch.float32)
-        sum_i = hl.zeros([64], torch.float32)
-        sum_i_terms = hl.zeros([BLOCK_I, 64], torch.float32)
-        mask_2 = K % BLOCK_I == 0
-        index_5 = sum_member + 1
-        index_6 = torch.minimum(
-            hl.load(
-                cu_seqlens, [index_5.to(INDEX)],
-                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
-                & hl.full([], given_cu_seqlens, torch.bool)
-            ),
-            hl.full([], T, torch.int64)
-        )
-        t_end = torch.minimum(
-            t_first + 64,
-            torch.minimum(
-                torch.maximum(index_6, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-            ).to(INDEX)
-        )
-        t_ok = t < t_end
-        r = t_first + hl.arange(64)
-        r_ok = r < t_end
-        index_7 = r - t_first
-        index_8 = t - t_first
-        value = torch.where(
-            r_ok[None, :],
-            torch.where(
-                index_7[None, :] <= index_8[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
-        value_2 = torch.where(
-            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
-            hl.full([], 60.0, torch.float32), 4.0
-        )
-        value_3 = torch.where(
-            r_ok[None, :],
-            torch.where(
-                index_7[None, :] > index_8[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
-        for i_start in hl.grid(0, K, BLOCK_I):
-            i = i_start + hl.arange(BLOCK_I)
-            i_ok = (i < K) | mask_2
-            k_tile = hl.load(
-                k, [0, t, h, i],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-            )
-            g_tile = hl.load(
-                g, [0, r, h, i],
-                extra_mask=r_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-            )
-            g_tile_2 = hl.load(
-                g, [0, t, h, i],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-            )
-            masked_2 = torch.where(
-                i_ok,
-                torch.sum(
-                    torch.where(
-                        t_ok[:, None],
-                        torch.abs(torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)), 0.0
-                    ),
-                    0
-                ),
-                float("-inf")
-            )
-            max_i = torch.maximum(max_i, torch.amax(masked_2, 0))
-            value_4 = torch.where(
-                r_ok[:, None],
-                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
-            )
-            dot_r = _dot(value_4, value, None, DOT, transpose="ab")
-            value_5 = torch.where(
-                i_ok[:, None],
-                (
-                    k_tile.to(torch.float32).T
-                    * torch.exp2(torch.minimum(-dot_r, value_2) * 1.4426950408889634)
-                ).to(X).to(torch.float32),
-                0.0
-            )
-            value_6 = torch.exp2(dot_r * 1.4426950408889634)
-            value_7 = torch.where(
-                i_ok[:, None], (k_tile.to(torch.float32).T * value_6).to(X).to(torch.float32), 0.0
-            )
-            dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
-            q_tile = hl.load(
-                q, [0, t, h, i],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-            )
-            value_8 = torch.where(
-                i_ok[:, None], (q_tile.to(torch.float32).T * value_6).to(X).to(torch.float32), 0.0
-            )
-            dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
-            sum_i = (
-                sum_i
-                + torch.sum(
-                    torch.where(
-                        i_ok[None, :], q_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
-                    ),
-                    1
-                )
-            )
-            grad_scan_cu_seqlens_writer_sum_tile = hl.load(
-                grad_scan_cu_seqlens_writer_sum, [slot, h, index_8, i],
-                extra_mask=t_ok[:, None]
-                & i_ok[None, :]
-                & hl.full([], want_beta, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            value_9 = torch.exp2(
-                _dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634
-            )
-            sum_i_terms = (
-                sum_i_terms
-                + torch.where(
-                    i_ok[:, None],
-                    (grad_scan_cu_seqlens_writer_sum_tile * k_tile.to(torch.float32)).T * value_9,
-                    0.0
-                )
-            )
-        mask_3 = max_i <= value_2
-        scan_cu_seqlens_prepare_not_tile = ~(
-            torch.where(mask_3, hl.full([], 1, torch.int32), 0) != 0
-        )
-        mask_4 = want_q | want_g | want_k
-        hl.store(
-            scan_cu_seqlens_prepare_not, [slot, h], scan_cu_seqlens_prepare_not_tile,
-            extra_mask=hl.full([], mask_4, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        mask_5 = s[None, :] == t[:, None]
-        mask_6 = s < t_end
-        index_9 = s - t_first
-        index_10 = index_8 + 1
-        mask_7 = (
-            torch.where(mask_6, index_9, -2)[None, :]
-            == torch.where(index_8 % 2 == 0, index_10, -1)[:, None]
-        )
-        mask_8 = index_9[None, :] > index_8[:, None]
-        sum_level = hl.zeros([64, 64], torch.float32)
-        sum_level_2 = hl.zeros([64, 64], torch.float32)
-        for level_each in hl.grid(torch.where(mask_3, hl.zeros([], torch.int32), 6)):
-            index_11 = torch.bitwise_right_shift(index_8, hl.full([], level_each, INDEX))
-            mask_9 = (
-                torch.bitwise_right_shift(index_9, hl.full([], level_each, INDEX))[None, :]
-                == (index_11 ^ hl.full([], 1, torch.int32))[:, None]
-            )
-            dot_i_3 = hl.zeros([64, 64], torch.float32)
-            dot_i_4 = hl.zeros([64, 64], torch.float32)
-            index_12 = torch.bitwise_left_shift(
-                (index_11 | hl.full([], 1, torch.int32)).to(torch.int64),
-                hl.full([], level_each, INDEX)
-            )
-            mask_10 = (
-                (
-                    index_7.to(torch.int64)[None, :]
-                    >= torch.minimum(index_12, index_10.to(torch.int64))[:, None]
-                )
-                & (
-                    index_7.to(torch.int64)[None, :]
-                    < torch.maximum(index_12, index_10.to(torch.int64))[:, None]
-                )
-            )
-            value_10 = torch.where(
-                r_ok[None, :],
-                torch.where(mask_10, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32),
-                0.0
-            )
-            for i_2 in hl.tile(K, block_size=BLOCK_I):
-                i_ok_2 = (hl.tile_index(i_2) < K) | mask_2
-                k_tile_2 = hl.load(
-                    k, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
-                )
-                g_tile_3 = hl.load(
-                    g, [0, r, h, i_2], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
-                )
-                value_11 = torch.where(
-                    r_ok[:, None],
-                    torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X).to(torch.float32),
-                    0.0
-                )
-                value_12 = torch.exp2(
-                    _dot(value_11, value_10, None, DOT, transpose="ab") * 1.4426950408889634
-                )
-                value_13 = k_tile_2.to(torch.float32).T * value_12
-                value_14 = torch.where(i_ok_2[:, None], value_13.to(X).to(torch.float32), 0.0)
-                value_15 = torch.where(i_ok_2[:, None], value_13.to(X).to(torch.float32), 0.0)
-                dot_i_3 = _dot(value_14, value_15, dot_i_3, DOT, transpose="a")
-                q_tile_2 = hl.load(
-                    q, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
-                )
-                value_16 = torch.where(
-                    i_ok_2[:, None],
-                    (q_tile_2.to(torch.float32).T * value_12).to(X).to(torch.float32), 0.0
-                )
-                dot_i_4 = _dot(value_14, value_16, dot_i_4, DOT, transpose="a")
-            sum_level = sum_level + torch.where(mask_9, dot_i_3, 0.0)
-            sum_level_2 = sum_level_2 + torch.where(mask_9, dot_i_4, 0.0)
-        beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
-        value_17 = torch.where(mask_3, dot_i, sum_level) * -1.0
-        value_18 = torch.where(mask_8, value_17 * beta_tile.to(torch.float32)[:, None], 0.0)
-        inverse_2 = torch.where(mask_5, 1.0, torch.where(mask_7, value_18, 0.0))
-        index_13 = index_8 // 2
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask_6, index_9 // 2, -2)[None, :] == index_14[:, None], value_18, 0.0
-        )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_15 = index_8 // 4
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask_6, index_9 // 4, -2)[None, :] == index_16[:, None], value_18, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_17 = index_8 // 8
-        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask_6, index_9 // 8, -2)[None, :] == index_18[:, None], value_18, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_19 = index_8 // 16
-        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask_6, index_9 // 16, -2)[None, :] == index_20[:, None], value_18, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_21 = index_8 // 32
-        index_22 = torch.where(index_21 % 2 == 0, index_21 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask_6, index_9 // 32, -2)[None, :] == index_22[:, None], value_18, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_t = dot_t
-        value_19 = torch.where(t_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
-        p = hl.arange(64)
-        grad_scan_cu_seqlens_scores_sum_tile = hl.load(
-            grad_scan_cu_seqlens_scores_sum, [slot, h, index_8, p],
-            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_20 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
-        gather_r = _dot(
-            value_19, torch.where(t_ok[:, None], value_20.to(torch.float32), 0.0), None, DOT,
-            transpose="a"
-        )
-        mask_11 = index_9[None, :] >= index_8[:, None]
-        mask_12 = (gather_r != 0.0) & mask_11
-        hl.store(
-            scan_cu_seqlens_prepare_and, [slot, h, index_8, index_9], mask_12 & ~mask_5,
-            extra_mask=t_ok[:, None]
-            & mask_6[None, :]
-            & hl.full([], mask_4, torch.bool)
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
-        hl.store(
-            scan_cu_seqlens_prepare_value, [slot, h, index_8, index_9],
-            scan_cu_seqlens_prepare_value_tile,
-            extra_mask=t_ok[:, None]
-            & mask_6[None, :]
-            & hl.full([], mask_4, torch.bool)
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_s = torch.sum(
-            torch.where(
-                mask_6[None, :],
-                torch.where(mask_12 & mask_5, scan_cu_seqlens_prepare_value_tile, 0.0), 0.0
-            ),
-            1
-        )
-        scan_cu_seqlens_prepare_and_2_tile = scan_cu_seqlens_prepare_not_tile & (sum_s != 0.0)
-        hl.store(
-            scan_cu_seqlens_prepare_and_2, [slot, h, index_8], scan_cu_seqlens_prepare_and_2_tile,
-            extra_mask=t_ok
-            & hl.full([], want_q | want_k, torch.bool)
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            scan_cu_seqlens_prepare_sum, [slot, h, index_8], sum_s,
-            extra_mask=t_ok
-            & hl.full([], want_q | want_k, torch.bool)
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            scan_cu_seqlens_prepare_value_2, [slot, h], mask_3,
-            extra_mask=hl.full([], mask_4, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_cu_seqlens_prepare_value_3_tile = torch.where(
-            mask_12, scan_cu_seqlens_prepare_value_tile, 0.0
-        ).to(X)
-        hl.store(
-            scan_cu_seqlens_prepare_value_3, [slot, h, index_8, index_9],
-            scan_cu_seqlens_prepare_value_3_tile,
-            extra_mask=t_ok[:, None]
-            & mask_6[None, :]
-            & hl.full([], mask_4, torch.bool)
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_21 = torch.where(r_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
-        grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
-            grad_scan_cu_seqlens_inverse_sum, [slot, h, index_8, p],
-            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        gather_p = grad_scan_cu_seqlens_inverse_sum_tile
-        value_22 = torch.where(mask_3, dot_i_2, torch.where(mask_5, sum_i[:, None], sum_level_2))
-        value_23 = torch.where(
-            mask_6[None, :],
-            torch.where(
-                mask_11, value_22 * beta_tile.to(torch.float32)[:, None], 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
-        gather_r_2 = _dot(
-            torch.where(mask_6[None, :], value_20.to(torch.float32), 0.0), value_23, None, DOT,
-            transpose="b"
-        )
-        value_24 = torch.where(
-            (gather_p != 0.0) | (gather_r_2 != 0.0), gather_p + gather_r_2, 0.0
-        ).to(X)
-        value_25 = torch.where(mask_6[None, :], dot_t.to(X).to(torch.float32), 0.0)
-        gather_s_ = _dot(
-            torch.where(mask_6[None, :], value_24.to(torch.float32), 0.0), value_25, None, DOT,
-            transpose="b"
-        )
-        dot_r_2 = _dot(
-            value_21, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
-            transpose="a"
-        )
-        scan_cu_seqlens_prepare_and_3_tile = (dot_r_2 != 0.0) & (t[:, None] < s[None, :]) & mask_8
-        hl.store(
-            scan_cu_seqlens_prepare_and_3, [slot, h, index_8, index_9],
-            scan_cu_seqlens_prepare_and_3_tile,
-            extra_mask=t_ok[:, None]
-            & mask_6[None, :]
-            & hl.full([], want_g | want_k, torch.bool)
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_26 = dot_r_2 * beta_tile.to(torch.float32)[:, None]
-        scan_cu_seqlens_prepare_value_4_tile = value_26 * -1.0
-        hl.store(
-            scan_cu_seqlens_prepare_value_4, [slot, h, index_8, index_9],
-            scan_cu_seqlens_prepare_value_4_tile,
-            extra_mask=t_ok[:, None]
-            & mask_6[None, :]
-            & hl.full([], want_g | want_k, torch.bool)
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_cu_seqlens_prepare_value_5_tile = torch.where(
-            scan_cu_seqlens_prepare_and_3_tile, value_26, 0.0
-        ).to(X)
-        hl.store(
-            scan_cu_seqlens_prepare_value_5, [slot, h, index_8, index_9],
-            scan_cu_seqlens_prepare_value_5_tile,
-            extra_mask=t_ok[:, None]
-            & mask_6[None, :]
-            & hl.full([], want_g | want_k, torch.bool)
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_s_2 = torch.sum(
-            torch.where(
-                mask_6[None, :],
-                torch.where(scan_cu_seqlens_prepare_and_3_tile, dot_r_2 * value_17, 0.0), 0.0
-            ),
-            1
-        )
-        sum_s_3 = torch.sum(
-            torch.where(mask_6[None, :], torch.where(mask_12, gather_r * value_22, 0.0), 0.0), 1
-        )
-        value_27 = sum_s_2 + sum_s_3 + torch.sum(sum_i_terms, 0)
-        grad_beta_sum_tile = torch.where(
-            (sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_27, 0.0
-        )
-        if WANTED:
-            hl.atomic_add(
-                grad_beta_sum,
-                [
-                    torch.where(
-                        t_ok
-                        & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_beta, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_beta_sum_strides, (0, t, h)), 0
-                    )
-                ],
-                torch.where(
-                    t_ok
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_beta, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool),
-                    grad_beta_sum_tile, 0
-                )
-            )
-        else:
-            hl.inline_triton("pass", args=(), output_like=None)
 
 
 def _scan_cu_seqlens_prepare_start_kernel_backward(
@@ -5800,7 +5150,10 @@ def _scan_cu_seqlens_prepare_start_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -5828,15 +5181,8 @@ def _scan_cu_seqlens_prepare_start_kernel_backward(
                     torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
                 ).to(INDEX)
             ).to(INDEX)
-        index_4 = (
-            torch.minimum(
-                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
-                hl.full([], (T + 64 - 1) // 64, INDEX)
-            )
-            * 64
-        )
-        scan_cu_seqlens_prepare_start_tile = (
-            torch.minimum(
+        index_4 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [sum_member.to(INDEX)],
@@ -5844,30 +5190,860 @@ def _scan_cu_seqlens_prepare_start_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_4
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        )
+        index_5 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
         )
         hl.store(
-            scan_cu_seqlens_prepare_start, [slot],
-            scan_cu_seqlens_prepare_start_tile.to(torch.int64),
+            scan_cu_seqlens_prepare_start, [slot], (index_4.to(INDEX) + index_5).to(torch.int64),
             extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
+
+
+def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum,
+    grad_beta_sum_strides, B, T, N, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
+            cu_seqlens.stride(0), grad_scan_cu_seqlens_writer_sum.stride(0),
+            grad_scan_cu_seqlens_writer_sum.stride(1), grad_scan_cu_seqlens_writer_sum.stride(2),
+            grad_scan_cu_seqlens_writer_sum.stride(3), grad_scan_cu_seqlens_scores_sum.stride(0),
+            grad_scan_cu_seqlens_scores_sum.stride(1), grad_scan_cu_seqlens_scores_sum.stride(2),
+            grad_scan_cu_seqlens_scores_sum.stride(3), grad_scan_cu_seqlens_inverse_sum.stride(0),
+            grad_scan_cu_seqlens_inverse_sum.stride(1), grad_scan_cu_seqlens_inverse_sum.stride(2),
+            grad_scan_cu_seqlens_inverse_sum.stride(3), scan_cu_seqlens_prepare_value.stride(0),
+            scan_cu_seqlens_prepare_value.stride(1), scan_cu_seqlens_prepare_value.stride(2),
+            scan_cu_seqlens_prepare_value.stride(3), scan_cu_seqlens_prepare_and.stride(0),
+            scan_cu_seqlens_prepare_and.stride(1), scan_cu_seqlens_prepare_and.stride(2),
+            scan_cu_seqlens_prepare_sum.stride(0), scan_cu_seqlens_prepare_sum.stride(1),
+            scan_cu_seqlens_prepare_sum.stride(2), scan_cu_seqlens_prepare_value_2.stride(0),
+            scan_cu_seqlens_prepare_value_2.stride(1), scan_cu_seqlens_prepare_value_3.stride(0),
+            scan_cu_seqlens_prepare_value_3.stride(1), scan_cu_seqlens_prepare_value_3.stride(2),
+            scan_cu_seqlens_prepare_value_3.stride(3), scan_cu_seqlens_prepare_value_4.stride(0),
+            scan_cu_seqlens_prepare_value_4.stride(1), scan_cu_seqlens_prepare_value_4.stride(2),
+            scan_cu_seqlens_prepare_value_4.stride(3), scan_cu_seqlens_prepare_value_5.stride(0),
+            scan_cu_seqlens_prepare_value_5.stride(1), scan_cu_seqlens_prepare_value_5.stride(2),
+            scan_cu_seqlens_prepare_value_5.stride(3), grad_beta_sum.stride(0)
+        ))
+    for slot, h in hl.grid([(T + 64 - 1) // 64 + N, H]):
+        scan_cu_seqlens_prepare_value_2_value = hl.load(
+            scan_cu_seqlens_prepare_value_2, [slot, h],
+            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask = want_q | want_g | want_k
+        if scan_cu_seqlens_prepare_value_2_value & given_cu_seqlens & (mask | want_beta):
+            sum_member = hl.zeros([], INDEX)
+            sum_member_2 = hl.zeros([], INDEX)
+            before_member = hl.zeros([], INDEX)
+            for member in hl.tile(N, block_size=BLOCK_MEMBER):
+                member_ok = hl.tile_index(member) < N
+                cu_seqlens_tile = hl.load(
+                    cu_seqlens, [hl.tile_index(member) + 1],
+                    extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                cu_seqlens_tile_2 = hl.load(
+                    cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                )
+                index = torch.minimum(
+                    torch.maximum(
+                        torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                index_2 = (
+                    torch.minimum(
+                        torch.maximum(
+                            torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                            hl.zeros([], torch.int64)
+                        ),
+                        hl.full([], T, torch.int64)
+                    ).to(INDEX)
+                    - index
+                )
+                index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                masked = torch.where(member_ok, index_3, 0)
+                cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+                before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+                mask_2 = cumsum_member <= slot
+                sum_member = (
+                    sum_member
+                    + torch.sum(
+                        torch.where(member_ok, mask_2.to(torch.int32), 0).to(INDEX), 0
+                    ).to(INDEX)
+                ).to(INDEX)
+                sum_member_2 = (
+                    sum_member_2
+                    + torch.sum(
+                        torch.where(member_ok, torch.where(mask_2, index_3, 0), 0).to(INDEX), 0
+                    ).to(INDEX)
+                ).to(INDEX)
+            index_4 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(
+                        hl.load(
+                            cu_seqlens, [sum_member.to(INDEX)],
+                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                        ),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            )
+            index_5 = (
+                torch.minimum(
+                    torch.maximum(
+                        hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)
+                    ),
+                    hl.full([], (T + 64 - 1) // 64, INDEX)
+                )
+                * 64
+            )
+            r_first = index_4.to(INDEX) + index_5
+            r = r_first + hl.arange(64)
+            t = r_first + hl.arange(64)
+            index_6 = sum_member + 1
+            index_7 = torch.minimum(
+                hl.load(
+                    cu_seqlens, [index_6.to(INDEX)],
+                    extra_mask=(index_6 < hl.full([], N + 1, INDEX))
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                ),
+                hl.full([], T, torch.int64)
+            )
+            r_end = torch.minimum(
+                r_first + 64,
+                torch.minimum(
+                    torch.maximum(index_7, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                ).to(INDEX)
+            )
+            t_ok = t < r_end
+            s = r_first + hl.arange(64)
+            index_8 = s - r_first
+            index_9 = t - r_first
+            index_10 = index_9 // 32
+            mask_3 = (
+                (index_8 // 32)[None, :]
+                == torch.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+            )
+            index_11 = index_9 // 16
+            mask_4 = (
+                (index_8 // 16)[None, :]
+                == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+            )
+            index_12 = index_9 // 8
+            mask_5 = (
+                (index_8 // 8)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
+            )
+            index_13 = index_9 // 4
+            mask_6 = (
+                (index_8 // 4)[None, :] == torch.where(index_13 % 2 == 0, index_13 + 1, -1)[:, None]
+            )
+            index_14 = index_9 // 2
+            mask_7 = (
+                (index_8 // 2)[None, :] == torch.where(index_14 % 2 == 0, index_14 + 1, -1)[:, None]
+            )
+            mask_8 = s < r_end
+            dot_i = hl.zeros([64, 64], torch.float32)
+            dot_i_2 = hl.zeros([64, 64], torch.float32)
+            sum_i_terms = hl.zeros([BLOCK_I, 64], torch.float32)
+            mask_9 = K % BLOCK_I == 0
+            r_ok = r < r_end
+            index_15 = r - r_first
+            value = torch.where(
+                r_ok[None, :],
+                torch.where(
+                    index_15[None, :] <= index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_2 = torch.where(
+                hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+                hl.full([], 60.0, torch.float32), 4.0
+            )
+            value_3 = torch.where(
+                r_ok[None, :],
+                torch.where(
+                    index_15[None, :] > index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            for i_start in hl.grid(0, K, BLOCK_I):
+                i = i_start + hl.arange(BLOCK_I)
+                i_ok = (i < K) | mask_9
+                k_tile = hl.load(
+                    k, [0, t, h, i],
+                    extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                )
+                g_tile = hl.load(
+                    g, [0, r, h, i],
+                    extra_mask=r_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                )
+                value_4 = torch.where(
+                    r_ok[:, None],
+                    torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
+                )
+                dot_r = _dot(value_4, value, None, DOT, transpose="ab")
+                value_5 = torch.where(
+                    i_ok[:, None],
+                    (
+                        k_tile.to(torch.float32).T
+                        * torch.exp2(torch.minimum(-dot_r, value_2) * 1.4426950408889634)
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                value_6 = torch.exp2(dot_r * 1.4426950408889634)
+                value_7 = torch.where(
+                    i_ok[:, None], (k_tile.to(torch.float32).T * value_6).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
+                q_tile = hl.load(
+                    q, [0, t, h, i],
+                    extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                )
+                value_8 = torch.where(
+                    i_ok[:, None], (q_tile.to(torch.float32).T * value_6).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
+                grad_scan_cu_seqlens_writer_sum_tile = hl.load(
+                    grad_scan_cu_seqlens_writer_sum, [slot, h, index_9, i],
+                    extra_mask=t_ok[:, None]
+                    & i_ok[None, :]
+                    & hl.full([], want_beta, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value_9 = torch.exp2(
+                    _dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634
+                )
+                sum_i_terms = (
+                    sum_i_terms
+                    + torch.where(
+                        i_ok[:, None],
+                        (grad_scan_cu_seqlens_writer_sum_tile * k_tile.to(torch.float32)).T
+                        * value_9,
+                        0.0
+                    )
+                )
+            beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+            value_10 = dot_i * -1.0
+            below = torch.where(
+                index_9[:, None] < torch.where(mask_8, index_8, 0)[None, :],
+                value_10 * beta_tile.to(torch.float32)[:, None], 0.0
+            )
+            value_11 = torch.where(
+                index_8[None, :] == index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
+            )
+            inverse_2 = torch.where(
+                index_8[None, :] == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None], below,
+                value_11
+            )
+            gather_t = below
+            product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+            corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+            inverse_4 = torch.where(mask_7, corners_2, inverse_2)
+            product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+            corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+            inverse_8 = torch.where(mask_6, corners_4, inverse_4)
+            product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+            corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+            inverse_16 = torch.where(mask_5, corners_8, inverse_8)
+            product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+            corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+            inverse_32 = torch.where(mask_4, corners_16, inverse_16)
+            product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+            corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+            value_12 = torch.where(mask_3, corners_32, inverse_32)
+            gather_t_2 = value_12
+            value_13 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+            p = hl.arange(64)
+            grad_scan_cu_seqlens_scores_sum_tile = hl.load(
+                grad_scan_cu_seqlens_scores_sum, [slot, h, index_9, p],
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_14 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+            gather_r = _dot(
+                value_13, torch.where(t_ok[:, None], value_14.to(torch.float32), 0.0), None, DOT,
+                transpose="a"
+            )
+            scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
+            mask_10 = scan_cu_seqlens_prepare_value_2_value & mask
+            hl.store(
+                scan_cu_seqlens_prepare_value, [slot, h, index_9, index_8],
+                scan_cu_seqlens_prepare_value_tile,
+                extra_mask=t_ok[:, None]
+                & mask_8[None, :]
+                & mask_10
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_11 = scan_cu_seqlens_prepare_value_2_value & (want_q | want_k)
+            hl.store(
+                scan_cu_seqlens_prepare_and, [slot, h, index_9], hl.full([], False, torch.bool),
+                extra_mask=t_ok & mask_11 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_12 = index_8[None, :] >= index_9[:, None]
+            scan_cu_seqlens_prepare_sum_tile = torch.sum(
+                torch.where(
+                    mask_8[None, :],
+                    torch.where(
+                        mask_12 & (s[None, :] == t[:, None]), scan_cu_seqlens_prepare_value_tile,
+                        0.0
+                    ),
+                    0.0
+                ),
+                1
+            )
+            hl.store(
+                scan_cu_seqlens_prepare_sum, [slot, h, index_9], scan_cu_seqlens_prepare_sum_tile,
+                extra_mask=t_ok & mask_11 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_cu_seqlens_prepare_value_3, [slot, h, index_9, index_8],
+                torch.where(mask_12, scan_cu_seqlens_prepare_value_tile, 0.0).to(X),
+                extra_mask=t_ok[:, None]
+                & mask_8[None, :]
+                & mask_10
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_15 = torch.where(r_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+            grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
+                grad_scan_cu_seqlens_inverse_sum, [slot, h, index_9, p],
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_16 = torch.where(
+                mask_8[None, :],
+                torch.where(
+                    mask_12, dot_i_2 * beta_tile.to(torch.float32)[:, None], 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            gather_r_2 = _dot(
+                torch.where(mask_8[None, :], value_14.to(torch.float32), 0.0), value_16, None, DOT,
+                transpose="b"
+            )
+            value_17 = torch.where(
+                mask_8[None, :],
+                (grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2).to(X).to(torch.float32), 0.0
+            )
+            value_18 = torch.where(mask_8[None, :], value_12.to(X).to(torch.float32), 0.0)
+            value_19 = _dot(value_17, value_18, None, DOT, transpose="b").to(X)
+            dot_r_2 = _dot(
+                value_15, torch.where(r_ok[:, None], value_19.to(torch.float32), 0.0), None, DOT,
+                transpose="a"
+            )
+            scan_cu_seqlens_prepare_value_4_tile = dot_r_2 * beta_tile.to(torch.float32)[:, None]
+            mask_13 = scan_cu_seqlens_prepare_value_2_value & (want_g | want_k)
+            hl.store(
+                scan_cu_seqlens_prepare_value_4, [slot, h, index_9, index_8],
+                scan_cu_seqlens_prepare_value_4_tile,
+                extra_mask=t_ok[:, None]
+                & mask_8[None, :]
+                & mask_13
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_14 = (t[:, None] < s[None, :]) & (index_8[None, :] > index_9[:, None])
+            hl.store(
+                scan_cu_seqlens_prepare_value_5, [slot, h, index_9, index_8],
+                torch.where(mask_14, scan_cu_seqlens_prepare_value_4_tile, 0.0).to(X),
+                extra_mask=t_ok[:, None]
+                & mask_8[None, :]
+                & mask_13
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            sum_s = torch.sum(
+                torch.where(mask_8[None, :], torch.where(mask_14, dot_r_2 * value_10, 0.0), 0.0), 1
+            )
+            sum_s_2 = torch.sum(
+                torch.where(mask_8[None, :], torch.where(mask_12, gather_r * dot_i_2, 0.0), 0.0), 1
+            )
+            value_20 = sum_s + sum_s_2 + torch.sum(sum_i_terms, 0)
+            grad_beta_sum_tile = torch.where(
+                (sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_20, 0.0
+            )
+            if WANTED:
+                hl.atomic_add(
+                    grad_beta_sum,
+                    [
+                        torch.where(
+                            t_ok
+                            & (hl.zeros([], torch.int32) < B)
+                            & (scan_cu_seqlens_prepare_value_2_value & want_beta)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(grad_beta_sum_strides, (0, t, h)), 0
+                        )
+                    ],
+                    torch.where(
+                        t_ok
+                        & (hl.zeros([], torch.int32) < B)
+                        & (scan_cu_seqlens_prepare_value_2_value & want_beta)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_beta_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum,
+    grad_beta_sum_strides, B, T, N, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
+            cu_seqlens.stride(0), grad_scan_cu_seqlens_writer_sum.stride(0),
+            grad_scan_cu_seqlens_writer_sum.stride(1), grad_scan_cu_seqlens_writer_sum.stride(2),
+            grad_scan_cu_seqlens_writer_sum.stride(3), grad_scan_cu_seqlens_scores_sum.stride(0),
+            grad_scan_cu_seqlens_scores_sum.stride(1), grad_scan_cu_seqlens_scores_sum.stride(2),
+            grad_scan_cu_seqlens_scores_sum.stride(3), grad_scan_cu_seqlens_inverse_sum.stride(0),
+            grad_scan_cu_seqlens_inverse_sum.stride(1), grad_scan_cu_seqlens_inverse_sum.stride(2),
+            grad_scan_cu_seqlens_inverse_sum.stride(3), scan_cu_seqlens_prepare_value.stride(0),
+            scan_cu_seqlens_prepare_value.stride(1), scan_cu_seqlens_prepare_value.stride(2),
+            scan_cu_seqlens_prepare_value.stride(3), scan_cu_seqlens_prepare_and.stride(0),
+            scan_cu_seqlens_prepare_and.stride(1), scan_cu_seqlens_prepare_and.stride(2),
+            scan_cu_seqlens_prepare_sum.stride(0), scan_cu_seqlens_prepare_sum.stride(1),
+            scan_cu_seqlens_prepare_sum.stride(2), scan_cu_seqlens_prepare_value_2.stride(0),
+            scan_cu_seqlens_prepare_value_2.stride(1), scan_cu_seqlens_prepare_value_3.stride(0),
+            scan_cu_seqlens_prepare_value_3.stride(1), scan_cu_seqlens_prepare_value_3.stride(2),
+            scan_cu_seqlens_prepare_value_3.stride(3), scan_cu_seqlens_prepare_value_4.stride(0),
+            scan_cu_seqlens_prepare_value_4.stride(1), scan_cu_seqlens_prepare_value_4.stride(2),
+            scan_cu_seqlens_prepare_value_4.stride(3), scan_cu_seqlens_prepare_value_5.stride(0),
+            scan_cu_seqlens_prepare_value_5.stride(1), scan_cu_seqlens_prepare_value_5.stride(2),
+            scan_cu_seqlens_prepare_value_5.stride(3), grad_beta_sum.stride(0)
+        ))
+    for slot, h in hl.grid([(T + 64 - 1) // 64 + N, H]):
+        mask = ~hl.load(
+            scan_cu_seqlens_prepare_value_2, [slot, h],
+            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask_2 = want_q | want_g | want_k
+        if mask & given_cu_seqlens & (mask_2 | want_beta):
+            sum_member = hl.zeros([], INDEX)
+            sum_member_2 = hl.zeros([], INDEX)
+            before_member = hl.zeros([], INDEX)
+            for member in hl.tile(N, block_size=BLOCK_MEMBER):
+                member_ok = hl.tile_index(member) < N
+                cu_seqlens_tile = hl.load(
+                    cu_seqlens, [hl.tile_index(member) + 1],
+                    extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                cu_seqlens_tile_2 = hl.load(
+                    cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                )
+                index = torch.minimum(
+                    torch.maximum(
+                        torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                index_2 = (
+                    torch.minimum(
+                        torch.maximum(
+                            torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                            hl.zeros([], torch.int64)
+                        ),
+                        hl.full([], T, torch.int64)
+                    ).to(INDEX)
+                    - index
+                )
+                index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                masked = torch.where(member_ok, index_3, 0)
+                cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+                before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+                mask_3 = cumsum_member <= slot
+                sum_member = (
+                    sum_member
+                    + torch.sum(
+                        torch.where(member_ok, mask_3.to(torch.int32), 0).to(INDEX), 0
+                    ).to(INDEX)
+                ).to(INDEX)
+                sum_member_2 = (
+                    sum_member_2
+                    + torch.sum(
+                        torch.where(member_ok, torch.where(mask_3, index_3, 0), 0).to(INDEX), 0
+                    ).to(INDEX)
+                ).to(INDEX)
+            index_4 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(
+                        hl.load(
+                            cu_seqlens, [sum_member.to(INDEX)],
+                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                        ),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            )
+            index_5 = (
+                torch.minimum(
+                    torch.maximum(
+                        hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)
+                    ),
+                    hl.full([], (T + 64 - 1) // 64, INDEX)
+                )
+                * 64
+            )
+            r_first = index_4.to(INDEX) + index_5
+            r = r_first + hl.arange(64)
+            t = r_first + hl.arange(64)
+            index_6 = sum_member + 1
+            index_7 = torch.minimum(
+                hl.load(
+                    cu_seqlens, [index_6.to(INDEX)],
+                    extra_mask=(index_6 < hl.full([], N + 1, INDEX))
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                ),
+                hl.full([], T, torch.int64)
+            )
+            r_end = torch.minimum(
+                r_first + 64,
+                torch.minimum(
+                    torch.maximum(index_7, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                ).to(INDEX)
+            )
+            t_ok = t < r_end
+            s = r_first + hl.arange(64)
+            index_8 = s - r_first
+            index_9 = t - r_first
+            index_10 = index_9 // 32
+            mask_4 = (
+                (index_8 // 32)[None, :]
+                == torch.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+            )
+            index_11 = index_9 // 16
+            mask_5 = (
+                (index_8 // 16)[None, :]
+                == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+            )
+            index_12 = index_9 // 8
+            mask_6 = (
+                (index_8 // 8)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
+            )
+            index_13 = index_9 // 4
+            mask_7 = (
+                (index_8 // 4)[None, :] == torch.where(index_13 % 2 == 0, index_13 + 1, -1)[:, None]
+            )
+            index_14 = index_9 // 2
+            mask_8 = (
+                (index_8 // 2)[None, :] == torch.where(index_14 % 2 == 0, index_14 + 1, -1)[:, None]
+            )
+            index_15 = index_9 + 1
+            mask_9 = s < r_end
+            sum_level = hl.zeros([64, 64], torch.float32)
+            sum_level_2 = hl.zeros([64, 64], torch.float32)
+            mask_10 = K % BLOCK_I == 0
+            r_ok = r < r_end
+            index_16 = r - r_first
+            for level_each in hl.grid(6):
+                index_17 = torch.bitwise_right_shift(index_9, hl.full([], level_each, INDEX))
+                mask_11 = (
+                    torch.bitwise_right_shift(index_8, hl.full([], level_each, INDEX))[None, :]
+                    == (index_17 ^ hl.full([], 1, torch.int32))[:, None]
+                )
+                dot_i = hl.zeros([64, 64], torch.float32)
+                dot_i_2 = hl.zeros([64, 64], torch.float32)
+                index_18 = torch.bitwise_left_shift(
+                    (index_17 | hl.full([], 1, torch.int32)).to(torch.int64),
+                    hl.full([], level_each, INDEX)
+                )
+                mask_12 = (
+                    (
+                        index_16.to(torch.int64)[None, :]
+                        >= torch.minimum(index_18, index_15.to(torch.int64))[:, None]
+                    )
+                    & (
+                        index_16.to(torch.int64)[None, :]
+                        < torch.maximum(index_18, index_15.to(torch.int64))[:, None]
+                    )
+                )
+                value = torch.where(
+                    r_ok[None, :],
+                    torch.where(
+                        mask_12, hl.full([], 1.0, torch.float32), 0.0
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                for i in hl.tile(K, block_size=BLOCK_I):
+                    i_ok = (hl.tile_index(i) < K) | mask_10
+                    k_tile = hl.load(
+                        k, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                    )
+                    g_tile = hl.load(
+                        g, [0, r, h, i], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                    )
+                    value_2 = torch.where(
+                        r_ok[:, None],
+                        torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32),
+                        0.0
+                    )
+                    value_3 = torch.exp2(
+                        _dot(value_2, value, None, DOT, transpose="ab") * 1.4426950408889634
+                    )
+                    value_4 = k_tile.to(torch.float32).T * value_3
+                    value_5 = torch.where(i_ok[:, None], value_4.to(X).to(torch.float32), 0.0)
+                    value_6 = torch.where(i_ok[:, None], value_4.to(X).to(torch.float32), 0.0)
+                    dot_i = _dot(value_5, value_6, dot_i, DOT, transpose="a")
+                    q_tile = hl.load(
+                        q, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                    )
+                    value_7 = torch.where(
+                        i_ok[:, None],
+                        (q_tile.to(torch.float32).T * value_3).to(X).to(torch.float32), 0.0
+                    )
+                    dot_i_2 = _dot(value_5, value_7, dot_i_2, DOT, transpose="a")
+                sum_level = sum_level + torch.where(mask_11, dot_i, 0.0)
+                sum_level_2 = sum_level_2 + torch.where(mask_11, dot_i_2, 0.0)
+            beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+            value_8 = sum_level * -1.0
+            below = torch.where(
+                index_9[:, None] < torch.where(mask_9, index_8, 0)[None, :],
+                value_8 * beta_tile.to(torch.float32)[:, None], 0.0
+            )
+            value_9 = torch.where(
+                index_8[None, :] == index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
+            )
+            inverse_2 = torch.where(
+                index_8[None, :] == torch.where(index_9 % 2 == 0, index_15, -1)[:, None], below,
+                value_9
+            )
+            gather_t = below
+            product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+            corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+            inverse_4 = torch.where(mask_8, corners_2, inverse_2)
+            product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+            corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+            inverse_8 = torch.where(mask_7, corners_4, inverse_4)
+            product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+            corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+            inverse_16 = torch.where(mask_6, corners_8, inverse_8)
+            product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+            corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+            inverse_32 = torch.where(mask_5, corners_16, inverse_16)
+            product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+            corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+            value_10 = torch.where(mask_4, corners_32, inverse_32)
+            gather_t_2 = value_10
+            value_11 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+            p = hl.arange(64)
+            grad_scan_cu_seqlens_scores_sum_tile = hl.load(
+                grad_scan_cu_seqlens_scores_sum, [slot, h, index_9, p],
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_12 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+            gather_r = _dot(
+                value_11, torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), None, DOT,
+                transpose="a"
+            )
+            scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
+            mask_13 = mask & mask_2
+            hl.store(
+                scan_cu_seqlens_prepare_value, [slot, h, index_9, index_8],
+                scan_cu_seqlens_prepare_value_tile,
+                extra_mask=t_ok[:, None]
+                & mask_9[None, :]
+                & mask_13
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_14 = index_8[None, :] >= index_9[:, None]
+            mask_15 = s[None, :] == t[:, None]
+            sum_s = torch.sum(
+                torch.where(
+                    mask_9[None, :],
+                    torch.where(mask_14 & mask_15, scan_cu_seqlens_prepare_value_tile, 0.0), 0.0
+                ),
+                1
+            )
+            mask_16 = mask & (want_q | want_k)
+            hl.store(
+                scan_cu_seqlens_prepare_and, [slot, h, index_9], sum_s != 0.0,
+                extra_mask=t_ok & mask_16 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_cu_seqlens_prepare_sum, [slot, h, index_9], sum_s,
+                extra_mask=t_ok & mask_16 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_cu_seqlens_prepare_value_3, [slot, h, index_9, index_8],
+                torch.where(mask_14, scan_cu_seqlens_prepare_value_tile, 0.0).to(X),
+                extra_mask=t_ok[:, None]
+                & mask_9[None, :]
+                & mask_13
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_13 = torch.where(r_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+            grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
+                grad_scan_cu_seqlens_inverse_sum, [slot, h, index_9, p],
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            sum_i = hl.zeros([64], torch.float32)
+            sum_i_2 = hl.zeros([64], torch.float32)
+            value_14 = torch.where(
+                r_ok[None, :],
+                torch.where(
+                    index_16[None, :] > index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            for i_2 in hl.tile(K, block_size=BLOCK_I):
+                i_ok_2 = (hl.tile_index(i_2) < K) | mask_10
+                g_tile_2 = hl.load(
+                    g, [0, r, h, i_2], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                q_tile_2 = hl.load(
+                    q, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                k_tile_2 = hl.load(
+                    k, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                sum_i = (
+                    sum_i
+                    + torch.sum(
+                        torch.where(
+                            i_ok_2[None, :],
+                            q_tile_2.to(torch.float32) * k_tile_2.to(torch.float32), 0.0
+                        ),
+                        1
+                    )
+                )
+                grad_scan_cu_seqlens_writer_sum_tile = hl.load(
+                    grad_scan_cu_seqlens_writer_sum, [slot, h, index_9, i_2],
+                    extra_mask=t_ok[:, None]
+                    & hl.full([], want_beta, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value_15 = torch.where(
+                    r_ok[:, None],
+                    torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2).to(X).to(torch.float32),
+                    0.0
+                )
+                value_16 = torch.exp2(
+                    _dot(value_15, value_14, None, DOT, transpose="ab") * 1.4426950408889634
+                )
+                sum_i_2 = (
+                    sum_i_2
+                    + torch.sum(
+                        torch.where(
+                            i_ok_2[:, None],
+                            (grad_scan_cu_seqlens_writer_sum_tile * k_tile_2.to(torch.float32)).T
+                            * value_16,
+                            0.0
+                        ),
+                        0
+                    )
+                )
+            value_17 = torch.where(mask_15, sum_i[:, None], sum_level_2)
+            value_18 = torch.where(
+                mask_9[None, :],
+                torch.where(
+                    mask_14, value_17 * beta_tile.to(torch.float32)[:, None], 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            gather_r_2 = _dot(
+                torch.where(mask_9[None, :], value_12.to(torch.float32), 0.0), value_18, None, DOT,
+                transpose="b"
+            )
+            value_19 = torch.where(
+                mask_9[None, :],
+                (grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2).to(X).to(torch.float32), 0.0
+            )
+            value_20 = torch.where(mask_9[None, :], value_10.to(X).to(torch.float32), 0.0)
+            value_21 = _dot(value_19, value_20, None, DOT, transpose="b").to(X)
+            dot_r = _dot(
+                value_13, torch.where(r_ok[:, None], value_21.to(torch.float32), 0.0), None, DOT,
+                transpose="a"
+            )
+            scan_cu_seqlens_prepare_value_4_tile = dot_r * beta_tile.to(torch.float32)[:, None]
+            mask_17 = mask & (want_g | want_k)
+            hl.store(
+                scan_cu_seqlens_prepare_value_4, [slot, h, index_9, index_8],
+                scan_cu_seqlens_prepare_value_4_tile,
+                extra_mask=t_ok[:, None]
+                & mask_9[None, :]
+                & mask_17
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_18 = (t[:, None] < s[None, :]) & (index_8[None, :] > index_9[:, None])
+            hl.store(
+                scan_cu_seqlens_prepare_value_5, [slot, h, index_9, index_8],
+                torch.where(mask_18, scan_cu_seqlens_prepare_value_4_tile, 0.0).to(X),
+                extra_mask=t_ok[:, None]
+                & mask_9[None, :]
+                & mask_17
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            sum_s_2 = torch.sum(
+                torch.where(mask_9[None, :], torch.where(mask_18, dot_r * value_8, 0.0), 0.0), 1
+            )
+            sum_s_3 = torch.sum(
+                torch.where(mask_9[None, :], torch.where(mask_14, gather_r * value_17, 0.0), 0.0), 1
+            )
+            value_22 = sum_s_2 + sum_s_3 + sum_i_2
+            grad_beta_sum_tile = torch.where(
+                (sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_22, 0.0
+            )
+            if WANTED:
+                hl.atomic_add(
+                    grad_beta_sum,
+                    [
+                        torch.where(
+                            t_ok
+                            & (hl.zeros([], torch.int32) < B)
+                            & (mask & want_beta)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(grad_beta_sum_strides, (0, t, h)), 0
+                        )
+                    ],
+                    torch.where(
+                        t_ok
+                        & (hl.zeros([], torch.int32) < B)
+                        & (mask & want_beta)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_beta_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
 
 
 def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
     q, k, g, beta, cu_seqlens, grad_g, grad_g_strides, grad_scan_cu_seqlens_reader_sum,
     grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-    grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
-    scan_cu_seqlens_prepare_and_strides, scan_cu_seqlens_prepare_start,
-    scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_strides,
-    scan_cu_seqlens_prepare_and_2, scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
-    scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-    scan_cu_seqlens_prepare_and_3_strides, scan_cu_seqlens_prepare_value_4,
-    scan_cu_seqlens_prepare_value_4_strides, scan_cu_seqlens_prepare_value_5, grad_q_sum,
-    grad_q_sum_strides, grad_k_sum, grad_k_sum_strides, B, T, N, H: hl.constexpr, K: hl.constexpr,
-    want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_I_2: hl.constexpr,
+    grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+    scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_q_sum_strides, grad_k_sum, grad_k_sum_strides,
+    B, T, N, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
     BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
     WANTED_2: hl.constexpr, WANTED_3: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
@@ -5886,634 +6062,788 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             grad_scan_cu_seqlens_chunk_decay_sum.stride(2),
             grad_scan_cu_seqlens_writer_sum.stride(0), grad_scan_cu_seqlens_writer_sum.stride(1),
             grad_scan_cu_seqlens_writer_sum.stride(2), grad_scan_cu_seqlens_writer_sum.stride(3),
-            scan_cu_seqlens_prepare_not.stride(0), scan_cu_seqlens_prepare_not.stride(1),
-            scan_cu_seqlens_prepare_and.stride(0), scan_cu_seqlens_prepare_start.stride(0),
-            scan_cu_seqlens_prepare_value.stride(0), scan_cu_seqlens_prepare_and_2.stride(0),
-            scan_cu_seqlens_prepare_and_2.stride(1), scan_cu_seqlens_prepare_and_2.stride(2),
+            scan_cu_seqlens_prepare_start.stride(0), scan_cu_seqlens_prepare_and.stride(0),
+            scan_cu_seqlens_prepare_and.stride(1), scan_cu_seqlens_prepare_and.stride(2),
             scan_cu_seqlens_prepare_sum.stride(0), scan_cu_seqlens_prepare_sum.stride(1),
             scan_cu_seqlens_prepare_sum.stride(2), scan_cu_seqlens_prepare_value_2.stride(0),
             scan_cu_seqlens_prepare_value_2.stride(1), scan_cu_seqlens_prepare_value_3.stride(0),
             scan_cu_seqlens_prepare_value_3.stride(1), scan_cu_seqlens_prepare_value_3.stride(2),
-            scan_cu_seqlens_prepare_value_3.stride(3), scan_cu_seqlens_prepare_and_3.stride(0),
-            scan_cu_seqlens_prepare_value_4.stride(0), scan_cu_seqlens_prepare_value_5.stride(0),
+            scan_cu_seqlens_prepare_value_3.stride(3), scan_cu_seqlens_prepare_value_5.stride(0),
             scan_cu_seqlens_prepare_value_5.stride(1), scan_cu_seqlens_prepare_value_5.stride(2),
             scan_cu_seqlens_prepare_value_5.stride(3), grad_q_sum.stride(0), grad_k_sum.stride(0)
         ))
     for h_tile, i, slot_tile in hl.tile([H, K, (T + 64 - 1) // 64 + N], block_size=[1, BLOCK_I, 1]):
         h = h_tile.begin
         slot = slot_tile.begin
-        scan_cu_seqlens_prepare_not_value = hl.load(
-            scan_cu_seqlens_prepare_not, [slot, h],
-            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        level = hl.arange(16)
-        max_i_2 = hl.full([], float("-inf"), torch.float32)
-        mask = K % BLOCK_I_2 == 0
-        sum_member = hl.zeros([], INDEX)
-        sum_member_2 = hl.zeros([], INDEX)
-        before_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_2 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index
-            )
-            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
-            masked = torch.where(member_ok, index_3, 0)
-            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
-            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-            mask_2 = cumsum_member <= slot
-            sum_member = (
-                sum_member
-                + torch.sum(
-                    torch.where(member_ok, mask_2.to(torch.int32), 0).to(INDEX), 0
-                ).to(INDEX)
-            ).to(INDEX)
-            sum_member_2 = (
-                sum_member_2
-                + torch.sum(
-                    torch.where(member_ok, torch.where(mask_2, index_3, 0), 0).to(INDEX), 0
-                ).to(INDEX)
-            ).to(INDEX)
-        index_4 = (
-            torch.minimum(
-                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
-                hl.full([], (T + 64 - 1) // 64, INDEX)
-            )
-            * 64
-        )
-        t_first = (
-            torch.minimum(
-                torch.maximum(
-                    hl.load(
-                        cu_seqlens, [sum_member.to(INDEX)],
-                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-                    ),
-                    hl.zeros([], torch.int64)
-                ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_4
-        )
-        t = t_first + hl.arange(64)
-        index_5 = sum_member + 1
-        index_6 = torch.minimum(
-            hl.load(
-                cu_seqlens, [index_5.to(INDEX)],
-                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
-                & hl.full([], given_cu_seqlens, torch.bool)
-            ),
-            hl.full([], T, torch.int64)
-        )
-        t_end = torch.minimum(
-            t_first + 64,
-            torch.minimum(
-                torch.maximum(index_6, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-            ).to(INDEX)
-        )
-        t_ok = t < t_end
-        for i_2 in hl.tile(K, block_size=BLOCK_I_2):
-            i_2_ok = (hl.tile_index(i_2) < K) | mask
-            g_tile = hl.load(
-                g, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
-            )
-            masked_2 = torch.where(
-                i_2_ok,
-                torch.sum(
-                    torch.where(
-                        t_ok[:, None], torch.abs(torch.where(g_tile < -16384.0, -16384.0, g_tile)),
-                        0.0
-                    ),
-                    0
-                ),
-                float("-inf")
-            )
-            max_i_2 = torch.maximum(max_i_2, torch.amax(masked_2, 0))
-        i_ok = (hl.tile_index(i) < K) | (K % BLOCK_I == 0)
-        k_tile = hl.load(
-            k, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
-        )
-        r = t_first + hl.arange(64)
-        r_ok = r < t_end
-        g_tile_2 = hl.load(
-            g, [0, r, h, i], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
-        )
-        index_7 = t - t_first
-        scan_cu_seqlens_prepare_and_2_tile = hl.load(
-            scan_cu_seqlens_prepare_and_2, [slot, h, index_7],
-            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_cu_seqlens_prepare_sum_tile = hl.load(
-            scan_cu_seqlens_prepare_sum, [slot, h, index_7],
-            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index_8 = hl.load(
-            scan_cu_seqlens_prepare_start, [slot],
-            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index_9 = t.to(torch.int64) - index_8
-        in_grad_scan_cu_seqlens_reader_sum = (index_9 >= 0) & (index_9 < 64)
-        grad_scan_cu_seqlens_reader_sum_tile = hl.load(
-            grad_scan_cu_seqlens_reader_sum, [slot, h, index_9.to(INDEX), i],
-            extra_mask=t_ok[:, None]
-            & in_grad_scan_cu_seqlens_reader_sum[:, None]
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
         scan_cu_seqlens_prepare_value_2_value = hl.load(
             scan_cu_seqlens_prepare_value_2, [slot, h],
             extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        s = t_first + hl.arange(64)
-        index_10 = s - t_first
-        s_ok = s < t_end
-        scan_cu_seqlens_prepare_value_3_tile = hl.load(
-            scan_cu_seqlens_prepare_value_3, [slot, h, index_7, index_10],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_cu_seqlens_chunk_decay_sum_tile = hl.load(
-            grad_scan_cu_seqlens_chunk_decay_sum, [slot, h, i],
-            extra_mask=hl.full([], want_g, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        q_tile = hl.load(
-            q, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
-        )
-        value = torch.where(
-            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
-            hl.full([], 60.0, torch.float32), 4.0
-        )
-        level_ok = level < torch.where(max_i_2 <= value, hl.zeros([], torch.int32), 6)
-        scan_cu_seqlens_prepare_and_tile = hl.load(
-            scan_cu_seqlens_prepare_and,
-            [
-                _offset(
-                    scan_cu_seqlens_prepare_and_strides,
-                    (slot, h, index_7[:, None], index_10[None, :])
-                )
-            ],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index_11 = torch.bitwise_right_shift(
-            (s.to(torch.int64) - index_8)[:, None], level.to(torch.int64)[None, :]
-        )
-        index_12 = torch.bitwise_right_shift(index_9[:, None], level.to(torch.int64)[None, :])
-        mask_3 = index_11[None, :, :] == (index_12 ^ hl.full([], 1, torch.int32))[:, None, :]
-        mask_4 = scan_cu_seqlens_prepare_and_tile[:, :, None] & mask_3
-        scan_cu_seqlens_prepare_value_tile = hl.load(
-            scan_cu_seqlens_prepare_value,
-            [
-                _offset(
-                    scan_cu_seqlens_prepare_value_strides,
-                    (slot, h, index_7[:, None], index_10[None, :])
-                )
-            ],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index_13 = r.to(torch.int64) - index_8
-        index_14 = torch.bitwise_left_shift(
-            index_12 | hl.full([], 1, torch.int32), level.to(torch.int64)[None, :]
-        )
-        index_15 = index_9 + 1
-        value_2 = torch.where(
-            (index_13[None, :, None] >= torch.minimum(index_14, index_15[:, None])[:, None, :])
-            & (index_13[None, :, None] < torch.maximum(index_14, index_15[:, None])[:, None, :]),
-            hl.full([], 1.0, torch.float32), 0.0
-        )
-        value_3 = torch.where(
-            r_ok[:, None],
-            torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2).to(X).to(torch.float32), 0.0
-        )
-        dot_r = _dot(
-            torch.where(
-                r_ok[None, :, None], value_2.to(X).to(torch.float32), 0.0
-            ).permute((0, 2, 1)).reshape((64 * 16, 64)),
-            value_3, None, DOT
-        ).reshape((64, 16, i.block_size))
-        value_4 = torch.exp2(dot_r * 1.4426950408889634)
-        value_5 = k_tile.to(torch.float32)[:, None, :] * value_4
-        value_6 = value_5.to(X)
-        sum_t = torch.sum(
-            torch.where(
-                t_ok[:, None, None, None],
-                torch.where(
-                    mask_4[:, :, None, :],
-                    scan_cu_seqlens_prepare_value_tile[:, :, None, None]
-                    * value_6.to(torch.float32).permute((0, 2, 1))[:, None, :, :],
-                    0.0
-                ),
-                0.0
-            ),
-            0
-        )
-        gather_s = sum_t
-        value_7 = torch.where(
-            scan_cu_seqlens_prepare_not_value,
-            torch.sum(
-                torch.where(
-                    level_ok[None, None, :],
-                    torch.where(gather_s != 0.0, gather_s * value_4.permute((0, 2, 1)), 0.0), 0.0
-                ),
-                2
-            ),
-            0.0
-        )
-        value_8 = torch.where(
-            index_13[None, :] <= index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
-        ).to(X)
-        dot_r_2 = _dot(
-            torch.where(r_ok[None, :], value_8.to(torch.float32), 0.0), value_3, None, DOT
-        )
-        value_9 = -dot_r_2
-        value_10 = torch.exp2(torch.minimum(value_9, value) * 1.4426950408889634)
-        value_11 = torch.where(
-            t_ok[:, None], (k_tile.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
-        )
-        value_12 = torch.where(
-            scan_cu_seqlens_prepare_value_2_value,
-            _dot(scan_cu_seqlens_prepare_value_3_tile, value_11, None, DOT, transpose="a"), 0.0
-        )
-        value_13 = grad_scan_cu_seqlens_reader_sum_tile + value_12
-        value_14 = torch.exp2(dot_r_2 * 1.4426950408889634)
-        grad_q_sum_tile = (
-            value_7
-            + torch.where(
-                scan_cu_seqlens_prepare_and_2_tile[:, None],
-                scan_cu_seqlens_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
+        if scan_cu_seqlens_prepare_value_2_value & given_cu_seqlens & (want_q | want_g | want_k):
+            i_ok = (hl.tile_index(i) < K) | (K % BLOCK_I == 0)
+            grad_scan_cu_seqlens_chunk_decay_sum_tile = hl.load(
+                grad_scan_cu_seqlens_chunk_decay_sum, [slot, h, i],
+                extra_mask=hl.full([], want_g, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
-            + value_13 * value_14
-        )
-        if WANTED:
-            hl.atomic_add(
-                grad_q_sum,
-                [
+            sum_member = hl.zeros([], INDEX)
+            sum_member_2 = hl.zeros([], INDEX)
+            before_member = hl.zeros([], INDEX)
+            for member in hl.tile(N, block_size=BLOCK_MEMBER):
+                member_ok = hl.tile_index(member) < N
+                cu_seqlens_tile = hl.load(
+                    cu_seqlens, [hl.tile_index(member) + 1],
+                    extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                cu_seqlens_tile_2 = hl.load(
+                    cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                )
+                index = torch.minimum(
+                    torch.maximum(
+                        torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                index_2 = (
+                    torch.minimum(
+                        torch.maximum(
+                            torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                            hl.zeros([], torch.int64)
+                        ),
+                        hl.full([], T, torch.int64)
+                    ).to(INDEX)
+                    - index
+                )
+                index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                masked = torch.where(member_ok, index_3, 0)
+                cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+                before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+                mask = cumsum_member <= slot
+                sum_member = (
+                    sum_member
+                    + torch.sum(
+                        torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0
+                    ).to(INDEX)
+                ).to(INDEX)
+                sum_member_2 = (
+                    sum_member_2
+                    + torch.sum(
+                        torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
+                    ).to(INDEX)
+                ).to(INDEX)
+            index_4 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(
+                        hl.load(
+                            cu_seqlens, [sum_member.to(INDEX)],
+                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                        ),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            )
+            index_5 = (
+                torch.minimum(
+                    torch.maximum(
+                        hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)
+                    ),
+                    hl.full([], (T + 64 - 1) // 64, INDEX)
+                )
+                * 64
+            )
+            t_first = index_4.to(INDEX) + index_5
+            t = t_first + hl.arange(64)
+            index_6 = t - t_first
+            index_7 = sum_member + 1
+            index_8 = torch.minimum(
+                hl.load(
+                    cu_seqlens, [index_7.to(INDEX)],
+                    extra_mask=(index_7 < hl.full([], N + 1, INDEX))
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                ),
+                hl.full([], T, torch.int64)
+            )
+            t_end = torch.minimum(
+                t_first + 64,
+                torch.minimum(
+                    torch.maximum(index_8, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                ).to(INDEX)
+            )
+            t_ok = t < t_end
+            scan_cu_seqlens_prepare_and_tile = hl.load(
+                scan_cu_seqlens_prepare_and, [slot, h, index_6],
+                extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_prepare_sum_tile = hl.load(
+                scan_cu_seqlens_prepare_sum, [slot, h, index_6],
+                extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            k_tile = hl.load(
+                k, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            index_9 = hl.load(
+                scan_cu_seqlens_prepare_start, [slot],
+                extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_10 = t.to(torch.int64) - index_9
+            in_grad_scan_cu_seqlens_reader_sum = (index_10 >= 0) & (index_10 < 64)
+            grad_scan_cu_seqlens_reader_sum_tile = hl.load(
+                grad_scan_cu_seqlens_reader_sum, [slot, h, index_10.to(INDEX), i],
+                extra_mask=t_ok[:, None]
+                & in_grad_scan_cu_seqlens_reader_sum[:, None]
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            s = t_first + hl.arange(64)
+            index_11 = s - t_first
+            s_ok = s < t_end
+            scan_cu_seqlens_prepare_value_3_tile = hl.load(
+                scan_cu_seqlens_prepare_value_3, [slot, h, index_6, index_11],
+                extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            r = t_first + hl.arange(64)
+            r_ok = r < t_end
+            index_12 = r.to(torch.int64) - index_9
+            value = torch.where(
+                index_12[None, :] <= index_10[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X)
+            g_tile = hl.load(
+                g, [0, r, h, i], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            value_2 = torch.where(
+                r_ok[:, None],
+                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
+            )
+            dot_r = _dot(
+                torch.where(r_ok[None, :], value.to(torch.float32), 0.0), value_2, None, DOT
+            )
+            value_3 = -dot_r
+            value_4 = torch.where(
+                hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+                hl.full([], 60.0, torch.float32), 4.0
+            )
+            value_5 = torch.exp2(torch.minimum(value_3, value_4) * 1.4426950408889634)
+            value_6 = torch.where(
+                t_ok[:, None], (k_tile.to(torch.float32) * value_5).to(X).to(torch.float32), 0.0
+            )
+            value_7 = (
+                grad_scan_cu_seqlens_reader_sum_tile
+                + _dot(scan_cu_seqlens_prepare_value_3_tile, value_6, None, DOT, transpose="a")
+            )
+            value_8 = torch.exp2(dot_r * 1.4426950408889634)
+            grad_q_sum_tile = (
+                torch.where(
+                    scan_cu_seqlens_prepare_and_tile[:, None],
+                    scan_cu_seqlens_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
+                )
+                + value_7 * value_8
+            )
+            mask_2 = scan_cu_seqlens_prepare_value_2_value & want_q
+            if WANTED:
+                hl.atomic_add(
+                    grad_q_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_2
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_q_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])
+                            ),
+                            0
+                        )
+                    ],
                     torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_q, torch.bool)
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_2
                         & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_q_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
-                        0
+                        grad_q_sum_tile, 0
                     )
-                ],
-                torch.where(
-                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_q, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
-                    grad_q_sum_tile, 0
                 )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            g_tile_2 = hl.load(
+                g, [0, t, h, i],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], want_g, torch.bool)
             )
-        else:
-            hl.inline_triton("pass", args=(), output_like=None)
-        g_tile_3 = hl.load(
-            g, [0, t, h, i],
-            extra_mask=t_ok[:, None]
-            & (hl.zeros([], torch.int32) < B)
-            & hl.full([], want_g, torch.bool)
-        )
-        mask_5 = g_tile_3 < -16384.0
-        sum_t_2 = hl.zeros([64, i], torch.float32)
-        value_15 = value_5.to(X)
-        scan_cu_seqlens_prepare_and_3_tile = hl.load(
-            scan_cu_seqlens_prepare_and_3,
-            [
-                _offset(
-                    scan_cu_seqlens_prepare_and_3_strides,
-                    (slot, h, index_7[:, None], index_10[None, :])
-                )
-            ],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        mask_6 = scan_cu_seqlens_prepare_and_3_tile[:, :, None] & mask_3
-        scan_cu_seqlens_prepare_value_4_tile = hl.load(
-            scan_cu_seqlens_prepare_value_4,
-            [
-                _offset(
-                    scan_cu_seqlens_prepare_value_4_strides,
-                    (slot, h, index_7[:, None], index_10[None, :])
-                )
-            ],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_t_3 = torch.sum(
-            torch.where(
-                t_ok[:, None, None, None],
-                torch.where(
-                    mask_6[:, :, None, :],
-                    scan_cu_seqlens_prepare_value_4_tile[:, :, None, None]
-                    * value_6.to(torch.float32).permute((0, 2, 1))[:, None, :, :],
-                    0.0
-                ),
+            mask_3 = g_tile_2 < -16384.0
+            value_9 = torch.where(
+                index_12[None, :] > index_10[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X)
+            grad_scan_cu_seqlens_writer_sum_tile = hl.load(
+                grad_scan_cu_seqlens_writer_sum, [slot, h, index_10.to(INDEX), i],
+                extra_mask=t_ok[:, None]
+                & in_grad_scan_cu_seqlens_reader_sum[:, None]
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_r_2 = _dot(
+                torch.where(r_ok[None, :], value_9.to(torch.float32), 0.0), value_2, None, DOT
+            )
+            value_10 = torch.exp2(dot_r_2 * 1.4426950408889634)
+            beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+            value_11 = torch.where(
+                t_ok[:, None],
+                (
+                    grad_scan_cu_seqlens_writer_sum_tile
+                    * k_tile.to(torch.float32)
+                    * value_10
+                    * beta_tile.to(torch.float32)[:, None]
+                ).to(X).to(torch.float32),
                 0.0
-            ),
-            0
-        )
-        value_16 = (q_tile.to(torch.float32)[:, None, :] * value_4).to(X)
-        for t_each in hl.grid(t_first, t_end):
-            index_16 = hl.full([], t_each, INDEX) - t_first
-            scan_cu_seqlens_prepare_and_3_tile_2 = hl.load(
-                scan_cu_seqlens_prepare_and_3,
-                [_offset(scan_cu_seqlens_prepare_and_3_strides, (slot, h, index_16, index_10))],
-                extra_mask=s_ok
-                & hl.full([], want_g, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_prepare_value_4_tile_2 = hl.load(
-                scan_cu_seqlens_prepare_value_4,
-                [_offset(scan_cu_seqlens_prepare_value_4_strides, (slot, h, index_16, index_10))],
-                extra_mask=s_ok
-                & hl.full([], want_g, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_cu_seqlens_prepare_and_tile_2 = hl.load(
-                scan_cu_seqlens_prepare_and,
-                [_offset(scan_cu_seqlens_prepare_and_strides, (slot, h, index_16, index_10))],
-                extra_mask=s_ok
-                & hl.full([], want_g, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_cu_seqlens_prepare_value_tile_2 = hl.load(
-                scan_cu_seqlens_prepare_value,
-                [_offset(scan_cu_seqlens_prepare_value_strides, (slot, h, index_16, index_10))],
-                extra_mask=s_ok
-                & hl.full([], want_g, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            k_tile_2 = hl.load(
-                k, [0, t_each, h, i],
-                extra_mask=(hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool)
-            )
-            q_tile_2 = hl.load(
-                q, [0, t_each, h, i],
-                extra_mask=(hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool)
-            )
-            index_17 = hl.full([], t_each, INDEX) - index_8
-            index_18 = torch.bitwise_right_shift(index_17, level.to(torch.int64))
-            index_19 = torch.bitwise_left_shift(
-                index_18 | hl.full([], 1, torch.int32), level.to(torch.int64)
-            )
-            index_20 = index_17 + 1
-            value_17 = torch.where(
-                (index_13[:, None] >= torch.minimum(index_19, index_20)[None, :])
-                & (index_13[:, None] < torch.maximum(index_19, index_20)[None, :]),
-                hl.full([], 1.0, torch.float32), 0.0
-            )
-            value_18 = value_17.to(X)
-            mask_7 = index_11 == (index_18 ^ hl.full([], 1, torch.int32))[None, :]
-            sum_s = torch.sum(
-                torch.where(
-                    s_ok[:, None, None],
-                    torch.where(
-                        (scan_cu_seqlens_prepare_and_3_tile_2[:, None] & mask_7)[:, :, None],
-                        scan_cu_seqlens_prepare_value_4_tile_2[:, None, None]
-                        * value_15.to(torch.float32),
-                        0.0
-                    ),
-                    0.0
-                ),
-                0
-            )
-            index_21 = torch.maximum(
-                torch.minimum(index_16, hl.full([], 63, torch.int32)), hl.zeros([], torch.int32)
-            )
-            gather_s_2 = torch.sum(
-                torch.where((hl.arange(64) == index_21)[:, None, None], sum_t_3, 0.0), 0
-            )
-            sum_s_2 = torch.sum(
-                torch.where(
-                    s_ok[:, None, None],
-                    torch.where(
-                        (scan_cu_seqlens_prepare_and_tile_2[:, None] & mask_7)[:, :, None],
-                        scan_cu_seqlens_prepare_value_tile_2[:, None, None]
-                        * value_16.to(torch.float32),
-                        0.0
-                    ),
-                    0.0
-                ),
-                0
-            )
-            mask_8 = (sum_s != 0.0).T | (gather_s_2 != 0.0) | (sum_s_2 != 0.0).T
-            gather_s_3 = torch.sum(
-                torch.where((hl.arange(64) == index_21)[:, None, None], sum_t, 0.0), 0
-            )
-            mask_9 = gather_s_3 != 0.0
-            value_19 = torch.where(mask_9, gather_s_3 * q_tile_2.to(torch.float32)[:, None], 0.0)
-            dot_r_3 = _dot(
-                value_3, torch.where(r_ok[:, None], value_18.to(torch.float32), 0.0), None, DOT,
+            dot_t = _dot(
+                torch.where(t_ok[:, None], value_9.to(torch.float32), 0.0), value_11, None, DOT,
                 transpose="a"
             )
-            value_20 = torch.exp2(dot_r_3 * 1.4426950408889634)
-            value_21 = (
+            scan_cu_seqlens_prepare_value_5_tile = hl.load(
+                scan_cu_seqlens_prepare_value_5, [slot, h, index_6, index_11],
+                extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_12 = torch.where(
+                s_ok[:, None], (k_tile.to(torch.float32) * value_8).to(X).to(torch.float32), 0.0
+            )
+            value_13 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_12, None, DOT) * -1.0
+            q_tile = hl.load(
+                q, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            value_14 = torch.where(
+                s_ok[:, None], (q_tile.to(torch.float32) * value_8).to(X).to(torch.float32), 0.0
+            )
+            dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_14, None, DOT)
+            mask_4 = (value_13 != 0.0) | (dot_s != 0.0)
+            value_15 = value_13 + dot_s
+            value_16 = torch.where(
+                mask_4 & (value_3 < value_4), value_15 * k_tile.to(torch.float32) * value_5 * -1.0,
+                0.0
+            )
+            gather_s = (
+                _dot(scan_cu_seqlens_prepare_value_5_tile, value_6, None, DOT, transpose="a") * -1.0
+            )
+            mask_5 = gather_s != 0.0
+            grad_scan_cu_seqlens_reader_2_sum_tile = hl.load(
+                grad_scan_cu_seqlens_reader_2_sum, [slot, h, index_10.to(INDEX), i],
+                extra_mask=t_ok[:, None]
+                & in_grad_scan_cu_seqlens_reader_sum[:, None]
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_17 = (
+                torch.where(mask_5, gather_s * k_tile.to(torch.float32), 0.0)
+                + grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(torch.float32) * -1.0
+            )
+            value_18 = torch.where(
+                t_ok[:, None],
                 (
-                    torch.where(
-                        mask_8,
-                        (sum_s.T + gather_s_2 + sum_s_2.T) * k_tile_2.to(torch.float32)[:, None],
-                        0.0
+                    value_16 + (value_17 + value_7 * q_tile.to(torch.float32)) * value_8
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_t_2 = _dot(
+                torch.where(t_ok[:, None], value.to(torch.float32), 0.0), value_18, dot_t, DOT,
+                transpose="a"
+            )
+            gather_r = dot_t_2
+            value_19 = (
+                (
+                    grad_scan_cu_seqlens_chunk_decay_sum_tile
+                    * torch.exp2(
+                        torch.sum(
+                            torch.where(
+                                t_ok[:, None], torch.where(mask_3, -16384.0, g_tile_2), 0.0
+                            ),
+                            0
+                        )
+                        * 1.4426950408889634
                     )
-                    + value_19
-                )
-                * value_20
+                )[None, :]
+                + gather_r
             )
-            value_22 = torch.where(
-                level_ok[None, :],
-                torch.where(mask_8 | mask_9, value_21, 0.0).to(X).to(torch.float32), 0.0
-            )
-            dot_level = _dot(
-                torch.where(level_ok[None, :], value_18.to(torch.float32), 0.0), value_22, None,
-                DOT, transpose="b"
-            )
-            sum_t_2 = sum_t_2 + dot_level
-        grad_scan_cu_seqlens_writer_sum_tile = hl.load(
-            grad_scan_cu_seqlens_writer_sum, [slot, h, index_9.to(INDEX), i],
-            extra_mask=t_ok[:, None]
-            & in_grad_scan_cu_seqlens_reader_sum[:, None]
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
-        scan_cu_seqlens_prepare_value_5_tile = hl.load(
-            scan_cu_seqlens_prepare_value_5, [slot, h, index_7, index_10],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_cu_seqlens_reader_2_sum_tile = hl.load(
-            grad_scan_cu_seqlens_reader_2_sum, [slot, h, index_9.to(INDEX), i],
-            extra_mask=t_ok[:, None]
-            & in_grad_scan_cu_seqlens_reader_sum[:, None]
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_23 = torch.where(scan_cu_seqlens_prepare_not_value, sum_t_2, 0.0)
-        value_24 = torch.where(
-            index_13[None, :] > index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
-        ).to(X)
-        dot_r_4 = _dot(
-            torch.where(r_ok[None, :], value_24.to(torch.float32), 0.0), value_3, None, DOT
-        )
-        value_25 = torch.exp2(dot_r_4 * 1.4426950408889634)
-        value_26 = torch.where(
-            t_ok[:, None],
-            (
-                grad_scan_cu_seqlens_writer_sum_tile
-                * k_tile.to(torch.float32)
-                * value_25
-                * beta_tile.to(torch.float32)[:, None]
-            ).to(X).to(torch.float32),
-            0.0
-        )
-        dot_t = _dot(
-            torch.where(t_ok[:, None], value_24.to(torch.float32), 0.0), value_26, value_23, DOT,
-            transpose="a"
-        )
-        value_27 = torch.where(
-            s_ok[:, None], (k_tile.to(torch.float32) * value_14).to(X).to(torch.float32), 0.0
-        )
-        value_28 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_27, None, DOT) * -1.0
-        value_29 = torch.where(
-            s_ok[:, None], (q_tile.to(torch.float32) * value_14).to(X).to(torch.float32), 0.0
-        )
-        dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_29, None, DOT)
-        mask_10 = scan_cu_seqlens_prepare_value_2_value & ((value_28 != 0.0) | (dot_s != 0.0))
-        value_30 = value_28 + dot_s
-        value_31 = torch.where(
-            mask_10 & (value_9 < value), value_30 * k_tile.to(torch.float32) * value_10 * -1.0, 0.0
-        )
-        gather_s_4 = (
-            _dot(scan_cu_seqlens_prepare_value_5_tile, value_11, None, DOT, transpose="a") * -1.0
-        )
-        mask_11 = scan_cu_seqlens_prepare_value_2_value & (gather_s_4 != 0.0)
-        value_32 = (
-            torch.where(mask_11, gather_s_4 * k_tile.to(torch.float32), 0.0)
-            + grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(torch.float32) * -1.0
-        )
-        value_33 = torch.where(
-            t_ok[:, None],
-            (
-                value_31 + (value_32 + value_13 * q_tile.to(torch.float32)) * value_14
-            ).to(X).to(torch.float32),
-            0.0
-        )
-        dot_t_2 = _dot(
-            torch.where(t_ok[:, None], value_8.to(torch.float32), 0.0), value_33, dot_t, DOT,
-            transpose="a"
-        )
-        gather_r = dot_t_2
-        value_34 = (
-            (
-                grad_scan_cu_seqlens_chunk_decay_sum_tile
-                * torch.exp2(
-                    torch.sum(
-                        torch.where(t_ok[:, None], torch.where(mask_5, -16384.0, g_tile_3), 0.0), 0
-                    )
-                    * 1.4426950408889634
-                )
-            )[None, :]
-            + gather_r
-        )
-        grad_g_tile = torch.where(~mask_5, value_34, 0.0)
-        if WANTED_2:
-            hl.atomic_add(
-                grad_g,
-                [
+            grad_g_tile = torch.where(~mask_3, value_19, 0.0)
+            if WANTED_2:
+                hl.atomic_add(
+                    grad_g,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & i_ok[None, :]
+                            & (hl.zeros([], torch.int32) < B)
+                            & (scan_cu_seqlens_prepare_value_2_value & want_g),
+                            _offset(grad_g_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                            0
+                        )
+                    ],
                     torch.where(
                         t_ok[:, None]
                         & i_ok[None, :]
                         & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_g, torch.bool),
-                        _offset(grad_g_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])), 0
+                        & (scan_cu_seqlens_prepare_value_2_value & want_g),
+                        grad_g_tile, 0
                     )
-                ],
-                torch.where(
-                    t_ok[:, None]
-                    & i_ok[None, :]
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_g, torch.bool),
-                    grad_g_tile, 0
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            value_20 = (
+                torch.where(mask_5, gather_s * value_8, 0.0)
+                + torch.where(
+                    scan_cu_seqlens_prepare_and_tile[:, None],
+                    scan_cu_seqlens_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
                 )
             )
-        else:
-            hl.inline_triton("pass", args=(), output_like=None)
-        sum_s_3 = torch.sum(
-            torch.where(
-                s_ok[None, :, None, None],
-                torch.where(
-                    mask_6[:, :, None, :],
-                    scan_cu_seqlens_prepare_value_4_tile[:, :, None, None]
-                    * value_15.to(torch.float32).permute((0, 2, 1))[None, :, :, :],
-                    0.0
-                ),
-                0.0
-            ),
-            1
-        )
-        gather_s_5 = sum_t_3
-        sum_s_4 = torch.sum(
-            torch.where(
-                s_ok[None, :, None, None],
-                torch.where(
-                    mask_4[:, :, None, :],
-                    scan_cu_seqlens_prepare_value_tile[:, :, None, None]
-                    * value_16.to(torch.float32).permute((0, 2, 1))[None, :, :, :],
-                    0.0
-                ),
-                0.0
-            ),
-            1
-        )
-        value_35 = (sum_s_3 + gather_s_5 + sum_s_4) * value_4.permute((0, 2, 1))
-        value_36 = torch.where(
-            (sum_s_3 != 0.0) | (gather_s_5 != 0.0) | (sum_s_4 != 0.0), value_35, 0.0
-        )
-        value_37 = (
-            torch.where(mask_11, gather_s_4 * value_14, 0.0)
-            + torch.where(
-                scan_cu_seqlens_prepare_not_value,
-                torch.sum(torch.where(level_ok[None, None, :], value_36, 0.0), 2), 0.0
+            value_21 = (
+                value_20
+                + torch.where(mask_4, value_15 * value_5, 0.0)
+                + grad_scan_cu_seqlens_writer_sum_tile
+                * (beta_tile.to(torch.float32)[:, None] * value_10)
             )
-        )
-        value_38 = torch.where(mask_10, value_30 * value_10, 0.0)
-        value_39 = (
-            grad_scan_cu_seqlens_writer_sum_tile * (beta_tile.to(torch.float32)[:, None] * value_25)
-        )
-        value_40 = grad_scan_cu_seqlens_reader_2_sum_tile * -value_14
-        grad_k_sum_tile = (
-            value_37
-            + torch.where(
-                scan_cu_seqlens_prepare_and_2_tile[:, None],
-                scan_cu_seqlens_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
-            )
-            + value_38 + value_39 + value_40
-        )
-        if WANTED_3:
-            hl.atomic_add(
-                grad_k_sum,
-                [
+            grad_k_sum_tile = value_21 + grad_scan_cu_seqlens_reader_2_sum_tile * -value_8
+            mask_6 = scan_cu_seqlens_prepare_value_2_value & want_k
+            if WANTED_3:
+                hl.atomic_add(
+                    grad_k_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_6
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_k_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])
+                            ),
+                            0
+                        )
+                    ],
                     torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_k, torch.bool)
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_6
                         & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_k_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
-                        0
+                        grad_k_sum_tile, 0
                     )
-                ],
-                torch.where(
-                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_k, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
-                    grad_k_sum_tile, 0
                 )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_g, grad_g_strides, grad_scan_cu_seqlens_reader_sum,
+    grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_value,
+    scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+    scan_cu_seqlens_prepare_value_4, grad_q_sum, grad_q_sum_strides, grad_k_sum, grad_k_sum_strides,
+    B, T, N, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+    WANTED_2: hl.constexpr, WANTED_3: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
+            cu_seqlens.stride(0), grad_g.stride(0), grad_scan_cu_seqlens_reader_sum.stride(0),
+            grad_scan_cu_seqlens_reader_sum.stride(1), grad_scan_cu_seqlens_reader_sum.stride(2),
+            grad_scan_cu_seqlens_reader_sum.stride(3), grad_scan_cu_seqlens_reader_2_sum.stride(0),
+            grad_scan_cu_seqlens_reader_2_sum.stride(1),
+            grad_scan_cu_seqlens_reader_2_sum.stride(2),
+            grad_scan_cu_seqlens_reader_2_sum.stride(3),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(1),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(2),
+            grad_scan_cu_seqlens_writer_sum.stride(0), grad_scan_cu_seqlens_writer_sum.stride(1),
+            grad_scan_cu_seqlens_writer_sum.stride(2), grad_scan_cu_seqlens_writer_sum.stride(3),
+            scan_cu_seqlens_prepare_start.stride(0), scan_cu_seqlens_prepare_value.stride(0),
+            scan_cu_seqlens_prepare_value.stride(1), scan_cu_seqlens_prepare_value.stride(2),
+            scan_cu_seqlens_prepare_value.stride(3), scan_cu_seqlens_prepare_and.stride(0),
+            scan_cu_seqlens_prepare_and.stride(1), scan_cu_seqlens_prepare_and.stride(2),
+            scan_cu_seqlens_prepare_sum.stride(0), scan_cu_seqlens_prepare_sum.stride(1),
+            scan_cu_seqlens_prepare_sum.stride(2), scan_cu_seqlens_prepare_value_2.stride(0),
+            scan_cu_seqlens_prepare_value_2.stride(1), scan_cu_seqlens_prepare_value_4.stride(0),
+            scan_cu_seqlens_prepare_value_4.stride(1), scan_cu_seqlens_prepare_value_4.stride(2),
+            scan_cu_seqlens_prepare_value_4.stride(3), grad_q_sum.stride(0), grad_k_sum.stride(0)
+        ))
+    for h_tile, i, slot_tile in hl.tile([H, K, (T + 64 - 1) // 64 + N], block_size=[1, BLOCK_I, 1]):
+        h = h_tile.begin
+        slot = slot_tile.begin
+        mask = ~hl.load(
+            scan_cu_seqlens_prepare_value_2, [slot, h],
+            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        if mask & given_cu_seqlens & (want_q | want_g | want_k):
+            sum_member = hl.zeros([], INDEX)
+            sum_member_2 = hl.zeros([], INDEX)
+            before_member = hl.zeros([], INDEX)
+            for member in hl.tile(N, block_size=BLOCK_MEMBER):
+                member_ok = hl.tile_index(member) < N
+                cu_seqlens_tile = hl.load(
+                    cu_seqlens, [hl.tile_index(member) + 1],
+                    extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                cu_seqlens_tile_2 = hl.load(
+                    cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                )
+                index = torch.minimum(
+                    torch.maximum(
+                        torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                index_2 = (
+                    torch.minimum(
+                        torch.maximum(
+                            torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
+                            hl.zeros([], torch.int64)
+                        ),
+                        hl.full([], T, torch.int64)
+                    ).to(INDEX)
+                    - index
+                )
+                index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                masked = torch.where(member_ok, index_3, 0)
+                cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+                before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+                mask_2 = cumsum_member <= slot
+                sum_member = (
+                    sum_member
+                    + torch.sum(
+                        torch.where(member_ok, mask_2.to(torch.int32), 0).to(INDEX), 0
+                    ).to(INDEX)
+                ).to(INDEX)
+                sum_member_2 = (
+                    sum_member_2
+                    + torch.sum(
+                        torch.where(member_ok, torch.where(mask_2, index_3, 0), 0).to(INDEX), 0
+                    ).to(INDEX)
+                ).to(INDEX)
+            index_4 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(
+                        hl.load(
+                            cu_seqlens, [sum_member.to(INDEX)],
+                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                        ),
+                        hl.zeros([], torch.int64)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
             )
-        else:
-            hl.inline_triton("pass", args=(), output_like=None)
+            index_5 = (
+                torch.minimum(
+                    torch.maximum(
+                        hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)
+                    ),
+                    hl.full([], (T + 64 - 1) // 64, INDEX)
+                )
+                * 64
+            )
+            t_first = index_4.to(INDEX) + index_5
+            t = t_first + hl.arange(64)
+            sum_level = hl.zeros([64, i], torch.float32)
+            r = t_first + hl.arange(64)
+            sum_level_2 = hl.zeros([64, i], torch.float32)
+            sum_level_3 = hl.zeros([64, i], torch.float32)
+            s = t_first + hl.arange(64)
+            index_6 = sum_member + 1
+            index_7 = torch.minimum(
+                hl.load(
+                    cu_seqlens, [index_6.to(INDEX)],
+                    extra_mask=(index_6 < hl.full([], N + 1, INDEX))
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                ),
+                hl.full([], T, torch.int64)
+            )
+            t_end = torch.minimum(
+                t_first + 64,
+                torch.minimum(
+                    torch.maximum(index_7, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                ).to(INDEX)
+            )
+            t_ok = t < t_end
+            index_8 = hl.load(
+                scan_cu_seqlens_prepare_start, [slot],
+                extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_9 = s.to(torch.int64) - index_8
+            index_10 = t.to(torch.int64) - index_8
+            mask_3 = (index_9[None, :] >= index_10[:, None]) & ~(s[None, :] == t[:, None])
+            index_11 = t - t_first
+            index_12 = s - t_first
+            s_ok = s < t_end
+            scan_cu_seqlens_prepare_value_tile = hl.load(
+                scan_cu_seqlens_prepare_value, [slot, h, index_11, index_12],
+                extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            i_ok = (hl.tile_index(i) < K) | (K % BLOCK_I == 0)
+            k_tile = hl.load(
+                k, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            r_ok = r < t_end
+            index_13 = r.to(torch.int64) - index_8
+            index_14 = index_10 + 1
+            g_tile = hl.load(
+                g, [0, r, h, i], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            value = torch.where(
+                r_ok[:, None],
+                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
+            )
+            mask_4 = (t[:, None] < s[None, :]) & (index_9[None, :] > index_10[:, None])
+            scan_cu_seqlens_prepare_value_4_tile = hl.load(
+                scan_cu_seqlens_prepare_value_4, [slot, h, index_11, index_12],
+                extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            q_tile = hl.load(
+                q, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            for level_each in hl.static_range(6):
+                index_15 = torch.bitwise_right_shift(index_10, hl.full([], level_each, INDEX))
+                mask_5 = (
+                    torch.bitwise_right_shift(index_9, hl.full([], level_each, INDEX))[None, :]
+                    == (index_15 ^ hl.full([], 1, torch.int32))[:, None]
+                )
+                value_2 = torch.where(
+                    mask_3 & mask_5, scan_cu_seqlens_prepare_value_tile, 0.0
+                ).to(X)
+                index_16 = torch.bitwise_left_shift(
+                    index_15 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
+                )
+                value_3 = torch.where(
+                    (index_13[None, :] >= torch.minimum(index_16, index_14)[:, None])
+                    & (index_13[None, :] < torch.maximum(index_16, index_14)[:, None]),
+                    hl.full([], 1.0, torch.float32), 0.0
+                )
+                value_4 = value_3.to(X)
+                dot_r = _dot(
+                    torch.where(r_ok[None, :], value_4.to(torch.float32), 0.0), value, None, DOT
+                )
+                value_5 = torch.exp2(dot_r * 1.4426950408889634)
+                value_6 = k_tile.to(torch.float32) * value_5
+                value_7 = torch.where(t_ok[:, None], value_6.to(X).to(torch.float32), 0.0)
+                gather_s = _dot(
+                    torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value_7, None, DOT,
+                    transpose="a"
+                )
+                mask_6 = gather_s != 0.0
+                sum_level = sum_level + torch.where(mask_6, gather_s * value_5, 0.0)
+                value_8 = torch.where(
+                    mask_4 & mask_5, scan_cu_seqlens_prepare_value_4_tile, 0.0
+                ).to(X)
+                value_9 = torch.where(s_ok[:, None], value_6.to(X).to(torch.float32), 0.0)
+                dot_s = _dot(
+                    torch.where(s_ok[None, :], value_8.to(torch.float32), 0.0), value_9, None, DOT
+                )
+                value_10 = dot_s * -1.0
+                dot_t = _dot(
+                    torch.where(t_ok[:, None], value_8.to(torch.float32), 0.0), value_7, None, DOT,
+                    transpose="a"
+                )
+                gather_s_2 = dot_t * -1.0
+                value_11 = torch.where(
+                    s_ok[:, None], (q_tile.to(torch.float32) * value_5).to(X).to(torch.float32), 0.0
+                )
+                dot_s_2 = _dot(
+                    torch.where(s_ok[None, :], value_2.to(torch.float32), 0.0), value_11, None, DOT
+                )
+                mask_7 = (value_10 != 0.0) | (gather_s_2 != 0.0) | (dot_s_2 != 0.0)
+                value_12 = value_10 + gather_s_2 + dot_s_2
+                value_13 = (
+                    torch.where(mask_7, value_12 * k_tile.to(torch.float32), 0.0)
+                    + torch.where(mask_6, gather_s * q_tile.to(torch.float32), 0.0)
+                )
+                value_14 = torch.where(
+                    t_ok[:, None],
+                    torch.where(mask_7 | mask_6, value_13 * value_5, 0.0).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_t_2 = _dot(
+                    torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value_14, None, DOT,
+                    transpose="a"
+                )
+                sum_level_2 = sum_level_2 + dot_t_2
+                sum_level_3 = sum_level_3 + torch.where(mask_7, value_12 * value_5, 0.0)
+            scan_cu_seqlens_prepare_and_tile = hl.load(
+                scan_cu_seqlens_prepare_and, [slot, h, index_11],
+                extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_prepare_sum_tile = hl.load(
+                scan_cu_seqlens_prepare_sum, [slot, h, index_11],
+                extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            in_grad_scan_cu_seqlens_reader_sum = (index_10 >= 0) & (index_10 < 64)
+            grad_scan_cu_seqlens_reader_sum_tile = hl.load(
+                grad_scan_cu_seqlens_reader_sum, [slot, h, index_10.to(INDEX), i],
+                extra_mask=t_ok[:, None]
+                & in_grad_scan_cu_seqlens_reader_sum[:, None]
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_cu_seqlens_chunk_decay_sum_tile = hl.load(
+                grad_scan_cu_seqlens_chunk_decay_sum, [slot, h, i],
+                extra_mask=hl.full([], want_g, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_cu_seqlens_writer_sum_tile = hl.load(
+                grad_scan_cu_seqlens_writer_sum, [slot, h, index_10.to(INDEX), i],
+                extra_mask=t_ok[:, None]
+                & in_grad_scan_cu_seqlens_reader_sum[:, None]
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+            grad_scan_cu_seqlens_reader_2_sum_tile = hl.load(
+                grad_scan_cu_seqlens_reader_2_sum, [slot, h, index_10.to(INDEX), i],
+                extra_mask=t_ok[:, None]
+                & in_grad_scan_cu_seqlens_reader_sum[:, None]
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_15 = torch.where(
+                index_13[None, :] <= index_10[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X)
+            dot_r_2 = _dot(
+                torch.where(r_ok[None, :], value_15.to(torch.float32), 0.0), value, None, DOT
+            )
+            value_16 = torch.exp2(dot_r_2 * 1.4426950408889634)
+            grad_q_sum_tile = (
+                sum_level
+                + torch.where(
+                    scan_cu_seqlens_prepare_and_tile[:, None],
+                    scan_cu_seqlens_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
+                )
+                + grad_scan_cu_seqlens_reader_sum_tile * value_16
+            )
+            mask_8 = mask & want_q
+            if WANTED:
+                hl.atomic_add(
+                    grad_q_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_8
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_q_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_8
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_q_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            g_tile_2 = hl.load(
+                g, [0, t, h, i],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], want_g, torch.bool)
+            )
+            mask_9 = g_tile_2 < -16384.0
+            value_17 = torch.where(
+                index_13[None, :] > index_10[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X)
+            dot_r_3 = _dot(
+                torch.where(r_ok[None, :], value_17.to(torch.float32), 0.0), value, None, DOT
+            )
+            value_18 = torch.exp2(dot_r_3 * 1.4426950408889634)
+            value_19 = torch.where(
+                t_ok[:, None],
+                (
+                    grad_scan_cu_seqlens_writer_sum_tile
+                    * k_tile.to(torch.float32)
+                    * value_18
+                    * beta_tile.to(torch.float32)[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_t_3 = _dot(
+                torch.where(t_ok[:, None], value_17.to(torch.float32), 0.0), value_19, sum_level_2,
+                DOT, transpose="a"
+            )
+            value_20 = (
+                (
+                    grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(torch.float32) * -1.0
+                    + grad_scan_cu_seqlens_reader_sum_tile * q_tile.to(torch.float32)
+                )
+                * value_16
+            ).to(X)
+            value_21 = torch.where(t_ok[:, None], value_20.to(torch.float32), 0.0)
+            dot_t_4 = _dot(
+                torch.where(t_ok[:, None], value_15.to(torch.float32), 0.0), value_21, dot_t_3, DOT,
+                transpose="a"
+            )
+            gather_r = dot_t_4
+            value_22 = (
+                (
+                    grad_scan_cu_seqlens_chunk_decay_sum_tile
+                    * torch.exp2(
+                        torch.sum(
+                            torch.where(
+                                t_ok[:, None], torch.where(mask_9, -16384.0, g_tile_2), 0.0
+                            ),
+                            0
+                        )
+                        * 1.4426950408889634
+                    )
+                )[None, :]
+                + gather_r
+            )
+            grad_g_tile = torch.where(~mask_9, value_22, 0.0)
+            if WANTED_2:
+                hl.atomic_add(
+                    grad_g,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & i_ok[None, :]
+                            & (hl.zeros([], torch.int32) < B)
+                            & (mask & want_g),
+                            _offset(grad_g_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & i_ok[None, :]
+                        & (hl.zeros([], torch.int32) < B)
+                        & (mask & want_g),
+                        grad_g_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            value_23 = (
+                grad_scan_cu_seqlens_writer_sum_tile
+                * (beta_tile.to(torch.float32)[:, None] * value_18)
+            )
+            value_24 = grad_scan_cu_seqlens_reader_2_sum_tile * -value_16
+            grad_k_sum_tile = (
+                sum_level_3
+                + torch.where(
+                    scan_cu_seqlens_prepare_and_tile[:, None],
+                    scan_cu_seqlens_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
+                )
+                + value_23
+                + value_24
+            )
+            mask_10 = mask & want_k
+            if WANTED_3:
+                hl.atomic_add(
+                    grad_k_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                            & mask_10 & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_k_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_10
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_k_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
 
 
 def _finish_grad_q_kernel_backward(
@@ -6601,9 +6931,9 @@ def _finish_grad_beta_kernel_backward(
 # What `scan` needs of each chunk, and no state goes into.
 def _scan_prepare_kernel_backward(
     q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
-    scan_inverse, B, T, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
-    want_k: hl.constexpr, want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
-    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    scan_inverse, scan_prepare_not, scan_prepare_value_2, B, T, H: hl.constexpr, K: hl.constexpr,
+    want_q: hl.constexpr, want_k: hl.constexpr, want_v: hl.constexpr, want_g: hl.constexpr,
+    want_beta: hl.constexpr, want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
     given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
     DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
@@ -6618,7 +6948,9 @@ def _scan_prepare_kernel_backward(
             scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
             scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
             scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
-            scan_inverse.stride(3), scan_inverse.stride(4)
+            scan_inverse.stride(3), scan_inverse.stride(4), scan_prepare_not.stride(1),
+            scan_prepare_not.stride(2), scan_prepare_value_2.stride(1),
+            scan_prepare_value_2.stride(2)
         ))
     for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
         start = chunk * 64
@@ -6644,10 +6976,9 @@ def _scan_prepare_kernel_backward(
             hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
             hl.full([], 60.0, torch.float32), 4.0
         )
-        mask_2 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
-        mask_3 = (
-            want_q | want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
-        )
+        mask_2 = want_g | want_k | want_beta
+        mask_3 = mask_2 | want_v | want_initial_state & given_initial_state
+        mask_4 = mask_2 | want_q | want_v | want_initial_state & given_initial_state
         stretch_2 = torch.where(
             index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
         ).to(X)
@@ -6675,9 +7006,7 @@ def _scan_prepare_kernel_backward(
             value_5 = torch.where(
                 i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
             )
-            q_tile = hl.load(
-                q, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], mask_2, torch.bool)
-            )
+            q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None])
             from_start = torch.exp2(gate_sum * 1.4426950408889634)
             value_6 = q_tile.to(torch.float32) * from_start
             value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
@@ -6699,14 +7028,14 @@ def _scan_prepare_kernel_backward(
             hl.store(
                 scan_reader, [n, chunk, h, index_2, i], reader,
                 extra_mask=t_ok[:, None]
-                & hl.full([], mask_2, torch.bool)
+                & hl.full([], mask_3, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             reader_2 = (k_tile.to(torch.float32) * -from_start).to(X)
             hl.store(
                 scan_reader_2, [n, chunk, h, index_2, i], reader_2,
                 extra_mask=t_ok[:, None]
-                & hl.full([], mask_3, torch.bool)
+                & hl.full([], mask_4, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             chunk_decay = torch.exp2(
@@ -6714,7 +7043,8 @@ def _scan_prepare_kernel_backward(
             )
             hl.store(
                 scan_chunk_decay, [n, chunk, h, i], chunk_decay,
-                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=hl.full([], mask_3 | want_q, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             to_end = torch.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
             writer = (
@@ -6722,25 +7052,21 @@ def _scan_prepare_kernel_backward(
             ).to(X)
             hl.store(
                 scan_writer, [n, chunk, h, index_2, i], writer,
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None]
+                & hl.full([], mask_3 | want_q, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
         p = hl.arange(64)
-        mask_4 = p - 0 < stop - start
-        mask_5 = s[None, :] == t[:, None]
-        mask_6 = s < stop
+        mask_5 = p - 0 < stop - start
         index_3 = s - start
-        index_4 = index_2 + 1
-        mask_7 = (
-            torch.where(mask_6, index_3, -2)[None, :]
-            == torch.where(index_2 % 2 == 0, index_4, -1)[:, None]
-        )
         # Whether a vector stays in range when it is divided by the chunk's decay.
         is_mild = max_i <= value_2
         if_steep = hl.zeros([64, 64], torch.float32)
         if_steep_2 = hl.zeros([64, 64], torch.float32)
+        index_4 = index_2 + 1
         for level_each in hl.grid(torch.where(is_mild, hl.zeros([], torch.int32), 6)):
             index_5 = torch.bitwise_right_shift(index_2, hl.full([], level_each, INDEX))
-            mask_8 = (
+            mask_6 = (
                 torch.bitwise_right_shift(index_3, hl.full([], level_each, INDEX))[None, :]
                 == (index_5 ^ hl.full([], 1, torch.int32))[:, None]
             )
@@ -6766,9 +7092,7 @@ def _scan_prepare_kernel_backward(
                 value_11 = torch.exp2(dot_r * 1.4426950408889634)
                 value_12 = k_tile_2.to(torch.float32) * value_11
                 value_13 = torch.where(i_ok_2[None, :], value_12.to(X).to(torch.float32), 0.0)
-                q_tile_2 = hl.load(
-                    q, [n, t, h, i_2], extra_mask=t_ok[:, None] & hl.full([], mask_2, torch.bool)
-                )
+                q_tile_2 = hl.load(q, [n, t, h, i_2], extra_mask=t_ok[:, None])
                 value_14 = torch.where(
                     i_ok_2[None, :],
                     (q_tile_2.to(torch.float32) * value_11).to(X).to(torch.float32), 0.0
@@ -6776,69 +7100,88 @@ def _scan_prepare_kernel_backward(
                 dot_i = _dot(value_13, value_14, dot_i, DOT, transpose="b")
                 value_15 = torch.where(i_ok_2[None, :], value_12.to(X).to(torch.float32), 0.0)
                 dot_i_2 = _dot(value_13, value_15, dot_i_2, DOT, transpose="b")
-            if_steep = if_steep + torch.where(mask_8, dot_i, 0.0)
-            if_steep_2 = if_steep_2 + torch.where(mask_8, dot_i_2, 0.0)
-        alike = torch.where(is_mild, if_mild_2, if_steep_2)
-        weighted = alike * -1.0 * strength.to(torch.float32)[:, None]
-        feedback = torch.where(index_3[None, :] > index_2[:, None], weighted, 0.0)
-        inverse_2 = torch.where(mask_5, 1.0, torch.where(mask_7, feedback, 0.0))
-        index_7 = index_2 // 2
-        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask_6, index_3 // 2, -2)[None, :] == index_8[:, None], feedback, 0.0
+            if_steep = if_steep + torch.where(mask_6, dot_i, 0.0)
+            if_steep_2 = if_steep_2 + torch.where(mask_6, dot_i_2, 0.0)
+        alike = torch.where(
+            is_mild, if_mild, torch.where(s[None, :] == t[:, None], own[:, None], if_steep)
         )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_9 = index_2 // 4
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask_6, index_3 // 4, -2)[None, :] == index_10[:, None], feedback, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_11 = index_2 // 8
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask_6, index_3 // 8, -2)[None, :] == index_12[:, None], feedback, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_13 = index_2 // 16
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask_6, index_3 // 16, -2)[None, :] == index_14[:, None], feedback, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_15 = index_2 // 32
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask_6, index_3 // 32, -2)[None, :] == index_16[:, None], feedback, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_r = solved
-        value_16 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        alike_2 = torch.where(is_mild, if_mild, torch.where(mask_5, own[:, None], if_steep))
-        weighted_2 = alike_2 * strength.to(torch.float32)[:, None]
-        value_17 = torch.where(
+        weighted = alike * strength.to(torch.float32)[:, None]
+        value_16 = torch.where(
             r_ok[:, None],
             torch.where(
-                index_3[None, :] >= index_2[:, None], weighted_2, 0.0
+                index_3[None, :] >= index_2[:, None], weighted, 0.0
             ).to(X).to(torch.float32),
             0.0
         )
-        scores = torch.where(mask_4[None, :], _dot(value_16, value_17, None, DOT), 0.0).to(X)
+        index_7 = index_2 // 32
+        mask_7 = (index_3 // 32)[None, :] == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        index_8 = index_2 // 16
+        mask_8 = (index_3 // 16)[None, :] == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+        index_9 = index_2 // 8
+        mask_9 = (index_3 // 8)[None, :] == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+        index_10 = index_2 // 4
+        mask_10 = (
+            (index_3 // 4)[None, :] == torch.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+        )
+        index_11 = index_2 // 2
+        mask_11 = (
+            (index_3 // 2)[None, :] == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+        )
+        alike_2 = torch.where(is_mild, if_mild_2, if_steep_2)
+        weighted_2 = alike_2 * -1.0 * strength.to(torch.float32)[:, None]
+        below = torch.where(
+            index_2[:, None] < torch.where(s < stop, index_3, 0)[None, :], weighted_2, 0.0
+        )
+        value_17 = torch.where(
+            index_3[None, :] == index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        )
+        inverse_2 = torch.where(
+            index_3[None, :] == torch.where(index_2 % 2 == 0, index_4, -1)[:, None], below, value_17
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = torch.where(mask_11, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = torch.where(mask_10, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = torch.where(mask_9, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = torch.where(mask_8, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        solved = torch.where(mask_7, corners_32, inverse_32)
+        gather_r = solved
+        value_18 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        scores = torch.where(mask_5[None, :], _dot(value_18, value_16, None, DOT), 0.0).to(X)
+        mask_12 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
         hl.store(
             scan_scores, [n, chunk, h, index_2, p], scores,
             extra_mask=t_ok[:, None]
-            & hl.full([], mask_2, torch.bool)
+            & hl.full([], mask_12, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        inverse = torch.where(mask_4[None, :], gather_r, 0.0).to(X)
+        inverse = torch.where(mask_5[None, :], gather_r, 0.0).to(X)
+        mask_13 = want_q | want_g | want_k
+        mask_14 = mask_13 | want_beta | want_v | want_initial_state & given_initial_state
         hl.store(
             scan_inverse, [n, chunk, h, index_2, p], inverse,
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None]
+            & hl.full([], mask_14, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_prepare_not, [n, chunk, h],
+            ~(torch.where(is_mild, hl.full([], 1, torch.int32), 0) != 0),
+            extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_prepare_value_2, [n, chunk, h], is_mild,
+            extra_mask=hl.full([], mask_13 | want_beta, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -6918,7 +7261,7 @@ def _scan_states_kernel_backward(
 
 
 def _scan_backwards_kernel_backward(
-    grad_o, grad_final_state, scan_reader, scan_reader_strides, scan_reader_2,
+    grad_o, grad_final_state, grad_v, scan_reader, scan_reader_strides, scan_reader_2,
     scan_reader_2_strides, scan_chunk_decay, scan_writer, scan_scores, scan_inverse,
     scan_grad_state_2, scan_grad_state_2_first, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
     V: hl.constexpr, want_k: hl.constexpr, want_v: hl.constexpr, want_g: hl.constexpr,
@@ -6932,15 +7275,16 @@ def _scan_backwards_kernel_backward(
         _fixed = hl.specialize((
             grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), grad_final_state.stride(0),
             grad_final_state.stride(1), grad_final_state.stride(2), grad_final_state.stride(3),
-            scan_reader.stride(0), scan_reader_2.stride(0), scan_chunk_decay.stride(1),
-            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(1),
-            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
-            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
-            scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
-            scan_inverse.stride(3), scan_inverse.stride(4), scan_grad_state_2.stride(2),
-            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
-            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
-            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3)
+            grad_v.stride(1), grad_v.stride(2), grad_v.stride(3), scan_reader.stride(0),
+            scan_reader_2.stride(0), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_chunk_decay.stride(3), scan_writer.stride(1), scan_writer.stride(2),
+            scan_writer.stride(3), scan_writer.stride(4), scan_scores.stride(1),
+            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
+            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
+            scan_inverse.stride(4), scan_grad_state_2.stride(2), scan_grad_state_2.stride(3),
+            scan_grad_state_2.stride(4), scan_grad_state_2_first.stride(0),
+            scan_grad_state_2_first.stride(1), scan_grad_state_2_first.stride(2),
+            scan_grad_state_2_first.stride(3)
         ))
     for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
@@ -6961,33 +7305,62 @@ def _scan_backwards_kernel_backward(
             & hl.full([], given_grad_final_state, torch.bool)
         )
         grad_state_2 = grad_final_state_tile
-        mask = want_g | want_k | want_v
+        mask = want_g | want_k | want_beta
         p = hl.arange(64)
         index = p - 0
         for chunk_back in hl.grid((T + 64 - 1) // 64):
             index_2 = (T + 64 - 1) // 64 - chunk_back - 1
-            scan_chunk_decay_tile = hl.load(
-                scan_chunk_decay, [n, index_2, h, i],
-                extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
             t_first = index_2 * 64
             t = t_first + hl.arange(64)
             index_3 = t.to(INDEX) - t_first
             t_end = min(t_first + 64, T)
             t_ok = (t < t_end) | EVEN
+            scan_scores_tile = hl.load(
+                scan_scores, [n, index_2, h, index_3, p],
+                extra_mask=t_ok[:, None]
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_chunk_decay_tile = hl.load(
+                scan_chunk_decay, [n, index_2, h, i],
+                extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_grad_state_2, [n, h, index_2, i, d], grad_state_2.to(X),
+                extra_mask=i_ok[:, None]
+                & hl.full([], mask, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_2 = index < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+            )
+            value = torch.where(mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_2 = torch.where(
+                hl.full([], given_grad_o, torch.bool), _dot(scan_scores_tile, value, None, DOT), 0.0
+            )
+            scan_inverse_tile = hl.load(
+                scan_inverse, [n, index_2, h, index_3, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
             scan_writer_tile = hl.load(
                 scan_writer, [n, index_2, h, index_3, i],
                 extra_mask=t_ok[:, None]
                 & i_ok[None, :]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            hl.store(
-                scan_grad_state_2, [n, h, index_2, i, d], grad_state_2.to(X),
-                extra_mask=i_ok[:, None]
-                & hl.full([], mask | want_beta, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
+            dot_i = _dot(
+                scan_writer_tile,
+                torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None, DOT
             )
-            value = grad_state_2 * scan_chunk_decay_tile[:, None]
+            value_3 = torch.where(mask_2[:, None], dot_i, 0.0).to(X)
+            dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+            grad_v_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_p, 0.0)
+            hl.store(
+                grad_v, [n, t, h, d], grad_v_tile.to(X),
+                extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
+            )
             scan_reader_2_tile = hl.load(
                 scan_reader_2,
                 [_offset(scan_reader_2_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
@@ -6995,36 +7368,7 @@ def _scan_backwards_kernel_backward(
                 & i_ok[:, None]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_inverse_tile = hl.load(
-                scan_inverse, [n, index_2, h, index_3, p],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            mask_2 = index < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
-            dot_i = _dot(
-                scan_writer_tile,
-                torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None, DOT
-            )
-            dot_p = _dot(
-                scan_inverse_tile, torch.where(mask_2[:, None], dot_i, 0.0).to(X), None, DOT
-            )
-            scan_scores_tile = hl.load(
-                scan_scores, [n, index_2, h, index_3, p],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            grad_o_tile = hl.load(
-                grad_o, [n, t, h, d],
-                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
-            )
-            value_2 = torch.where(mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
-            dot_p_2 = _dot(scan_scores_tile, value_2, None, DOT)
-            value_3 = dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0)
-            value_4 = torch.where(
-                (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_3, 0.0
-            ).to(X)
-            dot_t = _dot(
-                scan_reader_2_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0),
-                value, DOT
-            )
+            value_4 = torch.where(t_ok[:, None], dot_p.to(X).to(torch.float32), 0.0)
             scan_reader_tile = hl.load(
                 scan_reader,
                 [_offset(scan_reader_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
@@ -7034,7 +7378,13 @@ def _scan_backwards_kernel_backward(
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             value_5 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
-            grad_state_2 = dot_t + torch.where(hl.full([], given_grad_o, torch.bool), value_5, 0.0)
+            value_6 = torch.where(hl.full([], given_grad_o, torch.bool), value_5, 0.0)
+            grad_state_2 = (
+                _dot(
+                    scan_reader_2_tile, value_4, grad_state_2 * scan_chunk_decay_tile[:, None], DOT
+                )
+                + value_6
+            )
         hl.store(
             scan_grad_state_2_first, [n, h, i, d], grad_state_2,
             extra_mask=i_ok[:, None]
@@ -7043,82 +7393,13 @@ def _scan_backwards_kernel_backward(
         )
 
 
-def _scan_grad_scan_reader_kernel_backward(
-    grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum, grad_scan_chunk_decay_sum, scale,
-    B, T, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_g: hl.constexpr,
+def _scan_grad_scan_reader_2_kernel_backward(
+    v, grad_o, scan_reader_2, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
+    grad_scan_reader_2_sum, grad_scan_chunk_decay_sum, grad_scan_writer_sum, scale, B, T,
+    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
     given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
     STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), scan_state.stride(2),
-            scan_state.stride(3), scan_state.stride(4), scan_grad_state_2.stride(2),
-            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
-            grad_scan_reader_sum.stride(1), grad_scan_reader_sum.stride(2),
-            grad_scan_reader_sum.stride(3), grad_scan_reader_sum.stride(4),
-            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
-            grad_scan_chunk_decay_sum.stride(3)
-        ))
-    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        t_ok = (t < min(t_first + 64, T)) | EVEN
-        mask = V % BLOCK_D == 0
-        index = t - t_first
-        for i in hl.tile(K, block_size=BLOCK_I):
-            dot_d = hl.zeros([64, i], torch.float32)
-            sum_d = hl.zeros([i], torch.float32)
-            for d in hl.tile(V, block_size=BLOCK_D):
-                d_ok = (hl.tile_index(d) < V) | mask
-                grad_o_tile = hl.load(
-                    grad_o, [n, t, h, d],
-                    extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
-                )
-                scan_state_tile = hl.load(
-                    scan_state, [n, h, chunk, i, d],
-                    extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
-                )
-                dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
-                scan_grad_state_2_tile = hl.load(
-                    scan_grad_state_2, [n, h, chunk, i, d],
-                    extra_mask=hl.full([], want_g, torch.bool)
-                    & ~hl.full([], given_cu_seqlens, torch.bool)
-                )
-                sum_d = (
-                    sum_d
-                    + torch.sum(
-                        torch.where(
-                            d_ok[None, :],
-                            scan_grad_state_2_tile.to(torch.float32)
-                            * scan_state_tile.to(torch.float32),
-                            0.0
-                        ),
-                        1
-                    )
-                )
-            grad_scan_reader_sum_tile = torch.where(
-                hl.full([], given_grad_o, torch.bool),
-                torch.where(hl.full([], 0 < V, torch.bool), dot_d * scale, 0.0), 0.0
-            )
-            hl.store(
-                grad_scan_reader_sum, [n, chunk, h, index, i], grad_scan_reader_sum_tile.to(X),
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            hl.store(
-                grad_scan_chunk_decay_sum, [n, chunk, h, i], sum_d,
-                extra_mask=hl.full([], want_g, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-
-
-def _scan_grad_scan_scores_kernel_backward(
-    v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_state_strides,
-    scan_grad_state_2, grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum, scale, B,
-    T, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_k: hl.constexpr,
-    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -7126,11 +7407,141 @@ def _scan_grad_scan_scores_kernel_backward(
             grad_o.stride(3), scan_reader_2.stride(1), scan_reader_2.stride(2),
             scan_reader_2.stride(3), scan_reader_2.stride(4), scan_writer.stride(1),
             scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
-            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
-            scan_inverse.stride(4), scan_state.stride(0), scan_grad_state_2.stride(2),
+            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
+            scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
+            scan_inverse.stride(3), scan_inverse.stride(4), scan_state.stride(2),
+            scan_state.stride(3), scan_state.stride(4), scan_grad_state_2.stride(2),
             scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
-            grad_scan_writer_sum.stride(1), grad_scan_writer_sum.stride(2),
-            grad_scan_writer_sum.stride(3), grad_scan_writer_sum.stride(4),
+            grad_scan_reader_2_sum.stride(1), grad_scan_reader_2_sum.stride(2),
+            grad_scan_reader_2_sum.stride(3), grad_scan_reader_2_sum.stride(4),
+            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
+            grad_scan_chunk_decay_sum.stride(3), grad_scan_writer_sum.stride(1),
+            grad_scan_writer_sum.stride(2), grad_scan_writer_sum.stride(3),
+            grad_scan_writer_sum.stride(4)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = t - t_first
+        p = hl.arange(64)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_scores_tile = hl.load(
+            scan_scores, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None]
+            & hl.full([], want_g | want_k, torch.bool)
+            & hl.full([], given_grad_o, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_inverse_tile = hl.load(
+            scan_inverse, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        scan_writer_tile = hl.load(
+            scan_writer, [n, chunk, h, index, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_g | want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_reader_2_tile = hl.load(
+            scan_reader_2, [n, chunk, h, index, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_reader_2_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
+        dot_d = hl.zeros([64, BLOCK_I], torch.float32)
+        sum_d = hl.zeros([BLOCK_I], torch.float32)
+        mask = V % BLOCK_D == 0
+        mask_2 = p - 0 < t_end - t_first
+        for d in hl.tile(V, block_size=BLOCK_D):
+            d_ok = (hl.tile_index(d) < V) | mask
+            scan_grad_state_2_tile = hl.load(
+                scan_grad_state_2, [n, h, chunk, i, d],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_state_tile = hl.load(
+                scan_state, [n, h, chunk, i, d],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None]
+                & hl.full([], want_g | want_k, torch.bool)
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value = torch.where(mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_2 = torch.where(
+                hl.full([], given_grad_o, torch.bool), _dot(scan_scores_tile, value, None, DOT), 0.0
+            )
+            value_3 = torch.where(
+                mask_2[:, None], _dot(scan_writer_tile, scan_grad_state_2_tile, None, DOT), 0.0
+            ).to(X)
+            value_4 = _dot(scan_inverse_tile, value_3, value_2, DOT).to(X)
+            grad_scan_reader_2_sum_tile = _dot(
+                torch.where(d_ok[None, :], value_4.to(torch.float32), 0.0), scan_state_tile,
+                grad_scan_reader_2_sum_tile, DOT, transpose="b"
+            )
+            value_5 = torch.where(
+                t_ok[:, None],
+                _dot(scan_reader_2_tile, scan_state_tile, v_tile.to(torch.float32), DOT), 0.0
+            )
+            value_6 = _dot(scan_inverse_tile, value_5, None, DOT, transpose="a").to(X)
+            dot_d = _dot(
+                torch.where(d_ok[None, :], value_6.to(torch.float32), 0.0), scan_grad_state_2_tile,
+                dot_d, DOT, transpose="b"
+            )
+            sum_d = (
+                sum_d
+                + torch.sum(
+                    torch.where(
+                        d_ok[None, :],
+                        scan_grad_state_2_tile.to(torch.float32)
+                        * scan_state_tile.to(torch.float32),
+                        0.0
+                    ),
+                    1
+                )
+            )
+        hl.store(
+            grad_scan_reader_2_sum, [n, chunk, h, index, i], grad_scan_reader_2_sum_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_g | want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_scan_writer_sum, [n, chunk, h, index, i], dot_d.to(X),
+            extra_mask=t_ok[:, None] & i_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_scan_chunk_decay_sum, [n, chunk, h, i], sum_d,
+            extra_mask=i_ok
+            & hl.full([], want_g, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_scan_inverse_kernel_backward(
+    v, grad_o, scan_reader_2, scan_writer, scan_state, scan_grad_state_2, grad_scan_reader_sum,
+    grad_scan_scores_sum, grad_scan_inverse_sum, scale, B, T, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
+    want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), grad_o.stride(1), grad_o.stride(2),
+            grad_o.stride(3), scan_reader_2.stride(1), scan_reader_2.stride(2),
+            scan_reader_2.stride(3), scan_reader_2.stride(4), scan_writer.stride(1),
+            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
+            scan_state.stride(2), scan_state.stride(3), scan_state.stride(4),
+            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            grad_scan_reader_sum.stride(1), grad_scan_reader_sum.stride(2),
+            grad_scan_reader_sum.stride(3), grad_scan_reader_sum.stride(4),
             grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
             grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4),
             grad_scan_inverse_sum.stride(1), grad_scan_inverse_sum.stride(2),
@@ -7148,14 +7559,7 @@ def _scan_grad_scan_scores_kernel_backward(
             scan_reader_2, [n, chunk, h, index, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        p = hl.arange(64)
         mask = want_g | want_k | want_beta
-        scan_inverse_tile = hl.load(
-            scan_inverse, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None]
-            & hl.full([], mask, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
         scan_writer_tile = hl.load(
             scan_writer, [n, chunk, h, index, i],
             extra_mask=t_ok[:, None]
@@ -7163,6 +7567,7 @@ def _scan_grad_scan_scores_kernel_backward(
             & hl.full([], mask, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
+        p = hl.arange(64)
         dot_d = hl.zeros([64, 64], torch.float32)
         dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
         dot_d_3 = hl.zeros([64, 64], torch.float32)
@@ -7172,11 +7577,8 @@ def _scan_grad_scan_scores_kernel_backward(
             d_ok = (hl.tile_index(d) < V) | mask_2
             v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
             scan_state_tile = hl.load(
-                scan_state,
-                [_offset(scan_state_strides, (n, h, chunk, i[None, :], hl.tile_index(d)[:, None]))],
-                extra_mask=i_ok[None, :]
-                & d_ok[:, None]
-                & ~hl.full([], given_cu_seqlens, torch.bool)
+                scan_state, [n, h, chunk, i, d],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_grad_state_2_tile = hl.load(
                 scan_grad_state_2, [n, h, chunk, i, d],
@@ -7184,207 +7586,55 @@ def _scan_grad_scan_scores_kernel_backward(
                 & hl.full([], mask, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i = _dot(
-                scan_state_tile, scan_reader_2_tile, v_tile.to(torch.float32).T, DOT, transpose="b"
-            )
-            value = torch.where(d_ok[:, None], dot_i.to(X).to(torch.float32), 0.0)
             grad_o_tile = hl.load(
                 grad_o, [n, t, h, d],
                 extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
             )
-            value_2 = torch.where(
+            value = _dot(scan_reader_2_tile, scan_state_tile, v_tile.to(torch.float32), DOT).to(X)
+            value_2 = torch.where(d_ok[None, :], value.to(torch.float32), 0.0)
+            value_3 = torch.where(
+                mask_3[:, None], _dot(scan_writer_tile, scan_grad_state_2_tile, None, DOT), 0.0
+            ).to(X)
+            dot_d = _dot(
+                value_2, torch.where(d_ok[None, :], value_3.to(torch.float32), 0.0), dot_d, DOT,
+                transpose="b"
+            )
+            dot_d_2 = _dot(grad_o_tile, scan_state_tile, dot_d_2, DOT, transpose="b")
+            value_4 = torch.where(
                 d_ok[None, :],
                 torch.where(
                     mask_3[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
                 ).to(X).to(torch.float32),
                 0.0
             )
-            dot_d = _dot(value, value_2, dot_d, DOT, transpose="ab")
-            value_3 = _dot(
-                torch.where(t_ok[None, :], dot_i, 0.0), scan_inverse_tile, None, DOT
-            ).to(X)
-            dot_d_2 = _dot(
-                torch.where(d_ok[:, None], value_3.to(torch.float32), 0.0), scan_grad_state_2_tile,
-                dot_d_2, DOT, transpose="ab"
-            )
-            value_4 = torch.where(
-                mask_3[None, :],
-                _dot(scan_grad_state_2_tile, scan_writer_tile, None, DOT, transpose="ab"), 0.0
-            ).to(X)
-            dot_d_3 = _dot(
-                value, torch.where(d_ok[:, None], value_4.to(torch.float32), 0.0), dot_d_3, DOT,
-                transpose="a"
-            )
-        grad_scan_scores_sum_tile = torch.where(
-            hl.full([], given_grad_o & (0 < K), torch.bool), dot_d, 0.0
-        )
-        hl.store(
-            grad_scan_scores_sum, [n, chunk, h, index, p], grad_scan_scores_sum_tile.to(X),
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            grad_scan_writer_sum, [n, chunk, h, index, i], dot_d_2.to(X),
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & hl.full([], mask, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_inverse_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_d_3, 0.0)
+            dot_d_3 = _dot(value_2, value_4, dot_d_3, DOT, transpose="b")
+        grad_scan_inverse_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_d, 0.0)
         hl.store(
             grad_scan_inverse_sum, [n, chunk, h, index, p], grad_scan_inverse_sum_tile.to(X),
             extra_mask=t_ok[:, None]
             & hl.full([], mask, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-
-
-def _scan_grad_v_kernel_backward(
-    grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2, scale, B, T,
-    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_v: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), grad_v.stride(1),
-            grad_v.stride(2), grad_v.stride(3), scan_writer.stride(1), scan_writer.stride(2),
-            scan_writer.stride(3), scan_writer.stride(4), scan_scores.stride(1),
-            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
-            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
-            scan_inverse.stride(4), scan_grad_state_2.stride(2), scan_grad_state_2.stride(3),
-            scan_grad_state_2.stride(4)
-        ))
-    for n_tile, h_tile, d, chunk_tile in hl.tile(
-        [B, H, V, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_D, 1]
-    ):
-        n = n_tile.begin
-        h = h_tile.begin
-        chunk = chunk_tile.begin
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        index = t - t_first
-        p = hl.arange(64)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        scan_inverse_tile = hl.load(
-            scan_inverse, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_scores_tile = hl.load(
-            scan_scores, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        mask = p - 0 < t_end - t_first
-        dot_i = hl.zeros([64, d], torch.float32)
-        for i in hl.tile(K, block_size=BLOCK_I):
-            scan_writer_tile = hl.load(
-                scan_writer, [n, chunk, h, index, i],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_grad_state_2_tile = hl.load(
-                scan_grad_state_2, [n, h, chunk, i, d],
-                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            dot_i = _dot(scan_writer_tile, scan_grad_state_2_tile, dot_i, DOT)
-        dot_p = _dot(scan_inverse_tile, torch.where(mask[:, None], dot_i, 0.0).to(X), None, DOT)
-        grad_o_tile = hl.load(
-            grad_o, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
-        )
-        value = torch.where(mask[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
-        dot_p_2 = _dot(scan_scores_tile, value, None, DOT)
-        mask_2 = ((dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o) & (0 < K)
-        grad_v_tile = torch.where(
-            mask_2, dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0), 0.0
+        grad_scan_reader_sum_tile = torch.where(
+            hl.full([], given_grad_o, torch.bool),
+            torch.where(hl.full([], 0 < V, torch.bool), dot_d_2 * scale, 0.0), 0.0
         )
         hl.store(
-            grad_v, [n, t, h, d], grad_v_tile.to(X),
-            extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
+            grad_scan_reader_sum, [n, chunk, h, index, i], grad_scan_reader_sum_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_q | want_g, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-
-
-def _scan_grad_scan_reader_2_kernel_backward(
-    grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
-    scan_grad_state_2_strides, grad_scan_reader_2_sum, scale, B, T, H: hl.constexpr,
-    K: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), scan_writer.stride(1),
-            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
-            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
-            scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
-            scan_inverse.stride(3), scan_inverse.stride(4), scan_state.stride(2),
-            scan_state.stride(3), scan_state.stride(4), scan_grad_state_2.stride(0),
-            grad_scan_reader_2_sum.stride(1), grad_scan_reader_2_sum.stride(2),
-            grad_scan_reader_2_sum.stride(3), grad_scan_reader_2_sum.stride(4)
-        ))
-    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        index = t - t_first
-        i = hl.arange(BLOCK_I)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        i_ok = (i < K) | (K == BLOCK_I)
-        scan_writer_tile = hl.load(
-            scan_writer, [n, chunk, h, index, i],
-            extra_mask=t_ok[:, None] & i_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        grad_scan_scores_sum_tile = torch.where(
+            hl.full([], given_grad_o & (0 < K), torch.bool), dot_d_3, 0.0
         )
-        p = hl.arange(64)
-        scan_inverse_tile = hl.load(
-            scan_inverse, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_scores_tile = hl.load(
-            scan_scores, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_reader_2_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
-        mask = V % BLOCK_D == 0
-        mask_2 = p - 0 < t_end - t_first
-        for d in hl.tile(V, block_size=BLOCK_D):
-            d_ok = (hl.tile_index(d) < V) | mask
-            scan_grad_state_2_tile = hl.load(
-                scan_grad_state_2,
-                [
-                    _offset(
-                        scan_grad_state_2_strides,
-                        (n, h, chunk, i[None, :], hl.tile_index(d)[:, None])
-                    )
-                ],
-                extra_mask=i_ok[None, :]
-                & d_ok[:, None]
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_state_tile = hl.load(
-                scan_state, [n, h, chunk, i, d],
-                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            value = torch.where(
-                mask_2[None, :],
-                _dot(scan_grad_state_2_tile, scan_writer_tile, None, DOT, transpose="b"), 0.0
-            ).to(X)
-            dot_p = _dot(value, scan_inverse_tile, None, DOT, transpose="b")
-            grad_o_tile = hl.load(
-                grad_o, [n, t, h, d],
-                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
-            )
-            value_2 = torch.where(mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
-            dot_p_2 = _dot(value_2, scan_scores_tile, None, DOT, transpose="ab")
-            value_3 = dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0)
-            value_4 = torch.where(
-                (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_3, 0.0
-            ).to(X)
-            grad_scan_reader_2_sum_tile = _dot(
-                torch.where(d_ok[:, None], value_4.to(torch.float32), 0.0), scan_state_tile,
-                grad_scan_reader_2_sum_tile, DOT, transpose="ab"
-            )
+        mask_4 = want_q | want_g | want_k
         hl.store(
-            grad_scan_reader_2_sum, [n, chunk, h, index, i], grad_scan_reader_2_sum_tile.to(X),
-            extra_mask=t_ok[:, None] & i_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            grad_scan_scores_sum, [n, chunk, h, index, p], grad_scan_scores_sum_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & hl.full([], mask_4 | want_beta, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -7419,385 +7669,540 @@ def _scan_grad_initial_state_kernel_backward(
 
 
 def _scan_prepare_grad_beta_kernel_backward(
-    q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum,
-    scan_prepare_not, scan_prepare_and, scan_prepare_value, scan_prepare_and_2, scan_prepare_sum,
-    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4,
-    scan_prepare_value_5, B, T, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
-    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5, B, T,
+    H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
             g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
-            grad_beta.stride(1), grad_beta.stride(2), grad_scan_writer_sum.stride(1),
-            grad_scan_writer_sum.stride(2), grad_scan_writer_sum.stride(3),
-            grad_scan_writer_sum.stride(4), grad_scan_scores_sum.stride(1),
-            grad_scan_scores_sum.stride(2), grad_scan_scores_sum.stride(3),
-            grad_scan_scores_sum.stride(4), grad_scan_inverse_sum.stride(1),
-            grad_scan_inverse_sum.stride(2), grad_scan_inverse_sum.stride(3),
-            grad_scan_inverse_sum.stride(4), scan_prepare_not.stride(1), scan_prepare_not.stride(2),
-            scan_prepare_and.stride(1), scan_prepare_and.stride(2), scan_prepare_and.stride(3),
-            scan_prepare_and.stride(4), scan_prepare_value.stride(1), scan_prepare_value.stride(2),
-            scan_prepare_value.stride(3), scan_prepare_value.stride(4),
-            scan_prepare_and_2.stride(1), scan_prepare_and_2.stride(2),
-            scan_prepare_and_2.stride(3), scan_prepare_sum.stride(1), scan_prepare_sum.stride(2),
-            scan_prepare_sum.stride(3), scan_prepare_value_2.stride(1),
+            grad_beta.stride(1), grad_beta.stride(2), scan_inverse.stride(1),
+            scan_inverse.stride(2), scan_inverse.stride(3), scan_inverse.stride(4),
+            grad_scan_writer_sum.stride(1), grad_scan_writer_sum.stride(2),
+            grad_scan_writer_sum.stride(3), grad_scan_writer_sum.stride(4),
+            grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
+            grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4),
+            grad_scan_inverse_sum.stride(1), grad_scan_inverse_sum.stride(2),
+            grad_scan_inverse_sum.stride(3), grad_scan_inverse_sum.stride(4),
+            scan_prepare_value.stride(1), scan_prepare_value.stride(2),
+            scan_prepare_value.stride(3), scan_prepare_value.stride(4), scan_prepare_and.stride(1),
+            scan_prepare_and.stride(2), scan_prepare_and.stride(3), scan_prepare_sum.stride(1),
+            scan_prepare_sum.stride(2), scan_prepare_sum.stride(3), scan_prepare_value_2.stride(1),
             scan_prepare_value_2.stride(2), scan_prepare_value_3.stride(1),
             scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3),
-            scan_prepare_value_3.stride(4), scan_prepare_and_3.stride(1),
-            scan_prepare_and_3.stride(2), scan_prepare_and_3.stride(3),
-            scan_prepare_and_3.stride(4), scan_prepare_value_4.stride(1),
+            scan_prepare_value_3.stride(4), scan_prepare_value_4.stride(1),
             scan_prepare_value_4.stride(2), scan_prepare_value_4.stride(3),
             scan_prepare_value_4.stride(4), scan_prepare_value_5.stride(1),
             scan_prepare_value_5.stride(2), scan_prepare_value_5.stride(3),
             scan_prepare_value_5.stride(4)
         ))
     for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
-        max_i = hl.full([], float("-inf"), torch.float32)
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        s = t_first + hl.arange(64)
-        dot_i = hl.zeros([64, 64], torch.float32)
-        dot_i_2 = hl.zeros([64, 64], torch.float32)
-        sum_i = hl.zeros([64], torch.float32)
-        sum_i_terms = hl.zeros([BLOCK_I, 64], torch.float32)
-        mask = K % BLOCK_I == 0
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        r = t_first + hl.arange(64)
-        r_ok = (r < t_end) | EVEN
-        index = r - t_first
-        index_2 = t - t_first
-        value = torch.where(
-            r_ok[None, :],
-            torch.where(
-                index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X).to(torch.float32),
-            0.0
+        scan_prepare_value_2_value = hl.load(
+            scan_prepare_value_2, [n, chunk, h],
+            extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_2 = torch.where(
-            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
-            hl.full([], 60.0, torch.float32), 4.0
-        )
-        value_3 = torch.where(
-            r_ok[None, :],
-            torch.where(
-                index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
-        for i_start in hl.grid(0, K, BLOCK_I):
-            i = i_start + hl.arange(BLOCK_I)
-            i_ok = (i < K) | mask
-            k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-            g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None] & i_ok[None, :])
-            g_tile_2 = hl.load(g, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-            masked = torch.where(
-                i_ok,
-                torch.sum(
-                    torch.where(
-                        t_ok[:, None],
-                        torch.abs(torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)), 0.0
-                    ),
-                    0
+        mask = want_q | want_g | want_k
+        if (
+            scan_prepare_value_2_value
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & (mask | want_beta)
+        ):
+            r_first = chunk * 64
+            t = r_first + hl.arange(64)
+            index = t - r_first
+            r = r_first + hl.arange(64)
+            index_2 = r - r_first
+            r_end = min(r_first + 64, T)
+            t_ok = (t < r_end) | EVEN
+            r_ok = (r < r_end) | EVEN
+            scan_inverse_tile = hl.load(
+                scan_inverse, [n, chunk, h, index, index_2],
+                extra_mask=t_ok[:, None]
+                & r_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+            scan_inverse_tile_2 = hl.load(
+                scan_inverse, [n, chunk, h, index_2, index],
+                extra_mask=r_ok[:, None]
+                & t_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            p = hl.arange(64)
+            grad_scan_scores_sum_tile = hl.load(
+                grad_scan_scores_sum, [n, chunk, h, index, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            s = r_first + hl.arange(64)
+            value = grad_scan_scores_sum_tile.to(torch.float32).to(X)
+            gather_r = _dot(
+                scan_inverse_tile, torch.where(t_ok[:, None], value.to(torch.float32), 0.0), None,
+                DOT, transpose="a"
+            )
+            scan_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
+            index_3 = s - r_first
+            s_ok = (s < r_end) | EVEN
+            mask_2 = scan_prepare_value_2_value & mask
+            hl.store(
+                scan_prepare_value, [n, chunk, h, index, index_3], scan_prepare_value_tile,
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & mask_2
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_3 = scan_prepare_value_2_value & (want_q | want_k)
+            hl.store(
+                scan_prepare_and, [n, chunk, h, index], hl.full([], False, torch.bool),
+                extra_mask=t_ok & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_4 = index_3[None, :] >= index[:, None]
+            scan_prepare_sum_tile = torch.sum(
+                torch.where(
+                    s_ok[None, :],
+                    torch.where(mask_4 & (s[None, :] == t[:, None]), scan_prepare_value_tile, 0.0),
+                    0.0
                 ),
-                float("-inf")
+                1
             )
-            max_i = torch.maximum(max_i, torch.amax(masked, 0))
-            value_4 = torch.where(
-                r_ok[:, None],
-                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
+            hl.store(
+                scan_prepare_sum, [n, chunk, h, index], scan_prepare_sum_tile,
+                extra_mask=t_ok & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_r = _dot(value_4, value, None, DOT, transpose="ab")
-            value_5 = torch.where(
-                i_ok[:, None],
-                (
-                    k_tile.to(torch.float32).T
-                    * torch.exp2(torch.minimum(-dot_r, value_2) * 1.4426950408889634)
+            scan_prepare_value_3_tile = torch.where(mask_4, scan_prepare_value_tile, 0.0).to(X)
+            hl.store(
+                scan_prepare_value_3, [n, chunk, h, index, index_3], scan_prepare_value_3_tile,
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & mask_2
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            s_ = r_first + hl.arange(64)
+            grad_scan_inverse_sum_tile = hl.load(
+                grad_scan_inverse_sum, [n, chunk, h, index, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = hl.zeros([64, 64], torch.float32)
+            dot_i_2 = hl.zeros([64, 64], torch.float32)
+            sum_i_terms = hl.zeros([BLOCK_I, 64], torch.float32)
+            mask_5 = K % BLOCK_I == 0
+            value_2 = torch.where(
+                r_ok[None, :],
+                torch.where(
+                    index_2[None, :] <= index[:, None], hl.full([], 1.0, torch.float32), 0.0
                 ).to(X).to(torch.float32),
                 0.0
             )
-            value_6 = torch.exp2(dot_r * 1.4426950408889634)
-            value_7 = torch.where(
-                i_ok[:, None], (k_tile.to(torch.float32).T * value_6).to(X).to(torch.float32), 0.0
+            value_3 = torch.where(
+                hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+                hl.full([], 60.0, torch.float32), 4.0
             )
-            dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
-            q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-            value_8 = torch.where(
-                i_ok[:, None], (q_tile.to(torch.float32).T * value_6).to(X).to(torch.float32), 0.0
+            value_4 = torch.where(
+                r_ok[None, :],
+                torch.where(
+                    index_2[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
+                ).to(X).to(torch.float32),
+                0.0
             )
-            dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
-            sum_i = (
-                sum_i
-                + torch.sum(
-                    torch.where(
-                        i_ok[None, :], q_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
-                    ),
-                    1
+            for i_start in hl.grid(0, K, BLOCK_I):
+                i = i_start + hl.arange(BLOCK_I)
+                i_ok = (i < K) | mask_5
+                k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+                g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None] & i_ok[None, :])
+                value_5 = torch.where(
+                    r_ok[:, None],
+                    torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
                 )
-            )
-            grad_scan_writer_sum_tile = hl.load(
-                grad_scan_writer_sum, [n, chunk, h, index_2, i],
-                extra_mask=t_ok[:, None]
-                & i_ok[None, :]
-                & hl.full([], want_beta, torch.bool)
+                dot_r = _dot(value_5, value_2, None, DOT, transpose="ab")
+                value_6 = torch.where(
+                    i_ok[:, None],
+                    (
+                        k_tile.to(torch.float32).T
+                        * torch.exp2(torch.minimum(-dot_r, value_3) * 1.4426950408889634)
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+                value_7 = torch.exp2(dot_r * 1.4426950408889634)
+                value_8 = torch.where(
+                    i_ok[:, None], (q_tile.to(torch.float32).T * value_7).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_i = _dot(value_6, value_8, dot_i, DOT, transpose="a")
+                value_9 = torch.where(
+                    i_ok[:, None], (k_tile.to(torch.float32).T * value_7).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_i_2 = _dot(value_6, value_9, dot_i_2, DOT, transpose="a")
+                grad_scan_writer_sum_tile = hl.load(
+                    grad_scan_writer_sum, [n, chunk, h, index, i],
+                    extra_mask=t_ok[:, None]
+                    & i_ok[None, :]
+                    & hl.full([], want_beta, torch.bool)
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value_10 = torch.exp2(
+                    _dot(value_5, value_4, None, DOT, transpose="ab") * 1.4426950408889634
+                )
+                sum_i_terms = (
+                    sum_i_terms
+                    + torch.where(
+                        i_ok[:, None],
+                        (grad_scan_writer_sum_tile.to(torch.float32) * k_tile.to(torch.float32)).T
+                        * value_10,
+                        0.0
+                    )
+                )
+            s__ok = (s_ < r_end) | EVEN
+            scan_inverse_tile_3 = hl.load(
+                scan_inverse, [n, chunk, h, s_ - r_first, index_3],
+                extra_mask=s__ok[:, None]
+                & s_ok[None, :]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_9 = torch.exp2(
-                _dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634
+            value_11 = torch.where(
+                s_ok[None, :],
+                torch.where(
+                    mask_4, dot_i * beta_tile.to(torch.float32)[:, None], 0.0
+                ).to(X).to(torch.float32),
+                0.0
             )
-            sum_i_terms = (
-                sum_i_terms
-                + torch.where(
-                    i_ok[:, None],
-                    (grad_scan_writer_sum_tile.to(torch.float32) * k_tile.to(torch.float32)).T
-                    * value_9,
-                    0.0
+            gather_r_2 = _dot(
+                torch.where(s_ok[None, :], value.to(torch.float32), 0.0), value_11, None, DOT,
+                transpose="b"
+            )
+            value_12 = torch.where(
+                s_ok[None, :],
+                (grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2).to(X).to(torch.float32),
+                0.0
+            )
+            value_13 = _dot(value_12, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
+            dot_r_2 = _dot(
+                scan_inverse_tile_2, torch.where(r_ok[:, None], value_13.to(torch.float32), 0.0),
+                None, DOT, transpose="a"
+            )
+            scan_prepare_value_4_tile = dot_r_2 * beta_tile.to(torch.float32)[:, None]
+            mask_6 = scan_prepare_value_2_value & (want_g | want_k)
+            hl.store(
+                scan_prepare_value_4, [n, chunk, h, index, index_3], scan_prepare_value_4_tile,
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & mask_6
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_7 = (t[:, None] < s[None, :]) & (index_3[None, :] > index[:, None])
+            scan_prepare_value_5_tile = torch.where(mask_7, scan_prepare_value_4_tile, 0.0).to(X)
+            hl.store(
+                scan_prepare_value_5, [n, chunk, h, index, index_3], scan_prepare_value_5_tile,
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & mask_6
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            sum_s = torch.sum(
+                torch.where(
+                    s_ok[None, :], torch.where(mask_7, dot_r_2 * (dot_i_2 * -1.0), 0.0), 0.0
+                ),
+                1
+            )
+            sum_s_2 = torch.sum(
+                torch.where(s_ok[None, :], torch.where(mask_4, gather_r * dot_i, 0.0), 0.0), 1
+            )
+            value_14 = sum_s + sum_s_2 + torch.sum(sum_i_terms, 0)
+            grad_beta_tile = torch.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_14, 0.0)
+            hl.store(
+                grad_beta, [n, t, h], grad_beta_tile.to(X),
+                extra_mask=t_ok & (scan_prepare_value_2_value & want_beta)
+            )
+
+
+def _scan_prepare_grad_beta_otherwise_kernel_backward(
+    q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5, B, T,
+    H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
+            grad_beta.stride(1), grad_beta.stride(2), scan_inverse.stride(1),
+            scan_inverse.stride(2), scan_inverse.stride(3), scan_inverse.stride(4),
+            grad_scan_writer_sum.stride(1), grad_scan_writer_sum.stride(2),
+            grad_scan_writer_sum.stride(3), grad_scan_writer_sum.stride(4),
+            grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
+            grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4),
+            grad_scan_inverse_sum.stride(1), grad_scan_inverse_sum.stride(2),
+            grad_scan_inverse_sum.stride(3), grad_scan_inverse_sum.stride(4),
+            scan_prepare_value.stride(1), scan_prepare_value.stride(2),
+            scan_prepare_value.stride(3), scan_prepare_value.stride(4), scan_prepare_and.stride(1),
+            scan_prepare_and.stride(2), scan_prepare_and.stride(3), scan_prepare_sum.stride(1),
+            scan_prepare_sum.stride(2), scan_prepare_sum.stride(3), scan_prepare_value_2.stride(1),
+            scan_prepare_value_2.stride(2), scan_prepare_value_3.stride(1),
+            scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3),
+            scan_prepare_value_3.stride(4), scan_prepare_value_4.stride(1),
+            scan_prepare_value_4.stride(2), scan_prepare_value_4.stride(3),
+            scan_prepare_value_4.stride(4), scan_prepare_value_5.stride(1),
+            scan_prepare_value_5.stride(2), scan_prepare_value_5.stride(3),
+            scan_prepare_value_5.stride(4)
+        ))
+    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
+        mask = ~hl.load(
+            scan_prepare_value_2, [n, chunk, h],
+            extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask_2 = want_q | want_g | want_k
+        if mask & ~hl.full([], given_cu_seqlens, torch.bool) & (mask_2 | want_beta):
+            r_first = chunk * 64
+            t = r_first + hl.arange(64)
+            index = t - r_first
+            r = r_first + hl.arange(64)
+            index_2 = r - r_first
+            r_end = min(r_first + 64, T)
+            t_ok = (t < r_end) | EVEN
+            r_ok = (r < r_end) | EVEN
+            scan_inverse_tile = hl.load(
+                scan_inverse, [n, chunk, h, index, index_2],
+                extra_mask=t_ok[:, None]
+                & r_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+            scan_inverse_tile_2 = hl.load(
+                scan_inverse, [n, chunk, h, index_2, index],
+                extra_mask=r_ok[:, None]
+                & t_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            p = hl.arange(64)
+            grad_scan_scores_sum_tile = hl.load(
+                grad_scan_scores_sum, [n, chunk, h, index, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            s = r_first + hl.arange(64)
+            value = grad_scan_scores_sum_tile.to(torch.float32).to(X)
+            gather_r = _dot(
+                scan_inverse_tile, torch.where(t_ok[:, None], value.to(torch.float32), 0.0), None,
+                DOT, transpose="a"
+            )
+            scan_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
+            index_3 = s - r_first
+            s_ok = (s < r_end) | EVEN
+            mask_3 = mask & mask_2
+            hl.store(
+                scan_prepare_value, [n, chunk, h, index, index_3], scan_prepare_value_tile,
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & mask_3
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_4 = index_3[None, :] >= index[:, None]
+            mask_5 = s[None, :] == t[:, None]
+            sum_s = torch.sum(
+                torch.where(
+                    s_ok[None, :], torch.where(mask_4 & mask_5, scan_prepare_value_tile, 0.0), 0.0
+                ),
+                1
+            )
+            mask_6 = mask & (want_q | want_k)
+            hl.store(
+                scan_prepare_and, [n, chunk, h, index], sum_s != 0.0,
+                extra_mask=t_ok & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_prepare_sum, [n, chunk, h, index], sum_s,
+                extra_mask=t_ok & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_prepare_value_3_tile = torch.where(mask_4, scan_prepare_value_tile, 0.0).to(X)
+            hl.store(
+                scan_prepare_value_3, [n, chunk, h, index, index_3], scan_prepare_value_3_tile,
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & mask_3
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            s_ = r_first + hl.arange(64)
+            grad_scan_inverse_sum_tile = hl.load(
+                grad_scan_inverse_sum, [n, chunk, h, index, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            sum_i = hl.zeros([64], torch.float32)
+            sum_i_2 = hl.zeros([64], torch.float32)
+            mask_7 = K % BLOCK_I == 0
+            value_2 = torch.where(
+                r_ok[None, :],
+                torch.where(
+                    index_2[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            for i in hl.tile(K, block_size=BLOCK_I):
+                i_ok = (hl.tile_index(i) < K) | mask_7
+                g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None])
+                q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None])
+                k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
+                sum_i = (
+                    sum_i
+                    + torch.sum(
+                        torch.where(
+                            i_ok[None, :], q_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                        ),
+                        1
+                    )
                 )
-            )
-        mask_2 = max_i <= value_2
-        scan_prepare_not_tile = ~(torch.where(mask_2, hl.full([], 1, torch.int32), 0) != 0)
-        mask_3 = want_q | want_g | want_k
-        hl.store(
-            scan_prepare_not, [n, chunk, h], scan_prepare_not_tile,
-            extra_mask=hl.full([], mask_3, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        mask_4 = s[None, :] == t[:, None]
-        mask_5 = s < t_end
-        index_3 = s - t_first
-        index_4 = index_2 + 1
-        mask_6 = (
-            torch.where(mask_5, index_3, -2)[None, :]
-            == torch.where(index_2 % 2 == 0, index_4, -1)[:, None]
-        )
-        mask_7 = index_3[None, :] > index_2[:, None]
-        sum_level = hl.zeros([64, 64], torch.float32)
-        sum_level_2 = hl.zeros([64, 64], torch.float32)
-        for level_each in hl.grid(torch.where(mask_2, hl.zeros([], torch.int32), 6)):
-            index_5 = torch.bitwise_right_shift(index_2, hl.full([], level_each, INDEX))
-            mask_8 = (
-                torch.bitwise_right_shift(index_3, hl.full([], level_each, INDEX))[None, :]
-                == (index_5 ^ hl.full([], 1, torch.int32))[:, None]
-            )
-            dot_i_3 = hl.zeros([64, 64], torch.float32)
-            dot_i_4 = hl.zeros([64, 64], torch.float32)
-            index_6 = torch.bitwise_left_shift(
-                index_5 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
-            )
-            value_10 = torch.where(
-                (index[None, :] >= torch.minimum(index_6, index_4)[:, None])
-                & (index[None, :] < torch.maximum(index_6, index_4)[:, None]),
-                hl.full([], 1.0, torch.float32), 0.0
-            )
-            value_11 = torch.where(r_ok[None, :], value_10.to(X).to(torch.float32), 0.0)
-            for i_2 in hl.tile(K, block_size=BLOCK_I):
-                i_ok_2 = (hl.tile_index(i_2) < K) | mask
-                k_tile_2 = hl.load(k, [n, t, h, i_2], extra_mask=t_ok[:, None])
-                g_tile_3 = hl.load(g, [n, r, h, i_2], extra_mask=r_ok[:, None])
-                value_12 = torch.where(
+                grad_scan_writer_sum_tile = hl.load(
+                    grad_scan_writer_sum, [n, chunk, h, index, i],
+                    extra_mask=t_ok[:, None]
+                    & hl.full([], want_beta, torch.bool)
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value_3 = torch.where(
                     r_ok[:, None],
-                    torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X).to(torch.float32),
-                    0.0
+                    torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
                 )
-                value_13 = torch.exp2(
-                    _dot(value_12, value_11, None, DOT, transpose="ab") * 1.4426950408889634
+                value_4 = torch.exp2(
+                    _dot(value_3, value_2, None, DOT, transpose="ab") * 1.4426950408889634
                 )
-                value_14 = k_tile_2.to(torch.float32).T * value_13
-                value_15 = torch.where(i_ok_2[:, None], value_14.to(X).to(torch.float32), 0.0)
-                value_16 = torch.where(i_ok_2[:, None], value_14.to(X).to(torch.float32), 0.0)
-                dot_i_3 = _dot(value_15, value_16, dot_i_3, DOT, transpose="a")
-                q_tile_2 = hl.load(q, [n, t, h, i_2], extra_mask=t_ok[:, None])
-                value_17 = torch.where(
-                    i_ok_2[:, None],
-                    (q_tile_2.to(torch.float32).T * value_13).to(X).to(torch.float32), 0.0
+                sum_i_2 = (
+                    sum_i_2
+                    + torch.sum(
+                        torch.where(
+                            i_ok[:, None],
+                            (
+                                grad_scan_writer_sum_tile.to(torch.float32)
+                                * k_tile.to(torch.float32)
+                            ).T
+                            * value_4,
+                            0.0
+                        ),
+                        0
+                    )
                 )
-                dot_i_4 = _dot(value_15, value_17, dot_i_4, DOT, transpose="a")
-            sum_level = sum_level + torch.where(mask_8, dot_i_3, 0.0)
-            sum_level_2 = sum_level_2 + torch.where(mask_8, dot_i_4, 0.0)
-        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
-        value_18 = torch.where(mask_2, dot_i, sum_level) * -1.0
-        value_19 = torch.where(mask_7, value_18 * beta_tile.to(torch.float32)[:, None], 0.0)
-        inverse_2 = torch.where(mask_4, 1.0, torch.where(mask_6, value_19, 0.0))
-        index_7 = index_2 // 2
-        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
-        corner_2 = torch.where(
-            torch.where(mask_5, index_3 // 2, -2)[None, :] == index_8[:, None], value_19, 0.0
-        )
-        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-        index_9 = index_2 // 4
-        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
-        corner_4 = torch.where(
-            torch.where(mask_5, index_3 // 4, -2)[None, :] == index_10[:, None], value_19, 0.0
-        )
-        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-        index_11 = index_2 // 8
-        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
-        corner_8 = torch.where(
-            torch.where(mask_5, index_3 // 8, -2)[None, :] == index_12[:, None], value_19, 0.0
-        )
-        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-        index_13 = index_2 // 16
-        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
-        corner_16 = torch.where(
-            torch.where(mask_5, index_3 // 16, -2)[None, :] == index_14[:, None], value_19, 0.0
-        )
-        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-        index_15 = index_2 // 32
-        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
-        corner_32 = torch.where(
-            torch.where(mask_5, index_3 // 32, -2)[None, :] == index_16[:, None], value_19, 0.0
-        )
-        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-        gather_t = dot_t
-        value_20 = torch.where(t_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
-        p = hl.arange(64)
-        grad_scan_scores_sum_tile = hl.load(
-            grad_scan_scores_sum, [n, chunk, h, index_2, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_21 = grad_scan_scores_sum_tile.to(torch.float32).to(X)
-        gather_r = _dot(
-            value_20, torch.where(t_ok[:, None], value_21.to(torch.float32), 0.0), None, DOT,
-            transpose="a"
-        )
-        mask_9 = index_3[None, :] >= index_2[:, None]
-        mask_10 = (gather_r != 0.0) & mask_9
-        scan_prepare_and_tile = mask_10 & ~mask_4
-        s_ok = mask_5 | EVEN
-        hl.store(
-            scan_prepare_and, [n, chunk, h, index_2, index_3], scan_prepare_and_tile,
-            extra_mask=t_ok[:, None]
-            & s_ok[None, :]
-            & hl.full([], mask_3, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
-        hl.store(
-            scan_prepare_value, [n, chunk, h, index_2, index_3], scan_prepare_value_tile,
-            extra_mask=t_ok[:, None]
-            & s_ok[None, :]
-            & hl.full([], mask_3, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_s = torch.sum(
-            torch.where(
-                s_ok[None, :], torch.where(mask_10 & mask_4, scan_prepare_value_tile, 0.0), 0.0
-            ),
-            1
-        )
-        scan_prepare_and_2_tile = scan_prepare_not_tile & (sum_s != 0.0)
-        hl.store(
-            scan_prepare_and_2, [n, chunk, h, index_2], scan_prepare_and_2_tile,
-            extra_mask=t_ok
-            & hl.full([], want_q | want_k, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            scan_prepare_sum, [n, chunk, h, index_2], sum_s,
-            extra_mask=t_ok
-            & hl.full([], want_q | want_k, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            scan_prepare_value_2, [n, chunk, h], mask_2,
-            extra_mask=hl.full([], mask_3, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_prepare_value_3_tile = torch.where(mask_10, scan_prepare_value_tile, 0.0).to(X)
-        hl.store(
-            scan_prepare_value_3, [n, chunk, h, index_2, index_3], scan_prepare_value_3_tile,
-            extra_mask=t_ok[:, None]
-            & s_ok[None, :]
-            & hl.full([], mask_3, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_22 = torch.where(r_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
-        grad_scan_inverse_sum_tile = hl.load(
-            grad_scan_inverse_sum, [n, chunk, h, index_2, p],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        gather_p = grad_scan_inverse_sum_tile.to(torch.float32)
-        value_23 = torch.where(mask_2, dot_i_2, torch.where(mask_4, sum_i[:, None], sum_level_2))
-        value_24 = torch.where(
-            s_ok[None, :],
-            torch.where(
-                mask_9, value_23 * beta_tile.to(torch.float32)[:, None], 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
-        gather_r_2 = _dot(
-            torch.where(s_ok[None, :], value_21.to(torch.float32), 0.0), value_24, None, DOT,
-            transpose="b"
-        )
-        value_25 = torch.where(
-            (gather_p != 0.0) | (gather_r_2 != 0.0), gather_p + gather_r_2, 0.0
-        ).to(X)
-        value_26 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
-        gather_s_ = _dot(
-            torch.where(s_ok[None, :], value_25.to(torch.float32), 0.0), value_26, None, DOT,
-            transpose="b"
-        )
-        dot_r_2 = _dot(
-            value_22, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
-            transpose="a"
-        )
-        scan_prepare_and_3_tile = (dot_r_2 != 0.0) & (t[:, None] < s[None, :]) & mask_7
-        hl.store(
-            scan_prepare_and_3, [n, chunk, h, index_2, index_3], scan_prepare_and_3_tile,
-            extra_mask=t_ok[:, None]
-            & s_ok[None, :]
-            & hl.full([], want_g | want_k, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_27 = dot_r_2 * beta_tile.to(torch.float32)[:, None]
-        scan_prepare_value_4_tile = value_27 * -1.0
-        hl.store(
-            scan_prepare_value_4, [n, chunk, h, index_2, index_3], scan_prepare_value_4_tile,
-            extra_mask=t_ok[:, None]
-            & s_ok[None, :]
-            & hl.full([], want_g | want_k, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_prepare_value_5_tile = torch.where(scan_prepare_and_3_tile, value_27, 0.0).to(X)
-        hl.store(
-            scan_prepare_value_5, [n, chunk, h, index_2, index_3], scan_prepare_value_5_tile,
-            extra_mask=t_ok[:, None]
-            & s_ok[None, :]
-            & hl.full([], want_g | want_k, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_s_2 = torch.sum(
-            torch.where(
-                s_ok[None, :], torch.where(scan_prepare_and_3_tile, dot_r_2 * value_18, 0.0), 0.0
-            ),
-            1
-        )
-        sum_s_3 = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask_10, gather_r * value_23, 0.0), 0.0), 1
-        )
-        value_28 = sum_s_2 + sum_s_3 + torch.sum(sum_i_terms, 0)
-        grad_beta_tile = torch.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_28, 0.0)
-        hl.store(
-            grad_beta, [n, t, h], grad_beta_tile.to(X),
-            extra_mask=t_ok & hl.full([], want_beta, torch.bool)
-        )
+            sum_level = hl.zeros([64, 64], torch.float32)
+            sum_level_2 = hl.zeros([64, 64], torch.float32)
+            index_4 = index + 1
+            for level_each in hl.grid(6):
+                index_5 = torch.bitwise_right_shift(index, hl.full([], level_each, INDEX))
+                mask_8 = (
+                    torch.bitwise_right_shift(index_3, hl.full([], level_each, INDEX))[None, :]
+                    == (index_5 ^ hl.full([], 1, torch.int32))[:, None]
+                )
+                dot_i = hl.zeros([64, 64], torch.float32)
+                dot_i_2 = hl.zeros([64, 64], torch.float32)
+                index_6 = torch.bitwise_left_shift(
+                    index_5 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
+                )
+                value_5 = torch.where(
+                    (index_2[None, :] >= torch.minimum(index_6, index_4)[:, None])
+                    & (index_2[None, :] < torch.maximum(index_6, index_4)[:, None]),
+                    hl.full([], 1.0, torch.float32), 0.0
+                )
+                value_6 = torch.where(r_ok[None, :], value_5.to(X).to(torch.float32), 0.0)
+                for i_2 in hl.tile(K, block_size=BLOCK_I):
+                    i_ok_2 = (hl.tile_index(i_2) < K) | mask_7
+                    k_tile_2 = hl.load(k, [n, t, h, i_2], extra_mask=t_ok[:, None])
+                    g_tile_2 = hl.load(g, [n, r, h, i_2], extra_mask=r_ok[:, None])
+                    value_7 = torch.where(
+                        r_ok[:, None],
+                        torch.where(
+                            g_tile_2 < -16384.0, -16384.0, g_tile_2
+                        ).to(X).to(torch.float32),
+                        0.0
+                    )
+                    value_8 = torch.exp2(
+                        _dot(value_7, value_6, None, DOT, transpose="ab") * 1.4426950408889634
+                    )
+                    value_9 = k_tile_2.to(torch.float32).T * value_8
+                    value_10 = torch.where(i_ok_2[:, None], value_9.to(X).to(torch.float32), 0.0)
+                    q_tile_2 = hl.load(q, [n, t, h, i_2], extra_mask=t_ok[:, None])
+                    value_11 = torch.where(
+                        i_ok_2[:, None],
+                        (q_tile_2.to(torch.float32).T * value_8).to(X).to(torch.float32), 0.0
+                    )
+                    dot_i = _dot(value_10, value_11, dot_i, DOT, transpose="a")
+                    value_12 = torch.where(i_ok_2[:, None], value_9.to(X).to(torch.float32), 0.0)
+                    dot_i_2 = _dot(value_10, value_12, dot_i_2, DOT, transpose="a")
+                sum_level = sum_level + torch.where(mask_8, dot_i, 0.0)
+                sum_level_2 = sum_level_2 + torch.where(mask_8, dot_i_2, 0.0)
+            s__ok = (s_ < r_end) | EVEN
+            scan_inverse_tile_3 = hl.load(
+                scan_inverse, [n, chunk, h, s_ - r_first, index_3],
+                extra_mask=s__ok[:, None]
+                & s_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_13 = torch.where(mask_5, sum_i[:, None], sum_level)
+            value_14 = torch.where(
+                s_ok[None, :],
+                torch.where(
+                    mask_4, value_13 * beta_tile.to(torch.float32)[:, None], 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            gather_r_2 = _dot(
+                torch.where(s_ok[None, :], value.to(torch.float32), 0.0), value_14, None, DOT,
+                transpose="b"
+            )
+            value_15 = torch.where(
+                s_ok[None, :],
+                (grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2).to(X).to(torch.float32),
+                0.0
+            )
+            value_16 = _dot(value_15, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
+            dot_r = _dot(
+                scan_inverse_tile_2, torch.where(r_ok[:, None], value_16.to(torch.float32), 0.0),
+                None, DOT, transpose="a"
+            )
+            scan_prepare_value_4_tile = dot_r * beta_tile.to(torch.float32)[:, None]
+            mask_9 = mask & (want_g | want_k)
+            hl.store(
+                scan_prepare_value_4, [n, chunk, h, index, index_3], scan_prepare_value_4_tile,
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & mask_9
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_10 = (t[:, None] < s[None, :]) & (index_3[None, :] > index[:, None])
+            scan_prepare_value_5_tile = torch.where(mask_10, scan_prepare_value_4_tile, 0.0).to(X)
+            hl.store(
+                scan_prepare_value_5, [n, chunk, h, index, index_3], scan_prepare_value_5_tile,
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & mask_9
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            sum_s_2 = torch.sum(
+                torch.where(
+                    s_ok[None, :], torch.where(mask_10, dot_r * (sum_level_2 * -1.0), 0.0), 0.0
+                ),
+                1
+            )
+            sum_s_3 = torch.sum(
+                torch.where(s_ok[None, :], torch.where(mask_4, gather_r * value_13, 0.0), 0.0), 1
+            )
+            value_17 = sum_s_2 + sum_s_3 + sum_i_2
+            grad_beta_tile = torch.where(
+                (sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_17, 0.0
+            )
+            hl.store(
+                grad_beta, [n, t, h], grad_beta_tile.to(X), extra_mask=t_ok & (mask & want_beta)
+            )
 
 
 def _scan_prepare_grad_q_kernel_backward(
     q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
-    grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
-    scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
-    scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5, B, T,
-    H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
-    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
-    BLOCK_I_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_and, scan_prepare_sum,
+    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_5, B, T, H: hl.constexpr,
+    K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -7812,20 +8217,12 @@ def _scan_prepare_grad_q_kernel_backward(
             grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
             grad_scan_chunk_decay_sum.stride(3), grad_scan_writer_sum.stride(1),
             grad_scan_writer_sum.stride(2), grad_scan_writer_sum.stride(3),
-            grad_scan_writer_sum.stride(4), scan_prepare_not.stride(1), scan_prepare_not.stride(2),
-            scan_prepare_and.stride(1), scan_prepare_and.stride(2), scan_prepare_and.stride(3),
-            scan_prepare_and.stride(4), scan_prepare_value.stride(1), scan_prepare_value.stride(2),
-            scan_prepare_value.stride(3), scan_prepare_value.stride(4),
-            scan_prepare_and_2.stride(1), scan_prepare_and_2.stride(2),
-            scan_prepare_and_2.stride(3), scan_prepare_sum.stride(1), scan_prepare_sum.stride(2),
+            grad_scan_writer_sum.stride(4), scan_prepare_and.stride(1), scan_prepare_and.stride(2),
+            scan_prepare_and.stride(3), scan_prepare_sum.stride(1), scan_prepare_sum.stride(2),
             scan_prepare_sum.stride(3), scan_prepare_value_2.stride(1),
             scan_prepare_value_2.stride(2), scan_prepare_value_3.stride(1),
             scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3),
-            scan_prepare_value_3.stride(4), scan_prepare_and_3.stride(1),
-            scan_prepare_and_3.stride(2), scan_prepare_and_3.stride(3),
-            scan_prepare_and_3.stride(4), scan_prepare_value_4.stride(1),
-            scan_prepare_value_4.stride(2), scan_prepare_value_4.stride(3),
-            scan_prepare_value_4.stride(4), scan_prepare_value_5.stride(1),
+            scan_prepare_value_3.stride(4), scan_prepare_value_5.stride(1),
             scan_prepare_value_5.stride(2), scan_prepare_value_5.stride(3),
             scan_prepare_value_5.stride(4)
         ))
@@ -7835,420 +8232,454 @@ def _scan_prepare_grad_q_kernel_backward(
         n = n_tile.begin
         h = h_tile.begin
         chunk = chunk_tile.begin
-        scan_prepare_not_value = hl.load(
-            scan_prepare_not, [n, chunk, h], extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        level = hl.arange(16)
-        max_i_2 = hl.full([], float("-inf"), torch.float32)
-        mask = K % BLOCK_I_2 == 0
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        for i_2 in hl.tile(K, block_size=BLOCK_I_2):
-            i_2_ok = (hl.tile_index(i_2) < K) | mask
-            g_tile = hl.load(g, [n, t, h, i_2], extra_mask=t_ok[:, None])
-            masked = torch.where(
-                i_2_ok,
-                torch.sum(
-                    torch.where(
-                        t_ok[:, None], torch.abs(torch.where(g_tile < -16384.0, -16384.0, g_tile)),
-                        0.0
-                    ),
-                    0
-                ),
-                float("-inf")
-            )
-            max_i_2 = torch.maximum(max_i_2, torch.amax(masked, 0))
-        k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
-        r = t_first + hl.arange(64)
-        r_ok = (r < t_end) | EVEN
-        g_tile_2 = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None])
-        index = t - t_first
-        scan_prepare_and_2_tile = hl.load(
-            scan_prepare_and_2, [n, chunk, h, index],
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_prepare_sum_tile = hl.load(
-            scan_prepare_sum, [n, chunk, h, index],
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_reader_sum_tile = hl.load(
-            grad_scan_reader_sum, [n, chunk, h, index, i],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
         scan_prepare_value_2_value = hl.load(
             scan_prepare_value_2, [n, chunk, h],
             extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
         )
-        s = t_first + hl.arange(64)
-        index_2 = s - t_first
-        s_ok = (s < t_end) | EVEN
-        scan_prepare_value_3_tile = hl.load(
-            scan_prepare_value_3, [n, chunk, h, index, index_2],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_chunk_decay_sum_tile = hl.load(
-            grad_scan_chunk_decay_sum, [n, chunk, h, i],
-            extra_mask=hl.full([], want_g, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None])
-        value = torch.where(
-            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
-            hl.full([], 60.0, torch.float32), 4.0
-        )
-        level_ok = level < torch.where(max_i_2 <= value, hl.zeros([], torch.int32), 6)
-        scan_prepare_and_tile = hl.load(
-            scan_prepare_and, [n, chunk, h, index, index_2],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index_3 = torch.bitwise_right_shift(index_2[:, None], level[None, :])
-        index_4 = torch.bitwise_right_shift(index[:, None], level[None, :])
-        mask_2 = index_3[None, :, :] == (index_4 ^ hl.full([], 1, torch.int32))[:, None, :]
-        mask_3 = scan_prepare_and_tile[:, :, None] & mask_2
-        scan_prepare_value_tile = hl.load(
-            scan_prepare_value, [n, chunk, h, index, index_2],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index_5 = r - t_first
-        index_6 = torch.bitwise_left_shift(index_4 | hl.full([], 1, torch.int32), level[None, :])
-        index_7 = index + 1
-        value_2 = torch.where(
-            (index_5[None, :, None] >= torch.minimum(index_6, index_7[:, None])[:, None, :])
-            & (index_5[None, :, None] < torch.maximum(index_6, index_7[:, None])[:, None, :]),
-            hl.full([], 1.0, torch.float32), 0.0
-        )
-        value_3 = torch.where(
-            r_ok[:, None],
-            torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2).to(X).to(torch.float32), 0.0
-        )
-        dot_r = _dot(
-            torch.where(
-                r_ok[None, :, None], value_2.to(X).to(torch.float32), 0.0
-            ).permute((0, 2, 1)).reshape((64 * 16, 64)),
-            value_3, None, DOT
-        ).reshape((64, 16, i.block_size))
-        value_4 = torch.exp2(dot_r * 1.4426950408889634)
-        value_5 = k_tile.to(torch.float32)[:, None, :] * value_4
-        value_6 = value_5.to(X)
-        sum_t = torch.sum(
-            torch.where(
-                t_ok[:, None, None, None],
+        if (
+            scan_prepare_value_2_value
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & (want_q | want_g | want_k)
+        ):
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            index = t - t_first
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            scan_prepare_and_tile = hl.load(
+                scan_prepare_and, [n, chunk, h, index],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_prepare_sum_tile = hl.load(
+                scan_prepare_sum, [n, chunk, h, index],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
+            grad_scan_reader_sum_tile = hl.load(
+                grad_scan_reader_sum, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            s = t_first + hl.arange(64)
+            index_2 = s - t_first
+            s_ok = (s < t_end) | EVEN
+            scan_prepare_value_3_tile = hl.load(
+                scan_prepare_value_3, [n, chunk, h, index, index_2],
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            r = t_first + hl.arange(64)
+            r_ok = (r < t_end) | EVEN
+            g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None])
+            grad_scan_chunk_decay_sum_tile = hl.load(
+                grad_scan_chunk_decay_sum, [n, chunk, h, i],
+                extra_mask=hl.full([], want_g, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_writer_sum_tile = hl.load(
+                grad_scan_writer_sum, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+            scan_prepare_value_5_tile = hl.load(
+                scan_prepare_value_5, [n, chunk, h, index, index_2],
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None])
+            grad_scan_reader_2_sum_tile = hl.load(
+                grad_scan_reader_2_sum, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_3 = r - t_first
+            value = torch.where(
+                index_3[None, :] <= index[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X)
+            value_2 = torch.where(
+                r_ok[:, None],
+                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
+            )
+            dot_r = _dot(
+                torch.where(r_ok[None, :], value.to(torch.float32), 0.0), value_2, None, DOT
+            )
+            value_3 = -dot_r
+            value_4 = torch.where(
+                hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+                hl.full([], 60.0, torch.float32), 4.0
+            )
+            value_5 = torch.exp2(torch.minimum(value_3, value_4) * 1.4426950408889634)
+            value_6 = torch.where(
+                t_ok[:, None], (k_tile.to(torch.float32) * value_5).to(X).to(torch.float32), 0.0
+            )
+            value_7 = (
+                grad_scan_reader_sum_tile.to(torch.float32)
+                + _dot(scan_prepare_value_3_tile, value_6, None, DOT, transpose="a")
+            )
+            value_8 = torch.exp2(dot_r * 1.4426950408889634)
+            grad_q_tile = (
                 torch.where(
-                    mask_3[:, :, None, :],
-                    scan_prepare_value_tile[:, :, None, None]
-                    * value_6.to(torch.float32).permute((0, 2, 1))[:, None, :, :],
-                    0.0
-                ),
-                0.0
-            ),
-            0
-        )
-        gather_s = sum_t
-        value_7 = torch.where(
-            scan_prepare_not_value,
-            torch.sum(
-                torch.where(
-                    level_ok[None, None, :],
-                    torch.where(gather_s != 0.0, gather_s * value_4.permute((0, 2, 1)), 0.0), 0.0
-                ),
-                2
-            ),
-            0.0
-        )
-        value_8 = torch.where(
-            index_5[None, :] <= index[:, None], hl.full([], 1.0, torch.float32), 0.0
-        ).to(X)
-        dot_r_2 = _dot(
-            torch.where(r_ok[None, :], value_8.to(torch.float32), 0.0), value_3, None, DOT
-        )
-        value_9 = -dot_r_2
-        value_10 = torch.exp2(torch.minimum(value_9, value) * 1.4426950408889634)
-        value_11 = torch.where(
-            t_ok[:, None], (k_tile.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
-        )
-        value_12 = torch.where(
-            scan_prepare_value_2_value,
-            _dot(scan_prepare_value_3_tile, value_11, None, DOT, transpose="a"), 0.0
-        )
-        value_13 = grad_scan_reader_sum_tile.to(torch.float32) + value_12
-        value_14 = torch.exp2(dot_r_2 * 1.4426950408889634)
-        grad_q_tile = (
-            value_7
-            + torch.where(
-                scan_prepare_and_2_tile[:, None],
-                scan_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
-            )
-            + value_13 * value_14
-        )
-        hl.store(
-            grad_q, [n, t, h, i], grad_q_tile.to(X),
-            extra_mask=t_ok[:, None] & hl.full([], want_q, torch.bool)
-        )
-        g_tile_3 = hl.load(
-            g, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
-        )
-        mask_4 = g_tile_3 < -16384.0
-        sum_t_2 = hl.zeros([64, i], torch.float32)
-        value_15 = value_5.to(X)
-        scan_prepare_and_3_tile = hl.load(
-            scan_prepare_and_3, [n, chunk, h, index, index_2],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        mask_5 = scan_prepare_and_3_tile[:, :, None] & mask_2
-        scan_prepare_value_4_tile = hl.load(
-            scan_prepare_value_4, [n, chunk, h, index, index_2],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_t_3 = torch.sum(
-            torch.where(
-                t_ok[:, None, None, None],
-                torch.where(
-                    mask_5[:, :, None, :],
-                    scan_prepare_value_4_tile[:, :, None, None]
-                    * value_6.to(torch.float32).permute((0, 2, 1))[:, None, :, :],
-                    0.0
-                ),
-                0.0
-            ),
-            0
-        )
-        value_16 = (q_tile.to(torch.float32)[:, None, :] * value_4).to(X)
-        for t_each in hl.grid(t_first, t_end):
-            index_8 = t_each - t_first
-            scan_prepare_and_3_tile_2 = hl.load(
-                scan_prepare_and_3, [n, chunk, h, index_8, index_2],
-                extra_mask=s_ok
-                & hl.full([], want_g, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_prepare_value_4_tile_2 = hl.load(
-                scan_prepare_value_4, [n, chunk, h, index_8, index_2],
-                extra_mask=s_ok
-                & hl.full([], want_g, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_prepare_and_tile_2 = hl.load(
-                scan_prepare_and, [n, chunk, h, index_8, index_2],
-                extra_mask=s_ok
-                & hl.full([], want_g, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_prepare_value_tile_2 = hl.load(
-                scan_prepare_value, [n, chunk, h, index_8, index_2],
-                extra_mask=s_ok
-                & hl.full([], want_g, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            k_tile_2 = hl.load(k, [n, t_each, h, i], extra_mask=hl.full([], want_g, torch.bool))
-            q_tile_2 = hl.load(q, [n, t_each, h, i], extra_mask=hl.full([], want_g, torch.bool))
-            index_9 = torch.bitwise_right_shift(hl.full([], index_8, INDEX), level)
-            index_10 = torch.bitwise_left_shift(index_9 | hl.full([], 1, torch.int32), level)
-            index_11 = index_8 + 1
-            mask_6 = (
-                (index_5[:, None] >= torch.minimum(index_10, hl.full([], index_11, INDEX))[None, :])
-                & (
-                    index_5[:, None]
-                    < torch.maximum(index_10, hl.full([], index_11, INDEX))[None, :]
+                    scan_prepare_and_tile[:, None],
+                    scan_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
                 )
+                + value_7 * value_8
             )
-            value_17 = torch.where(mask_6, hl.full([], 1.0, torch.float32), 0.0).to(X)
-            mask_7 = index_3 == (index_9 ^ hl.full([], 1, torch.int32))[None, :]
-            sum_s = torch.sum(
-                torch.where(
-                    s_ok[:, None, None],
-                    torch.where(
-                        (scan_prepare_and_3_tile_2[:, None] & mask_7)[:, :, None],
-                        scan_prepare_value_4_tile_2[:, None, None] * value_15.to(torch.float32), 0.0
-                    ),
-                    0.0
-                ),
-                0
+            hl.store(
+                grad_q, [n, t, h, i], grad_q_tile.to(X),
+                extra_mask=t_ok[:, None] & (scan_prepare_value_2_value & want_q)
             )
-            index_12 = max(min(index_8, 63), 0)
-            gather_s_2 = torch.sum(
-                torch.where((hl.arange(64) == index_12)[:, None, None], sum_t_3, 0.0), 0
+            g_tile_2 = hl.load(
+                g, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
             )
-            sum_s_2 = torch.sum(
-                torch.where(
-                    s_ok[:, None, None],
-                    torch.where(
-                        (scan_prepare_and_tile_2[:, None] & mask_7)[:, :, None],
-                        scan_prepare_value_tile_2[:, None, None] * value_16.to(torch.float32), 0.0
-                    ),
-                    0.0
-                ),
-                0
+            mask = g_tile_2 < -16384.0
+            value_9 = torch.where(
+                index_3[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X)
+            dot_r_2 = _dot(
+                torch.where(r_ok[None, :], value_9.to(torch.float32), 0.0), value_2, None, DOT
             )
-            mask_8 = (sum_s != 0.0).T | (gather_s_2 != 0.0) | (sum_s_2 != 0.0).T
-            gather_s_3 = torch.sum(
-                torch.where((hl.arange(64) == index_12)[:, None, None], sum_t, 0.0), 0
+            value_10 = torch.exp2(dot_r_2 * 1.4426950408889634)
+            value_11 = torch.where(
+                t_ok[:, None],
+                (
+                    grad_scan_writer_sum_tile.to(torch.float32)
+                    * k_tile.to(torch.float32)
+                    * value_10
+                    * beta_tile.to(torch.float32)[:, None]
+                ).to(X).to(torch.float32),
+                0.0
             )
-            mask_9 = gather_s_3 != 0.0
-            value_18 = torch.where(mask_9, gather_s_3 * q_tile_2.to(torch.float32)[:, None], 0.0)
-            dot_r_3 = _dot(
-                value_3, torch.where(r_ok[:, None], value_17.to(torch.float32), 0.0), None, DOT,
+            dot_t = _dot(
+                torch.where(t_ok[:, None], value_9.to(torch.float32), 0.0), value_11, None, DOT,
                 transpose="a"
             )
-            value_19 = torch.exp2(dot_r_3 * 1.4426950408889634)
+            value_12 = torch.where(
+                s_ok[:, None], (k_tile.to(torch.float32) * value_8).to(X).to(torch.float32), 0.0
+            )
+            value_13 = _dot(scan_prepare_value_5_tile, value_12, None, DOT) * -1.0
+            value_14 = torch.where(
+                s_ok[:, None], (q_tile.to(torch.float32) * value_8).to(X).to(torch.float32), 0.0
+            )
+            dot_s = _dot(scan_prepare_value_3_tile, value_14, None, DOT)
+            mask_2 = (value_13 != 0.0) | (dot_s != 0.0)
+            value_15 = value_13 + dot_s
+            value_16 = torch.where(
+                mask_2 & (value_3 < value_4), value_15 * k_tile.to(torch.float32) * value_5 * -1.0,
+                0.0
+            )
+            gather_s = _dot(scan_prepare_value_5_tile, value_6, None, DOT, transpose="a") * -1.0
+            mask_3 = gather_s != 0.0
+            value_17 = (
+                torch.where(mask_3, gather_s * k_tile.to(torch.float32), 0.0)
+                + grad_scan_reader_2_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * -1.0
+            )
+            value_18 = torch.where(
+                t_ok[:, None],
+                (
+                    value_16 + (value_17 + value_7 * q_tile.to(torch.float32)) * value_8
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_t_2 = _dot(
+                torch.where(t_ok[:, None], value.to(torch.float32), 0.0), value_18, dot_t, DOT,
+                transpose="a"
+            )
+            gather_r = dot_t_2
+            value_19 = (
+                (
+                    grad_scan_chunk_decay_sum_tile
+                    * torch.exp2(
+                        torch.sum(
+                            torch.where(t_ok[:, None], torch.where(mask, -16384.0, g_tile_2), 0.0),
+                            0
+                        )
+                        * 1.4426950408889634
+                    )
+                )[None, :]
+                + gather_r
+            )
+            hl.store(
+                grad_g, [n, t, h, i], torch.where(~mask, value_19, 0.0),
+                extra_mask=t_ok[:, None] & (scan_prepare_value_2_value & want_g)
+            )
+            value_20 = (
+                torch.where(mask_3, gather_s * value_8, 0.0)
+                + torch.where(
+                    scan_prepare_and_tile[:, None],
+                    scan_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
+                )
+            )
+            value_21 = (
+                grad_scan_writer_sum_tile.to(torch.float32)
+                * (beta_tile.to(torch.float32)[:, None] * value_10)
+            )
+            value_22 = grad_scan_reader_2_sum_tile.to(torch.float32) * -value_8
+            grad_k_tile = (
+                value_20 + torch.where(mask_2, value_15 * value_5, 0.0) + value_21 + value_22
+            )
+            hl.store(
+                grad_k, [n, t, h, i], grad_k_tile.to(X),
+                extra_mask=t_ok[:, None] & (scan_prepare_value_2_value & want_k)
+            )
+
+
+def _scan_prepare_grad_q_otherwise_kernel_backward(
+    q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
+    grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_value, scan_prepare_and,
+    scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_4, B, T, H: hl.constexpr,
+    K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2), grad_q.stride(1),
+            grad_q.stride(2), grad_q.stride(3), grad_k.stride(1), grad_k.stride(2),
+            grad_k.stride(3), grad_g.stride(1), grad_g.stride(2), grad_g.stride(3),
+            grad_scan_reader_sum.stride(1), grad_scan_reader_sum.stride(2),
+            grad_scan_reader_sum.stride(3), grad_scan_reader_sum.stride(4),
+            grad_scan_reader_2_sum.stride(1), grad_scan_reader_2_sum.stride(2),
+            grad_scan_reader_2_sum.stride(3), grad_scan_reader_2_sum.stride(4),
+            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
+            grad_scan_chunk_decay_sum.stride(3), grad_scan_writer_sum.stride(1),
+            grad_scan_writer_sum.stride(2), grad_scan_writer_sum.stride(3),
+            grad_scan_writer_sum.stride(4), scan_prepare_value.stride(1),
+            scan_prepare_value.stride(2), scan_prepare_value.stride(3),
+            scan_prepare_value.stride(4), scan_prepare_and.stride(1), scan_prepare_and.stride(2),
+            scan_prepare_and.stride(3), scan_prepare_sum.stride(1), scan_prepare_sum.stride(2),
+            scan_prepare_sum.stride(3), scan_prepare_value_2.stride(1),
+            scan_prepare_value_2.stride(2), scan_prepare_value_4.stride(1),
+            scan_prepare_value_4.stride(2), scan_prepare_value_4.stride(3),
+            scan_prepare_value_4.stride(4)
+        ))
+    for n_tile, h_tile, i, chunk_tile in hl.tile(
+        [B, H, K, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_I, 1]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        chunk = chunk_tile.begin
+        mask = ~hl.load(
+            scan_prepare_value_2, [n, chunk, h],
+            extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        if mask & ~hl.full([], given_cu_seqlens, torch.bool) & (want_q | want_g | want_k):
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            index = t - t_first
+            s = t_first + hl.arange(64)
+            index_2 = s - t_first
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            s_ok = (s < t_end) | EVEN
+            scan_prepare_value_tile = hl.load(
+                scan_prepare_value, [n, chunk, h, index, index_2],
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
+            r = t_first + hl.arange(64)
+            r_ok = (r < t_end) | EVEN
+            g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None])
+            scan_prepare_value_4_tile = hl.load(
+                scan_prepare_value_4, [n, chunk, h, index, index_2],
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None])
+            sum_level = hl.zeros([64, i], torch.float32)
+            sum_level_2 = hl.zeros([64, i], torch.float32)
+            sum_level_3 = hl.zeros([64, i], torch.float32)
+            mask_2 = (index_2[None, :] >= index[:, None]) & ~(s[None, :] == t[:, None])
+            index_3 = r - t_first
+            index_4 = index + 1
+            value = torch.where(
+                r_ok[:, None],
+                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
+            )
+            mask_3 = (t[:, None] < s[None, :]) & (index_2[None, :] > index[:, None])
+            for level_each in hl.static_range(6):
+                index_5 = torch.bitwise_right_shift(index, hl.full([], level_each, INDEX))
+                mask_4 = (
+                    torch.bitwise_right_shift(index_2, hl.full([], level_each, INDEX))[None, :]
+                    == (index_5 ^ hl.full([], 1, torch.int32))[:, None]
+                )
+                value_2 = torch.where(mask_2 & mask_4, scan_prepare_value_tile, 0.0).to(X)
+                index_6 = torch.bitwise_left_shift(
+                    index_5 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
+                )
+                value_3 = torch.where(
+                    (index_3[None, :] >= torch.minimum(index_6, index_4)[:, None])
+                    & (index_3[None, :] < torch.maximum(index_6, index_4)[:, None]),
+                    hl.full([], 1.0, torch.float32), 0.0
+                )
+                value_4 = value_3.to(X)
+                dot_r = _dot(
+                    torch.where(r_ok[None, :], value_4.to(torch.float32), 0.0), value, None, DOT
+                )
+                value_5 = torch.exp2(dot_r * 1.4426950408889634)
+                value_6 = k_tile.to(torch.float32) * value_5
+                value_7 = torch.where(t_ok[:, None], value_6.to(X).to(torch.float32), 0.0)
+                gather_s = _dot(
+                    torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value_7, None, DOT,
+                    transpose="a"
+                )
+                mask_5 = gather_s != 0.0
+                sum_level = sum_level + torch.where(mask_5, gather_s * value_5, 0.0)
+                value_8 = torch.where(mask_3 & mask_4, scan_prepare_value_4_tile, 0.0).to(X)
+                value_9 = torch.where(s_ok[:, None], value_6.to(X).to(torch.float32), 0.0)
+                dot_s = _dot(
+                    torch.where(s_ok[None, :], value_8.to(torch.float32), 0.0), value_9, None, DOT
+                )
+                value_10 = dot_s * -1.0
+                dot_t = _dot(
+                    torch.where(t_ok[:, None], value_8.to(torch.float32), 0.0), value_7, None, DOT,
+                    transpose="a"
+                )
+                gather_s_2 = dot_t * -1.0
+                value_11 = torch.where(
+                    s_ok[:, None], (q_tile.to(torch.float32) * value_5).to(X).to(torch.float32), 0.0
+                )
+                dot_s_2 = _dot(
+                    torch.where(s_ok[None, :], value_2.to(torch.float32), 0.0), value_11, None, DOT
+                )
+                mask_6 = (value_10 != 0.0) | (gather_s_2 != 0.0) | (dot_s_2 != 0.0)
+                value_12 = value_10 + gather_s_2 + dot_s_2
+                value_13 = (
+                    torch.where(mask_6, value_12 * k_tile.to(torch.float32), 0.0)
+                    + torch.where(mask_5, gather_s * q_tile.to(torch.float32), 0.0)
+                )
+                value_14 = torch.where(
+                    t_ok[:, None],
+                    torch.where(mask_6 | mask_5, value_13 * value_5, 0.0).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_t_2 = _dot(
+                    torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value_14, None, DOT,
+                    transpose="a"
+                )
+                sum_level_2 = sum_level_2 + dot_t_2
+                sum_level_3 = sum_level_3 + torch.where(mask_6, value_12 * value_5, 0.0)
+            scan_prepare_and_tile = hl.load(
+                scan_prepare_and, [n, chunk, h, index],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_prepare_sum_tile = hl.load(
+                scan_prepare_sum, [n, chunk, h, index],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_reader_sum_tile = hl.load(
+                grad_scan_reader_sum, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_chunk_decay_sum_tile = hl.load(
+                grad_scan_chunk_decay_sum, [n, chunk, h, i],
+                extra_mask=hl.full([], want_g, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_writer_sum_tile = hl.load(
+                grad_scan_writer_sum, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+            grad_scan_reader_2_sum_tile = hl.load(
+                grad_scan_reader_2_sum, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_15 = torch.where(
+                index_3[None, :] <= index[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X)
+            dot_r_2 = _dot(
+                torch.where(r_ok[None, :], value_15.to(torch.float32), 0.0), value, None, DOT
+            )
+            value_16 = torch.exp2(dot_r_2 * 1.4426950408889634)
+            grad_q_tile = (
+                sum_level
+                + torch.where(
+                    scan_prepare_and_tile[:, None],
+                    scan_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
+                )
+                + grad_scan_reader_sum_tile.to(torch.float32) * value_16
+            )
+            hl.store(
+                grad_q, [n, t, h, i], grad_q_tile.to(X), extra_mask=t_ok[:, None] & (mask & want_q)
+            )
+            g_tile_2 = hl.load(
+                g, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
+            )
+            mask_7 = g_tile_2 < -16384.0
+            value_17 = torch.where(
+                index_3[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X)
+            dot_r_3 = _dot(
+                torch.where(r_ok[None, :], value_17.to(torch.float32), 0.0), value, None, DOT
+            )
+            value_18 = torch.exp2(dot_r_3 * 1.4426950408889634)
+            value_19 = torch.where(
+                t_ok[:, None],
+                (
+                    grad_scan_writer_sum_tile.to(torch.float32)
+                    * k_tile.to(torch.float32)
+                    * value_18
+                    * beta_tile.to(torch.float32)[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_t_3 = _dot(
+                torch.where(t_ok[:, None], value_17.to(torch.float32), 0.0), value_19, sum_level_2,
+                DOT, transpose="a"
+            )
             value_20 = (
                 (
-                    torch.where(
-                        mask_8,
-                        (sum_s.T + gather_s_2 + sum_s_2.T) * k_tile_2.to(torch.float32)[:, None],
-                        0.0
-                    )
-                    + value_18
+                    grad_scan_reader_2_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * -1.0
+                    + grad_scan_reader_sum_tile.to(torch.float32) * q_tile.to(torch.float32)
                 )
-                * value_19
+                * value_16
             )
-            value_21 = torch.where(
-                level_ok[None, :],
-                torch.where(mask_8 | mask_9, value_20, 0.0).to(X).to(torch.float32), 0.0
+            value_21 = torch.where(t_ok[:, None], value_20.to(X).to(torch.float32), 0.0)
+            dot_t_4 = _dot(
+                torch.where(t_ok[:, None], value_15.to(torch.float32), 0.0), value_21, dot_t_3, DOT,
+                transpose="a"
             )
-            dot_level = _dot(
-                torch.where(level_ok[None, :], value_17.to(torch.float32), 0.0), value_21, None,
-                DOT, transpose="b"
+            gather_r = dot_t_4
+            value_22 = (
+                (
+                    grad_scan_chunk_decay_sum_tile
+                    * torch.exp2(
+                        torch.sum(
+                            torch.where(
+                                t_ok[:, None], torch.where(mask_7, -16384.0, g_tile_2), 0.0
+                            ),
+                            0
+                        )
+                        * 1.4426950408889634
+                    )
+                )[None, :]
+                + gather_r
             )
-            sum_t_2 = sum_t_2 + dot_level
-        grad_scan_writer_sum_tile = hl.load(
-            grad_scan_writer_sum, [n, chunk, h, index, i],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
-        scan_prepare_value_5_tile = hl.load(
-            scan_prepare_value_5, [n, chunk, h, index, index_2],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        grad_scan_reader_2_sum_tile = hl.load(
-            grad_scan_reader_2_sum, [n, chunk, h, index, i],
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_22 = torch.where(scan_prepare_not_value, sum_t_2, 0.0)
-        value_23 = torch.where(
-            index_5[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
-        ).to(X)
-        dot_r_4 = _dot(
-            torch.where(r_ok[None, :], value_23.to(torch.float32), 0.0), value_3, None, DOT
-        )
-        value_24 = torch.exp2(dot_r_4 * 1.4426950408889634)
-        value_25 = torch.where(
-            t_ok[:, None],
-            (
+            hl.store(
+                grad_g, [n, t, h, i], torch.where(~mask_7, value_22, 0.0),
+                extra_mask=t_ok[:, None] & (mask & want_g)
+            )
+            value_23 = (
                 grad_scan_writer_sum_tile.to(torch.float32)
-                * k_tile.to(torch.float32)
-                * value_24
-                * beta_tile.to(torch.float32)[:, None]
-            ).to(X).to(torch.float32),
-            0.0
-        )
-        dot_t = _dot(
-            torch.where(t_ok[:, None], value_23.to(torch.float32), 0.0), value_25, value_22, DOT,
-            transpose="a"
-        )
-        value_26 = torch.where(
-            s_ok[:, None], (k_tile.to(torch.float32) * value_14).to(X).to(torch.float32), 0.0
-        )
-        value_27 = _dot(scan_prepare_value_5_tile, value_26, None, DOT) * -1.0
-        value_28 = torch.where(
-            s_ok[:, None], (q_tile.to(torch.float32) * value_14).to(X).to(torch.float32), 0.0
-        )
-        dot_s = _dot(scan_prepare_value_3_tile, value_28, None, DOT)
-        mask_10 = scan_prepare_value_2_value & ((value_27 != 0.0) | (dot_s != 0.0))
-        value_29 = value_27 + dot_s
-        value_30 = torch.where(
-            mask_10 & (value_9 < value), value_29 * k_tile.to(torch.float32) * value_10 * -1.0, 0.0
-        )
-        gather_s_4 = _dot(scan_prepare_value_5_tile, value_11, None, DOT, transpose="a") * -1.0
-        mask_11 = scan_prepare_value_2_value & (gather_s_4 != 0.0)
-        value_31 = (
-            torch.where(mask_11, gather_s_4 * k_tile.to(torch.float32), 0.0)
-            + grad_scan_reader_2_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * -1.0
-        )
-        value_32 = torch.where(
-            t_ok[:, None],
-            (
-                value_30 + (value_31 + value_13 * q_tile.to(torch.float32)) * value_14
-            ).to(X).to(torch.float32),
-            0.0
-        )
-        dot_t_2 = _dot(
-            torch.where(t_ok[:, None], value_8.to(torch.float32), 0.0), value_32, dot_t, DOT,
-            transpose="a"
-        )
-        gather_r = dot_t_2
-        value_33 = (
-            (
-                grad_scan_chunk_decay_sum_tile
-                * torch.exp2(
-                    torch.sum(
-                        torch.where(t_ok[:, None], torch.where(mask_4, -16384.0, g_tile_3), 0.0), 0
-                    )
-                    * 1.4426950408889634
+                * (beta_tile.to(torch.float32)[:, None] * value_18)
+            )
+            value_24 = grad_scan_reader_2_sum_tile.to(torch.float32) * -value_16
+            grad_k_tile = (
+                sum_level_3
+                + torch.where(
+                    scan_prepare_and_tile[:, None],
+                    scan_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
                 )
-            )[None, :]
-            + gather_r
-        )
-        hl.store(
-            grad_g, [n, t, h, i], torch.where(~mask_4, value_33, 0.0),
-            extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
-        )
-        sum_s_3 = torch.sum(
-            torch.where(
-                s_ok[None, :, None, None],
-                torch.where(
-                    mask_5[:, :, None, :],
-                    scan_prepare_value_4_tile[:, :, None, None]
-                    * value_15.to(torch.float32).permute((0, 2, 1))[None, :, :, :],
-                    0.0
-                ),
-                0.0
-            ),
-            1
-        )
-        gather_s_5 = sum_t_3
-        sum_s_4 = torch.sum(
-            torch.where(
-                s_ok[None, :, None, None],
-                torch.where(
-                    mask_3[:, :, None, :],
-                    scan_prepare_value_tile[:, :, None, None]
-                    * value_16.to(torch.float32).permute((0, 2, 1))[None, :, :, :],
-                    0.0
-                ),
-                0.0
-            ),
-            1
-        )
-        value_34 = (sum_s_3 + gather_s_5 + sum_s_4) * value_4.permute((0, 2, 1))
-        value_35 = torch.where(
-            (sum_s_3 != 0.0) | (gather_s_5 != 0.0) | (sum_s_4 != 0.0), value_34, 0.0
-        )
-        value_36 = (
-            torch.where(mask_11, gather_s_4 * value_14, 0.0)
-            + torch.where(
-                scan_prepare_not_value,
-                torch.sum(torch.where(level_ok[None, None, :], value_35, 0.0), 2), 0.0
+                + value_23
+                + value_24
             )
-        )
-        value_37 = torch.where(mask_10, value_29 * value_10, 0.0)
-        value_38 = (
-            grad_scan_writer_sum_tile.to(torch.float32)
-            * (beta_tile.to(torch.float32)[:, None] * value_24)
-        )
-        value_39 = grad_scan_reader_2_sum_tile.to(torch.float32) * -value_14
-        grad_k_tile = (
-            value_36
-            + torch.where(
-                scan_prepare_and_2_tile[:, None],
-                scan_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
+            hl.store(
+                grad_k, [n, t, h, i], grad_k_tile.to(X), extra_mask=t_ok[:, None] & (mask & want_k)
             )
-            + value_37 + value_38 + value_39
-        )
-        hl.store(
-            grad_k, [n, t, h, i], grad_k_tile.to(X),
-            extra_mask=t_ok[:, None] & hl.full([], want_k, torch.bool)
-        )
 
 
 def _scan_cu_seqlens_prepare_launch_backward(
@@ -8272,17 +8703,14 @@ def _scan_cu_seqlens_prepare_launch_backward(
                 "DOT_2": DOT_2, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT, DOT_2),
-            programs=(_cdiv(T, 64) + N) * H
-            if given_cu_seqlens
-            and (
-                want_g or want_k or want_v or want_beta
-                or want_initial_state and given_initial_state or want_q
-            )
-            else 0,
+            programs=(_cdiv(T, 64) + N) * H if given_cu_seqlens else 0,
             held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=max(BLOCK_MEMBER, 4096),
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
         )
 
     def _work(_config):
@@ -8342,7 +8770,8 @@ def _scan_cu_seqlens_prepare_launch_backward(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
     )
     return _Launch(
         _scan_cu_seqlens_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
@@ -8356,14 +8785,8 @@ def _scan_cu_seqlens_prepare_resize_backward(
     want_initial_state
 ):
     return (
-        (_cdiv(T, 64) + N) * H
-        if given_cu_seqlens
-        and (
-            want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state
-            or want_q
-        )
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        (_cdiv(T, 64) + N) * H if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -8387,7 +8810,7 @@ def _scan_cu_seqlens_states_launch_backward(
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D)
-            if given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+            if given_cu_seqlens and (want_g or want_k or want_beta or want_q)
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
@@ -8464,7 +8887,7 @@ def _scan_cu_seqlens_states_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         N * H * _cdiv(V, BLOCK_D)
-        if given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+        if given_cu_seqlens and (want_g or want_k or want_beta or want_q)
         else 0,
         (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
@@ -8495,7 +8918,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
             programs=N * H * _cdiv(V, BLOCK_D)
             if given_cu_seqlens
             and (
-                want_g or want_k or want_v or want_beta
+                want_g or want_k or want_beta or want_v
                 or want_initial_state and given_initial_state
             )
             else 0,
@@ -8536,9 +8959,9 @@ def _scan_cu_seqlens_backwards_launch_backward(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 10,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
@@ -8577,7 +9000,7 @@ def _scan_cu_seqlens_backwards_resize_backward(
     return (
         N * H * _cdiv(V, BLOCK_D)
         if given_cu_seqlens
-        and (want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state)
+        and (want_g or want_k or want_beta or want_v or want_initial_state and given_initial_state)
         else 0,
         (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
     )
@@ -8589,147 +9012,55 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_launch_backward(
     want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "V": V, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
                 "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
                 "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
-                "WANTED_2": want_g and given_cu_seqlens,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0,
-            held=BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + B * T * H * V * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * K * 4
-            + (_cdiv(T, 64) + N) * H * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4 + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 3
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_I, folds=1, folded=BLOCK_I,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_reader", {}), _pins, ("programs", None)
-    )
-    _layouts = (
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,), flat=True)
-    )
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_resize_backward(
-    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0, (B, T, N),
-        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
-    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
-                "WANTED": given_cu_seqlens,
-                "WANTED_2": (want_g or want_k or want_beta) and given_cu_seqlens,
+                "X": X, "DOT": DOT, "WANTED": (want_q or want_g) and given_cu_seqlens,
+                "WANTED_2": given_cu_seqlens, "WANTED_3": want_g and given_cu_seqlens,
+                "WANTED_4": (want_g or want_k or want_beta) and given_cu_seqlens,
                 "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
             },
             modes=(DOT,),
             programs=N * H * PROGRAMS
             if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
             else 0,
-            held=BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, 64), (64, BLOCK_I)),
+            held=BLOCK_I * 64 + 64 * BLOCK_D + 4096 + 4096,
+            dots=((64, BLOCK_I), (64, BLOCK_D), (64, 64)),
             plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize,
+                64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize
+            ),
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize + B * T * H * V * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 8
-            + (_cdiv(T, 64) + N) * H * 64 * K * 4,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, 256, BLOCK_I * 4),
+            + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * 8
+            + (_cdiv(T, 64) + N) * H * K * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4, 256),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
-                    stored=32768 + BLOCK_I * 64 * 4, operations=8192
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_I * 64 * 4 + 32768 + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 3 + 8192
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
@@ -8741,27 +9072,27 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 64 * 18,
+                    loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_D * 14 + 64 * BLOCK_D * 14 + BLOCK_I, folds=1,
+                    folded=BLOCK_I,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_D, DOT)
+                        (64, BLOCK_I, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT)
                     )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile i": _Tile("whole", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_reader", {}), _pins, ("programs", None)
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
@@ -8770,12 +9101,12 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
         _Layout((0,), flat=True)
     )
     return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward, _gpu, _chosen or _choices,
         _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_resize_backward(
     _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state
@@ -8811,7 +9142,10 @@ def _scan_cu_seqlens_value_launch_backward(
             held=BLOCK_D * 64,
             dots=((64, BLOCK_D),),
             plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
-            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=max(
+                8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize
+            ),
         )
 
     def _work(_config):
@@ -8824,14 +9158,14 @@ def _scan_cu_seqlens_value_launch_backward(
         return _Work(
             N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
             + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
                     1, loaded=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 9,
+                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 7,
                     dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
                 ),
                 _Phase(
@@ -8997,71 +9331,79 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward(
     want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": (want_g or want_k) and given_cu_seqlens, "WANTED_2": given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * H * PROGRAMS if given_cu_seqlens and (want_g or want_k) else 0,
-            held=BLOCK_D * 64 + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, BLOCK_I)),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize,
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens and (want_g or want_k or want_beta)
+            else 0,
+            held=64 * BLOCK_D + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_D), (64, BLOCK_I)),
+            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
+            staged=max(
+                8192 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
+                BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize
+            ),
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + B * T * H * V * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * K * 4,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + B * T * H * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 8,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize, stored=BLOCK_I * 64 * 4
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
+                    1, loaded=8192 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_I * 64 * 8
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
                     folds=1, folded=1
                 ),
                 _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 64 * 12,
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 15 + BLOCK_I * BLOCK_D * 13,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, BLOCK_I, BLOCK_D, DOT)
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
                     )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
         "tile i": _Tile("whole", K, 16, 64, least_16=64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
@@ -9069,7 +9411,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward(
         _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_reader_2", {}), _pins, ("programs", None)
     )
     _layouts = (
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
         _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
         _Layout((0,), flat=True)
     )
@@ -9086,8 +9429,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_resize_backward(
 ):
     PROGRAMS = _config["programs"]
     return (
-        N * H * PROGRAMS if given_cu_seqlens and (want_g or want_k) else 0, (B, T, N),
-        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+        N * H * PROGRAMS if given_cu_seqlens and (want_g or want_k or want_beta) else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -9163,120 +9506,6 @@ def _scan_cu_seqlens_grad_initial_state_resize_backward(
     )
 
 
-def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
-    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Shape(
-            {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
-                "WANTED": want_beta and given_cu_seqlens,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
-            },
-            modes=(DOT, DOT_2),
-            programs=(_cdiv(T, 64) + N) * H
-            if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-            else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
-            dots=((BLOCK_I, 64), (64, 64)),
-            plain=max(BLOCK_MEMBER, 4096),
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 12,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Work(
-            (_cdiv(T, 64) + N) * H,
-            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
-            + (_cdiv(T, 64) + N) * H * 64 * K * 4 + B * T * H * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 16 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2
-            + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 256, 64, 64 * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=64 * X.itemsize + 32768,
-                    stored=8192 + 32768 + 64 + 512 + 8192 * X.itemsize,
-                    operations=270336 + BLOCK_I * 64 + 448, folds=4, folded=256,
-                    dots=(
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
-                        (64, 64, 64, DOT), (64, 64, 64, DOT)
-                    )
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
-                    folds=4, folded=BLOCK_MEMBER + 3
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 12,
-                    operations=BLOCK_I * 64 * 50 + BLOCK_I * 2 + 64, folds=3,
-                    folded=BLOCK_I + 1 + 64,
-                    dots=(
-                        (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
-                        (BLOCK_I, 64, 64, DOT)
-                    )
-                ),
-                _Phase(6, operations=32768),
-                _Phase(
-                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
-                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("loop", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_prepare_grad_beta", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0, 1), flat=True)
-    )
-    return _Launch(
-        _scan_cu_seqlens_prepare_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_prepare_grad_beta_resize_backward(
-    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state
-):
-    return (
-        (_cdiv(T, 64) + N) * H
-        if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
-    )
-
-
 def _scan_cu_seqlens_prepare_start_launch_backward(
     _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -9299,7 +9528,7 @@ def _scan_cu_seqlens_prepare_start_launch_backward(
             _cdiv(T, 64) + N, (N + 1) * 8, BLOCK_MEMBER * 8,
             (
                 _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 22,
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 23,
                     folds=4, folded=BLOCK_MEMBER + 3
                 ),
             )
@@ -9331,62 +9560,59 @@ def _scan_cu_seqlens_prepare_start_resize_backward(
     )
 
 
-def _scan_cu_seqlens_prepare_grad_q_launch_backward(
+def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
     _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_I = _config["tile i"]
-        BLOCK_I_2 = _config["tile i_2"]
         BLOCK_MEMBER = _config["tile member"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
         return _Shape(
             {
                 "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "BLOCK_I_2": BLOCK_I_2,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
-                "WANTED": want_q and given_cu_seqlens, "WANTED_2": want_g,
-                "WANTED_3": want_k and given_cu_seqlens,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
+                "WANTED": want_beta and given_cu_seqlens,
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
-            modes=(DOT,),
-            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
-            if given_cu_seqlens and (want_q or want_g or want_k)
-            else 0,
-            held=BLOCK_I * 64 * 16 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 16,
-            dots=((1024, BLOCK_I), (64, BLOCK_I), (BLOCK_I, 16)),
-            plain=max(BLOCK_MEMBER, BLOCK_I_2 * 64, 65536, BLOCK_I * 64 * 64 * 16),
-            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * H,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096 + 4096,
+            dots=((BLOCK_I, 64), (64, 64)),
+            plain=max(BLOCK_MEMBER, 4096),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
-        BLOCK_I_2 = _config["tile i_2"]
         BLOCK_MEMBER = _config["tile member"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
         return _Work(
-            H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
-            (N + 1) * 8 + B * T * H * K * 16 + B * T * H * K * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
-            + (_cdiv(T, 64) + N) * H * 64 * K * 12
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * K * 4
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 + (_cdiv(T, 64) + N) * H * 64 * 64 * 8
-            + B * T * H * X.itemsize,
-            min(BLOCK_I_2 * 4, BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4 + B * T * H * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 16 + (_cdiv(T, 64) + N) * H * 64
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
+            + B * T * H * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 256, 64 * X.itemsize),
             (
                 _Phase(
-                    1,
-                    loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 20 + 64 + 256
-                    + 8192 * X.itemsize + BLOCK_I * 4 + 8192 + 32768 + 64 * X.itemsize,
-                    stored=BLOCK_I * 64 * 12,
-                    operations=262144 + BLOCK_I * 64 * 100 + BLOCK_I * 64 * 16 * 24
-                    + BLOCK_I * 64 * 64 * 16 * 16 + 49152 + BLOCK_I * 6 + 128,
-                    folds=7, folded=BLOCK_I * 64 * 16 * 4 + BLOCK_I * 64 * 2 + BLOCK_I,
+                    1, loaded=64 * X.itemsize + 32768, stored=32768 + 64 + 512 + 8192 * X.itemsize,
+                    operations=249856 + BLOCK_I * 64 + 448, folds=4, folded=256,
                     dots=(
-                        (1024, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
@@ -9394,36 +9620,220 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                     folds=4, folded=BLOCK_MEMBER + 3
                 ),
                 _Phase(
-                    _cdiv(K, BLOCK_I_2), loaded=BLOCK_I_2 * 64 * 4,
-                    operations=BLOCK_I_2 * 64 * 4 + BLOCK_I_2 * 2, folds=2, folded=BLOCK_I_2 + 1
-                ),
-                _Phase(
-                    64, loaded=128 + 512 + BLOCK_I * 2 * X.itemsize,
-                    operations=6144 + BLOCK_I * 64 * 16 * 14 + BLOCK_I * 16 * 17 + BLOCK_I * 2
-                    + BLOCK_I * 64,
-                    folds=4, folded=BLOCK_I * 16 * 4,
-                    dots=((BLOCK_I, 16, 64, DOT), (64, BLOCK_I, 16, DOT))
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    operations=BLOCK_I * 64 * 41,
+                    dots=(
+                        (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (BLOCK_I, 64, 64, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("grid", K, 16, 128),
-        "tile i_2": _Tile("loop", K, 2, 8192, wide=True),
+        "tile i": _Tile("loop", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_beta", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_beta_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (_cdiv(T, 64) + N) * H, (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+
+
+def _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
+                "WANTED": want_beta and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * H,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
+            dots=((BLOCK_I, 64), (64, 64)),
+            plain=max(BLOCK_MEMBER, 4096),
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                BLOCK_I * 64 * 8 + BLOCK_I * 64 * 2 * X.itemsize
+            ),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * T * H * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 16
+            + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4 + B * T * H * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 256, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=64 * X.itemsize + 32768, stored=32768 + 64 + 512 + 8192 * X.itemsize,
+                    operations=237568 + 448, folds=3, folded=192,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 8 + BLOCK_I * 64 * 2 * X.itemsize,
+                    operations=BLOCK_I * 64 * 19 + 128, folds=2, folded=128,
+                    dots=((BLOCK_I, 64, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_beta_otherwise", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_beta_otherwise_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (_cdiv(T, 64) + N) * H, (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+
+
+def _scan_cu_seqlens_prepare_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_q and given_cu_seqlens, "WANTED_2": want_g,
+                "WANTED_3": want_k and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            held=BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=BLOCK_MEMBER,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            (_cdiv(T, 64) + N) * H * K * 4 + (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 12
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * K * 16
+            + B * T * H * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1,
+                    loaded=BLOCK_I * 4 + 64 + 256 + BLOCK_I * 64 * 2 * X.itemsize
+                    + BLOCK_I * 64 * 20 + 8192 * X.itemsize + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 12,
+                    operations=BLOCK_I * 64 * 92 + 49152 + BLOCK_I * 6 + 128, folds=1,
+                    folded=BLOCK_I,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("scan_cu_seqlens_prepare_grad_q", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
         _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,), flat=True),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 1), flat=True),
-        _Layout((0, 1), flat=True)
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True)
     )
     return _Launch(
         _scan_cu_seqlens_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape,
@@ -9438,10 +9848,99 @@ def _scan_cu_seqlens_prepare_grad_q_resize_backward(
 ):
     BLOCK_I = _config["tile i"]
     return (
-        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
-        if given_cu_seqlens and (want_q or want_g or want_k)
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N), (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_otherwise_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_q and given_cu_seqlens, "WANTED_2": want_g,
+                "WANTED_3": want_k and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=BLOCK_MEMBER,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 8 + B * T * H * K * 2 * X.itemsize
+            + B * T * H * K * 16 + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 12 + (_cdiv(T, 64) + N) * H * K * 4
+            + B * T * H * X.itemsize,
+            min(256, BLOCK_I * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(
+                    1,
+                    loaded=32768 + BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 20 + 64 + 256
+                    + BLOCK_I * 4 + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 12,
+                    operations=BLOCK_I * 64 * 93 + 122880 + BLOCK_I * 6 + 128, folds=1,
+                    folded=BLOCK_I,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_q_otherwise", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_otherwise_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N), (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -9653,17 +10152,14 @@ def _scan_prepare_launch_backward(
                 "_reach": T * 32 + 2080
             },
             modes=(DOT, DOT_2),
-            programs=B * _cdiv(T, 64) * H
-            if not given_cu_seqlens
-            and (
-                want_g or want_k or want_v or want_beta
-                or want_initial_state and given_initial_state or want_q
-            )
-            else 0,
+            programs=B * _cdiv(T, 64) * H if not given_cu_seqlens else 0,
             held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=4096,
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
         )
 
     def _work(_config):
@@ -9717,7 +10213,8 @@ def _scan_prepare_launch_backward(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
         _scan_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
@@ -9731,14 +10228,7 @@ def _scan_prepare_resize_backward(
     want_initial_state
 ):
     return (
-        B * _cdiv(T, 64) * H
-        if not given_cu_seqlens
-        and (
-            want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state
-            or want_q
-        )
-        else 0,
-        (B, T), T * 32 + 2080, (T % 64 == 0,)
+        B * _cdiv(T, 64) * H if not given_cu_seqlens else 0, (B, T), T * 32 + 2080, (T % 64 == 0,)
     )
 
 
@@ -9759,7 +10249,7 @@ def _scan_states_launch_backward(
             },
             modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_D)
-            if not given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+            if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
@@ -9823,7 +10313,7 @@ def _scan_states_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         B * H * _cdiv(V, BLOCK_D)
-        if not given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+        if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
         else 0,
         (B, T, S), 0, (T % 64 == 0,)
     )
@@ -9851,13 +10341,13 @@ def _scan_backwards_launch_backward(
             programs=B * H * _cdiv(V, BLOCK_D)
             if not given_cu_seqlens
             and (
-                want_g or want_k or want_v or want_beta
+                want_g or want_k or want_beta or want_v
                 or want_initial_state and given_initial_state
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
-            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
         )
 
     def _work(_config):
@@ -9866,24 +10356,23 @@ def _scan_backwards_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D),
-            (N if given_cu_seqlens else B) * H * K * V * 4 + B * _cdiv(T, 64) * H * K * 4
-            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * T * H * V * X.itemsize
-            + B * H * K * V * 4,
-            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (N if given_cu_seqlens else B) * H * K * V * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * T * H * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize + B * H * K * V * 4,
+            min(BLOCK_D * 4, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
                 _Phase(
                     _cdiv(T, 64),
-                    loaded=BLOCK_I * 4
-                    + BLOCK_I * 64 * 3 * X.itemsize
-                    + 8192 * X.itemsize
-                    + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    loaded=8192 * X.itemsize
+                    + BLOCK_I * 4
+                    + BLOCK_D * 64 * X.itemsize
+                    + BLOCK_I * 64 * 3 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
                     operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 12,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
@@ -9900,9 +10389,9 @@ def _scan_backwards_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards", {}), _pins
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
-        _Layout((0,))
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1), flat=True),
+        _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
     )
     return _Launch(
         _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
@@ -9919,250 +10408,9 @@ def _scan_backwards_resize_backward(
     return (
         B * H * _cdiv(V, BLOCK_D)
         if not given_cu_seqlens
-        and (want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state)
+        and (want_g or want_k or want_beta or want_v or want_initial_state and given_initial_state)
         else 0,
         (B, T, N), T * 2 + 192, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_reader_launch_backward(
-    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "V": V, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_q or want_g) else 0,
-            held=BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * V * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
-            + B * _cdiv(T, 64) * H * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
-            (
-                _Phase(
-                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 4
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_I, folds=1, folded=BLOCK_I,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_grad_scan_reader", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_scan_reader_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=3, steady="STEADY"
-    )
-
-
-def _scan_grad_scan_reader_resize_backward(
-    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_q or want_g) else 0, (B, T), 0,
-        (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_scores_launch_backward(
-    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64)
-            if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-            else 0,
-            held=BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, 64), (64, BLOCK_I)),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 3 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
-                    stored=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize,
-                    operations=16384 + BLOCK_I * 64
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 18,
-                    dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_D, DOT)
-                    )
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 64, least_16=64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("scan_grad_scan_scores", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 2), flat=True), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_grad_scan_scores_resize_backward(
-    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64)
-        if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-        else 0,
-        (B, T), 0, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_v_launch_backward(
-    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-            if want_v and not given_cu_seqlens
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * H * V * 2 * X.itemsize,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 10,
-                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_v", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 2))
-    )
-    return _Launch(
-        _scan_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
-        steady="STEADY"
-    )
-
-
-def _scan_grad_v_resize_backward(
-    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    return (
-        B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v and not given_cu_seqlens else 0, (B, T),
-        0, (T % 64 == 0,)
     )
 
 
@@ -10172,66 +10420,71 @@ def _scan_grad_scan_reader_2_launch_backward(
     want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_g or want_k) else 0,
-            held=BLOCK_D * 64 + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, BLOCK_I)),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            programs=B * H * _cdiv(T, 64)
+            if not given_cu_seqlens and (want_g or want_k or want_beta)
+            else 0,
+            held=64 * BLOCK_D + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_D), (64, BLOCK_I)),
+            staged=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
-            + B * T * H * V * X.itemsize,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * 4 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64
+                    1, loaded=8192 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 4, operations=BLOCK_I * 64 * 2
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * 64 * 12,
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 15 + BLOCK_I * BLOCK_D * 5 + BLOCK_I, folds=1,
+                    folded=BLOCK_I,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, BLOCK_I, BLOCK_D, DOT)
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
                     )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
         "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_scan_reader_2", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_scan_reader_2", {}), _pins
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
-        _Layout((0, 2), flat=True), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_grad_scan_reader_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
-        _layouts, rank=3, steady="STEADY", index="INDEX"
+        _layouts, rank=3, steady="STEADY"
     )
 
 
@@ -10241,8 +10494,94 @@ def _scan_grad_scan_reader_2_resize_backward(
     want_initial_state
 ):
     return (
-        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_g or want_k) else 0, (B, T), 0,
-        (T % 64 == 0,)
+        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_g or want_k or want_beta) else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_inverse_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64)
+            if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+            else 0,
+            held=64 * BLOCK_D + 4096 + 4096 + BLOCK_I * 64,
+            dots=((64, BLOCK_D), (64, 64), (64, BLOCK_I)),
+            staged=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize,
+                    operations=16384 + BLOCK_I * 64 * 4
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 14,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT), (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile d": _Tile("loop", V, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_scan_inverse", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_inverse_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY"
+    )
+
+
+def _scan_grad_scan_inverse_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
     )
 
 
@@ -10312,66 +10651,46 @@ def _scan_prepare_grad_beta_launch_backward(
     def _shape(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Shape(
             {
                 "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0
             },
-            modes=(DOT, DOT_2),
-            programs=B * _cdiv(T, 64) * H
-            if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-            else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
-            dots=((BLOCK_I, 64), (64, 64)),
+            modes=(DOT,),
+            programs=B * _cdiv(T, 64) * H,
+            held=4096 + 4096 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, 64), (BLOCK_I, 64)),
             plain=4096,
-            staged=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 8,
+            staged=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 4,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Work(
             B * _cdiv(T, 64) * H,
-            B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
-            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize + B * T * H * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * 2
+            B * _cdiv(T, 64) * H * 64 * 64 * 5 * X.itemsize + B * T * H * 2 * X.itemsize
             + B * _cdiv(T, 64) * H * 64 * 64 * 8 + B * _cdiv(T, 64) * H * 64
-            + B * _cdiv(T, 64) * H * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            + B * _cdiv(T, 64) * H * 64 * 4 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize,
+            min(64 * X.itemsize, 256, BLOCK_I * X.itemsize, BLOCK_I * 4),
             (
                 _Phase(
-                    1, loaded=64 * X.itemsize + 8192 * X.itemsize,
-                    stored=8192 + 32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=278528 + BLOCK_I * 64 + 512, folds=4, folded=256,
+                    1, loaded=20480 * X.itemsize + 64 * X.itemsize,
+                    stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
+                    operations=184320 + 448 + BLOCK_I * 64, folds=4, folded=256,
                     dots=(
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
-                        (64, 64, 64, DOT), (64, 64, 64, DOT)
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
-                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 8,
-                    operations=BLOCK_I * 64 * 51 + BLOCK_I * 2 + 64, folds=3,
-                    folded=BLOCK_I + 1 + 64,
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 42,
                     dots=(
                         (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (BLOCK_I, 64, 64, DOT)
                     )
-                ),
-                _Phase(6, operations=32768),
-                _Phase(
-                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
-                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
         )
@@ -10388,11 +10707,11 @@ def _scan_prepare_grad_beta_launch_backward(
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_prepare_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
-        _layouts, rank=3, steady="STEADY", index="INDEX"
+        _layouts, rank=3, steady="STEADY"
     )
 
 
@@ -10401,12 +10720,93 @@ def _scan_prepare_grad_beta_resize_backward(
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state
 ):
-    return (
-        B * _cdiv(T, 64) * H
-        if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-        else 0,
-        (B, T), T * 32 + 2080, (T % 64 == 0,)
+    return B * _cdiv(T, 64) * H, (B, T), 0, (T % 64 == 0,)
+
+
+def _scan_prepare_grad_beta_otherwise_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
+            },
+            modes=(DOT,),
+            programs=B * _cdiv(T, 64) * H,
+            held=4096 + 4096 + 4096 + 4096 + 4096 + BLOCK_I * 64,
+            dots=((64, 64), (BLOCK_I, 64)),
+            plain=4096,
+            staged=max(
+                BLOCK_I * 64 * 4 + BLOCK_I * 64 * 3 * X.itemsize,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * _cdiv(T, 64) * H * 64 * 64 * 5 * X.itemsize + B * T * H * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 8 + B * _cdiv(T, 64) * H * 64
+            + B * _cdiv(T, 64) * H * 64 * 4 + B * T * H * K * 4 + B * T * H * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize,
+            min(64 * X.itemsize, 256, BLOCK_I * 4, BLOCK_I * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=20480 * X.itemsize + 64 * X.itemsize,
+                    stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
+                    operations=172032 + 448, folds=3, folded=192,
+                    dots=(
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 4 + BLOCK_I * 64 * 3 * X.itemsize,
+                    operations=BLOCK_I * 64 * 20 + 128, folds=2, folded=128,
+                    dots=((BLOCK_I, 64, 64, DOT),)
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_prepare_grad_beta_otherwise", {}), _pins
     )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_beta_otherwise_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_beta_otherwise_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return B * _cdiv(T, 64) * H, (B, T), T * 32 + 2080, (T % 64 == 0,)
 
 
 def _scan_prepare_grad_q_launch_backward(
@@ -10416,76 +10816,55 @@ def _scan_prepare_grad_q_launch_backward(
 ):
     def _shape(_config):
         BLOCK_I = _config["tile i"]
-        BLOCK_I_2 = _config["tile i_2"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
                 "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "BLOCK_I_2": BLOCK_I_2,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
-            if not given_cu_seqlens and (want_q or want_g or want_k)
-            else 0,
-            held=BLOCK_I * 64 * 16 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 16,
-            dots=((1024, BLOCK_I), (64, BLOCK_I), (BLOCK_I, 16)),
-            plain=max(BLOCK_I_2 * 64, 65536, BLOCK_I * 64 * 64 * 16),
-            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            held=BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
-        BLOCK_I_2 = _config["tile i_2"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
-            B * T * H * K * 8 + B * T * H * K * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64
-            + B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
-            + B * _cdiv(T, 64) * H * 64 * 64 * 2 + B * _cdiv(T, 64) * H * 64 * 64 * 8
-            + B * T * H * X.itemsize,
-            min(BLOCK_I_2 * 4, BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            B * _cdiv(T, 64) * H * 64 + B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * H * K * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * T * H * K * 8
+            + B * _cdiv(T, 64) * H * K * 4 + B * T * H * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_I * 4),
             (
                 _Phase(
                     1,
-                    loaded=BLOCK_I * 64 * 5 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
-                    + 8192 * X.itemsize + BLOCK_I * 4 + 8192 + 32768 + 64 * X.itemsize,
+                    loaded=64 + 256 + BLOCK_I * 64 * 5 * X.itemsize + 8192 * X.itemsize
+                    + BLOCK_I * 64 * 8 + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=262144 + BLOCK_I * 64 * 107 + BLOCK_I * 64 * 16 * 24
-                    + BLOCK_I * 64 * 64 * 16 * 16 + 49152 + BLOCK_I * 6 + 128,
-                    folds=7, folded=BLOCK_I * 64 * 16 * 4 + BLOCK_I * 64 * 2 + BLOCK_I,
+                    operations=BLOCK_I * 64 * 99 + 49152 + BLOCK_I * 6 + 128, folds=1,
+                    folded=BLOCK_I,
                     dots=(
-                        (1024, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
                     )
                 ),
-                _Phase(
-                    _cdiv(K, BLOCK_I_2), loaded=BLOCK_I_2 * 64 * 4,
-                    operations=BLOCK_I_2 * 64 * 4 + BLOCK_I_2 * 2, folds=2, folded=BLOCK_I_2 + 1
-                ),
-                _Phase(
-                    64, loaded=128 + 512 + BLOCK_I * 2 * X.itemsize,
-                    operations=6144 + BLOCK_I * 64 * 16 * 14 + BLOCK_I * 16 * 17 + BLOCK_I * 2
-                    + BLOCK_I * 64,
-                    folds=4, folded=BLOCK_I * 16 * 4,
-                    dots=((BLOCK_I, 16, 64, DOT), (64, BLOCK_I, 16, DOT))
-                )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("grid", K, 16, 128),
-        "tile i_2": _Tile("loop", K, 2, 8192, wide=True),
+        "tile i": _Tile("grid", K, 8, 256),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_q", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_q", {}),
+        _pins
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
@@ -10493,7 +10872,7 @@ def _scan_prepare_grad_q_launch_backward(
     )
     return _Launch(
         _scan_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=4, steady="STEADY", index="INDEX"
+        rank=4, steady="STEADY"
     )
 
 
@@ -10503,12 +10882,84 @@ def _scan_prepare_grad_q_resize_backward(
     want_initial_state
 ):
     BLOCK_I = _config["tile i"]
-    return (
-        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
-        if not given_cu_seqlens and (want_q or want_g or want_k)
-        else 0,
-        (B, T), T * 32 + 2080, (T % 64 == 0,)
+    return B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64), (B, T), 0, (T % 64 == 0,)
+
+
+def _scan_prepare_grad_q_otherwise_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * 64 * 8 + B * T * H * K * 4 * X.itemsize + B * T * H * K * 8
+            + B * _cdiv(T, 64) * H * 64 + B * _cdiv(T, 64) * H * 64 * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * T * H * X.itemsize,
+            min(256, BLOCK_I * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(
+                    1,
+                    loaded=32768 + BLOCK_I * 64 * 5 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
+                    + BLOCK_I * 4 + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 101 + 122880 + BLOCK_I * 6 + 128, folds=1,
+                    folded=BLOCK_I,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_prepare_grad_q_otherwise", {}), _pins
     )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_q_otherwise_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=4, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_q_otherwise_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64), (B, T), T * 32 + 2080, (T % 64 == 0,)
 
 
 # `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
@@ -10541,7 +10992,10 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -10602,7 +11056,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 17, folds=1, folded=1
                 ),
             )
         )
@@ -10666,10 +11120,11 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
         n = n_tile.begin
         h = h_tile.begin
         d = d_tile.begin
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        index = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
         )
-        index = torch.minimum(
+        index_2 = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
         )
@@ -10684,18 +11139,18 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
                     torch.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0
                 )
             ).to(torch.int64)
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_3 = torch.minimum(
+            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_3 = torch.maximum(
+        index_4 = torch.maximum(
             torch.minimum(
-                torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                torch.maximum(index_2, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index_2,
+            - index_3,
             hl.zeros([], torch.int32)
         )
         mask_2 = (
-            sum_part + (index_3 + 64 - 1) // 64
+            sum_part + (index_4 + 64 - 1) // 64
             <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
         scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -10703,7 +11158,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             extra_mask=hl.full([], given_cu_seqlens, torch.bool), eviction_policy="evict_first"
         )
         grad_initial_state_tile = torch.where(
-            (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask_2,
+            (index >= 0) & (index_2 <= hl.full([], T, torch.int64)) & mask_2,
             scan_cu_seqlens_grad_state_first_tile, float("nan")
         )
         hl.store(
@@ -10780,6 +11235,1154 @@ def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
     )
 
 
+# What each part of `scan_states_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_states_wide_parts_kernel_backward(
+    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_writer_strides, scan_inverse,
+    scan_inverse_strides, scan_states_wide_state_after, B, T, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
+    want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), scan_reader_2.stride(1), scan_reader_2.stride(2),
+            scan_reader_2.stride(3), scan_reader_2.stride(4), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(0),
+            scan_inverse.stride(0), scan_states_wide_state_after.stride(0),
+            scan_states_wide_state_after.stride(1), scan_states_wide_state_after.stride(2),
+            scan_states_wide_state_after.stride(3), scan_states_wide_state_after.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T, 32), V + K], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        state = torch.where(
+            (i + hl.full([], V, INDEX))[:, None] == hl.tile_index(d)[None, :],
+            hl.full([], 1.0, torch.float32), 0.0
+        )
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        i_ok = (i < K) | (K == BLOCK_I)
+        p = hl.arange(64)
+        mask = hl.tile_index(d) < V
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            scan_chunk_decay_tile = hl.load(
+                scan_chunk_decay, [n, chunk, h, i],
+                extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            index = t - t_first
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            scan_reader_2_tile = hl.load(
+                scan_reader_2, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = state * scan_chunk_decay_tile[:, None]
+            scan_writer_tile = hl.load(
+                scan_writer,
+                [_offset(scan_writer_strides, (n, chunk, h, index[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_inverse_tile = hl.load(
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & mask[None, :])
+            value_2 = torch.where(mask[None, :], v_tile.to(torch.float32), 0.0)
+            dot_i = _dot(scan_reader_2_tile, torch.where(i_ok[:, None], state, 0.0), value_2, DOT)
+            value_3 = _dot(
+                scan_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT
+            ).to(X)
+            state = _dot(
+                scan_writer_tile, torch.where(t_ok[:, None], value_3.to(torch.float32), 0.0), value,
+                DOT
+            )
+        mask_2 = want_g | want_k | want_beta
+        hl.store(
+            scan_states_wide_state_after, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None]
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & hl.full([], mask_2 | want_q, torch.bool)
+        )
+
+
+def _scan_states_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D)
+            if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize
+            + B * H * min(SPLIT_T, 32) * K * (V + K) * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V + K, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True),
+        _Layout((0, 1), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_states_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        B * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D)
+        if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_states_wide` starts with.
+def _scan_states_wide_chain_kernel_backward(
+    initial_state, scan_states_wide_state_after, scan_states_wide_state_after_strides,
+    scan_states_wide_state_start, B, S, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
+    want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_I_BEFORE: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
+            initial_state.stride(3), scan_states_wide_state_after.stride(0),
+            scan_states_wide_state_start.stride(0), scan_states_wide_state_start.stride(1),
+            scan_states_wide_state_start.stride(2), scan_states_wide_state_start.stride(3),
+            scan_states_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        state = initial_state_tile
+        mask = want_g | want_k | want_beta
+        mask_2 = K % BLOCK_I_BEFORE == 0
+        for part in hl.grid(min(SPLIT_T, 32)):
+            hl.store(
+                scan_states_wide_state_start, [n, h, part, i, d], state,
+                extra_mask=i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+                & hl.full([], mask | want_q, torch.bool)
+            )
+            scan_states_wide_state_after_tile = hl.load(
+                scan_states_wide_state_after,
+                [
+                    _offset(
+                        scan_states_wide_state_after_strides,
+                        (n, h, part, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                extra_mask=i_ok[:, None]
+                & d_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+                & hl.full([], mask | want_q, torch.bool)
+            )
+            dot_i_before = scan_states_wide_state_after_tile
+            for i_before in hl.tile(K, block_size=BLOCK_I_BEFORE):
+                index = hl.full([], V, INDEX) + hl.tile_index(i_before)
+                i_before_ok = (hl.tile_index(i_before) < K) | mask_2
+                scan_states_wide_state_after_tile_2 = hl.load(
+                    scan_states_wide_state_after,
+                    [
+                        _offset(
+                            scan_states_wide_state_after_strides,
+                            (n, h, part, i[:, None], index[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & i_before_ok[None, :]
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                    & hl.full([], mask | want_q, torch.bool)
+                )
+                gather_i = _take(
+                    state,
+                    hl.zeros([i_before, d], torch.int32)
+                    + torch.maximum(
+                        torch.minimum(
+                            hl.tile_index(i_before), hl.full([], BLOCK_I - 1, torch.int32)
+                        ),
+                        hl.zeros([], torch.int32)
+                    ).to(torch.int32)[:, None],
+                    0
+                )
+                dot_i_before = _dot(
+                    scan_states_wide_state_after_tile_2,
+                    torch.where(i_before_ok[:, None], gather_i, 0.0), dot_i_before, DOT
+                )
+            state = dot_i_before
+
+
+def _scan_states_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            S * H * K * V * 4
+            + B * H * min(SPLIT_T, 32) * K * V * 4
+            + B * H * min(SPLIT_T, 32) * K * (V + K) * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_states_wide_chain", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,), flat=True), _Layout((0,)))
+    return _Launch(
+        _scan_states_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (B, S),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_states_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+        else 0,
+        (B, S), 0, ()
+    )
+
+
+# `scan_states` with more programs, for calls at which it has too few.
+def _scan_states_wide_kernel_backward(
+    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_writer_strides, scan_inverse,
+    scan_inverse_strides, scan_state, scan_states_wide_state_start, B, T, H: hl.constexpr,
+    K: hl.constexpr, V: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), scan_reader_2.stride(1), scan_reader_2.stride(2),
+            scan_reader_2.stride(3), scan_reader_2.stride(4), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(0),
+            scan_inverse.stride(0), scan_state.stride(2), scan_state.stride(3),
+            scan_state.stride(4), scan_states_wide_state_start.stride(0),
+            scan_states_wide_state_start.stride(1), scan_states_wide_state_start.stride(2),
+            scan_states_wide_state_start.stride(3), scan_states_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        mask = want_g | want_k | want_beta
+        scan_states_wide_state_start_tile = hl.load(
+            scan_states_wide_state_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None]
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & hl.full([], mask | want_q, torch.bool)
+        )
+        state = scan_states_wide_state_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        p = hl.arange(64)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            scan_chunk_decay_tile = hl.load(
+                scan_chunk_decay, [n, chunk, h, i],
+                extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            index = t - t_first
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            scan_reader_2_tile = hl.load(
+                scan_reader_2, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_state, [n, h, chunk, i, d], state.to(X),
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = state * scan_chunk_decay_tile[:, None]
+            scan_writer_tile = hl.load(
+                scan_writer,
+                [_offset(scan_writer_strides, (n, chunk, h, index[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_inverse_tile = hl.load(
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
+            dot_i = _dot(
+                scan_reader_2_tile, torch.where(i_ok[:, None], state, 0.0),
+                v_tile.to(torch.float32), DOT
+            )
+            value_2 = _dot(
+                scan_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT
+            ).to(X)
+            state = _dot(
+                scan_writer_tile, torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value,
+                DOT
+            )
+
+
+def _scan_states_wide_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T, 32) * K * V * 4 + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True),
+        _Layout((0, 1), flat=True), _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_states_wide_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+# What each part of `scan_backwards_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_backwards_wide_parts_kernel_backward(
+    grad_o, scan_reader, scan_reader_strides, scan_reader_2, scan_reader_2_strides,
+    scan_chunk_decay, scan_writer, scan_scores, scan_inverse,
+    scan_backwards_wide_grad_state_2_after, scale, B, T, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, want_k: hl.constexpr, want_v: hl.constexpr, want_g: hl.constexpr,
+    want_beta: hl.constexpr, want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, SPLIT_T_2: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), scan_reader.stride(0),
+            scan_reader_2.stride(0), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_chunk_decay.stride(3), scan_writer.stride(1), scan_writer.stride(2),
+            scan_writer.stride(3), scan_writer.stride(4), scan_scores.stride(1),
+            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
+            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
+            scan_inverse.stride(4), scan_backwards_wide_grad_state_2_after.stride(0),
+            scan_backwards_wide_grad_state_2_after.stride(1),
+            scan_backwards_wide_grad_state_2_after.stride(2),
+            scan_backwards_wide_grad_state_2_after.stride(3),
+            scan_backwards_wide_grad_state_2_after.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T_2, 32), V + K], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        grad_state_2 = torch.where(
+            (i + hl.full([], V, INDEX))[:, None] == hl.tile_index(d)[None, :],
+            hl.full([], 1.0, torch.float32), 0.0
+        )
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_back_first = part * share
+        i_ok = (i < K) | (K == BLOCK_I)
+        mask = hl.tile_index(d) < V
+        p = hl.arange(64)
+        index = p - 0
+        for chunk_back in hl.grid(
+            chunk_back_first, min(chunk_back_first + share, (T + 64 - 1) // 64)
+        ):
+            index_2 = (T + 64 - 1) // 64 - chunk_back - 1
+            scan_chunk_decay_tile = hl.load(
+                scan_chunk_decay, [n, index_2, h, i],
+                extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = index_2 * 64
+            t = t_first + hl.arange(64)
+            index_3 = t.to(INDEX) - t_first
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            scan_scores_tile = hl.load(
+                scan_scores, [n, index_2, h, index_3, p],
+                extra_mask=t_ok[:, None]
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = grad_state_2 * scan_chunk_decay_tile[:, None]
+            scan_reader_2_tile = hl.load(
+                scan_reader_2,
+                [_offset(scan_reader_2_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_2 = index < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & mask[None, :] & hl.full([], given_grad_o, torch.bool)
+            )
+            value_2 = torch.where(mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_3 = torch.where(
+                hl.full([], given_grad_o, torch.bool), _dot(scan_scores_tile, value_2, None, DOT),
+                0.0
+            )
+            scan_inverse_tile = hl.load(
+                scan_inverse, [n, index_2, h, index_3, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_writer_tile = hl.load(
+                scan_writer, [n, index_2, h, index_3, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(
+                scan_writer_tile,
+                torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None, DOT
+            )
+            value_4 = torch.where(mask_2[:, None], dot_i, 0.0).to(X)
+            value_5 = _dot(
+                scan_inverse_tile, value_4, torch.where(mask[None, :], value_3, 0.0), DOT
+            ).to(X)
+            dot_t = _dot(
+                scan_reader_2_tile, torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0),
+                value, DOT
+            )
+            scan_reader_tile = hl.load(
+                scan_reader,
+                [_offset(scan_reader_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_6 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+            grad_state_2 = (
+                dot_t
+                + torch.where(
+                    mask[None, :], torch.where(hl.full([], given_grad_o, torch.bool), value_6, 0.0),
+                    0.0
+                )
+            )
+        mask_3 = want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
+        hl.store(
+            scan_backwards_wide_grad_state_2_after, [n, h, part, i, d], grad_state_2,
+            extra_mask=i_ok[:, None]
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & hl.full([], mask_3, torch.bool)
+        )
+
+
+def _scan_backwards_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_g or want_k or want_beta or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=8192 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize + B * T * H * V * X.itemsize
+            + B * H * min(SPLIT_T_2, 32) * K * (V + K) * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 4
+                    + 8192 * X.itemsize
+                    + BLOCK_I * 64 * 3 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 11,
+                    dots=(
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V + K, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_backwards_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_backwards_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
+        if not given_cu_seqlens
+        and (want_g or want_k or want_beta or want_v or want_initial_state and given_initial_state)
+        else 0,
+        (B, T), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_backwards_wide` starts with.
+def _scan_backwards_wide_chain_kernel_backward(
+    grad_final_state, scan_backwards_wide_grad_state_2_after,
+    scan_backwards_wide_grad_state_2_after_strides, scan_backwards_wide_grad_state_2_start, B, N,
+    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_k: hl.constexpr, want_v: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, want_initial_state: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_final_state: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_I_BEFORE: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_final_state.stride(0), grad_final_state.stride(1), grad_final_state.stride(2),
+            grad_final_state.stride(3), scan_backwards_wide_grad_state_2_after.stride(0),
+            scan_backwards_wide_grad_state_2_start.stride(0),
+            scan_backwards_wide_grad_state_2_start.stride(1),
+            scan_backwards_wide_grad_state_2_start.stride(2),
+            scan_backwards_wide_grad_state_2_start.stride(3),
+            scan_backwards_wide_grad_state_2_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        in_grad_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        grad_final_state_tile = hl.load(
+            grad_final_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & in_grad_final_state
+            & hl.full([], given_grad_final_state, torch.bool)
+        )
+        grad_state_2 = grad_final_state_tile
+        mask = want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
+        mask_2 = K % BLOCK_I_BEFORE == 0
+        for part in hl.grid(min(SPLIT_T_2, 32)):
+            hl.store(
+                scan_backwards_wide_grad_state_2_start, [n, h, part, i, d], grad_state_2,
+                extra_mask=i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+                & hl.full([], mask, torch.bool)
+            )
+            scan_backwards_wide_grad_state_2_after_tile = hl.load(
+                scan_backwards_wide_grad_state_2_after,
+                [
+                    _offset(
+                        scan_backwards_wide_grad_state_2_after_strides,
+                        (n, h, part, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                extra_mask=i_ok[:, None]
+                & d_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+                & hl.full([], mask, torch.bool)
+            )
+            dot_i_before = scan_backwards_wide_grad_state_2_after_tile
+            for i_before in hl.tile(K, block_size=BLOCK_I_BEFORE):
+                index = hl.full([], V, INDEX) + hl.tile_index(i_before)
+                i_before_ok = (hl.tile_index(i_before) < K) | mask_2
+                scan_backwards_wide_grad_state_2_after_tile_2 = hl.load(
+                    scan_backwards_wide_grad_state_2_after,
+                    [
+                        _offset(
+                            scan_backwards_wide_grad_state_2_after_strides,
+                            (n, h, part, i[:, None], index[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & i_before_ok[None, :]
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                    & hl.full([], mask, torch.bool)
+                )
+                gather_i = _take(
+                    grad_state_2,
+                    hl.zeros([i_before, d], torch.int32)
+                    + torch.maximum(
+                        torch.minimum(
+                            hl.tile_index(i_before), hl.full([], BLOCK_I - 1, torch.int32)
+                        ),
+                        hl.zeros([], torch.int32)
+                    ).to(torch.int32)[:, None],
+                    0
+                )
+                dot_i_before = _dot(
+                    scan_backwards_wide_grad_state_2_after_tile_2,
+                    torch.where(i_before_ok[:, None], gather_i, 0.0), dot_i_before, DOT
+                )
+            grad_state_2 = dot_i_before
+
+
+def _scan_backwards_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_final_state": given_grad_final_state, "SPLIT_T_2": SPLIT_T_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_g or want_k or want_beta or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * K * V * 4
+            + B * H * min(SPLIT_T_2, 32) * K * V * 4
+            + B * H * min(SPLIT_T_2, 32) * K * (V + K) * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T_2, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_backwards_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,), flat=True), _Layout((0,)))
+    return _Launch(
+        _scan_backwards_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (B, N),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_backwards_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (want_g or want_k or want_beta or want_v or want_initial_state and given_initial_state)
+        else 0,
+        (B, N), 0, ()
+    )
+
+
+# `scan_backwards` with more programs, for calls at which it has too few.
+def _scan_backwards_wide_kernel_backward(
+    grad_o, grad_v, scan_reader, scan_reader_strides, scan_reader_2, scan_reader_2_strides,
+    scan_chunk_decay, scan_writer, scan_scores, scan_inverse, scan_grad_state_2,
+    scan_grad_state_2_first, scan_backwards_wide_grad_state_2_start, scale, B, T, H: hl.constexpr,
+    K: hl.constexpr, V: hl.constexpr, want_k: hl.constexpr, want_v: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, want_initial_state: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), grad_v.stride(1),
+            grad_v.stride(2), grad_v.stride(3), scan_reader.stride(0), scan_reader_2.stride(0),
+            scan_chunk_decay.stride(1), scan_chunk_decay.stride(2), scan_chunk_decay.stride(3),
+            scan_writer.stride(1), scan_writer.stride(2), scan_writer.stride(3),
+            scan_writer.stride(4), scan_scores.stride(1), scan_scores.stride(2),
+            scan_scores.stride(3), scan_scores.stride(4), scan_inverse.stride(1),
+            scan_inverse.stride(2), scan_inverse.stride(3), scan_inverse.stride(4),
+            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
+            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3),
+            scan_backwards_wide_grad_state_2_start.stride(0),
+            scan_backwards_wide_grad_state_2_start.stride(1),
+            scan_backwards_wide_grad_state_2_start.stride(2),
+            scan_backwards_wide_grad_state_2_start.stride(3),
+            scan_backwards_wide_grad_state_2_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T_2, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        mask = want_g | want_k | want_beta
+        mask_2 = mask | want_v | want_initial_state & given_initial_state
+        scan_backwards_wide_grad_state_2_start_tile = hl.load(
+            scan_backwards_wide_grad_state_2_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None]
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & hl.full([], mask_2, torch.bool)
+        )
+        grad_state_2 = scan_backwards_wide_grad_state_2_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_back_first = part * share
+        p = hl.arange(64)
+        index = p - 0
+        for chunk_back in hl.grid(
+            chunk_back_first, min(chunk_back_first + share, (T + 64 - 1) // 64)
+        ):
+            index_2 = (T + 64 - 1) // 64 - chunk_back - 1
+            t_first = index_2 * 64
+            t = t_first + hl.arange(64)
+            index_3 = t.to(INDEX) - t_first
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            scan_scores_tile = hl.load(
+                scan_scores, [n, index_2, h, index_3, p],
+                extra_mask=t_ok[:, None]
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_chunk_decay_tile = hl.load(
+                scan_chunk_decay, [n, index_2, h, i],
+                extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_grad_state_2, [n, h, index_2, i, d], grad_state_2.to(X),
+                extra_mask=i_ok[:, None]
+                & hl.full([], mask, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_3 = index < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+            )
+            value = torch.where(mask_3[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            value_2 = torch.where(
+                hl.full([], given_grad_o, torch.bool), _dot(scan_scores_tile, value, None, DOT), 0.0
+            )
+            scan_inverse_tile = hl.load(
+                scan_inverse, [n, index_2, h, index_3, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_writer_tile = hl.load(
+                scan_writer, [n, index_2, h, index_3, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(
+                scan_writer_tile,
+                torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None, DOT
+            )
+            value_3 = torch.where(mask_3[:, None], dot_i, 0.0).to(X)
+            dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+            grad_v_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_p, 0.0)
+            hl.store(
+                grad_v, [n, t, h, d], grad_v_tile.to(X),
+                extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
+            )
+            scan_reader_2_tile = hl.load(
+                scan_reader_2,
+                [_offset(scan_reader_2_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_4 = torch.where(t_ok[:, None], dot_p.to(X).to(torch.float32), 0.0)
+            scan_reader_tile = hl.load(
+                scan_reader,
+                [_offset(scan_reader_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_5 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+            value_6 = torch.where(hl.full([], given_grad_o, torch.bool), value_5, 0.0)
+            grad_state_2 = (
+                _dot(
+                    scan_reader_2_tile, value_4, grad_state_2 * scan_chunk_decay_tile[:, None], DOT
+                )
+                + value_6
+            )
+        mask_4 = (
+            (hl.full([], part, INDEX) == min(SPLIT_T_2, 32) - 1)
+            & (want_initial_state & given_initial_state)
+        )
+        hl.store(
+            scan_grad_state_2_first, [n, h, i, d], grad_state_2,
+            extra_mask=i_ok[:, None] & mask_4 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_backwards_wide_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_g or want_k or want_beta or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4 + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * H * K * V * 4,
+            min(BLOCK_D * 4, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=8192 * X.itemsize
+                    + BLOCK_I * 4
+                    + BLOCK_D * 64 * X.itemsize
+                    + BLOCK_I * 64 * 3 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_backwards_wide_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (want_g or want_k or want_beta or want_v or want_initial_state and given_initial_state)
+        else 0,
+        (B, T), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
 def _plan_backward(
     _device, _gpu, H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -10821,15 +12424,6 @@ def _plan_backward(
         want_initial_state
     )
     _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader"].fixed = (
-        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
-        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
@@ -10912,15 +12506,6 @@ def _plan_backward(
             )
         ):
             del _like["scan_cu_seqlens_grad_initial_state_wide_parts"]
-    _like["scan_cu_seqlens_prepare_grad_beta"] = _scan_cu_seqlens_prepare_grad_beta_launch_backward(
-        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_cu_seqlens_prepare_grad_beta"].fixed = (
-        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
-    )
     _like["scan_cu_seqlens_prepare_start"] = _scan_cu_seqlens_prepare_start_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -10930,12 +12515,39 @@ def _plan_backward(
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
+    _like["scan_cu_seqlens_prepare_grad_beta"] = _scan_cu_seqlens_prepare_grad_beta_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_beta"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_beta_otherwise"] = _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_beta_otherwise"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
     _like["scan_cu_seqlens_prepare_grad_q"] = _scan_cu_seqlens_prepare_grad_q_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
     _like["scan_cu_seqlens_prepare_grad_q"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q_otherwise"] = _scan_cu_seqlens_prepare_grad_q_otherwise_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q_otherwise"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
@@ -10984,6 +12596,51 @@ def _plan_backward(
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
+    _recorded = _is_recorded(
+        _record, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_states"]) and _is_starved(_like["scan_states"])
+    ):
+        _like["scan_states_wide_parts"] = _scan_states_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state
+        )
+        _like["scan_states_wide_parts"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _like["scan_states_wide_chain"] = _scan_states_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide_chain"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            SPLIT_T
+        )
+        _like["scan_states_wide"] = _scan_states_wide_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"],
+                "scan_states"
+            )
+        ):
+            del _like["scan_states_wide_parts"]
     _like["scan_backwards"] = _scan_backwards_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -10993,39 +12650,67 @@ def _plan_backward(
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_grad_scan_reader"] = _scan_grad_scan_reader_launch_backward(
-        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
+    _recorded = _is_recorded(
+        _record, ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"]
     )
-    _like["scan_grad_scan_reader"].fixed = (
-        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
-        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_grad_scan_scores"].fixed = (
-        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_grad_v"] = _scan_grad_v_launch_backward(
-        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_grad_v"].fixed = (
-        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
-    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_backwards"]) and _is_starved(_like["scan_backwards"])
+    ):
+        _like["scan_backwards_wide_parts"] = _scan_backwards_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state
+        )
+        _like["scan_backwards_wide_parts"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _like["scan_backwards_wide_chain"] = _scan_backwards_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide_chain"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            SPLIT_T_2
+        )
+        _like["scan_backwards_wide"] = _scan_backwards_wide_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"],
+                "scan_backwards"
+            )
+        ):
+            del _like["scan_backwards_wide_parts"]
     _like["scan_grad_scan_reader_2"] = _scan_grad_scan_reader_2_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
     _like["scan_grad_scan_reader_2"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_inverse"] = _scan_grad_scan_inverse_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_inverse"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
@@ -11047,12 +12732,30 @@ def _plan_backward(
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
+    _like["scan_prepare_grad_beta_otherwise"] = _scan_prepare_grad_beta_otherwise_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_beta_otherwise"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
     _like["scan_prepare_grad_q"] = _scan_prepare_grad_q_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
     _like["scan_prepare_grad_q"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_q_otherwise"] = _scan_prepare_grad_q_otherwise_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_q_otherwise"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
@@ -11112,7 +12815,7 @@ def _prepare_backward(
         raise ValueError('kda_backward requires B == 1 or not given(cu_seqlens)')
     if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
         raise ValueError('kda_backward requires S == sequences() or not given(initial_state)')
-    if not (max((T + N * 64 + 64) // 64, T * 2 + 192) <= 9223372036854775807):
+    if not (max((T + N * 64 + 64) // 64, T * 32 + 2080) <= 9223372036854775807):
         raise ValueError(
             'kda_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
         )
@@ -11185,16 +12888,6 @@ def _prepare_backward(
             want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
-        )
-    )
     _launches["scan_cu_seqlens_value"] = _Sized(
         _like["scan_cu_seqlens_value"], _record, _scan_cu_seqlens_value_launch_backward,
         _scan_cu_seqlens_value_resize_backward,
@@ -11258,16 +12951,6 @@ def _prepare_backward(
                 want_beta, want_initial_state
             )
         )
-    _launches["scan_cu_seqlens_prepare_grad_beta"] = _Sized(
-        _like["scan_cu_seqlens_prepare_grad_beta"], _record,
-        _scan_cu_seqlens_prepare_grad_beta_launch_backward,
-        _scan_cu_seqlens_prepare_grad_beta_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
-        )
-    )
     _launches["scan_cu_seqlens_prepare_start"] = _Sized(
         _like["scan_cu_seqlens_prepare_start"], _record,
         _scan_cu_seqlens_prepare_start_launch_backward,
@@ -11278,10 +12961,40 @@ def _prepare_backward(
             want_initial_state
         )
     )
+    _launches["scan_cu_seqlens_prepare_grad_beta"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_beta"], _record,
+        _scan_cu_seqlens_prepare_grad_beta_launch_backward,
+        _scan_cu_seqlens_prepare_grad_beta_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_beta_otherwise"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_beta_otherwise"], _record,
+        _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward,
+        _scan_cu_seqlens_prepare_grad_beta_otherwise_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
     _launches["scan_cu_seqlens_prepare_grad_q"] = _Sized(
         _like["scan_cu_seqlens_prepare_grad_q"], _record,
         _scan_cu_seqlens_prepare_grad_q_launch_backward,
         _scan_cu_seqlens_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_q_otherwise"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_q_otherwise"], _record,
+        _scan_cu_seqlens_prepare_grad_q_otherwise_launch_backward,
+        _scan_cu_seqlens_prepare_grad_q_otherwise_resize_backward,
         (
             B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -11324,52 +13037,96 @@ def _prepare_backward(
             want_initial_state
         )
     )
-    _launches["scan_states"] = _Sized(
-        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
+    if _scan_states_is_wide := "scan_states_wide_parts" in _like:
+        _launches["scan_states_wide_parts"] = _Sized(
+            _like["scan_states_wide_parts"], _record, _scan_states_wide_parts_launch_backward,
+            _scan_states_wide_parts_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
         )
-    )
-    _launches["scan_backwards"] = _Sized(
-        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
-        _scan_backwards_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _launches["scan_states_wide_chain"] = _Sized(
+            _like["scan_states_wide_chain"], _record, _scan_states_wide_chain_launch_backward,
+            _scan_states_wide_chain_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state, SPLIT_T
+            )
         )
-    )
-    _launches["scan_grad_scan_reader"] = _Sized(
-        _like["scan_grad_scan_reader"], _record, _scan_grad_scan_reader_launch_backward,
-        _scan_grad_scan_reader_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
+        _launches["scan_states_wide"] = _Sized(
+            _like["scan_states_wide"], _record, _scan_states_wide_launch_backward,
+            _scan_states_wide_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state, SPLIT_T
+            )
         )
-    )
-    _launches["scan_grad_scan_scores"] = _Sized(
-        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
-        _scan_grad_scan_scores_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
+    else:
+        _launches["scan_states"] = _Sized(
+            _like["scan_states"], _record, _scan_states_launch_backward,
+            _scan_states_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
         )
-    )
-    _launches["scan_grad_v"] = _Sized(
-        _like["scan_grad_v"], _record, _scan_grad_v_launch_backward, _scan_grad_v_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
+    if _scan_backwards_is_wide := "scan_backwards_wide_parts" in _like:
+        _launches["scan_backwards_wide_parts"] = _Sized(
+            _like["scan_backwards_wide_parts"], _record, _scan_backwards_wide_parts_launch_backward,
+            _scan_backwards_wide_parts_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
         )
-    )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _launches["scan_backwards_wide_chain"] = _Sized(
+            _like["scan_backwards_wide_chain"], _record, _scan_backwards_wide_chain_launch_backward,
+            _scan_backwards_wide_chain_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state, SPLIT_T_2
+            )
+        )
+        _launches["scan_backwards_wide"] = _Sized(
+            _like["scan_backwards_wide"], _record, _scan_backwards_wide_launch_backward,
+            _scan_backwards_wide_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state, SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan_backwards"] = _Sized(
+            _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+            _scan_backwards_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
+        )
     _launches["scan_grad_scan_reader_2"] = _Sized(
         _like["scan_grad_scan_reader_2"], _record, _scan_grad_scan_reader_2_launch_backward,
         _scan_grad_scan_reader_2_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_inverse"] = _Sized(
+        _like["scan_grad_scan_inverse"], _record, _scan_grad_scan_inverse_launch_backward,
+        _scan_grad_scan_inverse_resize_backward,
         (
             B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -11394,9 +13151,29 @@ def _prepare_backward(
             want_initial_state
         )
     )
+    _launches["scan_prepare_grad_beta_otherwise"] = _Sized(
+        _like["scan_prepare_grad_beta_otherwise"], _record,
+        _scan_prepare_grad_beta_otherwise_launch_backward,
+        _scan_prepare_grad_beta_otherwise_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
     _launches["scan_prepare_grad_q"] = _Sized(
         _like["scan_prepare_grad_q"], _record, _scan_prepare_grad_q_launch_backward,
         _scan_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_q_otherwise"] = _Sized(
+        _like["scan_prepare_grad_q_otherwise"], _record,
+        _scan_prepare_grad_q_otherwise_launch_backward,
+        _scan_prepare_grad_q_otherwise_resize_backward,
         (
             B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -11434,26 +13211,6 @@ def _prepare_backward(
             grad_o = _stand_in(4, X, _device)
         if grad_final_state is None:
             grad_final_state = _stand_in(4, torch.float32, _device)
-        grad_q = (_lend or _allocate)(
-            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
-        )
-        grad_k = (_lend or _allocate)(
-            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
-        )
-        grad_v = (_lend or _allocate)(
-            "grad_v", (B, T, H, V) if want_v else (2, 2, 2, 2), X, _device, False
-        )
-        grad_g = (_lend or _allocate)(
-            "grad_g", (B, T, H, K) if want_g else (2, 2, 2, 2), torch.float32, _device, want_g
-        )
-        grad_beta = (_lend or _allocate)(
-            "grad_beta", (B, T, H) if want_beta else (2, 2, 2), X, _device, False
-        )
-        grad_initial_state = (_lend or _allocate)(
-            "grad_initial_state",
-            (S, H, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
-            torch.float32, _device, want_initial_state and given_initial_state
-        )
         scan_cu_seqlens_reader = (_lend or _allocate)(
             "scan_cu_seqlens_reader",
             (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
@@ -11479,9 +13236,34 @@ def _prepare_backward(
             "scan_cu_seqlens_inverse",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
+        scan_cu_seqlens_prepare_not = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_not", (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2),
+            torch.bool, _device, False
+        )
+        scan_cu_seqlens_prepare_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_2",
+            (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2), torch.bool, _device, False
+        )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_prepare_not,
+                scan_cu_seqlens_prepare_value_2
+            ),
+            ()
+        )
+        del (scan_cu_seqlens_prepare_not,)
         scan_cu_seqlens_state = (_lend or _allocate)(
             "scan_cu_seqlens_state",
             (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                v, initial_state, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_writer, scan_cu_seqlens_inverse, scan_cu_seqlens_state
+            ),
+            ()
         )
         scan_cu_seqlens_grad_state = (_lend or _allocate)(
             "scan_cu_seqlens_grad_state",
@@ -11491,20 +13273,18 @@ def _prepare_backward(
             "scan_cu_seqlens_grad_state_first", (N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_cu_seqlens_value = (_lend or _allocate)(
-            "scan_cu_seqlens_value",
-            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
-            if given_cu_seqlens
-            else (2, 2, 2, 2, 2),
-            torch.float32, _device, False
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_reader,
+                scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer,
+                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_grad_state_first
+            ),
+            (scale,)
         )
+        del (scan_cu_seqlens_reader, scan_cu_seqlens_chunk_decay)
         grad_scan_cu_seqlens_reader_sum = (_lend or _allocate)(
             "grad_scan_cu_seqlens_reader_sum",
-            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, given_cu_seqlens
-        )
-        grad_scan_cu_seqlens_reader_2_sum = (_lend or _allocate)(
-            "grad_scan_cu_seqlens_reader_2_sum",
             (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, given_cu_seqlens
         )
@@ -11512,11 +13292,6 @@ def _prepare_backward(
             "grad_scan_cu_seqlens_chunk_decay_sum",
             (_cdiv(T, 64) + N, H, K) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             given_cu_seqlens
-        )
-        grad_scan_cu_seqlens_writer_sum = (_lend or _allocate)(
-            "grad_scan_cu_seqlens_writer_sum",
-            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, given_cu_seqlens
         )
         grad_scan_cu_seqlens_scores_sum = (_lend or _allocate)(
             "grad_scan_cu_seqlens_scores_sum",
@@ -11528,26 +13303,95 @@ def _prepare_backward(
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, given_cu_seqlens
         )
-        scan_cu_seqlens_prepare_not = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_not", (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2),
-            torch.bool, _device, False
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader"](
+            (
+                v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
+                scan_cu_seqlens_state, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_sum,
+                grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum
+            ),
+            (scale,)
         )
-        scan_cu_seqlens_prepare_and = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_and",
-            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.bool,
-            _device, False
+        scan_cu_seqlens_value = (_lend or _allocate)(
+            "scan_cu_seqlens_value",
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
         )
+        _launches["scan_cu_seqlens_value"](
+            (
+                cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value
+            ),
+            (scale,)
+        )
+        grad_v_sum = (_lend or _allocate)(
+            "grad_v_sum", (B, T, H, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_v and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value, grad_v_sum), ())
+        del (scan_cu_seqlens_value,)
+        grad_scan_cu_seqlens_reader_2_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_reader_2_sum",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_writer_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_writer_sum",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"](
+            (
+                v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
+                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
+                scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_2_sum,
+                grad_scan_cu_seqlens_writer_sum
+            ),
+            (scale,)
+        )
+        del (
+            scan_cu_seqlens_reader_2, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+            scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state
+        )
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, H, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
+            )
+        del (scan_cu_seqlens_grad_state_first,)
         scan_cu_seqlens_prepare_start = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_start", (_cdiv(T, 64) + N,) if given_cu_seqlens else (2,),
             torch.int64, _device, False
         )
+        _launches["scan_cu_seqlens_prepare_start"]((cu_seqlens, scan_cu_seqlens_prepare_start), ())
         scan_cu_seqlens_prepare_value = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_value",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, False
         )
-        scan_cu_seqlens_prepare_and_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_and_2",
+        scan_cu_seqlens_prepare_and = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_and",
             (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.bool, _device, False
         )
         scan_cu_seqlens_prepare_sum = (_lend or _allocate)(
@@ -11555,18 +13399,9 @@ def _prepare_backward(
             (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
-        scan_cu_seqlens_prepare_value_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_value_2",
-            (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2), torch.bool, _device, False
-        )
         scan_cu_seqlens_prepare_value_3 = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_value_3",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
-        scan_cu_seqlens_prepare_and_3 = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_and_3",
-            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.bool,
-            _device, False
         )
         scan_cu_seqlens_prepare_value_4 = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_value_4",
@@ -11577,6 +13412,36 @@ def _prepare_backward(
             "scan_cu_seqlens_prepare_value_5",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
+        grad_beta_sum = (_lend or _allocate)(
+            "grad_beta_sum", (B, T, H) if want_beta and given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, want_beta and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_prepare_grad_beta"](
+            (
+                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
+                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_value_4,
+                scan_cu_seqlens_prepare_value_5, grad_beta_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_beta_otherwise"](
+            (
+                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
+                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_value_4,
+                scan_cu_seqlens_prepare_value_5, grad_beta_sum
+            ),
+            ()
+        )
+        del (grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum)
+        grad_g = (_lend or _allocate)(
+            "grad_g", (B, T, H, K) if want_g else (2, 2, 2, 2), torch.float32, _device, want_g
+        )
         grad_q_sum = (_lend or _allocate)(
             "grad_q_sum", (B, T, H, K) if want_q and given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, want_q and given_cu_seqlens
@@ -11585,14 +13450,54 @@ def _prepare_backward(
             "grad_k_sum", (B, T, H, K) if want_k and given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, want_k and given_cu_seqlens
         )
-        grad_v_sum = (_lend or _allocate)(
-            "grad_v_sum", (B, T, H, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_v and given_cu_seqlens
+        _launches["scan_cu_seqlens_prepare_grad_q"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
+                grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start,
+                scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_sum,
+                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+                scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum
+            ),
+            ()
         )
-        grad_beta_sum = (_lend or _allocate)(
-            "grad_beta_sum", (B, T, H) if want_beta and given_cu_seqlens else (2, 2, 2),
-            torch.float32, _device, want_beta and given_cu_seqlens
+        del (scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_value_5)
+        _launches["scan_cu_seqlens_prepare_grad_q_otherwise"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
+                grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start,
+                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_4, grad_q_sum, grad_k_sum
+            ),
+            ()
         )
+        del (
+            scan_cu_seqlens_prepare_value_2, grad_scan_cu_seqlens_reader_sum,
+            grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_reader_2_sum,
+            grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start,
+            scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_sum,
+            scan_cu_seqlens_prepare_value_4
+        )
+        grad_q = (_lend or _allocate)(
+            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
+        del (grad_q_sum, grad_k_sum)
+        grad_v = (_lend or _allocate)(
+            "grad_v", (B, T, H, V) if want_v else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
+        del (grad_v_sum,)
+        grad_beta = (_lend or _allocate)(
+            "grad_beta", (B, T, H) if want_beta else (2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
+        del (grad_beta_sum,)
         scan_reader = (_lend or _allocate)(
             "scan_reader", (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
@@ -11620,10 +13525,66 @@ def _prepare_backward(
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
             False
         )
+        scan_prepare_not = (_lend or _allocate)(
+            "scan_prepare_not", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.bool, _device, False
+        )
+        scan_prepare_value_2 = (_lend or _allocate)(
+            "scan_prepare_value_2", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.bool, _device, False
+        )
+        _launches["scan_prepare"](
+            (
+                q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                scan_scores, scan_inverse, scan_prepare_not, scan_prepare_value_2
+            ),
+            ()
+        )
+        del (scan_prepare_not,)
         scan_state = (_lend or _allocate)(
             "scan_state", (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
         )
+        if _scan_states_is_wide:
+            scan_states_wide_state_after = (_lend or _allocate)(
+                "scan_states_wide_state_after",
+                (B, H, min(SPLIT_T, 32), K, V + K)
+                if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_states_wide_state_start = (_lend or _allocate)(
+                "scan_states_wide_state_start",
+                (B, H, min(SPLIT_T, 32), K, V)
+                if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_states_wide_parts"](
+                (
+                    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
+                    scan_states_wide_state_after
+                ),
+                ()
+            )
+            _launches["scan_states_wide_chain"](
+                (initial_state, scan_states_wide_state_after, scan_states_wide_state_start), ()
+            )
+            _launches["scan_states_wide"](
+                (
+                    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse, scan_state,
+                    scan_states_wide_state_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan_states"](
+                (
+                    v, initial_state, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
+                    scan_state
+                ),
+                ()
+            )
         scan_grad_state_2 = (_lend or _allocate)(
             "scan_grad_state_2",
             (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
@@ -11633,15 +13594,65 @@ def _prepare_backward(
             "scan_grad_state_2_first", (B, H, K, V) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        grad_scan_reader_sum = (_lend or _allocate)(
-            "grad_scan_reader_sum",
-            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
-        )
+        if _scan_backwards_is_wide:
+            scan_backwards_wide_grad_state_2_after = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_after",
+                (B, H, min(SPLIT_T_2, 32), K, V + K)
+                if not given_cu_seqlens
+                and (
+                    want_g or want_k or want_beta or want_v
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_backwards_wide_grad_state_2_start = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_start",
+                (B, H, min(SPLIT_T_2, 32), K, V)
+                if not given_cu_seqlens
+                and (
+                    want_g or want_k or want_beta or want_v
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_backwards_wide_parts"](
+                (
+                    grad_o, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+                    scan_inverse, scan_backwards_wide_grad_state_2_after
+                ),
+                (scale,)
+            )
+            _launches["scan_backwards_wide_chain"](
+                (
+                    grad_final_state, scan_backwards_wide_grad_state_2_after,
+                    scan_backwards_wide_grad_state_2_start
+                ),
+                ()
+            )
+            _launches["scan_backwards_wide"](
+                (
+                    grad_o, grad_v, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                    scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first,
+                    scan_backwards_wide_grad_state_2_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan_backwards"](
+                (
+                    grad_o, grad_final_state, grad_v, scan_reader, scan_reader_2, scan_chunk_decay,
+                    scan_writer, scan_scores, scan_inverse, scan_grad_state_2,
+                    scan_grad_state_2_first
+                ),
+                (scale,)
+            )
+        del (scan_reader, scan_chunk_decay)
         grad_scan_reader_2_sum = (_lend or _allocate)(
             "grad_scan_reader_2_sum",
             (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
         grad_scan_chunk_decay_sum = (_lend or _allocate)(
             "grad_scan_chunk_decay_sum",
@@ -11651,54 +13662,59 @@ def _prepare_backward(
         grad_scan_writer_sum = (_lend or _allocate)(
             "grad_scan_writer_sum",
             (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
+        )
+        _launches["scan_grad_scan_reader_2"](
+            (
+                v, grad_o, scan_reader_2, scan_writer, scan_scores, scan_inverse, scan_state,
+                scan_grad_state_2, grad_scan_reader_2_sum, grad_scan_chunk_decay_sum,
+                grad_scan_writer_sum
+            ),
+            (scale,)
+        )
+        del (scan_scores,)
+        grad_scan_reader_sum = (_lend or _allocate)(
+            "grad_scan_reader_sum",
+            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
         )
         grad_scan_scores_sum = (_lend or _allocate)(
             "grad_scan_scores_sum",
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
         grad_scan_inverse_sum = (_lend or _allocate)(
             "grad_scan_inverse_sum",
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
-        scan_prepare_not = (_lend or _allocate)(
-            "scan_prepare_not", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
-            torch.bool, _device, False
+        _launches["scan_grad_scan_inverse"](
+            (
+                v, grad_o, scan_reader_2, scan_writer, scan_state, scan_grad_state_2,
+                grad_scan_reader_sum, grad_scan_scores_sum, grad_scan_inverse_sum
+            ),
+            (scale,)
         )
-        scan_prepare_and = (_lend or _allocate)(
-            "scan_prepare_and",
-            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), torch.bool,
-            _device, False
-        )
+        del (scan_reader_2, scan_writer, scan_state, scan_grad_state_2)
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        del (scan_grad_state_2_first,)
         scan_prepare_value = (_lend or _allocate)(
             "scan_prepare_value",
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_prepare_and_2 = (_lend or _allocate)(
-            "scan_prepare_and_2",
-            (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.bool, _device,
-            False
+        scan_prepare_and = (_lend or _allocate)(
+            "scan_prepare_and", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.bool, _device, False
         )
         scan_prepare_sum = (_lend or _allocate)(
             "scan_prepare_sum", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_prepare_value_2 = (_lend or _allocate)(
-            "scan_prepare_value_2", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
-            torch.bool, _device, False
-        )
         scan_prepare_value_3 = (_lend or _allocate)(
             "scan_prepare_value_3",
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
             False
-        )
-        scan_prepare_and_3 = (_lend or _allocate)(
-            "scan_prepare_and_3",
-            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), torch.bool,
-            _device, False
         )
         scan_prepare_value_4 = (_lend or _allocate)(
             "scan_prepare_value_4",
@@ -11710,172 +13726,39 @@ def _prepare_backward(
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
             False
         )
-        _launches["scan_cu_seqlens_prepare"](
-            (
-                q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_states"](
-            (
-                v, initial_state, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_writer, scan_cu_seqlens_inverse, scan_cu_seqlens_state
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_backwards"](
-            (
-                cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_reader,
-                scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer,
-                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state,
-                scan_cu_seqlens_grad_state_first
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader"](
-            (
-                cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-                grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_chunk_decay_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
-            (
-                v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-                grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
-                grad_scan_cu_seqlens_inverse_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_value"](
-            (
-                cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value, grad_v_sum), ())
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"](
-            (
-                cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-                grad_scan_cu_seqlens_reader_2_sum
-            ),
-            (scale,)
-        )
-        if _scan_cu_seqlens_grad_initial_state_is_wide:
-            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
-                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
-                _device, False
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
-                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide"](
-                (
-                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_grad_initial_state_wide_sum
-                ),
-                ()
-            )
-        else:
-            _launches["scan_cu_seqlens_grad_initial_state"](
-                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
-            )
-        _launches["scan_cu_seqlens_prepare_grad_beta"](
-            (
-                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
-                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
-                scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
-                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
-                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
-                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_start"]((cu_seqlens, scan_cu_seqlens_prepare_start), ())
-        _launches["scan_cu_seqlens_prepare_grad_q"](
-            (
-                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
-                grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-                grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not,
-                scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_start,
-                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
-                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
-                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_q_sum,
-                grad_k_sum
-            ),
-            ()
-        )
-        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
-        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
-        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
-        _launches["scan_prepare"](
-            (
-                q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
-                scan_scores, scan_inverse
-            ),
-            ()
-        )
-        _launches["scan_states"](
-            (
-                v, initial_state, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
-                scan_state
-            ),
-            ()
-        )
-        _launches["scan_backwards"](
-            (
-                grad_o, grad_final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
-                scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_scan_reader"](
-            (
-                grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum,
-                grad_scan_chunk_decay_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_scan_scores"](
-            (
-                v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_grad_state_2,
-                grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_v"](
-            (grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2), (scale,)
-        )
-        _launches["scan_grad_scan_reader_2"](
-            (
-                grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
-                grad_scan_reader_2_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
         _launches["scan_prepare_grad_beta"](
             (
-                q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum,
-                grad_scan_inverse_sum, scan_prepare_not, scan_prepare_and, scan_prepare_value,
-                scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_3,
-                scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5
+                q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+                grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+                scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4,
+                scan_prepare_value_5
             ),
             ()
         )
+        _launches["scan_prepare_grad_beta_otherwise"](
+            (
+                q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+                grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+                scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4,
+                scan_prepare_value_5
+            ),
+            ()
+        )
+        del (scan_inverse, grad_scan_scores_sum, grad_scan_inverse_sum)
         _launches["scan_prepare_grad_q"](
             (
                 q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
-                grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
-                scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
-                scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5
+                grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_and, scan_prepare_sum,
+                scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_5
+            ),
+            ()
+        )
+        del (scan_prepare_value_3, scan_prepare_value_5)
+        _launches["scan_prepare_grad_q_otherwise"](
+            (
+                q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
+                grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_value,
+                scan_prepare_and, scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_4
             ),
             ()
         )
@@ -12790,14 +14673,30 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high = int(step) + 2**31 >> 32
+        low = int(step) - (high << 32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -12807,13 +14706,36 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -13017,30 +14939,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -13152,6 +15082,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 
@@ -14367,7 +16299,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "kda_7ec2cf90_out",
+    "kda_9a9b2abd_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -14375,7 +16307,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "kda_7ec2cf90",
+    "kda_9a9b2abd",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -14664,7 +16596,7 @@ def _results_backward(
         raise ValueError('kda_backward requires B == 1 or not given(cu_seqlens)')
     if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
         raise ValueError('kda_backward requires S == sequences() or not given(initial_state)')
-    if not (max((T + N * 64 + 64) // 64, T * 2 + 192) <= 9223372036854775807):
+    if not (max((T + N * 64 + 64) // 64, T * 32 + 2080) <= 9223372036854775807):
         raise ValueError(
             'kda_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
         )
@@ -14731,7 +16663,7 @@ def _operator_autograd_backward(
 
 
 _OPERATOR_backward = _register(
-    "kda_backward_78fb0032",
+    "kda_backward_e8bc617f",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None, Tensor? grad_o=None, Tensor? grad_final_state=None, Scalar? want_q=None, Scalar? want_k=None, Scalar? want_v=None, Scalar? want_g=None, Scalar? want_beta=None, Scalar? want_initial_state=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
     _operator_real_backward,
     _operator_fake_backward,

@@ -164,20 +164,15 @@ def _scan_cu_seqlens_prepare_kernel(
         )
     p = tl.arange(0, 64)
     mask_2 = p - 0 < stop - start
-    mask_3 = s[None, :] == t[:, None]
-    mask_4 = s < stop
     index_4 = s - start
-    index_5 = index_3 + 1
-    mask_5 = (
-        tl.where(mask_4, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_5, -1)[:, None]
-    )
     # Whether a vector stays in range when it is divided by the chunk's decay.
     is_mild = max_i <= value_2
     if_steep = tl.zeros((64, 64), tl.float32)
     if_steep_2 = tl.zeros((64, 64), tl.float32)
+    index_5 = index_3 + 1
     for level_each in range(tl.where(is_mild, 0, 6)):
         index_6 = index_3 >> level_each
-        mask_6 = (index_4 >> level_each)[None, :] == (index_6 ^ 1)[:, None]
+        mask_3 = (index_4 >> level_each)[None, :] == (index_6 ^ 1)[:, None]
         dot_i = tl.zeros((64, 64), tl.float32)
         dot_i_2 = tl.zeros((64, 64), tl.float32)
         index_7 = (index_6 | 1).to(tl.int64) << level_each
@@ -210,56 +205,50 @@ def _scan_cu_seqlens_prepare_kernel(
             dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
             value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
             dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
-        if_steep = if_steep + tl.where(mask_6, dot_i, 0.0)
-        if_steep_2 = if_steep_2 + tl.where(mask_6, dot_i_2, 0.0)
-    alike = tl.where(is_mild, if_mild_2, if_steep_2)
-    weighted = alike * -1.0 * strength.to(tl.float32)[:, None]
-    feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-    inverse_2 = tl.where(mask_3, 1.0, tl.where(mask_5, feedback, 0.0))
-    index_6 = index_3 // 2
-    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask_4, index_4 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_8 = index_3 // 4
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask_4, index_4 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_10 = index_3 // 8
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask_4, index_4 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_12 = index_3 // 16
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask_4, index_4 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_14 = index_3 // 32
-    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask_4, index_4 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_r = solved
-    value_4 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    alike_2 = tl.where(is_mild, if_mild, tl.where(mask_3, own[:, None], if_steep))
-    weighted_2 = alike_2 * strength.to(tl.float32)[:, None]
-    value_5 = tl.where(
+        if_steep = if_steep + tl.where(mask_3, dot_i, 0.0)
+        if_steep_2 = if_steep_2 + tl.where(mask_3, dot_i_2, 0.0)
+    alike = tl.where(is_mild, if_mild, tl.where(s[None, :] == t[:, None], own[:, None], if_steep))
+    weighted = alike * strength.to(tl.float32)[:, None]
+    value_4 = tl.where(
         r_ok[:, None],
-        tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+        tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_2[None, :], _dot(value_4, value_5, None, DOT), 0.0).to(X)
+    index_6 = index_3 // 32
+    mask_3 = (index_4 // 32)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+    index_7 = index_3 // 16
+    mask_4 = (index_4 // 16)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    index_8 = index_3 // 8
+    mask_5 = (index_4 // 8)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_3 // 4
+    mask_6 = (index_4 // 4)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    index_10 = index_3 // 2
+    mask_7 = (index_4 // 2)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+    alike_2 = tl.where(is_mild, if_mild_2, if_steep_2)
+    weighted_2 = alike_2 * -1.0 * strength.to(tl.float32)[:, None]
+    below = tl.where(index_3[:, None] < tl.where(s < stop, index_4, 0)[None, :], weighted_2, 0.0)
+    value_5 = tl.where(index_4[None, :] == index_3[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_4[None, :] == tl.where(index_3 % 2 == 0, index_5, -1)[:, None], below, value_5
+    )
+    gather_t = below
+    product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_7, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_6, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_5, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_4, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    solved = tl.where(mask_3, corners_32, inverse_32)
+    gather_r = solved
+    value_6 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    scores = tl.where(mask_2[None, :], _dot(value_6, value_4, None, DOT), 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_scores, (slot, h, index_3[:, None], p[None, :])), scores,
         t_ok[:, None] & given_cu_seqlens
@@ -611,20 +600,15 @@ def _scan_prepare_kernel(
         )
     p = tl.arange(0, 64)
     mask_2 = p - 0 < stop - start
-    mask_3 = s[None, :] == t[:, None]
-    mask_4 = s < stop
     index_3 = s - start
-    index_4 = index_2 + 1
-    mask_5 = (
-        tl.where(mask_4, index_3, -2)[None, :] == tl.where(index_2 % 2 == 0, index_4, -1)[:, None]
-    )
     # Whether a vector stays in range when it is divided by the chunk's decay.
     is_mild = max_i <= value_2
     if_steep = tl.zeros((64, 64), tl.float32)
     if_steep_2 = tl.zeros((64, 64), tl.float32)
+    index_4 = index_2 + 1
     for level_each in range(tl.where(is_mild, 0, 6)):
         index_5 = index_2 >> level_each
-        mask_6 = (index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None]
+        mask_3 = (index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None]
         dot_i = tl.zeros((64, 64), tl.float32)
         dot_i_2 = tl.zeros((64, 64), tl.float32)
         index_6 = (index_5 | 1) << level_each
@@ -660,56 +644,50 @@ def _scan_prepare_kernel(
             dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
             value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
             dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
-        if_steep = if_steep + tl.where(mask_6, dot_i, 0.0)
-        if_steep_2 = if_steep_2 + tl.where(mask_6, dot_i_2, 0.0)
-    alike = tl.where(is_mild, if_mild_2, if_steep_2)
-    weighted = alike * -1.0 * strength.to(tl.float32)[:, None]
-    feedback = tl.where(index_3[None, :] > index_2[:, None], weighted, 0.0)
-    inverse_2 = tl.where(mask_3, 1.0, tl.where(mask_5, feedback, 0.0))
-    index_5 = index_2 // 2
-    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask_4, index_3 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_7 = index_2 // 4
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask_4, index_3 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_9 = index_2 // 8
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask_4, index_3 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_11 = index_2 // 16
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask_4, index_3 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_13 = index_2 // 32
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask_4, index_3 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_r = solved
-    value_4 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    alike_2 = tl.where(is_mild, if_mild, tl.where(mask_3, own[:, None], if_steep))
-    weighted_2 = alike_2 * strength.to(tl.float32)[:, None]
-    value_5 = tl.where(
+        if_steep = if_steep + tl.where(mask_3, dot_i, 0.0)
+        if_steep_2 = if_steep_2 + tl.where(mask_3, dot_i_2, 0.0)
+    alike = tl.where(is_mild, if_mild, tl.where(s[None, :] == t[:, None], own[:, None], if_steep))
+    weighted = alike * strength.to(tl.float32)[:, None]
+    value_4 = tl.where(
         r_ok[:, None],
-        tl.where(index_3[None, :] >= index_2[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+        tl.where(index_3[None, :] >= index_2[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_2[None, :], _dot(value_4, value_5, None, DOT), 0.0).to(X)
+    index_5 = index_2 // 32
+    mask_3 = (index_3 // 32)[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+    index_6 = index_2 // 16
+    mask_4 = (index_3 // 16)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+    index_7 = index_2 // 8
+    mask_5 = (index_3 // 8)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    index_8 = index_2 // 4
+    mask_6 = (index_3 // 4)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_2 // 2
+    mask_7 = (index_3 // 2)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    alike_2 = tl.where(is_mild, if_mild_2, if_steep_2)
+    weighted_2 = alike_2 * -1.0 * strength.to(tl.float32)[:, None]
+    below = tl.where(index_2[:, None] < tl.where(s < stop, index_3, 0)[None, :], weighted_2, 0.0)
+    value_5 = tl.where(index_3[None, :] == index_2[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_3[None, :] == tl.where(index_2 % 2 == 0, index_4, -1)[:, None], below, value_5
+    )
+    gather_t = below
+    product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_7, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_6, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_5, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_4, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    solved = tl.where(mask_3, corners_32, inverse_32)
+    gather_r = solved
+    value_6 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    scores = tl.where(mask_2[None, :], _dot(value_6, value_4, None, DOT), 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_2[:, None], p[None, :])), scores,
         t_ok[:, None] & (given_cu_seqlens == 0)
@@ -848,7 +826,10 @@ def _scan_cu_seqlens_prepare_launch(
             held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=max(BLOCK_MEMBER, 4096),
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
         )
 
     def _work(_config):
@@ -1108,7 +1089,10 @@ def _scan_prepare_launch(
             held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=4096,
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
             blocks={1: (1, 64, 1, BLOCK_I), 2: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_I)},
         )
 
@@ -1259,21 +1243,20 @@ def _scan_resize(
 @triton.jit
 def _scan_cu_seqlens_wide_parts_kernel(
     v, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
-    B, T, N, bound, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+    scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_after, B, T, N, H: tl.constexpr,
+    K: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, T, N, H, K, V, bound = (
+        B, T, N, H, K, V = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(K, INDEX), tl.cast(V, INDEX), tl.cast(bound, INDEX)
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
-    d = pid % tl.cdiv(bound, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(bound, BLOCK_D)
+    d = pid % tl.cdiv(V + K, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V + K, BLOCK_D)
     part = pid % tl.minimum(SPLIT_T, 32)
     pid //= tl.minimum(SPLIT_T, 32)
     h = pid % H
@@ -1282,8 +1265,7 @@ def _scan_cu_seqlens_wide_parts_kernel(
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
     end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
     i = tl.arange(0, BLOCK_I)
-    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
-    state_map = tl.where(i[:, None] == d[None, :], 1.0, 0.0)
+    state = tl.where((i + V)[:, None] == d[None, :], 1.0, 0.0)
     first_slot = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
@@ -1315,8 +1297,9 @@ def _scan_cu_seqlens_wide_parts_kernel(
     chunk_first = part * share
     i_ok = (i < K) | (K == BLOCK_I)
     p = tl.arange(0, 64)
-    d_ok = (d < tl.maximum(V, K)) | (tl.maximum(V, K) % BLOCK_D == 0)
-    in_v = d < V
+    mask = d < V
+    d_end = V + K
+    d_ok = (d < d_end) | (d_end % BLOCK_D == 0)
     for chunk in tl.range(chunk_first, tl.minimum(chunk_first + share, index_5), num_stages=STAGES):
         index_6 = first_slot + chunk
         in_scan_cu_seqlens_chunk_decay = index_6 < index_4
@@ -1324,46 +1307,35 @@ def _scan_cu_seqlens_wide_parts_kernel(
             _at(scan_cu_seqlens_chunk_decay, (index_6, h, i)),
             i_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
+        value = state * chunk_decay[:, None]
         start = index_2 + chunk * 64
         t = start + tl.arange(0, 64)
         index_7 = t - start
         stop = tl.minimum(start + 64, index)
         t_ok = t < stop
         writer = tl.load(
-            _at(scan_cu_seqlens_writer, (index_6, h, index_7[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+            _at(scan_cu_seqlens_writer, (index_6, h, index_7[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
         inverse = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_6, h, index_7[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+            _at(scan_cu_seqlens_inverse, (index_6, h, index_7[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
         v_tile = tl.load(
             _at(v, (0, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & in_v[None, :], 0.0
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & mask[None, :], 0.0
         )
+        value_2 = tl.where(mask[None, :], v_tile.to(tl.float32), 0.0)
         reader = tl.load(
             _at(scan_cu_seqlens_reader_2, (index_6, h, index_7[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        # What each step would write, if no step before it in the chunk had.
-        residual = _dot(reader, tl.where(i_ok[:, None], state, 0.0), v_tile.to(tl.float32), DOT)
-        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a")
-        value = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        value_2 = state_map * chunk_decay[:, None]
-        dot_i = _dot(reader, tl.where(i_ok[:, None], state_map, 0.0), None, DOT)
-        value_3 = _dot(inverse, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT, transpose="a").to(X)
-        state = _dot(writer, value, state * chunk_decay[:, None], DOT, transpose="a")
-        state_map = _dot(
-            writer, tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value_2, DOT,
-            transpose="a"
-        )
+        dot_i = _dot(reader, tl.where(i_ok[:, None], state, 0.0), value_2, DOT)
+        value_3 = _dot(inverse, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
+        state = _dot(writer, tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value, DOT)
     tl.store(
-        _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
-        i_ok[:, None] & d_ok[None, :] & in_v[None, :] & given_cu_seqlens
-    )
-    tl.store(
-        _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], d[None, :])), state_map,
-        i_ok[:, None] & d_ok[None, :] & (d < K)[None, :] & given_cu_seqlens
+        _at(scan_cu_seqlens_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
     )
 
 
@@ -1382,13 +1354,11 @@ def _scan_cu_seqlens_wide_parts_launch(
                 "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
                 "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D)
-            if given_cu_seqlens
-            else 0,
-            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            programs=N * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
             plain=BLOCK_MEMBER,
             staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
@@ -1401,14 +1371,14 @@ def _scan_cu_seqlens_wide_parts_launch(
         SPLIT_T = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D),
+            N * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D),
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * 4
             + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
             + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize
-            + N * H * min(SPLIT_T, 32) * K * V * 4 + N * H * min(SPLIT_T, 32) * K * K * 4,
+            + N * H * min(SPLIT_T, 32) * K * (V + K) * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
                     folds=1, folded=1
@@ -1419,11 +1389,10 @@ def _scan_cu_seqlens_wide_parts_launch(
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 9,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
-                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
-                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -1431,7 +1400,7 @@ def _scan_cu_seqlens_wide_parts_launch(
         )
 
     _tiles = {
-        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile d": _Tile("grid", V + K, 8, 256),
         "tile i": _Tile("whole", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
     }
@@ -1442,11 +1411,11 @@ def _scan_cu_seqlens_wide_parts_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,))
+        _Layout((0,))
     )
     return _Launch(
-        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N, max(V, K)),
-        _layouts, index="INDEX", stages="STAGES", follows=True, wide=True
+        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1456,19 +1425,19 @@ def _scan_cu_seqlens_wide_parts_resize(
     BLOCK_D = _config["tile d"]
     SPLIT_T = _config["split t"]
     return (
-        N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D) if given_cu_seqlens else 0,
-        (B, T, N, max(V, K)), max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        N * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
 # The state that each part of `scan_cu_seqlens_wide` starts with.
 @triton.jit
 def _scan_cu_seqlens_wide_chain_kernel(
-    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
-    scan_cu_seqlens_wide_state_start, S, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
-    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    initial_state, scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_start, S,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         S, H, K, V = tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
@@ -1493,16 +1462,19 @@ def _scan_cu_seqlens_wide_chain_kernel(
             _at(scan_cu_seqlens_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
             i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
         )
-        scan_cu_seqlens_wide_state_from_zero_tile = tl.load(
-            _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+        scan_cu_seqlens_wide_state_after_tile = tl.load(
+            _at(scan_cu_seqlens_wide_state_after, (n, h, part, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0
         )
-        dot_i_before = scan_cu_seqlens_wide_state_from_zero_tile
+        dot_i_before = scan_cu_seqlens_wide_state_after_tile
         for i_before_start in range(0, K, BLOCK_I_BEFORE):
             i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
             i_before_ok = (i_before < K) | mask
-            scan_cu_seqlens_wide_state_map_tile = tl.load(
-                _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+            scan_cu_seqlens_wide_state_after_tile_2 = tl.load(
+                _at(
+                    scan_cu_seqlens_wide_state_after,
+                    (n, h, part, i[:, None], (V + i_before)[None, :])
+                ),
                 i_ok[:, None] & i_before_ok[None, :] & given_cu_seqlens, 0.0
             )
             value = tl.where(
@@ -1517,7 +1489,7 @@ def _scan_cu_seqlens_wide_chain_kernel(
                 ),
                 0.0
             )
-            dot_i_before = _dot(scan_cu_seqlens_wide_state_map_tile, value, dot_i_before, DOT)
+            dot_i_before = _dot(scan_cu_seqlens_wide_state_after_tile_2, value, dot_i_before, DOT)
         state = dot_i_before
 
 
@@ -1541,7 +1513,7 @@ def _scan_cu_seqlens_wide_chain_launch(
             programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_D * BLOCK_I * 4,
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
         )
 
     def _work(_config):
@@ -1552,8 +1524,8 @@ def _scan_cu_seqlens_wide_chain_launch(
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
             S * H * K * V * 4
-            + N * H * min(SPLIT_T, 32) * K * V * 8
-            + N * H * min(SPLIT_T, 32) * K * K * 4,
+            + N * H * min(SPLIT_T, 32) * K * V * 4
+            + N * H * min(SPLIT_T, 32) * K * (V + K) * 4,
             min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
@@ -1578,7 +1550,7 @@ def _scan_cu_seqlens_wide_chain_launch(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("scan_cu_seqlens_wide_chain", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts,
         index="INDEX", follows=True, wide=True
@@ -1809,36 +1781,34 @@ def _scan_cu_seqlens_wide_resize(
 # What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
 @triton.jit
 def _scan_wide_parts_kernel(
-    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse, scan_wide_state_from_zero,
-    scan_wide_state_map, v_blocks, T, bound, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse, scan_wide_state_after, v_blocks,
+    T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
 ):
     if INDEX == tl.int64:
-        T, H, K, V, bound = (
-            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX),
-            tl.cast(bound, INDEX)
-        )
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
-    d_start = pid % tl.cdiv(bound, BLOCK_D) * BLOCK_D
+    d_start = pid % tl.cdiv(V + K, BLOCK_D) * BLOCK_D
     d = d_start + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(bound, BLOCK_D)
+    pid //= tl.cdiv(V + K, BLOCK_D)
     part = pid % tl.minimum(SPLIT_T_2, 32)
     pid //= tl.minimum(SPLIT_T_2, 32)
     h = pid % H
     pid //= H
     n = pid
     i = tl.arange(0, BLOCK_I)
-    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
-    state_map = tl.where(i[:, None] == d[None, :], 1.0, 0.0)
+    state = tl.where((i + V)[:, None] == d[None, :], 1.0, 0.0)
     share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
     chunk_first = part * share
     i_ok = (i < K) | (K == BLOCK_I)
     p = tl.arange(0, 64)
-    d_ok = (d < tl.maximum(V, K)) | (tl.maximum(V, K) % BLOCK_D == 0)
-    in_v = d < V
+    mask = d < V
+    d_end = V + K
+    d_ok = (d < d_end) | (d_end % BLOCK_D == 0)
+    index = tl.maximum(tl.minimum(d_start, V), -1048576)
     for chunk in tl.range(
         chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
     ):
@@ -1848,44 +1818,33 @@ def _scan_wide_parts_kernel(
         start = chunk * 64
         t_start = start
         t = t_start + tl.arange(0, 64)
-        index = t - start
+        index_2 = t - start
         stop = tl.minimum(start + 64, T)
         t_ok = (t < stop) | EVEN
         reader = tl.load(
-            _at(scan_reader_2, (n, chunk, h, index[:, None], i[None, :])),
+            _at(scan_reader_2, (n, chunk, h, index_2[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
+        value = state * chunk_decay[:, None]
         writer = tl.load(
-            _at(scan_writer, (n, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            _at(scan_writer, (n, chunk, h, index_2[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
         inverse = tl.load(
-            _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+            _at(scan_inverse, (n, chunk, h, index_2[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         v_tile = _load(
-            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :] & in_v[None, :],
-            v_blocks, (n, t_start, h, d_start)
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :] & mask[None, :],
+            v_blocks, (n, t_start, h, index)
         )
-        # What each step would write, if no step before it in the chunk had.
-        residual = _dot(reader, tl.where(i_ok[:, None], state, 0.0), v_tile.to(tl.float32), DOT)
-        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a")
-        value = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        value_2 = state_map * chunk_decay[:, None]
-        dot_i = _dot(reader, tl.where(i_ok[:, None], state_map, 0.0), None, DOT)
-        value_3 = _dot(inverse, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT, transpose="a").to(X)
-        state = _dot(writer, value, state * chunk_decay[:, None], DOT, transpose="a")
-        state_map = _dot(
-            writer, tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value_2, DOT,
-            transpose="a"
-        )
+        value_2 = tl.where(mask[None, :], v_tile.to(tl.float32), 0.0)
+        dot_i = _dot(reader, tl.where(i_ok[:, None], state, 0.0), value_2, DOT)
+        value_3 = _dot(inverse, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
+        state = _dot(writer, tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value, DOT)
     tl.store(
-        _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
-        i_ok[:, None] & d_ok[None, :] & in_v[None, :] & (given_cu_seqlens == 0)
-    )
-    tl.store(
-        _at(scan_wide_state_map, (n, h, part, i[:, None], d[None, :])), state_map,
-        i_ok[:, None] & d_ok[None, :] & (d < K)[None, :] & (given_cu_seqlens == 0)
+        _at(scan_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
     )
 
 
@@ -1902,13 +1861,13 @@ def _scan_wide_parts_launch(
             {
                 "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
                 "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": V + K
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
-            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D)
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
             if not given_cu_seqlens
             else 0,
-            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
             staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
             blocks={0: (1, 64, 1, BLOCK_D)},
@@ -1920,24 +1879,23 @@ def _scan_wide_parts_launch(
         SPLIT_T_2 = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D),
             B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
             + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize
-            + B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * H * min(SPLIT_T_2, 32) * K * K * 4,
+            + B * H * min(SPLIT_T_2, 32) * K * (V + K) * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
                 _Phase(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
                     loaded=BLOCK_I * 4
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 9,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
-                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
-                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -1945,7 +1903,7 @@ def _scan_wide_parts_launch(
         )
 
     _tiles = {
-        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile d": _Tile("grid", V + K, 8, 256),
         "tile i": _Tile("whole", K, 16, 64),
     }
     _pins = {}
@@ -1955,11 +1913,11 @@ def _scan_wide_parts_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0,)), _Layout((0,))
+        _Layout((0,))
     )
     return _Launch(
-        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T, max(V, K)), _layouts,
-        index="INDEX", stages="STAGES", follows=True, wide=True
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1969,16 +1927,16 @@ def _scan_wide_parts_resize(
     BLOCK_D = _config["tile d"]
     SPLIT_T_2 = _config["split t"]
     return (
-        B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D) if not given_cu_seqlens else 0,
-        (T, max(V, K)), V + K, (T % 64 == 0,)
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D) if not given_cu_seqlens else 0, (T,), 0,
+        (T % 64 == 0,)
     )
 
 
 # The state that each part of `scan_wide` starts with.
 @triton.jit
 def _scan_wide_chain_kernel(
-    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, S,
-    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, given_initial_state: tl.constexpr,
+    initial_state, scan_wide_state_after, scan_wide_state_start, S, H: tl.constexpr,
+    K: tl.constexpr, V: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr
@@ -2006,16 +1964,16 @@ def _scan_wide_chain_kernel(
             _at(scan_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
         )
-        scan_wide_state_from_zero_tile = tl.load(
-            _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+        scan_wide_state_after_tile = tl.load(
+            _at(scan_wide_state_after, (n, h, part, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        dot_i_before = scan_wide_state_from_zero_tile
+        dot_i_before = scan_wide_state_after_tile
         for i_before_start in range(0, K, BLOCK_I_BEFORE):
             i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
             i_before_ok = (i_before < K) | mask
-            scan_wide_state_map_tile = tl.load(
-                _at(scan_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+            scan_wide_state_after_tile_2 = tl.load(
+                _at(scan_wide_state_after, (n, h, part, i[:, None], (V + i_before)[None, :])),
                 i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0), 0.0
             )
             value = tl.where(
@@ -2030,7 +1988,7 @@ def _scan_wide_chain_kernel(
                 ),
                 0.0
             )
-            dot_i_before = _dot(scan_wide_state_map_tile, value, dot_i_before, DOT)
+            dot_i_before = _dot(scan_wide_state_after_tile_2, value, dot_i_before, DOT)
         state = dot_i_before
 
 
@@ -2054,7 +2012,7 @@ def _scan_wide_chain_launch(
             programs=B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_D * BLOCK_I * 4,
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
         )
 
     def _work(_config):
@@ -2065,8 +2023,8 @@ def _scan_wide_chain_launch(
         return _Work(
             B * H * _cdiv(V, BLOCK_D),
             S * H * K * V * 4
-            + B * H * min(SPLIT_T_2, 32) * K * V * 8
-            + B * H * min(SPLIT_T_2, 32) * K * K * 4,
+            + B * H * min(SPLIT_T_2, 32) * K * V * 4
+            + B * H * min(SPLIT_T_2, 32) * K * (V + K) * 4,
             min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
@@ -2090,7 +2048,7 @@ def _scan_wide_chain_launch(
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts, index="INDEX",
         follows=True, wide=True
@@ -2615,14 +2573,9 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             (q, k, v, g, beta, initial_state, cu_seqlens, o, final_state), (scale,)
         )
         if _scan_cu_seqlens_is_wide:
-            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_from_zero",
-                (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
-                torch.float32, _device, False
-            )
-            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_map",
-                (N, H, min(SPLIT_T, 32), K, K) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            scan_cu_seqlens_wide_state_after = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_after",
+                (N, H, min(SPLIT_T, 32), K, V + K) if given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
             scan_cu_seqlens_wide_state_start = (_lend or _allocate)(
@@ -2634,15 +2587,12 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
                 (
                     v, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
                     scan_cu_seqlens_writer, scan_cu_seqlens_inverse,
-                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                    scan_cu_seqlens_wide_state_after
                 ),
                 ()
             )
             _launches["scan_cu_seqlens_wide_chain"](
-                (
-                    initial_state, scan_cu_seqlens_wide_state_from_zero,
-                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
-                ),
+                (initial_state, scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_start),
                 ()
             )
             _launches["scan_cu_seqlens_wide"](
@@ -2670,14 +2620,9 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             ()
         )
         if _scan_is_wide:
-            scan_wide_state_from_zero = (_lend or _allocate)(
-                "scan_wide_state_from_zero",
-                (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
-                torch.float32, _device, False
-            )
-            scan_wide_state_map = (_lend or _allocate)(
-                "scan_wide_state_map",
-                (B, H, min(SPLIT_T_2, 32), K, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            scan_wide_state_after = (_lend or _allocate)(
+                "scan_wide_state_after",
+                (B, H, min(SPLIT_T_2, 32), K, V + K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
             scan_wide_state_start = (_lend or _allocate)(
@@ -2688,16 +2633,12 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             _launches["scan_wide_parts"](
                 (
                     v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
-                    scan_wide_state_from_zero, scan_wide_state_map
+                    scan_wide_state_after
                 ),
                 ()
             )
             _launches["scan_wide_chain"](
-                (
-                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
-                    scan_wide_state_start
-                ),
-                ()
+                (initial_state, scan_wide_state_after, scan_wide_state_start), ()
             )
             _launches["scan_wide"](
                 (
@@ -2827,8 +2768,9 @@ def kda(
 def _scan_cu_seqlens_prepare_kernel_backward(
     q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
     scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, B, T, N, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
-    want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_value_2, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, INDEX: tl.constexpr,
@@ -2853,7 +2795,9 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -2873,15 +2817,16 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             INDEX
         )
     chunk = tl.minimum(tl.maximum(slot - sum_member, 0), tl.cdiv(T, 64))
+    index = chunk * 64
     start = (
         tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.maximum(tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
         )
-        + chunk * 64
+        + index
     )
     t = start + tl.arange(0, 64)
     s = start + tl.arange(0, 64)
@@ -2889,8 +2834,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     own = tl.zeros((64,), tl.float32)
     if_mild_2 = tl.zeros((64, 64), tl.float32)
     mask = K % BLOCK_I == 0
-    index = n + 1
-    end = tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0)
+    index_2 = n + 1
+    end = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
     stop = tl.minimum(
         start + 64,
         tl.cast(
@@ -2901,18 +2846,18 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     t_ok = t < stop
     r = start + tl.arange(0, 64)
     r_ok = r < stop
-    index_2 = r - start
-    index_3 = t - start
-    stretch = tl.where(index_2[None, :] <= index_3[:, None], 1.0, 0.0).to(X)
+    index_3 = r - start
+    index_4 = t - start
+    stretch = tl.where(index_3[None, :] <= index_4[:, None], 1.0, 0.0).to(X)
     value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
     value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
-    mask_2 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
-    mask_3 = (
-        want_q | want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
-    )
+    mask_2 = want_g | want_k | want_beta
+    mask_3 = mask_2 | want_v | want_initial_state & given_initial_state
+    mask_4 = mask_2 | want_q | want_v | want_initial_state & given_initial_state
     strength = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
-    stretch_2 = tl.where(index_2[None, :] > index_3[:, None], 1.0, 0.0).to(X)
+    stretch_2 = tl.where(index_3[None, :] > index_4[:, None], 1.0, 0.0).to(X)
     value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    mask_5 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         i_ok = (i < K) | mask
@@ -2943,8 +2888,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
         )
         q_tile = tl.load(
-            _at(q, (0, t[:, None], h, i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & mask_2, 0.0
+            _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
         )
         from_start = tl.exp2(gate_sum * 1.4426950408889634)
         value_6 = q_tile.to(tl.float32) * from_start
@@ -2960,46 +2904,42 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
         reader = value_6.to(X)
         tl.store(
-            _at(scan_cu_seqlens_reader, (slot, h, index_3[:, None], i[None, :])), reader,
-            t_ok[:, None] & i_ok[None, :] & mask_2 & given_cu_seqlens
+            _at(scan_cu_seqlens_reader, (slot, h, index_4[:, None], i[None, :])), reader,
+            t_ok[:, None] & i_ok[None, :] & mask_3 & given_cu_seqlens
         )
         reader_2 = (k_tile.to(tl.float32) * -from_start).to(X)
         tl.store(
-            _at(scan_cu_seqlens_reader_2, (slot, h, index_3[:, None], i[None, :])), reader_2,
-            t_ok[:, None] & i_ok[None, :] & mask_3 & given_cu_seqlens
+            _at(scan_cu_seqlens_reader_2, (slot, h, index_4[:, None], i[None, :])), reader_2,
+            t_ok[:, None] & i_ok[None, :] & mask_4 & given_cu_seqlens
         )
         chunk_decay = tl.exp2(tl.sum(tl.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634)
         tl.store(
-            _at(scan_cu_seqlens_chunk_decay, (slot, h, i)), chunk_decay, i_ok & given_cu_seqlens
+            _at(scan_cu_seqlens_chunk_decay, (slot, h, i)), chunk_decay,
+            i_ok & (mask_3 | want_q) & given_cu_seqlens
         )
         to_end = tl.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
         writer = (k_tile.to(tl.float32) * (strength.to(tl.float32)[:, None] * to_end)).to(X)
         tl.store(
-            _at(scan_cu_seqlens_writer, (slot, h, index_3[:, None], i[None, :])), writer,
-            t_ok[:, None] & i_ok[None, :] & given_cu_seqlens
+            _at(scan_cu_seqlens_writer, (slot, h, index_4[:, None], i[None, :])), writer,
+            t_ok[:, None] & i_ok[None, :] & (mask_5 | want_q) & given_cu_seqlens
         )
     p = tl.arange(0, 64)
-    mask_4 = p - 0 < stop - start
-    mask_5 = s[None, :] == t[:, None]
-    mask_6 = s < stop
-    index_4 = s - start
-    index_5 = index_3 + 1
-    mask_7 = (
-        tl.where(mask_6, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_5, -1)[:, None]
-    )
+    mask_6 = p - 0 < stop - start
+    index_5 = s - start
     # Whether a vector stays in range when it is divided by the chunk's decay.
     is_mild = max_i <= value_2
     if_steep = tl.zeros((64, 64), tl.float32)
     if_steep_2 = tl.zeros((64, 64), tl.float32)
+    index_6 = index_4 + 1
     for level_each in range(tl.where(is_mild, 0, 6)):
-        index_6 = index_3 >> level_each
-        mask_8 = (index_4 >> level_each)[None, :] == (index_6 ^ 1)[:, None]
+        index_7 = index_4 >> level_each
+        mask_7 = (index_5 >> level_each)[None, :] == (index_7 ^ 1)[:, None]
         dot_i = tl.zeros((64, 64), tl.float32)
         dot_i_2 = tl.zeros((64, 64), tl.float32)
-        index_7 = (index_6 | 1).to(tl.int64) << level_each
+        index_8 = (index_7 | 1).to(tl.int64) << level_each
         value_4 = tl.where(
-            (index_2[None, :] >= tl.minimum(index_7, index_5)[:, None])
-            & (index_2[None, :] < tl.maximum(index_7, index_5)[:, None]),
+            (index_3[None, :] >= tl.minimum(index_8, index_6)[:, None])
+            & (index_3[None, :] < tl.maximum(index_8, index_6)[:, None]),
             1.0, 0.0
         ).to(X)
         value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
@@ -3018,8 +2958,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             value_7 = k_tile.to(tl.float32) * value_6
             value_8 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
             q_tile = tl.load(
-                _at(q, (0, t[:, None], h, i[None, :])),
-                t_ok[:, None] & i_ok[None, :] & (0 < B) & mask_2, 0.0
+                _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
             )
             value_9 = tl.where(
                 i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
@@ -3027,64 +2966,66 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
             value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
             dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
-        if_steep = if_steep + tl.where(mask_8, dot_i, 0.0)
-        if_steep_2 = if_steep_2 + tl.where(mask_8, dot_i_2, 0.0)
-    alike = tl.where(is_mild, if_mild_2, if_steep_2)
-    weighted = alike * -1.0 * strength.to(tl.float32)[:, None]
-    feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
-    inverse_2 = tl.where(mask_5, 1.0, tl.where(mask_7, feedback, 0.0))
-    index_6 = index_3 // 2
-    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask_6, index_4 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_8 = index_3 // 4
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask_6, index_4 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_10 = index_3 // 8
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask_6, index_4 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_12 = index_3 // 16
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask_6, index_4 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_14 = index_3 // 32
-    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask_6, index_4 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_r = solved
-    value_4 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    alike_2 = tl.where(is_mild, if_mild, tl.where(mask_5, own[:, None], if_steep))
-    weighted_2 = alike_2 * strength.to(tl.float32)[:, None]
-    value_5 = tl.where(
+        if_steep = if_steep + tl.where(mask_7, dot_i, 0.0)
+        if_steep_2 = if_steep_2 + tl.where(mask_7, dot_i_2, 0.0)
+    alike = tl.where(is_mild, if_mild, tl.where(s[None, :] == t[:, None], own[:, None], if_steep))
+    weighted = alike * strength.to(tl.float32)[:, None]
+    value_4 = tl.where(
         r_ok[:, None],
-        tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+        tl.where(index_5[None, :] >= index_4[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_4[None, :], _dot(value_4, value_5, None, DOT), 0.0).to(X)
-    tl.store(
-        _at(scan_cu_seqlens_scores, (slot, h, index_3[:, None], p[None, :])), scores,
-        t_ok[:, None] & mask_2 & given_cu_seqlens
+    index_7 = index_4 // 32
+    mask_7 = (index_5 // 32)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    index_8 = index_4 // 16
+    mask_8 = (index_5 // 16)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_4 // 8
+    mask_9 = (index_5 // 8)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    index_10 = index_4 // 4
+    mask_10 = (index_5 // 4)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+    index_11 = index_4 // 2
+    mask_11 = (index_5 // 2)[None, :] == tl.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
+    alike_2 = tl.where(is_mild, if_mild_2, if_steep_2)
+    weighted_2 = alike_2 * -1.0 * strength.to(tl.float32)[:, None]
+    below = tl.where(index_4[:, None] < tl.where(s < stop, index_5, 0)[None, :], weighted_2, 0.0)
+    value_5 = tl.where(index_5[None, :] == index_4[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_5[None, :] == tl.where(index_4 % 2 == 0, index_6, -1)[:, None], below, value_5
     )
-    inverse = tl.where(mask_4[None, :], gather_r, 0.0).to(X)
+    gather_t = below
+    product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_11, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_10, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_9, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_8, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    solved = tl.where(mask_7, corners_32, inverse_32)
+    gather_r = solved
+    value_6 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    scores = tl.where(mask_6[None, :], _dot(value_6, value_4, None, DOT), 0.0).to(X)
     tl.store(
-        _at(scan_cu_seqlens_inverse, (slot, h, index_3[:, None], p[None, :])), inverse,
-        t_ok[:, None] & given_cu_seqlens
+        _at(scan_cu_seqlens_scores, (slot, h, index_4[:, None], p[None, :])), scores,
+        t_ok[:, None] & mask_5 & given_cu_seqlens
+    )
+    inverse = tl.where(mask_6[None, :], gather_r, 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_inverse, (slot, h, index_4[:, None], p[None, :])), inverse,
+        t_ok[:, None] & (mask_3 | want_q) & given_cu_seqlens
+    )
+    tl.store(
+        _at(scan_cu_seqlens_prepare_not, (slot, h)), (tl.where(is_mild, 1, 0) != 0) == 0,
+        given_cu_seqlens
+    )
+    tl.store(
+        _at(scan_cu_seqlens_prepare_value_2, (slot, h)), is_mild,
+        (want_q | want_g | want_k | want_beta) & given_cu_seqlens
     )
 
 
@@ -3092,8 +3033,9 @@ def _scan_cu_seqlens_prepare_kernel_backward(
 def _scan_cu_seqlens_prepare_persistent_backward(
     q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
     scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, B, T, N, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
-    want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_value_2, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, INDEX: tl.constexpr,
@@ -3103,9 +3045,10 @@ def _scan_cu_seqlens_prepare_persistent_backward(
         _scan_cu_seqlens_prepare_kernel_backward(
             q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
             scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
-            scan_cu_seqlens_inverse, B, T, N, H, K, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state, given_initial_state, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X,
-            DOT, DOT_2, INDEX, OVERLAP, _turn
+            scan_cu_seqlens_inverse, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_value_2,
+            B, T, N, H, K, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            given_initial_state, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X, DOT, DOT_2, INDEX,
+            OVERLAP, _turn
         )
 
 
@@ -3152,7 +3095,8 @@ def _scan_cu_seqlens_states_kernel_backward(
     )
     index_2 = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+            tl.maximum(tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), 0),
+            tl.cast(T, tl.int64)
         ),
         INDEX
     )
@@ -3164,7 +3108,9 @@ def _scan_cu_seqlens_states_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_3 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_4 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3182,7 +3128,9 @@ def _scan_cu_seqlens_states_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_5 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3290,23 +3238,26 @@ def _scan_cu_seqlens_backwards_kernel_backward(
     )
     index_2 = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+            tl.maximum(tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), 0),
+            tl.cast(T, tl.int64)
         ),
         INDEX
     )
     chunk_back_end = tl.cdiv(tl.maximum(index - index_2, 0), 64)
     sum_member_2 = tl.zeros((), INDEX)
-    mask = want_g | want_k | want_v
+    mask = want_g | want_k | want_beta
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
         member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
         member_2_ok = member_2 < N
         cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & (mask | want_beta) & given_cu_seqlens, 0
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & (mask | want_v) & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member_2,)), member_2_ok & (mask | want_beta) & given_cu_seqlens, 0
+            _at(cu_seqlens, (member_2,)), member_2_ok & (mask | want_v) & given_cu_seqlens, 0
         )
-        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_3 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_4 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3324,7 +3275,9 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_5 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3335,16 +3288,16 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         )
         masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
         sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    mask_2 = given_grad_o & (0 < B)
     p = tl.arange(0, 64)
     index_4 = p - 0
-    mask_2 = given_grad_o & (0 < B)
     for chunk_back in tl.range(chunk_back_end, num_stages=STAGES):
         index_5 = chunk_back_end - chunk_back - 1
         index_6 = sum_member_2 + index_5
         in_scan_cu_seqlens_grad_state = index_6 < index_3
         tl.store(
             _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])), grad_state.to(X),
-            i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & (mask | want_beta)
+            i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & (mask | want_v)
             & given_cu_seqlens
         )
         index_7 = sum_member + index_5
@@ -3363,11 +3316,23 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             _at(scan_cu_seqlens_reader_2, (index_7, h, index_8[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_7, h, index_8[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_grad_o & (0 < B)
+            & given_cu_seqlens,
+            0.0
+        )
+        mask_3 = index_4 < t_end - t_first
+        grad_o_tile = tl.load(
+            _at(grad_o, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+        )
+        value_2 = tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_3 = tl.where(mask_2, _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT), 0.0)
         scan_cu_seqlens_inverse_tile = tl.load(
             _at(scan_cu_seqlens_inverse, (index_7, h, index_8[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        mask_3 = index_4 < t_end - t_first
         scan_cu_seqlens_writer_tile = tl.load(
             _at(scan_cu_seqlens_writer, (index_7, h, index_8[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
@@ -3376,23 +3341,10 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             scan_cu_seqlens_writer_tile,
             tl.where(i_ok[:, None], grad_state.to(X).to(tl.float32), 0.0), None, DOT
         )
-        dot_p = _dot(
-            scan_cu_seqlens_inverse_tile, tl.where(mask_3[:, None], dot_i, 0.0).to(X), None, DOT
-        )
-        scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_7, h, index_8[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
-        )
-        grad_o_tile = tl.load(
-            _at(grad_o, (0, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
-        )
-        value_2 = tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-        dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT)
-        value_3 = dot_p + tl.where(mask_2, dot_p_2, 0.0)
-        value_4 = tl.where((dot_p != 0.0) | mask_2 & (dot_p_2 != 0.0), value_3, 0.0).to(X)
+        value_4 = tl.where(mask_3[:, None], dot_i, 0.0).to(X)
+        value_5 = _dot(scan_cu_seqlens_inverse_tile, value_4, value_3, DOT).to(X)
         dot_t = _dot(
-            scan_cu_seqlens_reader_2_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0),
+            scan_cu_seqlens_reader_2_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0),
             value, DOT
         )
         scan_cu_seqlens_reader_tile = tl.load(
@@ -3401,8 +3353,8 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             & given_cu_seqlens,
             0.0
         )
-        value_5 = _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale
-        grad_state = dot_t + tl.where(mask_2, tl.where(t_first < t_end, value_5, 0.0), 0.0)
+        value_6 = _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale
+        grad_state = dot_t + tl.where(mask_2, tl.where(t_first < t_end, value_6, 0.0), 0.0)
     tl.store(
         _at(scan_cu_seqlens_grad_state_first, (n, h, i[:, None], d[None, :])), grad_state,
         i_ok[:, None]
@@ -3414,179 +3366,16 @@ def _scan_cu_seqlens_backwards_kernel_backward(
 
 @triton.jit
 def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
-    cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-    grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B, T, N,
-    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_g: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
-    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, K, V = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(K, INDEX), tl.cast(V, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    worker = pid % PROGRAMS
-    pid //= PROGRAMS
-    h = pid % H
-    pid //= H
-    n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.minimum(
-        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
-    )
-    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
-    mask = given_grad_o & (0 < B)
-    mask_2 = V % BLOCK_D == 0
-    sum_member_2 = tl.zeros((), INDEX)
-    for member_2_start in range(0, N, BLOCK_MEMBER_2):
-        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
-        member_2_ok = member_2 < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_5 = tl.cdiv(T, 64) + N
-    mask_3 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    mask_4 = K % BLOCK_I == 0
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_7 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_6,
-            0
-        )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    for chunk in range(worker, index_4, PROGRAMS):
-        t_first = index_3 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        t_ok = t < tl.minimum(t_first + 64, index_2)
-        index_6 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_6 < index_5
-        index_7 = sum_member + chunk
-        index_8 = t - t_first
-        in_grad_scan_cu_seqlens_reader_sum = index_7 < index_5
-        for i_start in range(0, K, BLOCK_I):
-            i = i_start + tl.arange(0, BLOCK_I)
-            dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-            sum_d = tl.zeros((BLOCK_I,), tl.float32)
-            i_ok = (i < K) | mask_4
-            for d_start in range(0, V, BLOCK_D):
-                d = d_start + tl.arange(0, BLOCK_D)
-                d_ok = (d < V) | mask_2
-                grad_o_tile = tl.load(
-                    _at(grad_o, (0, t[:, None], h, d[None, :])),
-                    t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
-                )
-                scan_cu_seqlens_state_tile = tl.load(
-                    _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
-                )
-                value = tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
-                value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
-                dot_d = _dot(grad_o_tile, value_2, dot_d, DOT, transpose="b")
-                scan_cu_seqlens_grad_state_tile = tl.load(
-                    _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & want_g
-                    & given_cu_seqlens,
-                    0.0
-                )
-                sum_d = (
-                    sum_d
-                    + tl.sum(
-                        tl.where(
-                            d_ok[None, :],
-                            tl.where(
-                                mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                            )
-                            * value,
-                            0.0
-                        ),
-                        1
-                    )
-                )
-            grad_scan_cu_seqlens_reader_sum_tile = tl.where(
-                mask, tl.where(0 < V, dot_d * scale, 0.0), 0.0
-            )
-            if WANTED:
-                tl.atomic_add(
-                    _at(
-                        grad_scan_cu_seqlens_reader_sum, (index_7, h, index_8[:, None], i[None, :])
-                    ),
-                    grad_scan_cu_seqlens_reader_sum_tile,
-                    t_ok[:, None]
-                    & i_ok[None, :]
-                    & in_grad_scan_cu_seqlens_reader_sum
-                    & given_cu_seqlens,
-                    sem="relaxed"
-                )
-            if WANTED_2:
-                tl.atomic_add(
-                    _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_7, h, i)), sum_d,
-                    i_ok & in_grad_scan_cu_seqlens_reader_sum & want_g & given_cu_seqlens,
-                    sem="relaxed"
-                )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_persistent_backward(
-    cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-    grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B, T, N,
-    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_g: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
-    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
-            cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-            grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B, T, N,
-            H, K, V, want_g, given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I,
-            BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED, WANTED_2, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
-    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-    grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_scores_sum,
     grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
-    V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
-    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    V: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, WANTED_4: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         B, T, N, H, K, V = (
@@ -3600,18 +3389,17 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
     index = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
     index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
-    mask = given_grad_o & (0 < B) & (0 < K)
-    p = tl.arange(0, 64)
+    index_3 = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_4 = tl.cast(tl.minimum(tl.maximum(index_3, 0), tl.cast(T, tl.int64)), INDEX)
+    index_5 = tl.cdiv(tl.maximum(index_2 - index_4, 0), 64)
+    mask = given_grad_o & (0 < B)
     i = tl.arange(0, BLOCK_I)
+    p = tl.arange(0, 64)
     mask_2 = V % BLOCK_D == 0
-    i_ok = (i < K) | (K == BLOCK_I)
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
         member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
@@ -3620,30 +3408,9 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_5 = tl.cdiv(T, 64) + N
-    mask_3 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_7 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3652,110 +3419,126 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
             - index_6,
             0
         )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_7, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_6 = tl.cdiv(T, 64) + N
+    mask_3 = (index_3 >= 0) & (index <= tl.cast(T, tl.int64)) & (sum_member_2 + index_5 <= index_6)
+    i_ok = (i < K) | (K == BLOCK_I)
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_7 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_8 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_7,
+            0
+        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_8, 64), 0), 0)
         sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_6 = p - 0
+    index_7 = p - 0
     mask_4 = want_g | want_k | want_beta
-    for chunk in range(worker, index_4, PROGRAMS):
-        t_first = index_3 + chunk * 64
+    mask_5 = mask & (0 < K)
+    for chunk in range(worker, index_5, PROGRAMS):
+        t_first = index_4 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        dot_d = tl.zeros((64, 64), tl.float32)
-        dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
+        dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+        dot_d_2 = tl.zeros((64, 64), tl.float32)
+        sum_d = tl.zeros((BLOCK_I,), tl.float32)
         dot_d_3 = tl.zeros((64, 64), tl.float32)
         t_end = tl.minimum(t_first + 64, index_2)
         t_ok = t < t_end
-        index_7 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_7 < index_5
-        index_8 = sum_member + chunk
-        index_9 = t - t_first
-        in_scan_cu_seqlens_reader_2 = index_8 < index_5
+        index_8 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_8 < index_6
+        index_9 = sum_member + chunk
+        index_10 = t - t_first
+        in_scan_cu_seqlens_reader_2 = index_9 < index_6
         scan_cu_seqlens_reader_2_tile = tl.load(
-            _at(scan_cu_seqlens_reader_2, (index_8, h, index_9[:, None], i[None, :])),
+            _at(scan_cu_seqlens_reader_2, (index_9, h, index_10[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2 & given_cu_seqlens, 0.0
         )
-        mask_5 = index_6 < t_end - t_first
-        scan_cu_seqlens_inverse_tile = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_reader_2 & mask_4 & given_cu_seqlens, 0.0
-        )
+        mask_6 = index_7 < t_end - t_first
         scan_cu_seqlens_writer_tile = tl.load(
-            _at(scan_cu_seqlens_writer, (index_8, h, index_9[:, None], i[None, :])),
+            _at(scan_cu_seqlens_writer, (index_9, h, index_10[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2 & mask_4 & given_cu_seqlens,
             0.0
         )
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask_2
-            v_tile = tl.load(
-                _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
-            )
-            scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_7, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
-            )
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_7, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & mask_4
-                & given_cu_seqlens,
-                0.0
-            )
-            value = tl.where(
-                i_ok[:, None],
-                tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")), 0.0
-            )
-            dot_i = _dot(
-                value, scan_cu_seqlens_reader_2_tile, tl.trans(v_tile.to(tl.float32)), DOT,
-                transpose="ab"
-            )
-            value_2 = tl.where(d_ok[:, None], dot_i.to(X).to(tl.float32), 0.0)
             grad_o_tile = tl.load(
                 _at(grad_o, (0, t[:, None], h, d[None, :])),
                 t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
             )
-            value_3 = tl.where(
+            scan_cu_seqlens_state_tile = tl.load(
+                _at(scan_cu_seqlens_state, (index_8, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
+            )
+            v_tile = tl.load(
+                _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
+            )
+            value = tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
+            value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
+            dot_d = _dot(grad_o_tile, value_2, dot_d, DOT, transpose="b")
+            dot_i = _dot(
+                scan_cu_seqlens_reader_2_tile, tl.where(i_ok[:, None], value, 0.0),
+                v_tile.to(tl.float32), DOT
+            )
+            value_3 = tl.where(d_ok[None, :], dot_i.to(X).to(tl.float32), 0.0)
+            value_4 = tl.where(
                 d_ok[None, :],
                 tl.where(
-                    mask_5[:, None], grad_o_tile.to(tl.float32) * scale, 0.0
+                    mask_6[:, None], grad_o_tile.to(tl.float32) * scale, 0.0
                 ).to(X).to(tl.float32),
                 0.0
             )
-            dot_d = _dot(value_2, value_3, dot_d, DOT, transpose="ab")
-            value_4 = _dot(
-                tl.where(t_ok[None, :], dot_i, 0.0), scan_cu_seqlens_inverse_tile, None, DOT
-            ).to(X)
-            value_5 = tl.where(
-                mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-            ).to(X)
-            value_6 = tl.where(d_ok[None, :], value_5.to(tl.float32), 0.0)
-            dot_d_2 = _dot(
-                tl.where(d_ok[:, None], value_4.to(tl.float32), 0.0), value_6, dot_d_2, DOT,
-                transpose="ab"
+            dot_d_2 = _dot(value_3, value_4, dot_d_2, DOT, transpose="b")
+            value_5 = tl.where(mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan"))
+            sum_d = sum_d + tl.sum(tl.where(d_ok[None, :], value_5 * value, 0.0), 1)
+            dot_i_2 = _dot(
+                scan_cu_seqlens_writer_tile,
+                tl.where(i_ok[:, None], value_5.to(X).to(tl.float32), 0.0), None, DOT
             )
-            gather_t = _dot(
-                tl.where(i_ok[:, None], value_5.to(tl.float32), 0.0), scan_cu_seqlens_writer_tile,
-                None, DOT, transpose="ab"
+            value_6 = tl.where(
+                d_ok[None, :], tl.where(mask_6[:, None], dot_i_2, 0.0).to(X).to(tl.float32), 0.0
             )
-            value_7 = tl.where(
-                d_ok[:, None], tl.where(mask_5[None, :], gather_t, 0.0).to(X).to(tl.float32), 0.0
-            )
-            dot_d_3 = _dot(value_2, value_7, dot_d_3, DOT, transpose="a")
+            dot_d_3 = _dot(value_3, value_6, dot_d_3, DOT, transpose="b")
+        grad_scan_cu_seqlens_reader_sum_tile = tl.where(
+            mask, tl.where(0 < V, dot_d * scale, 0.0), 0.0
+        )
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_scores_sum, (index_8, h, index_9[:, None], p[None, :])),
-                tl.where(mask, dot_d, 0.0),
-                t_ok[:, None] & in_scan_cu_seqlens_reader_2 & given_cu_seqlens, sem="relaxed"
-            )
-        if WANTED_2:
-            tl.atomic_add(
-                _at(grad_scan_cu_seqlens_writer_sum, (index_8, h, index_9[:, None], i[None, :])),
-                dot_d_2,
-                t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2 & mask_4
+                _at(grad_scan_cu_seqlens_reader_sum, (index_9, h, index_10[:, None], i[None, :])),
+                grad_scan_cu_seqlens_reader_sum_tile,
+                t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2 & (want_q | want_g)
                 & given_cu_seqlens,
                 sem="relaxed"
             )
         if WANTED_2:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_inverse_sum, (index_8, h, index_9[:, None], p[None, :])),
+                _at(grad_scan_cu_seqlens_scores_sum, (index_9, h, index_10[:, None], p[None, :])),
+                tl.where(mask_5, dot_d_2, 0.0),
+                t_ok[:, None] & in_scan_cu_seqlens_reader_2 & given_cu_seqlens, sem="relaxed"
+            )
+        if WANTED_3:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_9, h, i)), sum_d,
+                i_ok & in_scan_cu_seqlens_reader_2 & want_g & given_cu_seqlens, sem="relaxed"
+            )
+        if WANTED_4:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_inverse_sum, (index_9, h, index_10[:, None], p[None, :])),
                 tl.where(0 < K, dot_d_3, 0.0),
                 t_ok[:, None] & in_scan_cu_seqlens_reader_2 & mask_4 & given_cu_seqlens,
                 sem="relaxed"
@@ -3763,25 +3546,26 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
 
 
 @triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward(
-    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-    grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_persistent_backward(
+    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_scores_sum,
     grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
-    V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
-    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    V: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, WANTED_4: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
             v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
-            scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-            grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
-            grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H, K, V, want_k, want_g, want_beta,
-            given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER,
-            BLOCK_MEMBER_2, X, DOT, WANTED, WANTED_2, INDEX, OVERLAP, _turn
+            scan_cu_seqlens_state, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_sum,
+            grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_scores_sum,
+            grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H, K, V, want_q, want_k, want_g,
+            want_beta, given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER,
+            BLOCK_MEMBER_2, X, DOT, WANTED, WANTED_2, WANTED_3, WANTED_4, INDEX, OVERLAP, _turn
         )
 
 
@@ -3808,34 +3592,38 @@ def _scan_cu_seqlens_value_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
     index = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
     index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
+    index_3 = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_4 = tl.cast(tl.minimum(tl.maximum(index_3, 0), tl.cast(T, tl.int64)), INDEX)
+    index_5 = tl.cdiv(tl.maximum(index_2 - index_4, 0), 64)
+    mask = given_grad_o & (0 < B)
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
+        index_6 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_7 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
                 tl.cast(T, tl.int64)
             ).to(INDEX)
-            - index_5,
+            - index_6,
             0
         )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_6, 64), 0), 0)
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
         sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     p = tl.arange(0, 64)
-    index_5 = tl.cdiv(T, 64) + N
-    index_6 = p - 0
-    mask = K % BLOCK_I == 0
+    index_6 = tl.cdiv(T, 64) + N
+    index_7 = p - 0
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    mask_2 = K % BLOCK_I == 0
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
         member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
@@ -3844,79 +3632,71 @@ def _scan_cu_seqlens_value_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_8 = tl.maximum(
+        index_8 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_9 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
                 tl.cast(T, tl.int64)
             ).to(INDEX)
-            - index_7,
+            - index_8,
             0
         )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_8, 64), 0), 0)
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_9, 64), 0), 0)
         sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    mask_2 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    d_ok = (d < V) | (V % BLOCK_D == 0)
-    mask_3 = given_grad_o & (0 < B)
-    for chunk in range(worker, index_4, PROGRAMS):
-        index_7 = sum_member + chunk
-        t_first = index_3 + chunk * 64
+    mask_3 = (index_3 >= 0) & (index <= tl.cast(T, tl.int64)) & (sum_member_2 + index_5 <= index_6)
+    for chunk in range(worker, index_5, PROGRAMS):
+        index_8 = sum_member + chunk
+        t_first = index_4 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        index_8 = t - t_first
+        index_9 = t - t_first
         t_end = tl.minimum(t_first + 64, index_2)
         t_ok = t < t_end
-        in_scan_cu_seqlens_inverse = index_7 < index_5
-        scan_cu_seqlens_inverse_tile = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_7, h, index_8[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
-        )
-        mask_4 = index_6 < t_end - t_first
-        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-        index_9 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_9 < index_5
-        for i_start in range(0, K, BLOCK_I):
-            i = i_start + tl.arange(0, BLOCK_I)
-            i_ok = (i < K) | mask
-            scan_cu_seqlens_writer_tile = tl.load(
-                _at(scan_cu_seqlens_writer, (index_7, h, index_8[:, None], i[None, :])),
-                t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
-            )
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_9, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
-                0.0
-            )
-            value = tl.where(
-                i_ok[:, None],
-                tl.where(
-                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
-            dot_i = _dot(scan_cu_seqlens_writer_tile, value, dot_i, DOT)
-        dot_p = _dot(
-            scan_cu_seqlens_inverse_tile, tl.where(mask_4[:, None], dot_i, 0.0).to(X), None, DOT
-        )
+        in_scan_cu_seqlens_scores = index_8 < index_6
         scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_7, h, index_8[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
+            _at(scan_cu_seqlens_scores, (index_8, h, index_9[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_scores & given_grad_o & (0 < B) & given_cu_seqlens,
+            0.0
         )
+        mask_4 = index_7 < t_end - t_first
         grad_o_tile = tl.load(
             _at(grad_o, (0, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
         )
         value = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-        dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value, None, DOT)
-        value_2 = dot_p + tl.where(mask_3, dot_p_2, 0.0)
-        scan_cu_seqlens_value_tile = tl.where(
-            (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_2, 0.0
+        value_2 = tl.where(mask, _dot(scan_cu_seqlens_scores_tile, value, None, DOT), 0.0)
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_scores & given_cu_seqlens, 0.0
         )
+        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+        index_10 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_10 < index_6
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask_2
+            scan_cu_seqlens_writer_tile = tl.load(
+                _at(scan_cu_seqlens_writer, (index_8, h, index_9[:, None], i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores & given_cu_seqlens, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_10, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
+                0.0
+            )
+            value_3 = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_i = _dot(scan_cu_seqlens_writer_tile, value_3, dot_i, DOT)
+        value_3 = tl.where(mask_4[:, None], dot_i, 0.0).to(X)
+        scan_cu_seqlens_value_tile = _dot(scan_cu_seqlens_inverse_tile, value_3, value_2, DOT)
         tl.store(
-            _at(scan_cu_seqlens_value, (n, h, chunk, index_8[:, None], d[None, :])),
+            _at(scan_cu_seqlens_value, (n, h, chunk, index_9[:, None], d[None, :])),
             scan_cu_seqlens_value_tile, t_ok[:, None] & d_ok[None, :] & given_cu_seqlens
         )
 
@@ -4013,7 +3793,9 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
         sum_chunk = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
         index_8 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < K) & given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < K) & given_cu_seqlens, 0), 0), 0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4055,13 +3837,14 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
 
 @triton.jit
 def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
-    cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
-    scan_cu_seqlens_state, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_2_sum, scale, B,
-    T, N, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
+    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+    grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_writer_sum, scale, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         B, T, N, H, K, V = (
@@ -4075,17 +3858,38 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
     index = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
     index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
+    index_3 = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_4 = tl.cast(tl.minimum(tl.maximum(index_3, 0), tl.cast(T, tl.int64)), INDEX)
+    index_5 = tl.cdiv(tl.maximum(index_2 - index_4, 0), 64)
     i = tl.arange(0, BLOCK_I)
     mask = V % BLOCK_D == 0
+    mask_2 = given_grad_o & (0 < B)
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_6 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_7 = tl.maximum(
+            tl.minimum(
+                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                tl.cast(T, tl.int64)
+            ).to(INDEX)
+            - index_6,
+            0
+        )
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
+        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
     p = tl.arange(0, 64)
-    index_5 = p - 0
+    index_6 = tl.cdiv(T, 64) + N
+    index_7 = p - 0
     i_ok = (i < K) | (K == BLOCK_I)
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
@@ -4095,135 +3899,140 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_7 = tl.maximum(
+        index_8 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_9 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
                 tl.cast(T, tl.int64)
             ).to(INDEX)
-            - index_6,
+            - index_8,
             0
         )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_7, 64), 0), 0)
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_9, 64), 0), 0)
         sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_6 = tl.cdiv(T, 64) + N
-    mask_2 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_6)
-    )
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_8 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_7,
-            0
-        )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_8, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    mask_3 = given_grad_o & (0 < B)
-    for chunk in range(worker, index_4, PROGRAMS):
-        t_first = index_3 + chunk * 64
+    mask_3 = (index_3 >= 0) & (index <= tl.cast(T, tl.int64)) & (sum_member_2 + index_5 <= index_6)
+    for chunk in range(worker, index_5, PROGRAMS):
+        t_first = index_4 + chunk * 64
         t = t_first + tl.arange(0, 64)
         grad_scan_cu_seqlens_reader_2_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
-        t_end = tl.minimum(t_first + 64, index_2)
-        mask_4 = index_5 < t_end - t_first
-        index_7 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_7 < index_6
+        dot_d = tl.zeros((64, BLOCK_I), tl.float32)
         index_8 = sum_member + chunk
         index_9 = t - t_first
+        t_end = tl.minimum(t_first + 64, index_2)
         t_ok = t < t_end
-        in_scan_cu_seqlens_writer = index_8 < index_6
-        scan_cu_seqlens_writer_tile = tl.load(
-            _at(scan_cu_seqlens_writer, (index_8, h, index_9[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_writer & given_cu_seqlens, 0.0
-        )
-        scan_cu_seqlens_inverse_tile = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_writer & given_cu_seqlens, 0.0
-        )
+        in_scan_cu_seqlens_scores = index_8 < index_6
         scan_cu_seqlens_scores_tile = tl.load(
             _at(scan_cu_seqlens_scores, (index_8, h, index_9[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_writer & given_cu_seqlens, 0.0
+            t_ok[:, None] & in_scan_cu_seqlens_scores & (want_g | want_k) & given_grad_o & (0 < B)
+            & given_cu_seqlens,
+            0.0
+        )
+        mask_4 = index_7 < t_end - t_first
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_scores & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_writer_tile = tl.load(
+            _at(scan_cu_seqlens_writer, (index_8, h, index_9[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores & (want_g | want_k)
+            & given_cu_seqlens,
+            0.0
+        )
+        index_10 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_10 < index_6
+        scan_cu_seqlens_reader_2_tile = tl.load(
+            _at(scan_cu_seqlens_reader_2, (index_8, h, index_9[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores & given_cu_seqlens, 0.0
         )
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
             scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_7, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_grad_state, (index_10, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
                 0.0
             )
             scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_7, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_state, (index_10, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
                 0.0
             )
-            value = tl.where(
-                i_ok[:, None],
-                tl.where(
-                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
+            v_tile = tl.load(
+                _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
             )
-            value_2 = tl.where(
-                mask_4[None, :],
-                _dot(value, scan_cu_seqlens_writer_tile, None, DOT, transpose="ab"), 0.0
-            ).to(X)
-            dot_p = _dot(value_2, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
             grad_o_tile = tl.load(
                 _at(grad_o, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & (want_g | want_k) & given_grad_o, 0.0
             )
-            value_3 = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-            dot_p_2 = _dot(value_3, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
-            value_4 = dot_p + tl.where(mask_3, dot_p_2, 0.0)
-            value_5 = tl.where((dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_4, 0.0).to(X)
-            value_6 = tl.where(
-                d_ok[None, :],
-                tl.where(
-                    mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
+            value = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+            value_2 = tl.where(mask_2, _dot(scan_cu_seqlens_scores_tile, value, None, DOT), 0.0)
+            value_3 = tl.where(
+                mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+            ).to(X)
+            gather_t = _dot(
+                scan_cu_seqlens_writer_tile, tl.where(i_ok[:, None], value_3.to(tl.float32), 0.0),
+                None, DOT
             )
+            dot_p = _dot(
+                scan_cu_seqlens_inverse_tile, tl.where(mask_4[:, None], gather_t, 0.0).to(X),
+                value_2, DOT
+            )
+            value_4 = tl.where(d_ok[None, :], dot_p.to(X).to(tl.float32), 0.0)
+            value_5 = tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
+            value_6 = tl.where(d_ok[None, :], value_5.to(X).to(tl.float32), 0.0)
             grad_scan_cu_seqlens_reader_2_sum_tile = _dot(
-                tl.where(d_ok[:, None], value_5.to(tl.float32), 0.0), value_6,
-                grad_scan_cu_seqlens_reader_2_sum_tile, DOT, transpose="ab"
+                value_4, value_6, grad_scan_cu_seqlens_reader_2_sum_tile, DOT, transpose="b"
+            )
+            dot_i = _dot(
+                scan_cu_seqlens_reader_2_tile, tl.where(i_ok[:, None], value_5, 0.0),
+                v_tile.to(tl.float32), DOT
+            )
+            value_7 = _dot(
+                scan_cu_seqlens_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT,
+                transpose="a"
+            ).to(X)
+            value_8 = tl.where(d_ok[None, :], value_3.to(tl.float32), 0.0)
+            dot_d = _dot(
+                tl.where(d_ok[None, :], value_7.to(tl.float32), 0.0), value_8, dot_d, DOT,
+                transpose="b"
             )
         if WANTED:
             tl.atomic_add(
                 _at(grad_scan_cu_seqlens_reader_2_sum, (index_8, h, index_9[:, None], i[None, :])),
                 grad_scan_cu_seqlens_reader_2_sum_tile,
-                t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_writer & given_cu_seqlens,
+                t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores & (want_g | want_k)
+                & given_cu_seqlens,
+                sem="relaxed"
+            )
+        if WANTED_2:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_writer_sum, (index_8, h, index_9[:, None], i[None, :])),
+                dot_d, t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores & given_cu_seqlens,
                 sem="relaxed"
             )
 
 
 @triton.jit
 def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_persistent_backward(
-    cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
-    scan_cu_seqlens_state, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_2_sum, scale, B,
-    T, N, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
+    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+    grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_writer_sum, scale, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
-            cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
-            scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-            grad_scan_cu_seqlens_reader_2_sum, scale, B, T, N, H, K, V, given_cu_seqlens,
-            given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED,
-            INDEX, OVERLAP, _turn
+            v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
+            scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
+            scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_2_sum,
+            grad_scan_cu_seqlens_writer_sum, scale, B, T, N, H, K, V, want_k, want_g,
+            given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER,
+            BLOCK_MEMBER_2, X, DOT, WANTED, WANTED_2, INDEX, OVERLAP, _turn
         )
 
 
@@ -4246,8 +4055,8 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.minimum(
+    index = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_2 = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
     sum_member_2 = tl.zeros((), INDEX)
@@ -4258,26 +4067,28 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_2 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_3 = tl.maximum(
+        index_3 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_4 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
                 tl.cast(T, tl.int64)
             ).to(INDEX)
-            - index_2,
+            - index_3,
             0
         )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_3, 64), 0), 0)
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
         sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(
+    index_3 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(
         tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
+            tl.cast(tl.minimum(tl.maximum(index_2, 0), tl.cast(T, tl.int64)), INDEX) - index_3, 0
         ),
         64
     )
-    mask = sum_member_2 + index_3 <= tl.cdiv(T, 64) + N
-    mask_2 = (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask
+    mask = sum_member_2 + index_4 <= tl.cdiv(T, 64) + N
+    mask_2 = (index >= 0) & (index_2 <= tl.cast(T, tl.int64)) & mask
     mask_3 = K % BLOCK_I == 0
     d_ok = (d < V) | (V % BLOCK_D == 0)
     in_grad_initial_state = n < S
@@ -4293,388 +4104,6 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             tl.where(mask_2, scan_cu_seqlens_grad_state_first_tile, float("nan")),
             i_ok[:, None] & d_ok[None, :] & in_grad_initial_state & want_initial_state
             & given_initial_state
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
-    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
-    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
-    scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2, scan_cu_seqlens_prepare_sum,
-    scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T, N,
-    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    DOT_2: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    h = pid % H
-    pid //= H
-    slot = pid
-    max_i = tl.full((), float("-inf"), tl.float32)
-    sum_member = tl.zeros((), INDEX)
-    sum_member_2 = tl.zeros((), INDEX)
-    before_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index,
-            0
-        )
-        index_3 = tl.cdiv(index_2, 64)
-        masked = tl.where(member_ok, index_3, 0)
-        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
-        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
-        mask = cumsum_member <= slot
-        sum_member = tl.cast(
-            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
-        )
-        sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
-    t_first = (
-        tl.cast(
-            tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
-                tl.cast(T, tl.int64)
-            ),
-            INDEX
-        )
-        + index
-    )
-    t = t_first + tl.arange(0, 64)
-    s = t_first + tl.arange(0, 64)
-    dot_i = tl.zeros((64, 64), tl.float32)
-    dot_i_2 = tl.zeros((64, 64), tl.float32)
-    sum_i = tl.zeros((64,), tl.float32)
-    sum_i_terms = tl.zeros((BLOCK_I, 64), tl.float32)
-    mask = K % BLOCK_I == 0
-    index_2 = sum_member + 1
-    index_3 = tl.maximum(
-        tl.minimum(
-            tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0),
-            tl.cast(T, tl.int64)
-        ),
-        0
-    )
-    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_3, tl.cast(T, tl.int64)), INDEX))
-    t_ok = t < t_end
-    r = t_first + tl.arange(0, 64)
-    r_ok = r < t_end
-    index_4 = r - t_first
-    index_5 = t - t_first
-    value = tl.where(
-        r_ok[None, :],
-        tl.where(index_4[None, :] <= index_5[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
-    )
-    value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
-    value_3 = tl.where(
-        r_ok[None, :], tl.where(index_4[None, :] > index_5[:, None], 1.0, 0.0).to(X).to(tl.float32),
-        0.0
-    )
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        i_ok = (i < K) | mask
-        k_tile = tl.load(
-            _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-        )
-        g_tile = tl.load(
-            _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-        )
-        g_tile_2 = tl.load(
-            _at(g, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-        )
-        masked = tl.where(
-            i_ok,
-            tl.sum(
-                tl.where(
-                    t_ok[:, None], tl.abs(tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)), 0.0
-                ),
-                0
-            ),
-            float("-inf")
-        )
-        max_i = tl.maximum(max_i, tl.max(masked, 0))
-        value_4 = tl.where(
-            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-        )
-        dot_r = _dot(value_4, value, None, DOT, transpose="ab")
-        value_5 = tl.where(
-            i_ok[:, None],
-            (
-                tl.trans(k_tile.to(tl.float32))
-                * tl.exp2(tl.minimum(-dot_r, value_2) * 1.4426950408889634)
-            ).to(X).to(tl.float32),
-            0.0
-        )
-        value_6 = tl.exp2(dot_r * 1.4426950408889634)
-        value_7 = tl.where(
-            i_ok[:, None], (tl.trans(k_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
-        )
-        dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
-        q_tile = tl.load(
-            _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-        )
-        value_8 = tl.where(
-            i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
-        )
-        dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
-        sum_i = (
-            sum_i
-            + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
-        )
-        grad_scan_cu_seqlens_writer_sum_tile = tl.load(
-            _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_5[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & want_beta & given_cu_seqlens, 0.0
-        )
-        value_9 = tl.exp2(_dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634)
-        sum_i_terms = (
-            sum_i_terms
-            + tl.where(
-                i_ok[:, None],
-                tl.trans(grad_scan_cu_seqlens_writer_sum_tile * k_tile.to(tl.float32)) * value_9,
-                0.0
-            )
-        )
-    mask_2 = max_i <= value_2
-    scan_cu_seqlens_prepare_not_tile = (tl.where(mask_2, 1, 0) != 0) == 0
-    mask_3 = want_q | want_g | want_k
-    tl.store(
-        _at(scan_cu_seqlens_prepare_not, (slot, h)), scan_cu_seqlens_prepare_not_tile,
-        mask_3 & given_cu_seqlens
-    )
-    mask_4 = s[None, :] == t[:, None]
-    mask_5 = s < t_end
-    index_6 = s - t_first
-    index_7 = index_5 + 1
-    mask_6 = (
-        tl.where(mask_5, index_6, -2)[None, :] == tl.where(index_5 % 2 == 0, index_7, -1)[:, None]
-    )
-    mask_7 = index_6[None, :] > index_5[:, None]
-    sum_level = tl.zeros((64, 64), tl.float32)
-    sum_level_2 = tl.zeros((64, 64), tl.float32)
-    for level_each in range(tl.where(mask_2, 0, 6)):
-        index_8 = index_5 >> level_each
-        mask_8 = (index_6 >> level_each)[None, :] == (index_8 ^ 1)[:, None]
-        dot_i_3 = tl.zeros((64, 64), tl.float32)
-        dot_i_4 = tl.zeros((64, 64), tl.float32)
-        index_9 = (index_8 | 1).to(tl.int64) << level_each
-        value_4 = tl.where(
-            (index_4[None, :] >= tl.minimum(index_9, index_7)[:, None])
-            & (index_4[None, :] < tl.maximum(index_9, index_7)[:, None]),
-            1.0, 0.0
-        ).to(X)
-        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
-        for i_start in range(0, K, BLOCK_I):
-            i = i_start + tl.arange(0, BLOCK_I)
-            i_ok = (i < K) | mask
-            k_tile = tl.load(
-                _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-            )
-            g_tile = tl.load(
-                _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-            )
-            value_6 = tl.where(
-                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32),
-                0.0
-            )
-            value_7 = tl.exp2(
-                _dot(value_6, value_5, None, DOT, transpose="ab") * 1.4426950408889634
-            )
-            value_8 = tl.trans(k_tile.to(tl.float32)) * value_7
-            value_9 = tl.where(i_ok[:, None], value_8.to(X).to(tl.float32), 0.0)
-            value_10 = tl.where(i_ok[:, None], value_8.to(X).to(tl.float32), 0.0)
-            dot_i_3 = _dot(value_9, value_10, dot_i_3, DOT, transpose="a")
-            q_tile = tl.load(
-                _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-            )
-            value_11 = tl.where(
-                i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_7).to(X).to(tl.float32), 0.0
-            )
-            dot_i_4 = _dot(value_9, value_11, dot_i_4, DOT, transpose="a")
-        sum_level = sum_level + tl.where(mask_8, dot_i_3, 0.0)
-        sum_level_2 = sum_level_2 + tl.where(mask_8, dot_i_4, 0.0)
-    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
-    value_4 = tl.where(mask_2, dot_i, sum_level) * -1.0
-    value_5 = tl.where(mask_7, value_4 * beta_tile.to(tl.float32)[:, None], 0.0)
-    inverse_2 = tl.where(mask_4, 1.0, tl.where(mask_6, value_5, 0.0))
-    index_8 = index_5 // 2
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask_5, index_6 // 2, -2)[None, :] == index_9[:, None], value_5, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_10 = index_5 // 4
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask_5, index_6 // 4, -2)[None, :] == index_11[:, None], value_5, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_12 = index_5 // 8
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask_5, index_6 // 8, -2)[None, :] == index_13[:, None], value_5, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_14 = index_5 // 16
-    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask_5, index_6 // 16, -2)[None, :] == index_15[:, None], value_5, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_16 = index_5 // 32
-    index_17 = tl.where(index_16 % 2 == 0, index_16 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask_5, index_6 // 32, -2)[None, :] == index_17[:, None], value_5, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_t = dot_t
-    value_6 = tl.where(t_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
-    p = tl.arange(0, 64)
-    grad_scan_cu_seqlens_scores_sum_tile = tl.load(
-        _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_5[:, None], p[None, :])),
-        t_ok[:, None] & given_cu_seqlens, 0.0
-    )
-    value_7 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
-    gather_r = _dot(
-        value_6, tl.where(t_ok[:, None], value_7.to(tl.float32), 0.0), None, DOT, transpose="a"
-    )
-    mask_8 = index_6[None, :] >= index_5[:, None]
-    mask_9 = (gather_r != 0.0) & mask_8
-    tl.store(
-        _at(scan_cu_seqlens_prepare_and, (slot, h, index_5[:, None], index_6[None, :])),
-        mask_9 & (mask_4 == 0), t_ok[:, None] & mask_5[None, :] & mask_3 & given_cu_seqlens
-    )
-    scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
-    tl.store(
-        _at(scan_cu_seqlens_prepare_value, (slot, h, index_5[:, None], index_6[None, :])),
-        scan_cu_seqlens_prepare_value_tile,
-        t_ok[:, None] & mask_5[None, :] & mask_3 & given_cu_seqlens
-    )
-    sum_s = tl.sum(
-        tl.where(
-            mask_5[None, :], tl.where(mask_9 & mask_4, scan_cu_seqlens_prepare_value_tile, 0.0), 0.0
-        ),
-        1
-    )
-    tl.store(
-        _at(scan_cu_seqlens_prepare_and_2, (slot, h, index_5)),
-        scan_cu_seqlens_prepare_not_tile & (sum_s != 0.0),
-        t_ok & (want_q | want_k) & given_cu_seqlens
-    )
-    tl.store(
-        _at(scan_cu_seqlens_prepare_sum, (slot, h, index_5)), sum_s,
-        t_ok & (want_q | want_k) & given_cu_seqlens
-    )
-    tl.store(_at(scan_cu_seqlens_prepare_value_2, (slot, h)), mask_2, mask_3 & given_cu_seqlens)
-    tl.store(
-        _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_5[:, None], index_6[None, :])),
-        tl.where(mask_9, scan_cu_seqlens_prepare_value_tile, 0.0).to(X),
-        t_ok[:, None] & mask_5[None, :] & mask_3 & given_cu_seqlens
-    )
-    value_8 = tl.where(r_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
-    grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
-        _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_5[:, None], p[None, :])),
-        t_ok[:, None] & given_cu_seqlens, 0.0
-    )
-    gather_p = grad_scan_cu_seqlens_inverse_sum_tile
-    value_9 = tl.where(mask_2, dot_i_2, tl.where(mask_4, sum_i[:, None], sum_level_2))
-    value_10 = tl.where(
-        mask_5[None, :],
-        tl.where(mask_8, value_9 * beta_tile.to(tl.float32)[:, None], 0.0).to(X).to(tl.float32), 0.0
-    )
-    gather_r_2 = _dot(
-        tl.where(mask_5[None, :], value_7.to(tl.float32), 0.0), value_10, None, DOT, transpose="b"
-    )
-    value_11 = tl.where((gather_p != 0.0) | (gather_r_2 != 0.0), gather_p + gather_r_2, 0.0).to(X)
-    value_12 = tl.where(mask_5[None, :], dot_t.to(X).to(tl.float32), 0.0)
-    gather_s_ = _dot(
-        tl.where(mask_5[None, :], value_11.to(tl.float32), 0.0), value_12, None, DOT, transpose="b"
-    )
-    dot_r = _dot(
-        value_8, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
-        transpose="a"
-    )
-    scan_cu_seqlens_prepare_and_3_tile = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_7
-    tl.store(
-        _at(scan_cu_seqlens_prepare_and_3, (slot, h, index_5[:, None], index_6[None, :])),
-        scan_cu_seqlens_prepare_and_3_tile,
-        t_ok[:, None] & mask_5[None, :] & (want_g | want_k) & given_cu_seqlens
-    )
-    value_13 = dot_r * beta_tile.to(tl.float32)[:, None]
-    tl.store(
-        _at(scan_cu_seqlens_prepare_value_4, (slot, h, index_5[:, None], index_6[None, :])),
-        value_13 * -1.0, t_ok[:, None] & mask_5[None, :] & (want_g | want_k) & given_cu_seqlens
-    )
-    scan_cu_seqlens_prepare_value_5_tile = tl.where(
-        scan_cu_seqlens_prepare_and_3_tile, value_13, 0.0
-    ).to(X)
-    tl.store(
-        _at(scan_cu_seqlens_prepare_value_5, (slot, h, index_5[:, None], index_6[None, :])),
-        scan_cu_seqlens_prepare_value_5_tile,
-        t_ok[:, None] & mask_5[None, :] & (want_g | want_k) & given_cu_seqlens
-    )
-    sum_s_2 = tl.sum(
-        tl.where(
-            mask_5[None, :], tl.where(scan_cu_seqlens_prepare_and_3_tile, dot_r * value_4, 0.0), 0.0
-        ),
-        1
-    )
-    sum_s_3 = tl.sum(tl.where(mask_5[None, :], tl.where(mask_9, gather_r * value_9, 0.0), 0.0), 1)
-    value_14 = sum_s_2 + sum_s_3 + tl.sum(sum_i_terms, 0)
-    grad_beta_sum_tile = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_14, 0.0)
-    if WANTED:
-        tl.atomic_add(
-            _at(grad_beta_sum, (0, t, h)), grad_beta_sum_tile,
-            t_ok & (0 < B) & want_beta & given_cu_seqlens, sem="relaxed"
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_prepare_grad_beta_persistent_backward(
-    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
-    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
-    scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2, scan_cu_seqlens_prepare_sum,
-    scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T, N,
-    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    DOT_2: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
-            q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
-            grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
-            scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_value,
-            scan_cu_seqlens_prepare_and_2, scan_cu_seqlens_prepare_sum,
-            scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
-            scan_cu_seqlens_prepare_and_3, scan_cu_seqlens_prepare_value_4,
-            scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T, N, H, K, want_q, want_k, want_g,
-            want_beta, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X, DOT, DOT_2, WANTED, INDEX,
-            OVERLAP, _turn
         )
 
 
@@ -4696,7 +4125,9 @@ def _scan_cu_seqlens_prepare_start_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -4721,7 +4152,9 @@ def _scan_cu_seqlens_prepare_start_kernel_backward(
     scan_cu_seqlens_prepare_start_tile = (
         tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0), 0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4735,18 +4168,938 @@ def _scan_cu_seqlens_prepare_start_kernel_backward(
 
 
 @triton.jit
+def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % H
+    pid //= H
+    slot = pid
+    scan_cu_seqlens_prepare_value_2_value = tl.load(
+        _at(scan_cu_seqlens_prepare_value_2, (slot, h)), given_cu_seqlens, 0
+    )
+    mask = want_q | want_g | want_k
+    if scan_cu_seqlens_prepare_value_2_value & given_cu_seqlens & (mask | want_beta):
+        sum_member = tl.zeros((), INDEX)
+        sum_member_2 = tl.zeros((), INDEX)
+        before_member = tl.zeros((), INDEX)
+        for member_start in range(0, N, BLOCK_MEMBER):
+            member = member_start + tl.arange(0, BLOCK_MEMBER)
+            member_ok = member < N
+            cu_seqlens_tile = tl.load(
+                _at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0
+            )
+            cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+            index = tl.minimum(
+                tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+            ).to(INDEX)
+            index_2 = tl.maximum(
+                tl.minimum(
+                    tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                    tl.cast(T, tl.int64)
+                ).to(INDEX)
+                - index,
+                0
+            )
+            index_3 = tl.cdiv(index_2, 64)
+            masked = tl.where(member_ok, index_3, 0)
+            cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+            before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+            mask_2 = cumsum_member <= slot
+            sum_member = tl.cast(
+                sum_member + tl.sum(tl.where(member_ok, mask_2.to(tl.int32), 0).to(INDEX), 0), INDEX
+            )
+            sum_member_2 = tl.cast(
+                sum_member_2
+                + tl.sum(tl.where(member_ok, tl.where(mask_2, index_3, 0), 0).to(INDEX), 0),
+                INDEX
+            )
+        index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+        r_first = (
+            tl.cast(
+                tl.minimum(
+                    tl.maximum(
+                        tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                        0
+                    ),
+                    tl.cast(T, tl.int64)
+                ),
+                INDEX
+            )
+            + index
+        )
+        r = r_first + tl.arange(0, 64)
+        t = r_first + tl.arange(0, 64)
+        index_2 = sum_member + 1
+        index_3 = tl.maximum(
+            tl.minimum(
+                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0),
+                tl.cast(T, tl.int64)
+            ),
+            0
+        )
+        r_end = tl.minimum(r_first + 64, tl.cast(tl.minimum(index_3, tl.cast(T, tl.int64)), INDEX))
+        t_ok = t < r_end
+        s = r_first + tl.arange(0, 64)
+        index_4 = s - r_first
+        index_5 = t - r_first
+        index_6 = index_5 // 32
+        mask_2 = (index_4 // 32)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+        index_7 = index_5 // 16
+        mask_3 = (index_4 // 16)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        index_8 = index_5 // 8
+        mask_4 = (index_4 // 8)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+        index_9 = index_5 // 4
+        mask_5 = (index_4 // 4)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+        index_10 = index_5 // 2
+        mask_6 = (index_4 // 2)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+        mask_7 = s < r_end
+        dot_i = tl.zeros((64, 64), tl.float32)
+        dot_i_2 = tl.zeros((64, 64), tl.float32)
+        sum_i_terms = tl.zeros((BLOCK_I, 64), tl.float32)
+        mask_8 = K % BLOCK_I == 0
+        r_ok = r < r_end
+        index_11 = r - r_first
+        value = tl.where(
+            r_ok[None, :],
+            tl.where(index_11[None, :] <= index_5[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
+        )
+        value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+        value_3 = tl.where(
+            r_ok[None, :],
+            tl.where(index_11[None, :] > index_5[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
+        )
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask_8
+            k_tile = tl.load(
+                _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            g_tile = tl.load(
+                _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            value_4 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32),
+                0.0
+            )
+            dot_r = _dot(value_4, value, None, DOT, transpose="ab")
+            value_5 = tl.where(
+                i_ok[:, None],
+                (
+                    tl.trans(k_tile.to(tl.float32))
+                    * tl.exp2(tl.minimum(-dot_r, value_2) * 1.4426950408889634)
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            value_6 = tl.exp2(dot_r * 1.4426950408889634)
+            value_7 = tl.where(
+                i_ok[:, None], (tl.trans(k_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
+            )
+            dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
+            q_tile = tl.load(
+                _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            value_8 = tl.where(
+                i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
+            )
+            dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
+            grad_scan_cu_seqlens_writer_sum_tile = tl.load(
+                _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_5[:, None], i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & want_beta & given_cu_seqlens, 0.0
+            )
+            value_9 = tl.exp2(
+                _dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634
+            )
+            sum_i_terms = (
+                sum_i_terms
+                + tl.where(
+                    i_ok[:, None],
+                    tl.trans(grad_scan_cu_seqlens_writer_sum_tile * k_tile.to(tl.float32))
+                    * value_9,
+                    0.0
+                )
+            )
+        beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+        value_4 = dot_i * -1.0
+        below = tl.where(
+            index_5[:, None] < tl.where(mask_7, index_4, 0)[None, :],
+            value_4 * beta_tile.to(tl.float32)[:, None], 0.0
+        )
+        value_5 = tl.where(index_4[None, :] == index_5[:, None], 1.0, 0.0)
+        inverse_2 = tl.where(
+            index_4[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None], below, value_5
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = tl.where(mask_6, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = tl.where(mask_5, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = tl.where(mask_4, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = tl.where(mask_3, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        value_6 = tl.where(mask_2, corners_32, inverse_32)
+        gather_t_2 = value_6
+        value_7 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+        p = tl.arange(0, 64)
+        grad_scan_cu_seqlens_scores_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & given_cu_seqlens, 0.0
+        )
+        value_8 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+        gather_r = _dot(
+            value_7, tl.where(t_ok[:, None], value_8.to(tl.float32), 0.0), None, DOT, transpose="a"
+        )
+        scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
+        mask_9 = scan_cu_seqlens_prepare_value_2_value & mask
+        tl.store(
+            _at(scan_cu_seqlens_prepare_value, (slot, h, index_5[:, None], index_4[None, :])),
+            scan_cu_seqlens_prepare_value_tile,
+            t_ok[:, None] & mask_7[None, :] & mask_9 & given_cu_seqlens
+        )
+        mask_10 = scan_cu_seqlens_prepare_value_2_value & (want_q | want_k)
+        tl.store(
+            _at(scan_cu_seqlens_prepare_and, (slot, h, index_5)), False,
+            t_ok & mask_10 & given_cu_seqlens
+        )
+        mask_11 = index_4[None, :] >= index_5[:, None]
+        scan_cu_seqlens_prepare_sum_tile = tl.sum(
+            tl.where(
+                mask_7[None, :],
+                tl.where(
+                    mask_11 & (s[None, :] == t[:, None]), scan_cu_seqlens_prepare_value_tile, 0.0
+                ),
+                0.0
+            ),
+            1
+        )
+        tl.store(
+            _at(scan_cu_seqlens_prepare_sum, (slot, h, index_5)), scan_cu_seqlens_prepare_sum_tile,
+            t_ok & mask_10 & given_cu_seqlens
+        )
+        tl.store(
+            _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_5[:, None], index_4[None, :])),
+            tl.where(mask_11, scan_cu_seqlens_prepare_value_tile, 0.0).to(X),
+            t_ok[:, None] & mask_7[None, :] & mask_9 & given_cu_seqlens
+        )
+        value_9 = tl.where(r_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+        grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & given_cu_seqlens, 0.0
+        )
+        value_10 = tl.where(
+            mask_7[None, :],
+            tl.where(
+                mask_11, dot_i_2 * beta_tile.to(tl.float32)[:, None], 0.0
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        gather_r_2 = _dot(
+            tl.where(mask_7[None, :], value_8.to(tl.float32), 0.0), value_10, None, DOT,
+            transpose="b"
+        )
+        value_11 = tl.where(
+            mask_7[None, :],
+            (grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2).to(X).to(tl.float32), 0.0
+        )
+        value_12 = tl.where(mask_7[None, :], value_6.to(X).to(tl.float32), 0.0)
+        value_13 = _dot(value_11, value_12, None, DOT, transpose="b").to(X)
+        dot_r = _dot(
+            value_9, tl.where(r_ok[:, None], value_13.to(tl.float32), 0.0), None, DOT, transpose="a"
+        )
+        scan_cu_seqlens_prepare_value_4_tile = dot_r * beta_tile.to(tl.float32)[:, None]
+        mask_12 = scan_cu_seqlens_prepare_value_2_value & (want_g | want_k)
+        tl.store(
+            _at(scan_cu_seqlens_prepare_value_4, (slot, h, index_5[:, None], index_4[None, :])),
+            scan_cu_seqlens_prepare_value_4_tile,
+            t_ok[:, None] & mask_7[None, :] & mask_12 & given_cu_seqlens
+        )
+        mask_13 = (t[:, None] < s[None, :]) & (index_4[None, :] > index_5[:, None])
+        tl.store(
+            _at(scan_cu_seqlens_prepare_value_5, (slot, h, index_5[:, None], index_4[None, :])),
+            tl.where(mask_13, scan_cu_seqlens_prepare_value_4_tile, 0.0).to(X),
+            t_ok[:, None] & mask_7[None, :] & mask_12 & given_cu_seqlens
+        )
+        sum_s = tl.sum(tl.where(mask_7[None, :], tl.where(mask_13, dot_r * value_4, 0.0), 0.0), 1)
+        sum_s_2 = tl.sum(
+            tl.where(mask_7[None, :], tl.where(mask_11, gather_r * dot_i_2, 0.0), 0.0), 1
+        )
+        value_14 = sum_s + sum_s_2 + tl.sum(sum_i_terms, 0)
+        grad_beta_sum_tile = tl.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_14, 0.0)
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_beta_sum, (0, t, h)), grad_beta_sum_tile,
+                t_ok
+                & (0 < B)
+                & (want_beta & scan_cu_seqlens_prepare_value_2_value)
+                & given_cu_seqlens,
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_beta_persistent_backward(
+    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
+            q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
+            grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
+            scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_sum,
+            scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+            scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T,
+            N, H, K, want_q, want_k, want_g, want_beta, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X,
+            DOT, DOT_2, WANTED, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % H
+    pid //= H
+    slot = pid
+    mask = tl.load(_at(scan_cu_seqlens_prepare_value_2, (slot, h)), given_cu_seqlens, 0) == 0
+    mask_2 = want_q | want_g | want_k
+    if mask & given_cu_seqlens & (mask_2 | want_beta):
+        sum_member = tl.zeros((), INDEX)
+        sum_member_2 = tl.zeros((), INDEX)
+        before_member = tl.zeros((), INDEX)
+        for member_start in range(0, N, BLOCK_MEMBER):
+            member = member_start + tl.arange(0, BLOCK_MEMBER)
+            member_ok = member < N
+            cu_seqlens_tile = tl.load(
+                _at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0
+            )
+            cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+            index = tl.minimum(
+                tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+            ).to(INDEX)
+            index_2 = tl.maximum(
+                tl.minimum(
+                    tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                    tl.cast(T, tl.int64)
+                ).to(INDEX)
+                - index,
+                0
+            )
+            index_3 = tl.cdiv(index_2, 64)
+            masked = tl.where(member_ok, index_3, 0)
+            cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+            before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+            mask_3 = cumsum_member <= slot
+            sum_member = tl.cast(
+                sum_member + tl.sum(tl.where(member_ok, mask_3.to(tl.int32), 0).to(INDEX), 0), INDEX
+            )
+            sum_member_2 = tl.cast(
+                sum_member_2
+                + tl.sum(tl.where(member_ok, tl.where(mask_3, index_3, 0), 0).to(INDEX), 0),
+                INDEX
+            )
+        index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+        r_first = (
+            tl.cast(
+                tl.minimum(
+                    tl.maximum(
+                        tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                        0
+                    ),
+                    tl.cast(T, tl.int64)
+                ),
+                INDEX
+            )
+            + index
+        )
+        r = r_first + tl.arange(0, 64)
+        t = r_first + tl.arange(0, 64)
+        index_2 = sum_member + 1
+        index_3 = tl.maximum(
+            tl.minimum(
+                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0),
+                tl.cast(T, tl.int64)
+            ),
+            0
+        )
+        r_end = tl.minimum(r_first + 64, tl.cast(tl.minimum(index_3, tl.cast(T, tl.int64)), INDEX))
+        t_ok = t < r_end
+        s = r_first + tl.arange(0, 64)
+        index_4 = s - r_first
+        index_5 = t - r_first
+        index_6 = index_5 // 32
+        mask_3 = (index_4 // 32)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+        index_7 = index_5 // 16
+        mask_4 = (index_4 // 16)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        index_8 = index_5 // 8
+        mask_5 = (index_4 // 8)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+        index_9 = index_5 // 4
+        mask_6 = (index_4 // 4)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+        index_10 = index_5 // 2
+        mask_7 = (index_4 // 2)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
+        index_11 = index_5 + 1
+        mask_8 = s < r_end
+        sum_level = tl.zeros((64, 64), tl.float32)
+        sum_level_2 = tl.zeros((64, 64), tl.float32)
+        mask_9 = K % BLOCK_I == 0
+        r_ok = r < r_end
+        index_12 = r - r_first
+        for level_each in range(6):
+            index_13 = index_5 >> level_each
+            mask_10 = (index_4 >> level_each)[None, :] == (index_13 ^ 1)[:, None]
+            dot_i = tl.zeros((64, 64), tl.float32)
+            dot_i_2 = tl.zeros((64, 64), tl.float32)
+            index_14 = (index_13 | 1).to(tl.int64) << level_each
+            value = tl.where(
+                (index_12[None, :] >= tl.minimum(index_14, index_11)[:, None])
+                & (index_12[None, :] < tl.maximum(index_14, index_11)[:, None]),
+                1.0, 0.0
+            ).to(X)
+            value_2 = tl.where(r_ok[None, :], value.to(tl.float32), 0.0)
+            for i_start in range(0, K, BLOCK_I):
+                i = i_start + tl.arange(0, BLOCK_I)
+                i_ok = (i < K) | mask_9
+                k_tile = tl.load(
+                    _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B),
+                    0.0
+                )
+                g_tile = tl.load(
+                    _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B),
+                    0.0
+                )
+                value_3 = tl.where(
+                    r_ok[:, None],
+                    tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
+                )
+                value_4 = tl.exp2(
+                    _dot(value_3, value_2, None, DOT, transpose="ab") * 1.4426950408889634
+                )
+                value_5 = tl.trans(k_tile.to(tl.float32)) * value_4
+                value_6 = tl.where(i_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
+                value_7 = tl.where(i_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
+                dot_i = _dot(value_6, value_7, dot_i, DOT, transpose="a")
+                q_tile = tl.load(
+                    _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B),
+                    0.0
+                )
+                value_8 = tl.where(
+                    i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_4).to(X).to(tl.float32),
+                    0.0
+                )
+                dot_i_2 = _dot(value_6, value_8, dot_i_2, DOT, transpose="a")
+            sum_level = sum_level + tl.where(mask_10, dot_i, 0.0)
+            sum_level_2 = sum_level_2 + tl.where(mask_10, dot_i_2, 0.0)
+        beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+        value = sum_level * -1.0
+        below = tl.where(
+            index_5[:, None] < tl.where(mask_8, index_4, 0)[None, :],
+            value * beta_tile.to(tl.float32)[:, None], 0.0
+        )
+        value_2 = tl.where(index_4[None, :] == index_5[:, None], 1.0, 0.0)
+        inverse_2 = tl.where(
+            index_4[None, :] == tl.where(index_5 % 2 == 0, index_11, -1)[:, None], below, value_2
+        )
+        gather_t = below
+        product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+        corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+        inverse_4 = tl.where(mask_7, corners_2, inverse_2)
+        product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+        corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+        inverse_8 = tl.where(mask_6, corners_4, inverse_4)
+        product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+        corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+        inverse_16 = tl.where(mask_5, corners_8, inverse_8)
+        product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+        corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+        inverse_32 = tl.where(mask_4, corners_16, inverse_16)
+        product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+        corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+        value_3 = tl.where(mask_3, corners_32, inverse_32)
+        gather_t_2 = value_3
+        value_4 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+        p = tl.arange(0, 64)
+        grad_scan_cu_seqlens_scores_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & given_cu_seqlens, 0.0
+        )
+        value_5 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+        gather_r = _dot(
+            value_4, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), None, DOT, transpose="a"
+        )
+        scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
+        mask_10 = mask & mask_2
+        tl.store(
+            _at(scan_cu_seqlens_prepare_value, (slot, h, index_5[:, None], index_4[None, :])),
+            scan_cu_seqlens_prepare_value_tile,
+            t_ok[:, None] & mask_8[None, :] & mask_10 & given_cu_seqlens
+        )
+        mask_11 = index_4[None, :] >= index_5[:, None]
+        mask_12 = s[None, :] == t[:, None]
+        sum_s = tl.sum(
+            tl.where(
+                mask_8[None, :],
+                tl.where(mask_11 & mask_12, scan_cu_seqlens_prepare_value_tile, 0.0), 0.0
+            ),
+            1
+        )
+        mask_13 = mask & (want_q | want_k)
+        tl.store(
+            _at(scan_cu_seqlens_prepare_and, (slot, h, index_5)), sum_s != 0.0,
+            t_ok & mask_13 & given_cu_seqlens
+        )
+        tl.store(
+            _at(scan_cu_seqlens_prepare_sum, (slot, h, index_5)), sum_s,
+            t_ok & mask_13 & given_cu_seqlens
+        )
+        tl.store(
+            _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_5[:, None], index_4[None, :])),
+            tl.where(mask_11, scan_cu_seqlens_prepare_value_tile, 0.0).to(X),
+            t_ok[:, None] & mask_8[None, :] & mask_10 & given_cu_seqlens
+        )
+        value_6 = tl.where(r_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+        grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & given_cu_seqlens, 0.0
+        )
+        sum_i = tl.zeros((64,), tl.float32)
+        sum_i_2 = tl.zeros((64,), tl.float32)
+        value_7 = tl.where(
+            r_ok[None, :],
+            tl.where(index_12[None, :] > index_5[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
+        )
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask_9
+            g_tile = tl.load(
+                _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            q_tile = tl.load(
+                _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            k_tile = tl.load(
+                _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            sum_i = (
+                sum_i
+                + tl.sum(
+                    tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1
+                )
+            )
+            grad_scan_cu_seqlens_writer_sum_tile = tl.load(
+                _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_5[:, None], i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & want_beta & given_cu_seqlens, 0.0
+            )
+            value_8 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32),
+                0.0
+            )
+            value_9 = tl.exp2(
+                _dot(value_8, value_7, None, DOT, transpose="ab") * 1.4426950408889634
+            )
+            sum_i_2 = (
+                sum_i_2
+                + tl.sum(
+                    tl.where(
+                        i_ok[:, None],
+                        tl.trans(grad_scan_cu_seqlens_writer_sum_tile * k_tile.to(tl.float32))
+                        * value_9,
+                        0.0
+                    ),
+                    0
+                )
+            )
+        value_8 = tl.where(mask_12, sum_i[:, None], sum_level_2)
+        value_9 = tl.where(
+            mask_8[None, :],
+            tl.where(
+                mask_11, value_8 * beta_tile.to(tl.float32)[:, None], 0.0
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        gather_r_2 = _dot(
+            tl.where(mask_8[None, :], value_5.to(tl.float32), 0.0), value_9, None, DOT,
+            transpose="b"
+        )
+        value_10 = tl.where(
+            mask_8[None, :],
+            (grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2).to(X).to(tl.float32), 0.0
+        )
+        value_11 = tl.where(mask_8[None, :], value_3.to(X).to(tl.float32), 0.0)
+        value_12 = _dot(value_10, value_11, None, DOT, transpose="b").to(X)
+        dot_r = _dot(
+            value_6, tl.where(r_ok[:, None], value_12.to(tl.float32), 0.0), None, DOT, transpose="a"
+        )
+        scan_cu_seqlens_prepare_value_4_tile = dot_r * beta_tile.to(tl.float32)[:, None]
+        mask_14 = mask & (want_g | want_k)
+        tl.store(
+            _at(scan_cu_seqlens_prepare_value_4, (slot, h, index_5[:, None], index_4[None, :])),
+            scan_cu_seqlens_prepare_value_4_tile,
+            t_ok[:, None] & mask_8[None, :] & mask_14 & given_cu_seqlens
+        )
+        mask_15 = (t[:, None] < s[None, :]) & (index_4[None, :] > index_5[:, None])
+        tl.store(
+            _at(scan_cu_seqlens_prepare_value_5, (slot, h, index_5[:, None], index_4[None, :])),
+            tl.where(mask_15, scan_cu_seqlens_prepare_value_4_tile, 0.0).to(X),
+            t_ok[:, None] & mask_8[None, :] & mask_14 & given_cu_seqlens
+        )
+        sum_s_2 = tl.sum(tl.where(mask_8[None, :], tl.where(mask_15, dot_r * value, 0.0), 0.0), 1)
+        sum_s_3 = tl.sum(
+            tl.where(mask_8[None, :], tl.where(mask_11, gather_r * value_8, 0.0), 0.0), 1
+        )
+        value_13 = sum_s_2 + sum_s_3 + sum_i_2
+        grad_beta_sum_tile = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_13, 0.0)
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_beta_sum, (0, t, h)), grad_beta_sum_tile,
+                t_ok & (0 < B) & (want_beta & mask) & given_cu_seqlens, sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_beta_otherwise_persistent_backward(
+    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
+            q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
+            grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
+            scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_sum,
+            scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+            scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T,
+            N, H, K, want_q, want_k, want_g, want_beta, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X,
+            DOT, DOT_2, WANTED, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
 def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
     q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
     grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-    grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
-    scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
+    grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_and,
     scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
-    scan_cu_seqlens_prepare_and_3, scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5,
-    grad_q_sum, grad_k_sum, B, T, N, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_I_2: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    WANTED: tl.constexpr, WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
+    scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum, B, T, N, K: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, WANTED_2: tl.constexpr,
+    WANTED_3: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, K = tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    slot = pid % (tl.cdiv(T, 64) + N)
+    pid //= tl.cdiv(T, 64) + N
+    i = pid % tl.cdiv(K, BLOCK_I) * BLOCK_I + tl.arange(0, BLOCK_I)
+    pid //= tl.cdiv(K, BLOCK_I)
+    h = pid
+    scan_cu_seqlens_prepare_value_2_value = tl.load(
+        _at(scan_cu_seqlens_prepare_value_2, (slot, h)), given_cu_seqlens, 0
+    )
+    if scan_cu_seqlens_prepare_value_2_value & given_cu_seqlens & (want_q | want_g | want_k):
+        i_ok = (i < K) | (K % BLOCK_I == 0)
+        grad_scan_cu_seqlens_chunk_decay_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_chunk_decay_sum, (slot, h, i)),
+            i_ok & want_g & given_cu_seqlens, 0.0
+        )
+        sum_member = tl.zeros((), INDEX)
+        sum_member_2 = tl.zeros((), INDEX)
+        before_member = tl.zeros((), INDEX)
+        for member_start in range(0, N, BLOCK_MEMBER):
+            member = member_start + tl.arange(0, BLOCK_MEMBER)
+            member_ok = member < N
+            cu_seqlens_tile = tl.load(
+                _at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0
+            )
+            cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+            index = tl.minimum(
+                tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+            ).to(INDEX)
+            index_2 = tl.maximum(
+                tl.minimum(
+                    tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                    tl.cast(T, tl.int64)
+                ).to(INDEX)
+                - index,
+                0
+            )
+            index_3 = tl.cdiv(index_2, 64)
+            masked = tl.where(member_ok, index_3, 0)
+            cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+            before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+            mask = cumsum_member <= slot
+            sum_member = tl.cast(
+                sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
+            )
+            sum_member_2 = tl.cast(
+                sum_member_2
+                + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
+                INDEX
+            )
+        index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+        t_first = (
+            tl.cast(
+                tl.minimum(
+                    tl.maximum(
+                        tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                        0
+                    ),
+                    tl.cast(T, tl.int64)
+                ),
+                INDEX
+            )
+            + index
+        )
+        t = t_first + tl.arange(0, 64)
+        index_2 = t - t_first
+        index_3 = sum_member + 1
+        index_4 = tl.maximum(
+            tl.minimum(
+                tl.load(_at(cu_seqlens, (index_3,)), (index_3 < N + 1) & given_cu_seqlens, 0),
+                tl.cast(T, tl.int64)
+            ),
+            0
+        )
+        t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_4, tl.cast(T, tl.int64)), INDEX))
+        t_ok = t < t_end
+        scan_cu_seqlens_prepare_and_tile = tl.load(
+            _at(scan_cu_seqlens_prepare_and, (slot, h, index_2)), t_ok & given_cu_seqlens, 0
+        )
+        scan_cu_seqlens_prepare_sum_tile = tl.load(
+            _at(scan_cu_seqlens_prepare_sum, (slot, h, index_2)), t_ok & given_cu_seqlens, 0.0
+        )
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        index_5 = tl.load(_at(scan_cu_seqlens_prepare_start, (slot,)), given_cu_seqlens, 0)
+        index_6 = t - index_5
+        in_grad_scan_cu_seqlens_reader_sum = (index_6 >= 0) & (index_6 < 64)
+        grad_scan_cu_seqlens_reader_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_reader_sum, (slot, h, index_6[:, None], i[None, :])),
+            t_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_scan_cu_seqlens_reader_sum[:, None]
+            & given_cu_seqlens,
+            0.0
+        )
+        s = t_first + tl.arange(0, 64)
+        index_7 = s - t_first
+        s_ok = s < t_end
+        scan_cu_seqlens_prepare_value_3_tile = tl.load(
+            _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_2[:, None], index_7[None, :])),
+            t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
+        )
+        r = t_first + tl.arange(0, 64)
+        r_ok = r < t_end
+        index_8 = r - index_5
+        value = tl.where(index_8[None, :] <= index_6[:, None], 1.0, 0.0).to(X)
+        g_tile = tl.load(
+            _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        value_2 = tl.where(
+            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
+        )
+        dot_r = _dot(tl.where(r_ok[None, :], value.to(tl.float32), 0.0), value_2, None, DOT)
+        value_3 = -dot_r
+        value_4 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+        value_5 = tl.exp2(tl.minimum(value_3, value_4) * 1.4426950408889634)
+        value_6 = tl.where(
+            t_ok[:, None], (k_tile.to(tl.float32) * value_5).to(X).to(tl.float32), 0.0
+        )
+        value_7 = (
+            grad_scan_cu_seqlens_reader_sum_tile
+            + _dot(scan_cu_seqlens_prepare_value_3_tile, value_6, None, DOT, transpose="a")
+        )
+        value_8 = tl.exp2(dot_r * 1.4426950408889634)
+        grad_q_sum_tile = (
+            tl.where(
+                scan_cu_seqlens_prepare_and_tile[:, None],
+                scan_cu_seqlens_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
+            )
+            + value_7 * value_8
+        )
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_q_sum, (0, t[:, None], h, i[None, :])), grad_q_sum_tile,
+                t_ok[:, None] & i_ok[None, :] & (0 < B)
+                & (want_q & scan_cu_seqlens_prepare_value_2_value) & given_cu_seqlens,
+                sem="relaxed"
+            )
+        g_tile_2 = tl.load(
+            _at(g, (0, t[:, None], h, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_g, 0.0
+        )
+        mask = g_tile_2 < -16384.0
+        value_9 = tl.where(index_8[None, :] > index_6[:, None], 1.0, 0.0).to(X)
+        grad_scan_cu_seqlens_writer_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_6[:, None], i[None, :])),
+            t_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_scan_cu_seqlens_reader_sum[:, None]
+            & given_cu_seqlens,
+            0.0
+        )
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_9.to(tl.float32), 0.0), value_2, None, DOT)
+        value_10 = tl.exp2(dot_r_2 * 1.4426950408889634)
+        beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+        value_11 = tl.where(
+            t_ok[:, None],
+            (
+                grad_scan_cu_seqlens_writer_sum_tile
+                * k_tile.to(tl.float32)
+                * value_10
+                * beta_tile.to(tl.float32)[:, None]
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        dot_t = _dot(
+            tl.where(t_ok[:, None], value_9.to(tl.float32), 0.0), value_11, None, DOT, transpose="a"
+        )
+        scan_cu_seqlens_prepare_value_5_tile = tl.load(
+            _at(scan_cu_seqlens_prepare_value_5, (slot, h, index_2[:, None], index_7[None, :])),
+            t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
+        )
+        value_12 = tl.where(
+            s_ok[:, None], (k_tile.to(tl.float32) * value_8).to(X).to(tl.float32), 0.0
+        )
+        value_13 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_12, None, DOT) * -1.0
+        q_tile = tl.load(
+            _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        value_14 = tl.where(
+            s_ok[:, None], (q_tile.to(tl.float32) * value_8).to(X).to(tl.float32), 0.0
+        )
+        dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_14, None, DOT)
+        mask_2 = (value_13 != 0.0) | (dot_s != 0.0)
+        value_15 = value_13 + dot_s
+        value_16 = tl.where(
+            mask_2 & (value_3 < value_4), value_15 * k_tile.to(tl.float32) * value_5 * -1.0, 0.0
+        )
+        gather_s = (
+            _dot(scan_cu_seqlens_prepare_value_5_tile, value_6, None, DOT, transpose="a") * -1.0
+        )
+        mask_3 = gather_s != 0.0
+        grad_scan_cu_seqlens_reader_2_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_reader_2_sum, (slot, h, index_6[:, None], i[None, :])),
+            t_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_scan_cu_seqlens_reader_sum[:, None]
+            & given_cu_seqlens,
+            0.0
+        )
+        value_17 = (
+            tl.where(mask_3, gather_s * k_tile.to(tl.float32), 0.0)
+            + grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(tl.float32) * -1.0
+        )
+        value_18 = tl.where(
+            t_ok[:, None],
+            (
+                value_16 + (value_17 + value_7 * q_tile.to(tl.float32)) * value_8
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        dot_t_2 = _dot(
+            tl.where(t_ok[:, None], value.to(tl.float32), 0.0), value_18, dot_t, DOT, transpose="a"
+        )
+        gather_r = dot_t_2
+        value_19 = (
+            (
+                grad_scan_cu_seqlens_chunk_decay_sum_tile
+                * tl.exp2(
+                    tl.sum(tl.where(t_ok[:, None], tl.where(mask, -16384.0, g_tile_2), 0.0), 0)
+                    * 1.4426950408889634
+                )
+            )[None, :]
+            + gather_r
+        )
+        grad_g_tile = tl.where(mask == 0, value_19, 0.0)
+        if WANTED_2:
+            tl.atomic_add(
+                _at(grad_g, (0, t[:, None], h, i[None, :])), grad_g_tile,
+                t_ok[:, None]
+                & i_ok[None, :]
+                & (0 < B)
+                & (want_g & scan_cu_seqlens_prepare_value_2_value),
+                sem="relaxed"
+            )
+        value_20 = (
+            tl.where(mask_3, gather_s * value_8, 0.0)
+            + tl.where(
+                scan_cu_seqlens_prepare_and_tile[:, None],
+                scan_cu_seqlens_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
+            )
+        )
+        value_21 = (
+            value_20
+            + tl.where(mask_2, value_15 * value_5, 0.0)
+            + grad_scan_cu_seqlens_writer_sum_tile * (beta_tile.to(tl.float32)[:, None] * value_10)
+        )
+        grad_k_sum_tile = value_21 + grad_scan_cu_seqlens_reader_2_sum_tile * -value_8
+        if WANTED_3:
+            tl.atomic_add(
+                _at(grad_k_sum, (0, t[:, None], h, i[None, :])), grad_k_sum_tile,
+                t_ok[:, None] & i_ok[None, :] & (0 < B)
+                & (want_k & scan_cu_seqlens_prepare_value_2_value) & given_cu_seqlens,
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
+    grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_value,
+    scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+    scan_cu_seqlens_prepare_value_4, grad_q_sum, grad_k_sum, B, T, N, K: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, WANTED_2: tl.constexpr,
+    WANTED_3: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         B, T, N, K = tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(K, INDEX)
@@ -4757,484 +5110,301 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
     i = pid % tl.cdiv(K, BLOCK_I) * BLOCK_I + tl.arange(0, BLOCK_I)
     pid //= tl.cdiv(K, BLOCK_I)
     h = pid
-    scan_cu_seqlens_prepare_not_value = tl.load(
-        _at(scan_cu_seqlens_prepare_not, (slot, h)), given_cu_seqlens, 0
-    )
-    level = tl.arange(0, 16)
-    max_i_2 = tl.full((), float("-inf"), tl.float32)
-    mask = K % BLOCK_I_2 == 0
-    sum_member = tl.zeros((), INDEX)
-    sum_member_2 = tl.zeros((), INDEX)
-    before_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
+    mask = tl.load(_at(scan_cu_seqlens_prepare_value_2, (slot, h)), given_cu_seqlens, 0) == 0
+    if mask & given_cu_seqlens & (want_q | want_g | want_k):
+        sum_member = tl.zeros((), INDEX)
+        sum_member_2 = tl.zeros((), INDEX)
+        before_member = tl.zeros((), INDEX)
+        for member_start in range(0, N, BLOCK_MEMBER):
+            member = member_start + tl.arange(0, BLOCK_MEMBER)
+            member_ok = member < N
+            cu_seqlens_tile = tl.load(
+                _at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0
+            )
+            cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+            index = tl.minimum(
+                tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
             ).to(INDEX)
-            - index,
-            0
+            index_2 = tl.maximum(
+                tl.minimum(
+                    tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
+                    tl.cast(T, tl.int64)
+                ).to(INDEX)
+                - index,
+                0
+            )
+            index_3 = tl.cdiv(index_2, 64)
+            masked = tl.where(member_ok, index_3, 0)
+            cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+            before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+            mask_2 = cumsum_member <= slot
+            sum_member = tl.cast(
+                sum_member + tl.sum(tl.where(member_ok, mask_2.to(tl.int32), 0).to(INDEX), 0), INDEX
+            )
+            sum_member_2 = tl.cast(
+                sum_member_2
+                + tl.sum(tl.where(member_ok, tl.where(mask_2, index_3, 0), 0).to(INDEX), 0),
+                INDEX
+            )
+        index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+        t_first = (
+            tl.cast(
+                tl.minimum(
+                    tl.maximum(
+                        tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                        0
+                    ),
+                    tl.cast(T, tl.int64)
+                ),
+                INDEX
+            )
+            + index
         )
-        index_3 = tl.cdiv(index_2, 64)
-        masked = tl.where(member_ok, index_3, 0)
-        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
-        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
-        mask_2 = cumsum_member <= slot
-        sum_member = tl.cast(
-            sum_member + tl.sum(tl.where(member_ok, mask_2.to(tl.int32), 0).to(INDEX), 0), INDEX
-        )
-        sum_member_2 = tl.cast(
-            sum_member_2
-            + tl.sum(tl.where(member_ok, tl.where(mask_2, index_3, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
-    t_first = (
-        tl.cast(
+        t = t_first + tl.arange(0, 64)
+        sum_level = tl.zeros((64, BLOCK_I), tl.float32)
+        r = t_first + tl.arange(0, 64)
+        sum_level_2 = tl.zeros((64, BLOCK_I), tl.float32)
+        sum_level_3 = tl.zeros((64, BLOCK_I), tl.float32)
+        s = t_first + tl.arange(0, 64)
+        index_2 = sum_member + 1
+        index_3 = tl.maximum(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0),
                 tl.cast(T, tl.int64)
             ),
-            INDEX
+            0
         )
-        + index
-    )
-    t = t_first + tl.arange(0, 64)
-    index_2 = sum_member + 1
-    index_3 = tl.maximum(
-        tl.minimum(
-            tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0),
-            tl.cast(T, tl.int64)
-        ),
-        0
-    )
-    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_3, tl.cast(T, tl.int64)), INDEX))
-    t_ok = t < t_end
-    for i_2_start in range(0, K, BLOCK_I_2):
-        i_2 = i_2_start + tl.arange(0, BLOCK_I_2)
-        i_2_ok = (i_2 < K) | mask
+        t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_3, tl.cast(T, tl.int64)), INDEX))
+        t_ok = t < t_end
+        index_4 = tl.load(_at(scan_cu_seqlens_prepare_start, (slot,)), given_cu_seqlens, 0)
+        index_5 = s - index_4
+        index_6 = t - index_4
+        mask_2 = (index_5[None, :] >= index_6[:, None]) & ((s[None, :] == t[:, None]) == 0)
+        index_7 = t - t_first
+        index_8 = s - t_first
+        s_ok = s < t_end
+        scan_cu_seqlens_prepare_value_tile = tl.load(
+            _at(scan_cu_seqlens_prepare_value, (slot, h, index_7[:, None], index_8[None, :])),
+            t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
+        )
+        i_ok = (i < K) | (K % BLOCK_I == 0)
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        r_ok = r < t_end
+        index_9 = r - index_4
+        index_10 = index_6 + 1
         g_tile = tl.load(
-            _at(g, (0, t[:, None], h, i_2[None, :])), t_ok[:, None] & i_2_ok[None, :] & (0 < B), 0.0
+            _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
         )
-        masked = tl.where(
-            i_2_ok,
-            tl.sum(
-                tl.where(t_ok[:, None], tl.abs(tl.where(g_tile < -16384.0, -16384.0, g_tile)), 0.0),
-                0
-            ),
-            float("-inf")
+        value = tl.where(
+            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
         )
-        max_i_2 = tl.maximum(max_i_2, tl.max(masked, 0))
-    i_ok = (i < K) | (K % BLOCK_I == 0)
-    k_tile = tl.load(
-        _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-    )
-    r = t_first + tl.arange(0, 64)
-    r_ok = r < t_end
-    g_tile = tl.load(
-        _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-    )
-    index_4 = t - t_first
-    scan_cu_seqlens_prepare_and_2_tile = tl.load(
-        _at(scan_cu_seqlens_prepare_and_2, (slot, h, index_4)), t_ok & given_cu_seqlens, 0
-    )
-    scan_cu_seqlens_prepare_sum_tile = tl.load(
-        _at(scan_cu_seqlens_prepare_sum, (slot, h, index_4)), t_ok & given_cu_seqlens, 0.0
-    )
-    index_5 = tl.load(_at(scan_cu_seqlens_prepare_start, (slot,)), given_cu_seqlens, 0)
-    index_6 = t - index_5
-    in_grad_scan_cu_seqlens_reader_sum = (index_6 >= 0) & (index_6 < 64)
-    grad_scan_cu_seqlens_reader_sum_tile = tl.load(
-        _at(grad_scan_cu_seqlens_reader_sum, (slot, h, index_6[:, None], i[None, :])),
-        t_ok[:, None]
-        & i_ok[None, :]
-        & in_grad_scan_cu_seqlens_reader_sum[:, None]
-        & given_cu_seqlens,
-        0.0
-    )
-    scan_cu_seqlens_prepare_value_2_value = tl.load(
-        _at(scan_cu_seqlens_prepare_value_2, (slot, h)), given_cu_seqlens, 0
-    )
-    s = t_first + tl.arange(0, 64)
-    index_7 = s - t_first
-    s_ok = s < t_end
-    scan_cu_seqlens_prepare_value_3_tile = tl.load(
-        _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_4[:, None], index_7[None, :])),
-        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
-    )
-    grad_scan_cu_seqlens_chunk_decay_sum_tile = tl.load(
-        _at(grad_scan_cu_seqlens_chunk_decay_sum, (slot, h, i)), i_ok & want_g & given_cu_seqlens,
-        0.0
-    )
-    q_tile = tl.load(
-        _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-    )
-    value = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
-    level_ok = level < tl.where(max_i_2 <= value, 0, 6)
-    scan_cu_seqlens_prepare_and_tile = tl.load(
-        _at(scan_cu_seqlens_prepare_and, (slot, h, index_4[:, None], index_7[None, :])),
-        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0
-    )
-    index_8 = (s - index_5)[:, None] >> level[None, :]
-    index_9 = index_6[:, None] >> level[None, :]
-    mask_2 = index_8[None, :, :] == (index_9 ^ 1)[:, None, :]
-    mask_3 = scan_cu_seqlens_prepare_and_tile[:, :, None] & mask_2
-    scan_cu_seqlens_prepare_value_tile = tl.load(
-        _at(scan_cu_seqlens_prepare_value, (slot, h, index_4[:, None], index_7[None, :])),
-        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
-    )
-    index_10 = r - index_5
-    index_11 = (index_9 | 1) << level[None, :]
-    index_12 = index_6 + 1
-    value_2 = tl.where(
-        (index_10[None, :, None] >= tl.minimum(index_11, index_12[:, None])[:, None, :])
-        & (index_10[None, :, None] < tl.maximum(index_11, index_12[:, None])[:, None, :]),
-        1.0, 0.0
-    ).to(X)
-    value_3 = tl.where(
-        r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-    )
-    dot_r = _dot(
-        tl.permute(
-            tl.where(r_ok[None, :, None], value_2.to(tl.float32), 0.0), (0, 2, 1)
-        ).reshape((64 * 16, 64)),
-        value_3, None, DOT
-    ).reshape((64, 16, BLOCK_I))
-    value_4 = tl.exp2(dot_r * 1.4426950408889634)
-    value_5 = k_tile.to(tl.float32)[:, None, :] * value_4
-    value_6 = value_5.to(X)
-    sum_t = tl.sum(
-        tl.where(
-            t_ok[:, None, None, None],
-            tl.where(
-                mask_3[:, :, None, :],
-                scan_cu_seqlens_prepare_value_tile[:, :, None, None]
-                * tl.permute(value_6.to(tl.float32), (0, 2, 1))[:, None, :, :],
-                0.0
-            ),
+        mask_3 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_6[:, None])
+        scan_cu_seqlens_prepare_value_4_tile = tl.load(
+            _at(scan_cu_seqlens_prepare_value_4, (slot, h, index_7[:, None], index_8[None, :])),
+            t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
+        )
+        q_tile = tl.load(
+            _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        for level_each in tl.static_range(6):
+            index_11 = index_6 >> level_each
+            mask_4 = (index_5 >> level_each)[None, :] == (index_11 ^ 1)[:, None]
+            value_2 = tl.where(mask_2 & mask_4, scan_cu_seqlens_prepare_value_tile, 0.0).to(X)
+            index_12 = (index_11 | 1) << level_each
+            value_3 = tl.where(
+                (index_9[None, :] >= tl.minimum(index_12, index_10)[:, None])
+                & (index_9[None, :] < tl.maximum(index_12, index_10)[:, None]),
+                1.0, 0.0
+            ).to(X)
+            dot_r = _dot(tl.where(r_ok[None, :], value_3.to(tl.float32), 0.0), value, None, DOT)
+            value_4 = tl.exp2(dot_r * 1.4426950408889634)
+            value_5 = k_tile.to(tl.float32) * value_4
+            value_6 = tl.where(t_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
+            gather_s = _dot(
+                tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value_6, None, DOT,
+                transpose="a"
+            )
+            mask_5 = gather_s != 0.0
+            sum_level = sum_level + tl.where(mask_5, gather_s * value_4, 0.0)
+            value_7 = tl.where(mask_3 & mask_4, scan_cu_seqlens_prepare_value_4_tile, 0.0).to(X)
+            value_8 = tl.where(s_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
+            dot_s = _dot(tl.where(s_ok[None, :], value_7.to(tl.float32), 0.0), value_8, None, DOT)
+            value_9 = dot_s * -1.0
+            dot_t = _dot(
+                tl.where(t_ok[:, None], value_7.to(tl.float32), 0.0), value_6, None, DOT,
+                transpose="a"
+            )
+            gather_s_2 = dot_t * -1.0
+            value_10 = tl.where(
+                s_ok[:, None], (q_tile.to(tl.float32) * value_4).to(X).to(tl.float32), 0.0
+            )
+            dot_s_2 = _dot(
+                tl.where(s_ok[None, :], value_2.to(tl.float32), 0.0), value_10, None, DOT
+            )
+            mask_6 = (value_9 != 0.0) | (gather_s_2 != 0.0) | (dot_s_2 != 0.0)
+            value_11 = value_9 + gather_s_2 + dot_s_2
+            value_12 = (
+                tl.where(mask_6, value_11 * k_tile.to(tl.float32), 0.0)
+                + tl.where(mask_5, gather_s * q_tile.to(tl.float32), 0.0)
+            )
+            value_13 = tl.where(
+                t_ok[:, None],
+                tl.where(mask_6 | mask_5, value_12 * value_4, 0.0).to(X).to(tl.float32), 0.0
+            )
+            dot_t_2 = _dot(
+                tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value_13, None, DOT,
+                transpose="a"
+            )
+            sum_level_2 = sum_level_2 + dot_t_2
+            sum_level_3 = sum_level_3 + tl.where(mask_6, value_11 * value_4, 0.0)
+        scan_cu_seqlens_prepare_and_tile = tl.load(
+            _at(scan_cu_seqlens_prepare_and, (slot, h, index_7)), t_ok & given_cu_seqlens, 0
+        )
+        scan_cu_seqlens_prepare_sum_tile = tl.load(
+            _at(scan_cu_seqlens_prepare_sum, (slot, h, index_7)), t_ok & given_cu_seqlens, 0.0
+        )
+        in_grad_scan_cu_seqlens_reader_sum = (index_6 >= 0) & (index_6 < 64)
+        grad_scan_cu_seqlens_reader_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_reader_sum, (slot, h, index_6[:, None], i[None, :])),
+            t_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_scan_cu_seqlens_reader_sum[:, None]
+            & given_cu_seqlens,
             0.0
-        ),
-        0
-    )
-    gather_s = sum_t
-    value_7 = tl.where(
-        scan_cu_seqlens_prepare_not_value,
-        tl.sum(
-            tl.where(
-                level_ok[None, None, :],
-                tl.where(gather_s != 0.0, gather_s * tl.permute(value_4, (0, 2, 1)), 0.0), 0.0
-            ),
-            2
-        ),
-        0.0
-    )
-    value_8 = tl.where(index_10[None, :] <= index_6[:, None], 1.0, 0.0).to(X)
-    dot_r_2 = _dot(tl.where(r_ok[None, :], value_8.to(tl.float32), 0.0), value_3, None, DOT)
-    value_9 = -dot_r_2
-    value_10 = tl.exp2(tl.minimum(value_9, value) * 1.4426950408889634)
-    value_11 = tl.where(t_ok[:, None], (k_tile.to(tl.float32) * value_10).to(X).to(tl.float32), 0.0)
-    value_12 = tl.where(
-        scan_cu_seqlens_prepare_value_2_value,
-        _dot(scan_cu_seqlens_prepare_value_3_tile, value_11, None, DOT, transpose="a"), 0.0
-    )
-    value_13 = grad_scan_cu_seqlens_reader_sum_tile + value_12
-    value_14 = tl.exp2(dot_r_2 * 1.4426950408889634)
-    grad_q_sum_tile = (
-        value_7
-        + tl.where(
-            scan_cu_seqlens_prepare_and_2_tile[:, None],
-            scan_cu_seqlens_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
         )
-        + value_13 * value_14
-    )
-    if WANTED:
-        tl.atomic_add(
-            _at(grad_q_sum, (0, t[:, None], h, i[None, :])), grad_q_sum_tile,
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_q & given_cu_seqlens, sem="relaxed"
+        grad_scan_cu_seqlens_chunk_decay_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_chunk_decay_sum, (slot, h, i)),
+            i_ok & want_g & given_cu_seqlens, 0.0
         )
-    g_tile_2 = tl.load(
-        _at(g, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B) & want_g,
-        0.0
-    )
-    mask_4 = g_tile_2 < -16384.0
-    sum_t_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    value_15 = value_5.to(X)
-    scan_cu_seqlens_prepare_and_3_tile = tl.load(
-        _at(scan_cu_seqlens_prepare_and_3, (slot, h, index_4[:, None], index_7[None, :])),
-        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0
-    )
-    mask_5 = scan_cu_seqlens_prepare_and_3_tile[:, :, None] & mask_2
-    scan_cu_seqlens_prepare_value_4_tile = tl.load(
-        _at(scan_cu_seqlens_prepare_value_4, (slot, h, index_4[:, None], index_7[None, :])),
-        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
-    )
-    sum_t_3 = tl.sum(
-        tl.where(
-            t_ok[:, None, None, None],
-            tl.where(
-                mask_5[:, :, None, :],
-                scan_cu_seqlens_prepare_value_4_tile[:, :, None, None]
-                * tl.permute(value_6.to(tl.float32), (0, 2, 1))[:, None, :, :],
-                0.0
-            ),
+        grad_scan_cu_seqlens_writer_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_6[:, None], i[None, :])),
+            t_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_scan_cu_seqlens_reader_sum[:, None]
+            & given_cu_seqlens,
             0.0
-        ),
-        0
-    )
-    value_16 = (q_tile.to(tl.float32)[:, None, :] * value_4).to(X)
-    for t_each in range(t_first, t_end):
-        t_each = tl.cast(t_each, INDEX)
-        index_13 = t_each - t_first
-        scan_cu_seqlens_prepare_and_3_tile_2 = tl.load(
-            _at(scan_cu_seqlens_prepare_and_3, (slot, h, index_13, index_7)),
-            s_ok & want_g & given_cu_seqlens, 0
         )
-        scan_cu_seqlens_prepare_value_4_tile_2 = tl.load(
-            _at(scan_cu_seqlens_prepare_value_4, (slot, h, index_13, index_7)),
-            s_ok & want_g & given_cu_seqlens, 0.0
+        beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+        grad_scan_cu_seqlens_reader_2_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_reader_2_sum, (slot, h, index_6[:, None], i[None, :])),
+            t_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_scan_cu_seqlens_reader_sum[:, None]
+            & given_cu_seqlens,
+            0.0
         )
-        scan_cu_seqlens_prepare_and_tile_2 = tl.load(
-            _at(scan_cu_seqlens_prepare_and, (slot, h, index_13, index_7)),
-            s_ok & want_g & given_cu_seqlens, 0
+        value_14 = tl.where(index_9[None, :] <= index_6[:, None], 1.0, 0.0).to(X)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_14.to(tl.float32), 0.0), value, None, DOT)
+        value_15 = tl.exp2(dot_r_2 * 1.4426950408889634)
+        grad_q_sum_tile = (
+            sum_level
+            + tl.where(
+                scan_cu_seqlens_prepare_and_tile[:, None],
+                scan_cu_seqlens_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
+            )
+            + grad_scan_cu_seqlens_reader_sum_tile * value_15
         )
-        scan_cu_seqlens_prepare_value_tile_2 = tl.load(
-            _at(scan_cu_seqlens_prepare_value, (slot, h, index_13, index_7)),
-            s_ok & want_g & given_cu_seqlens, 0.0
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_q_sum, (0, t[:, None], h, i[None, :])), grad_q_sum_tile,
+                t_ok[:, None] & i_ok[None, :] & (0 < B) & (want_q & mask) & given_cu_seqlens,
+                sem="relaxed"
+            )
+        g_tile_2 = tl.load(
+            _at(g, (0, t[:, None], h, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_g, 0.0
         )
-        k_tile_2 = tl.load(_at(k, (0, t_each, h, i)), i_ok & (0 < B) & want_g, 0.0)
-        q_tile_2 = tl.load(_at(q, (0, t_each, h, i)), i_ok & (0 < B) & want_g, 0.0)
-        index_14 = t_each - index_5
-        index_15 = index_14 >> level
-        index_16 = (index_15 | 1) << level
-        index_17 = index_14 + 1
-        value_17 = tl.where(
-            (index_10[:, None] >= tl.minimum(index_16, index_17)[None, :])
-            & (index_10[:, None] < tl.maximum(index_16, index_17)[None, :]),
-            1.0, 0.0
-        ).to(X)
-        mask_6 = index_8 == (index_15 ^ 1)[None, :]
-        sum_s = tl.sum(
-            tl.where(
-                s_ok[:, None, None],
-                tl.where(
-                    (scan_cu_seqlens_prepare_and_3_tile_2[:, None] & mask_6)[:, :, None],
-                    scan_cu_seqlens_prepare_value_4_tile_2[:, None, None] * value_15.to(tl.float32),
-                    0.0
-                ),
-                0.0
-            ),
-            0
-        )
-        index_18 = tl.maximum(tl.minimum(index_13, 63), 0)
-        gather_s_2 = tl.sum(
-            tl.where((tl.arange(0, 64) == index_18)[:, None, None], sum_t_3, 0.0), 0
-        )
-        sum_s_2 = tl.sum(
-            tl.where(
-                s_ok[:, None, None],
-                tl.where(
-                    (scan_cu_seqlens_prepare_and_tile_2[:, None] & mask_6)[:, :, None],
-                    scan_cu_seqlens_prepare_value_tile_2[:, None, None] * value_16.to(tl.float32),
-                    0.0
-                ),
-                0.0
-            ),
-            0
-        )
-        mask_7 = tl.trans(sum_s != 0.0) | (gather_s_2 != 0.0) | tl.trans(sum_s_2 != 0.0)
-        gather_s_3 = tl.sum(tl.where((tl.arange(0, 64) == index_18)[:, None, None], sum_t, 0.0), 0)
-        mask_8 = gather_s_3 != 0.0
-        value_18 = tl.where(mask_8, gather_s_3 * q_tile_2.to(tl.float32)[:, None], 0.0)
-        dot_r_3 = _dot(
-            value_3, tl.where(r_ok[:, None], value_17.to(tl.float32), 0.0), None, DOT, transpose="a"
-        )
-        value_19 = tl.exp2(dot_r_3 * 1.4426950408889634)
-        value_20 = (
+        mask_7 = g_tile_2 < -16384.0
+        value_16 = tl.where(index_9[None, :] > index_6[:, None], 1.0, 0.0).to(X)
+        dot_r_3 = _dot(tl.where(r_ok[None, :], value_16.to(tl.float32), 0.0), value, None, DOT)
+        value_17 = tl.exp2(dot_r_3 * 1.4426950408889634)
+        value_18 = tl.where(
+            t_ok[:, None],
             (
-                tl.where(
-                    mask_7,
-                    (tl.trans(sum_s) + gather_s_2 + tl.trans(sum_s_2))
-                    * k_tile_2.to(tl.float32)[:, None],
-                    0.0
+                grad_scan_cu_seqlens_writer_sum_tile
+                * k_tile.to(tl.float32)
+                * value_17
+                * beta_tile.to(tl.float32)[:, None]
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        dot_t_3 = _dot(
+            tl.where(t_ok[:, None], value_16.to(tl.float32), 0.0), value_18, sum_level_2, DOT,
+            transpose="a"
+        )
+        value_19 = (
+            (
+                grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(tl.float32) * -1.0
+                + grad_scan_cu_seqlens_reader_sum_tile * q_tile.to(tl.float32)
+            )
+            * value_15
+        ).to(X)
+        value_20 = tl.where(t_ok[:, None], value_19.to(tl.float32), 0.0)
+        dot_t_4 = _dot(
+            tl.where(t_ok[:, None], value_14.to(tl.float32), 0.0), value_20, dot_t_3, DOT,
+            transpose="a"
+        )
+        gather_r = dot_t_4
+        value_21 = (
+            (
+                grad_scan_cu_seqlens_chunk_decay_sum_tile
+                * tl.exp2(
+                    tl.sum(tl.where(t_ok[:, None], tl.where(mask_7, -16384.0, g_tile_2), 0.0), 0)
+                    * 1.4426950408889634
                 )
-                + value_18
+            )[None, :]
+            + gather_r
+        )
+        grad_g_tile = tl.where(mask_7 == 0, value_21, 0.0)
+        if WANTED_2:
+            tl.atomic_add(
+                _at(grad_g, (0, t[:, None], h, i[None, :])), grad_g_tile,
+                t_ok[:, None] & i_ok[None, :] & (0 < B) & (want_g & mask), sem="relaxed"
             )
-            * value_19
+        value_22 = (
+            grad_scan_cu_seqlens_writer_sum_tile * (beta_tile.to(tl.float32)[:, None] * value_17)
         )
-        value_21 = tl.where(
-            level_ok[None, :], tl.where(mask_7 | mask_8, value_20, 0.0).to(X).to(tl.float32), 0.0
-        )
-        dot_level = _dot(
-            tl.where(level_ok[None, :], value_17.to(tl.float32), 0.0), value_21, None, DOT,
-            transpose="b"
-        )
-        sum_t_2 = sum_t_2 + dot_level
-    grad_scan_cu_seqlens_writer_sum_tile = tl.load(
-        _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_6[:, None], i[None, :])),
-        t_ok[:, None]
-        & i_ok[None, :]
-        & in_grad_scan_cu_seqlens_reader_sum[:, None]
-        & given_cu_seqlens,
-        0.0
-    )
-    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
-    scan_cu_seqlens_prepare_value_5_tile = tl.load(
-        _at(scan_cu_seqlens_prepare_value_5, (slot, h, index_4[:, None], index_7[None, :])),
-        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
-    )
-    grad_scan_cu_seqlens_reader_2_sum_tile = tl.load(
-        _at(grad_scan_cu_seqlens_reader_2_sum, (slot, h, index_6[:, None], i[None, :])),
-        t_ok[:, None]
-        & i_ok[None, :]
-        & in_grad_scan_cu_seqlens_reader_sum[:, None]
-        & given_cu_seqlens,
-        0.0
-    )
-    value_17 = tl.where(scan_cu_seqlens_prepare_not_value, sum_t_2, 0.0)
-    value_18 = tl.where(index_10[None, :] > index_6[:, None], 1.0, 0.0).to(X)
-    dot_r_3 = _dot(tl.where(r_ok[None, :], value_18.to(tl.float32), 0.0), value_3, None, DOT)
-    value_19 = tl.exp2(dot_r_3 * 1.4426950408889634)
-    value_20 = tl.where(
-        t_ok[:, None],
-        (
-            grad_scan_cu_seqlens_writer_sum_tile
-            * k_tile.to(tl.float32)
-            * value_19
-            * beta_tile.to(tl.float32)[:, None]
-        ).to(X).to(tl.float32),
-        0.0
-    )
-    dot_t = _dot(
-        tl.where(t_ok[:, None], value_18.to(tl.float32), 0.0), value_20, value_17, DOT,
-        transpose="a"
-    )
-    value_21 = tl.where(s_ok[:, None], (k_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
-    value_22 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_21, None, DOT) * -1.0
-    value_23 = tl.where(s_ok[:, None], (q_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
-    dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_23, None, DOT)
-    mask_6 = scan_cu_seqlens_prepare_value_2_value & ((value_22 != 0.0) | (dot_s != 0.0))
-    value_24 = value_22 + dot_s
-    value_25 = tl.where(
-        mask_6 & (value_9 < value), value_24 * k_tile.to(tl.float32) * value_10 * -1.0, 0.0
-    )
-    gather_s_2 = (
-        _dot(scan_cu_seqlens_prepare_value_5_tile, value_11, None, DOT, transpose="a") * -1.0
-    )
-    mask_7 = scan_cu_seqlens_prepare_value_2_value & (gather_s_2 != 0.0)
-    value_26 = (
-        tl.where(mask_7, gather_s_2 * k_tile.to(tl.float32), 0.0)
-        + grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(tl.float32) * -1.0
-    )
-    value_27 = tl.where(
-        t_ok[:, None],
-        (value_25 + (value_26 + value_13 * q_tile.to(tl.float32)) * value_14).to(X).to(tl.float32),
-        0.0
-    )
-    dot_t_2 = _dot(
-        tl.where(t_ok[:, None], value_8.to(tl.float32), 0.0), value_27, dot_t, DOT, transpose="a"
-    )
-    gather_r = dot_t_2
-    value_28 = (
-        (
-            grad_scan_cu_seqlens_chunk_decay_sum_tile
-            * tl.exp2(
-                tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, -16384.0, g_tile_2), 0.0), 0)
-                * 1.4426950408889634
+        value_23 = grad_scan_cu_seqlens_reader_2_sum_tile * -value_15
+        grad_k_sum_tile = (
+            sum_level_3
+            + tl.where(
+                scan_cu_seqlens_prepare_and_tile[:, None],
+                scan_cu_seqlens_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
             )
-        )[None, :]
-        + gather_r
-    )
-    grad_g_tile = tl.where(mask_4 == 0, value_28, 0.0)
-    if WANTED_2:
-        tl.atomic_add(
-            _at(grad_g, (0, t[:, None], h, i[None, :])), grad_g_tile,
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_g, sem="relaxed"
+            + value_22
+            + value_23
         )
-    sum_s = tl.sum(
-        tl.where(
-            s_ok[None, :, None, None],
-            tl.where(
-                mask_5[:, :, None, :],
-                scan_cu_seqlens_prepare_value_4_tile[:, :, None, None]
-                * tl.permute(value_15.to(tl.float32), (0, 2, 1))[None, :, :, :],
-                0.0
-            ),
-            0.0
-        ),
-        1
-    )
-    gather_s_3 = sum_t_3
-    sum_s_2 = tl.sum(
-        tl.where(
-            s_ok[None, :, None, None],
-            tl.where(
-                mask_3[:, :, None, :],
-                scan_cu_seqlens_prepare_value_tile[:, :, None, None]
-                * tl.permute(value_16.to(tl.float32), (0, 2, 1))[None, :, :, :],
-                0.0
-            ),
-            0.0
-        ),
-        1
-    )
-    value_29 = (sum_s + gather_s_3 + sum_s_2) * tl.permute(value_4, (0, 2, 1))
-    value_30 = tl.where((sum_s != 0.0) | (gather_s_3 != 0.0) | (sum_s_2 != 0.0), value_29, 0.0)
-    value_31 = (
-        tl.where(mask_7, gather_s_2 * value_14, 0.0)
-        + tl.where(
-            scan_cu_seqlens_prepare_not_value,
-            tl.sum(tl.where(level_ok[None, None, :], value_30, 0.0), 2), 0.0
-        )
-    )
-    value_32 = tl.where(mask_6, value_24 * value_10, 0.0)
-    value_33 = grad_scan_cu_seqlens_writer_sum_tile * (beta_tile.to(tl.float32)[:, None] * value_19)
-    value_34 = grad_scan_cu_seqlens_reader_2_sum_tile * -value_14
-    grad_k_sum_tile = (
-        value_31
-        + tl.where(
-            scan_cu_seqlens_prepare_and_2_tile[:, None],
-            scan_cu_seqlens_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
-        )
-        + value_32 + value_33 + value_34
-    )
-    if WANTED_3:
-        tl.atomic_add(
-            _at(grad_k_sum, (0, t[:, None], h, i[None, :])), grad_k_sum_tile,
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_k & given_cu_seqlens, sem="relaxed"
-        )
+        if WANTED_3:
+            tl.atomic_add(
+                _at(grad_k_sum, (0, t[:, None], h, i[None, :])), grad_k_sum_tile,
+                t_ok[:, None] & i_ok[None, :] & (0 < B) & (want_k & mask) & given_cu_seqlens,
+                sem="relaxed"
+            )
 
 
 @triton.jit
-def _scan_cu_seqlens_prepare_grad_q_persistent_backward(
+def _scan_cu_seqlens_prepare_grad_q_otherwise_persistent_backward(
     q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
     grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-    grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
-    scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
-    scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
-    scan_cu_seqlens_prepare_and_3, scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5,
-    grad_q_sum, grad_k_sum, B, T, N, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_I_2: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    WANTED: tl.constexpr, WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
+    grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_value,
+    scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+    scan_cu_seqlens_prepare_value_4, grad_q_sum, grad_k_sum, B, T, N, K: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, WANTED_2: tl.constexpr,
+    WANTED_3: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_prepare_grad_q_kernel_backward(
+        _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
             q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
             grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-            grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not,
-            scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_start,
-            scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
-            scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
-            scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-            scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_q_sum,
-            grad_k_sum, B, T, N, K, want_q, want_k, want_g, given_cu_seqlens, BLOCK_I, BLOCK_I_2,
-            BLOCK_MEMBER, X, DOT, WANTED, WANTED_2, WANTED_3, INDEX, OVERLAP, _turn
+            grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start,
+            scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_sum,
+            scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_4, grad_q_sum,
+            grad_k_sum, B, T, N, K, want_q, want_k, want_g, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER,
+            X, DOT, WANTED, WANTED_2, WANTED_3, INDEX, OVERLAP, _turn
         )
 
 
@@ -5340,8 +5510,9 @@ def _finish_grad_beta_kernel_backward(
 @triton.jit
 def _scan_prepare_kernel_backward(
     q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
-    scan_inverse, k_blocks, g_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
-    want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    scan_inverse, scan_prepare_not, scan_prepare_value_2, k_blocks, g_blocks, q_blocks, T,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
@@ -5375,10 +5546,9 @@ def _scan_prepare_kernel_backward(
     stretch = tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0).to(X)
     value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
     value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
-    mask_2 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
-    mask_3 = (
-        want_q | want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
-    )
+    mask_2 = want_g | want_k | want_beta
+    mask_3 = mask_2 | want_v | want_initial_state & given_initial_state
+    mask_4 = mask_2 | want_q | want_v | want_initial_state & given_initial_state
     stretch_2 = tl.where(index[None, :] > index_2[:, None], 1.0, 0.0).to(X)
     value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
     for i_start in range(0, K, BLOCK_I):
@@ -5413,8 +5583,9 @@ def _scan_prepare_kernel_backward(
         value_5 = tl.where(
             i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
         )
-        q_tile = tl.load(
-            _at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & mask_2, 0.0
+        q_tile = _load(
+            q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
+            (n, t_start, h, i_start)
         )
         from_start = tl.exp2(gate_sum * 1.4426950408889634)
         value_6 = q_tile.to(tl.float32) * from_start
@@ -5431,39 +5602,35 @@ def _scan_prepare_kernel_backward(
         reader = value_6.to(X)
         tl.store(
             _at(scan_reader, (n, chunk, h, index_2[:, None], i[None, :])), reader,
-            t_ok[:, None] & i_ok[None, :] & mask_2 & (given_cu_seqlens == 0)
+            t_ok[:, None] & i_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
         )
         reader_2 = (k_tile.to(tl.float32) * -from_start).to(X)
         tl.store(
             _at(scan_reader_2, (n, chunk, h, index_2[:, None], i[None, :])), reader_2,
-            t_ok[:, None] & i_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
+            t_ok[:, None] & i_ok[None, :] & mask_4 & (given_cu_seqlens == 0)
         )
         chunk_decay = tl.exp2(tl.sum(tl.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634)
         tl.store(
-            _at(scan_chunk_decay, (n, chunk, h, i)), chunk_decay, i_ok & (given_cu_seqlens == 0)
+            _at(scan_chunk_decay, (n, chunk, h, i)), chunk_decay,
+            i_ok & (mask_3 | want_q) & (given_cu_seqlens == 0)
         )
         to_end = tl.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
         writer = (k_tile.to(tl.float32) * (strength.to(tl.float32)[:, None] * to_end)).to(X)
         tl.store(
             _at(scan_writer, (n, chunk, h, index_2[:, None], i[None, :])), writer,
-            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
+            t_ok[:, None] & i_ok[None, :] & (mask_3 | want_q) & (given_cu_seqlens == 0)
         )
     p = tl.arange(0, 64)
-    mask_4 = p - 0 < stop - start
-    mask_5 = s[None, :] == t[:, None]
-    mask_6 = s < stop
+    mask_5 = p - 0 < stop - start
     index_3 = s - start
-    index_4 = index_2 + 1
-    mask_7 = (
-        tl.where(mask_6, index_3, -2)[None, :] == tl.where(index_2 % 2 == 0, index_4, -1)[:, None]
-    )
     # Whether a vector stays in range when it is divided by the chunk's decay.
     is_mild = max_i <= value_2
     if_steep = tl.zeros((64, 64), tl.float32)
     if_steep_2 = tl.zeros((64, 64), tl.float32)
+    index_4 = index_2 + 1
     for level_each in range(tl.where(is_mild, 0, 6)):
         index_5 = index_2 >> level_each
-        mask_8 = (index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None]
+        mask_6 = (index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None]
         dot_i = tl.zeros((64, 64), tl.float32)
         dot_i_2 = tl.zeros((64, 64), tl.float32)
         index_6 = (index_5 | 1) << level_each
@@ -5489,8 +5656,9 @@ def _scan_prepare_kernel_backward(
             value_6 = tl.exp2(dot_r * 1.4426950408889634)
             value_7 = k_tile.to(tl.float32) * value_6
             value_8 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
-            q_tile = tl.load(
-                _at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & mask_2, 0.0
+            q_tile = _load(
+                q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
+                (n, t_start, h, i_start)
             )
             value_9 = tl.where(
                 i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
@@ -5498,72 +5666,78 @@ def _scan_prepare_kernel_backward(
             dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
             value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
             dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
-        if_steep = if_steep + tl.where(mask_8, dot_i, 0.0)
-        if_steep_2 = if_steep_2 + tl.where(mask_8, dot_i_2, 0.0)
-    alike = tl.where(is_mild, if_mild_2, if_steep_2)
-    weighted = alike * -1.0 * strength.to(tl.float32)[:, None]
-    feedback = tl.where(index_3[None, :] > index_2[:, None], weighted, 0.0)
-    inverse_2 = tl.where(mask_5, 1.0, tl.where(mask_7, feedback, 0.0))
-    index_5 = index_2 // 2
-    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask_6, index_3 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_7 = index_2 // 4
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask_6, index_3 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_9 = index_2 // 8
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask_6, index_3 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_11 = index_2 // 16
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask_6, index_3 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_13 = index_2 // 32
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask_6, index_3 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_r = solved
-    value_4 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    alike_2 = tl.where(is_mild, if_mild, tl.where(mask_5, own[:, None], if_steep))
-    weighted_2 = alike_2 * strength.to(tl.float32)[:, None]
-    value_5 = tl.where(
+        if_steep = if_steep + tl.where(mask_6, dot_i, 0.0)
+        if_steep_2 = if_steep_2 + tl.where(mask_6, dot_i_2, 0.0)
+    alike = tl.where(is_mild, if_mild, tl.where(s[None, :] == t[:, None], own[:, None], if_steep))
+    weighted = alike * strength.to(tl.float32)[:, None]
+    value_4 = tl.where(
         r_ok[:, None],
-        tl.where(index_3[None, :] >= index_2[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+        tl.where(index_3[None, :] >= index_2[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
     )
-    scores = tl.where(mask_4[None, :], _dot(value_4, value_5, None, DOT), 0.0).to(X)
+    index_5 = index_2 // 32
+    mask_6 = (index_3 // 32)[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+    index_6 = index_2 // 16
+    mask_7 = (index_3 // 16)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
+    index_7 = index_2 // 8
+    mask_8 = (index_3 // 8)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+    index_8 = index_2 // 4
+    mask_9 = (index_3 // 4)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+    index_9 = index_2 // 2
+    mask_10 = (index_3 // 2)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
+    alike_2 = tl.where(is_mild, if_mild_2, if_steep_2)
+    weighted_2 = alike_2 * -1.0 * strength.to(tl.float32)[:, None]
+    below = tl.where(index_2[:, None] < tl.where(s < stop, index_3, 0)[None, :], weighted_2, 0.0)
+    value_5 = tl.where(index_3[None, :] == index_2[:, None], 1.0, 0.0)
+    inverse_2 = tl.where(
+        index_3[None, :] == tl.where(index_2 % 2 == 0, index_4, -1)[:, None], below, value_5
+    )
+    gather_t = below
+    product_2 = _dot(inverse_2, gather_t, None, DOT_2)
+    corners_2 = _dot(product_2, inverse_2, None, DOT_2)
+    inverse_4 = tl.where(mask_10, corners_2, inverse_2)
+    product_4 = _dot(inverse_4, gather_t, None, DOT_2)
+    corners_4 = _dot(product_4, inverse_4, None, DOT_2)
+    inverse_8 = tl.where(mask_9, corners_4, inverse_4)
+    product_8 = _dot(inverse_8, gather_t, None, DOT_2)
+    corners_8 = _dot(product_8, inverse_8, None, DOT_2)
+    inverse_16 = tl.where(mask_8, corners_8, inverse_8)
+    product_16 = _dot(inverse_16, gather_t, None, DOT_2)
+    corners_16 = _dot(product_16, inverse_16, None, DOT_2)
+    inverse_32 = tl.where(mask_7, corners_16, inverse_16)
+    product_32 = _dot(inverse_32, gather_t, None, DOT_2)
+    corners_32 = _dot(product_32, inverse_32, None, DOT_2)
+    solved = tl.where(mask_6, corners_32, inverse_32)
+    gather_r = solved
+    value_6 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    scores = tl.where(mask_5[None, :], _dot(value_6, value_4, None, DOT), 0.0).to(X)
+    mask_11 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
     tl.store(
         _at(scan_scores, (n, chunk, h, index_2[:, None], p[None, :])), scores,
-        t_ok[:, None] & mask_2 & (given_cu_seqlens == 0)
+        t_ok[:, None] & mask_11 & (given_cu_seqlens == 0)
     )
-    inverse = tl.where(mask_4[None, :], gather_r, 0.0).to(X)
+    inverse = tl.where(mask_5[None, :], gather_r, 0.0).to(X)
+    mask_12 = want_q | want_g | want_k
+    mask_13 = mask_12 | want_beta | want_v | want_initial_state & given_initial_state
     tl.store(
         _at(scan_inverse, (n, chunk, h, index_2[:, None], p[None, :])), inverse,
-        t_ok[:, None] & (given_cu_seqlens == 0)
+        t_ok[:, None] & mask_13 & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(scan_prepare_not, (n, chunk, h)), (tl.where(is_mild, 1, 0) != 0) == 0,
+        given_cu_seqlens == 0
+    )
+    tl.store(
+        _at(scan_prepare_value_2, (n, chunk, h)), is_mild,
+        (mask_12 | want_beta) & (given_cu_seqlens == 0)
     )
 
 
 @triton.jit
 def _scan_prepare_persistent_backward(
     q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
-    scan_inverse, k_blocks, g_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
-    want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    scan_inverse, scan_prepare_not, scan_prepare_value_2, k_blocks, g_blocks, q_blocks, T,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
@@ -5571,9 +5745,10 @@ def _scan_prepare_persistent_backward(
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _scan_prepare_kernel_backward(
             q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
-            scan_inverse, k_blocks, g_blocks, T, H, K, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state, given_initial_state, given_cu_seqlens, BLOCK_I, X, DOT, DOT_2, EVEN,
-            INDEX, OVERLAP, _turn
+            scan_inverse, scan_prepare_not, scan_prepare_value_2, k_blocks, g_blocks, q_blocks, T,
+            H, K, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            given_initial_state, given_cu_seqlens, BLOCK_I, X, DOT, DOT_2, EVEN, INDEX, OVERLAP,
+            _turn
         )
 
 
@@ -5648,7 +5823,7 @@ def _scan_states_kernel_backward(
 
 @triton.jit
 def _scan_backwards_kernel_backward(
-    grad_o, grad_final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+    grad_o, grad_final_state, grad_v, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
     scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first, scale, B, T, N,
     H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
     want_g: tl.constexpr, want_beta: tl.constexpr, want_initial_state: tl.constexpr,
@@ -5681,57 +5856,57 @@ def _scan_backwards_kernel_backward(
         0.0
     )
     grad_state_2 = grad_final_state_tile
-    mask = want_g | want_k | want_v
+    mask = want_g | want_k | want_beta
     p = tl.arange(0, 64)
     index = p - 0
     for chunk_back in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
         index_2 = tl.cdiv(T, 64) - chunk_back - 1
-        scan_chunk_decay_tile = tl.load(
-            _at(scan_chunk_decay, (n, index_2, h, i)), i_ok & (given_cu_seqlens == 0), 0.0
-        )
         t_first = index_2 * 64
         t = t_first + tl.arange(0, 64)
         index_3 = t.to(INDEX) - t_first
         t_end = tl.minimum(t_first + 64, T)
         t_ok = (t < t_end) | EVEN
-        scan_writer_tile = tl.load(
-            _at(scan_writer, (n, index_2, h, index_3[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (n, index_2, h, index_3[:, None], p[None, :])),
+            t_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
+        )
+        scan_chunk_decay_tile = tl.load(
+            _at(scan_chunk_decay, (n, index_2, h, i)), i_ok & (given_cu_seqlens == 0), 0.0
         )
         tl.store(
             _at(scan_grad_state_2, (n, h, index_2, i[:, None], d[None, :])), grad_state_2.to(X),
-            i_ok[:, None] & d_ok[None, :] & (mask | want_beta) & (given_cu_seqlens == 0)
-        )
-        value = grad_state_2 * scan_chunk_decay_tile[:, None]
-        scan_reader_2_tile = tl.load(
-            _at(scan_reader_2, (n, index_2, h, index_3[None, :], i[:, None])),
-            t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
-        scan_inverse_tile = tl.load(
-            _at(scan_inverse, (n, index_2, h, index_3[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+            i_ok[:, None] & d_ok[None, :] & mask & (given_cu_seqlens == 0)
         )
         mask_2 = index < tl.cast(t_end, INDEX) - t_first
-        dot_i = _dot(
-            scan_writer_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None,
-            DOT
-        )
-        dot_p = _dot(scan_inverse_tile, tl.where(mask_2[:, None], dot_i, 0.0).to(X), None, DOT)
-        scan_scores_tile = tl.load(
-            _at(scan_scores, (n, index_2, h, index_3[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
         grad_o_tile = tl.load(
             _at(grad_o, (n, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
         )
-        value_2 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-        dot_p_2 = _dot(scan_scores_tile, value_2, None, DOT)
-        value_3 = dot_p + tl.where(given_grad_o, dot_p_2, 0.0)
-        value_4 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_3, 0.0).to(X)
-        dot_t = _dot(
-            scan_reader_2_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT
+        value = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_2 = tl.where(given_grad_o, _dot(scan_scores_tile, value, None, DOT), 0.0)
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, index_2, h, index_3[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (n, index_2, h, index_3[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        dot_i = _dot(
+            scan_writer_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None,
+            DOT
+        )
+        value_3 = tl.where(mask_2[:, None], dot_i, 0.0).to(X)
+        dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+        tl.store(
+            _at(grad_v, (n, t[:, None], h, d[None, :])), tl.where(0 < K, dot_p, 0.0).to(X),
+            t_ok[:, None] & d_ok[None, :] & want_v
+        )
+        scan_reader_2_tile = tl.load(
+            _at(scan_reader_2, (n, index_2, h, index_3[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        value_4 = tl.where(t_ok[:, None], dot_p.to(X).to(tl.float32), 0.0)
         scan_reader_tile = tl.load(
             _at(scan_reader, (n, index_2, h, index_3[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
@@ -5739,7 +5914,10 @@ def _scan_backwards_kernel_backward(
         value_5 = tl.where(
             given_grad_o, _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale, 0.0
         )
-        grad_state_2 = dot_t + value_5
+        grad_state_2 = (
+            _dot(scan_reader_2_tile, value_4, grad_state_2 * scan_chunk_decay_tile[:, None], DOT)
+            + value_5
+        )
     tl.store(
         _at(scan_grad_state_2_first, (n, h, i[:, None], d[None, :])), grad_state_2,
         i_ok[:, None]
@@ -5750,9 +5928,10 @@ def _scan_backwards_kernel_backward(
 
 
 @triton.jit
-def _scan_grad_scan_reader_kernel_backward(
-    grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum, grad_scan_chunk_decay_sum, scale,
-    T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_g: tl.constexpr,
+def _scan_grad_scan_reader_2_kernel_backward(
+    v, grad_o, scan_reader_2, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
+    grad_scan_reader_2_sum, grad_scan_chunk_decay_sum, grad_scan_writer_sum, v_blocks, scale, T,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
     given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
@@ -5767,77 +5946,124 @@ def _scan_grad_scan_reader_kernel_backward(
     pid //= H
     n = pid
     t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    mask = V % BLOCK_D == 0
-    mask_2 = K % BLOCK_I == 0
+    t_start = t_first
+    t = t_start + tl.arange(0, 64)
     index = t - t_first
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-        sum_d = tl.zeros((BLOCK_I,), tl.float32)
-        i_ok = (i < K) | mask_2
-        for d_start in range(0, V, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask
-            grad_o_tile = tl.load(
-                _at(grad_o, (n, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
-            )
-            scan_state_tile = tl.load(
-                _at(scan_state, (n, h, chunk, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
-            )
-            dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
-            scan_grad_state_2_tile = tl.load(
-                _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & want_g & (given_cu_seqlens == 0), 0.0
-            )
-            sum_d = (
-                sum_d
-                + tl.sum(
-                    tl.where(
-                        d_ok[None, :],
-                        scan_grad_state_2_tile.to(tl.float32) * scan_state_tile.to(tl.float32), 0.0
-                    ),
-                    1
-                )
-            )
-        grad_scan_reader_sum_tile = tl.where(given_grad_o, tl.where(0 < V, dot_d * scale, 0.0), 0.0)
-        tl.store(
-            _at(grad_scan_reader_sum, (n, chunk, h, index[:, None], i[None, :])),
-            grad_scan_reader_sum_tile.to(X), t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
+    p = tl.arange(0, 64)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    scan_scores_tile = tl.load(
+        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (want_g | want_k) & given_grad_o & (given_cu_seqlens == 0), 0.0
+    )
+    scan_inverse_tile = tl.load(
+        _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    scan_writer_tile = tl.load(
+        _at(scan_writer, (n, chunk, h, index[:, None], i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (want_g | want_k) & (given_cu_seqlens == 0), 0.0
+    )
+    scan_reader_2_tile = tl.load(
+        _at(scan_reader_2, (n, chunk, h, index[:, None], i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    grad_scan_reader_2_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
+    dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+    sum_d = tl.zeros((BLOCK_I,), tl.float32)
+    mask = V % BLOCK_D == 0
+    mask_2 = p - 0 < t_end - t_first
+    for d_start in range(0, V, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < V) | mask
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        tl.store(
-            _at(grad_scan_chunk_decay_sum, (n, chunk, h, i)), sum_d,
-            i_ok & want_g & (given_cu_seqlens == 0)
+        scan_state_tile = tl.load(
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (n, t_start, h, d_start)
+        )
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (want_g | want_k) & given_grad_o, 0.0
+        )
+        value = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_2 = tl.where(given_grad_o, _dot(scan_scores_tile, value, None, DOT), 0.0)
+        value_3 = tl.where(
+            mask_2[:, None], _dot(scan_writer_tile, scan_grad_state_2_tile, None, DOT), 0.0
+        ).to(X)
+        value_4 = _dot(scan_inverse_tile, value_3, value_2, DOT).to(X)
+        grad_scan_reader_2_sum_tile = _dot(
+            tl.where(d_ok[None, :], value_4.to(tl.float32), 0.0), scan_state_tile,
+            grad_scan_reader_2_sum_tile, DOT, transpose="b"
+        )
+        value_5 = tl.where(
+            t_ok[:, None], _dot(scan_reader_2_tile, scan_state_tile, v_tile.to(tl.float32), DOT),
+            0.0
+        )
+        value_6 = _dot(scan_inverse_tile, value_5, None, DOT, transpose="a").to(X)
+        dot_d = _dot(
+            tl.where(d_ok[None, :], value_6.to(tl.float32), 0.0), scan_grad_state_2_tile, dot_d,
+            DOT, transpose="b"
+        )
+        sum_d = (
+            sum_d
+            + tl.sum(
+                tl.where(
+                    d_ok[None, :],
+                    scan_grad_state_2_tile.to(tl.float32) * scan_state_tile.to(tl.float32), 0.0
+                ),
+                1
+            )
+        )
+    tl.store(
+        _at(grad_scan_reader_2_sum, (n, chunk, h, index[:, None], i[None, :])),
+        grad_scan_reader_2_sum_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & (want_g | want_k) & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])), dot_d.to(X),
+        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h, i)), sum_d,
+        i_ok & want_g & (given_cu_seqlens == 0)
+    )
 
 
 @triton.jit
-def _scan_grad_scan_reader_persistent_backward(
-    grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum, grad_scan_chunk_decay_sum, scale,
-    T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_g: tl.constexpr,
+def _scan_grad_scan_reader_2_persistent_backward(
+    v, grad_o, scan_reader_2, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
+    grad_scan_reader_2_sum, grad_scan_chunk_decay_sum, grad_scan_writer_sum, v_blocks, scale, T,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
     given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_grad_scan_reader_kernel_backward(
-            grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
-            scale, T, H, K, V, want_g, given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, X, DOT,
-            EVEN, INDEX, OVERLAP, _turn
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_scan_reader_2_kernel_backward(
+            v, grad_o, scan_reader_2, scan_writer, scan_scores, scan_inverse, scan_state,
+            scan_grad_state_2, grad_scan_reader_2_sum, grad_scan_chunk_decay_sum,
+            grad_scan_writer_sum, v_blocks, scale, T, H, K, V, want_k, want_g, given_cu_seqlens,
+            given_grad_o, BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
-def _scan_grad_scan_scores_kernel_backward(
-    v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_grad_state_2,
-    grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T,
-    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
-    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+def _scan_grad_scan_inverse_kernel_backward(
+    v, grad_o, scan_reader_2, scan_writer, scan_state, scan_grad_state_2, grad_scan_reader_sum,
+    grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T, H: tl.constexpr,
+    K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
@@ -5860,16 +6086,12 @@ def _scan_grad_scan_scores_kernel_backward(
         _at(scan_reader_2, (n, chunk, h, index[:, None], i[None, :])),
         t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
     )
-    p = tl.arange(0, 64)
     mask = want_g | want_k | want_beta
-    scan_inverse_tile = tl.load(
-        _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & mask & (given_cu_seqlens == 0), 0.0
-    )
     scan_writer_tile = tl.load(
         _at(scan_writer, (n, chunk, h, index[:, None], i[None, :])),
         t_ok[:, None] & i_ok[None, :] & mask & (given_cu_seqlens == 0), 0.0
     )
+    p = tl.arange(0, 64)
     dot_d = tl.zeros((64, 64), tl.float32)
     dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
     dot_d_3 = tl.zeros((64, 64), tl.float32)
@@ -5883,239 +6105,66 @@ def _scan_grad_scan_scores_kernel_backward(
             (n, t_start, h, d_start)
         )
         scan_state_tile = tl.load(
-            _at(scan_state, (n, h, chunk, i[None, :], d[:, None])),
-            i_ok[None, :] & d_ok[:, None] & (given_cu_seqlens == 0), 0.0
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         scan_grad_state_2_tile = tl.load(
             _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & mask & (given_cu_seqlens == 0), 0.0
         )
-        dot_i = _dot(
-            scan_state_tile, scan_reader_2_tile, tl.trans(v_tile.to(tl.float32)), DOT, transpose="b"
-        )
-        value = tl.where(d_ok[:, None], dot_i.to(X).to(tl.float32), 0.0)
         grad_o_tile = tl.load(
             _at(grad_o, (n, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
         )
-        value_2 = tl.where(
+        value = _dot(scan_reader_2_tile, scan_state_tile, v_tile.to(tl.float32), DOT).to(X)
+        value_2 = tl.where(d_ok[None, :], value.to(tl.float32), 0.0)
+        value_3 = tl.where(
+            mask_3[:, None], _dot(scan_writer_tile, scan_grad_state_2_tile, None, DOT), 0.0
+        ).to(X)
+        dot_d = _dot(
+            value_2, tl.where(d_ok[None, :], value_3.to(tl.float32), 0.0), dot_d, DOT, transpose="b"
+        )
+        dot_d_2 = _dot(grad_o_tile, scan_state_tile, dot_d_2, DOT, transpose="b")
+        value_4 = tl.where(
             d_ok[None, :],
             tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X).to(tl.float32),
             0.0
         )
-        dot_d = _dot(value, value_2, dot_d, DOT, transpose="ab")
-        value_3 = _dot(tl.where(t_ok[None, :], dot_i, 0.0), scan_inverse_tile, None, DOT).to(X)
-        dot_d_2 = _dot(
-            tl.where(d_ok[:, None], value_3.to(tl.float32), 0.0), scan_grad_state_2_tile, dot_d_2,
-            DOT, transpose="ab"
-        )
-        value_4 = tl.where(
-            mask_3[None, :],
-            _dot(scan_grad_state_2_tile, scan_writer_tile, None, DOT, transpose="ab"), 0.0
-        ).to(X)
-        dot_d_3 = _dot(
-            value, tl.where(d_ok[:, None], value_4.to(tl.float32), 0.0), dot_d_3, DOT, transpose="a"
-        )
-    grad_scan_scores_sum_tile = tl.where(given_grad_o & (0 < K), dot_d, 0.0)
-    tl.store(
-        _at(grad_scan_scores_sum, (n, chunk, h, index[:, None], p[None, :])),
-        grad_scan_scores_sum_tile.to(X), t_ok[:, None] & (given_cu_seqlens == 0)
-    )
-    tl.store(
-        _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])), dot_d_2.to(X),
-        t_ok[:, None] & i_ok[None, :] & mask & (given_cu_seqlens == 0)
-    )
-    grad_scan_inverse_sum_tile = tl.where(0 < K, dot_d_3, 0.0)
+        dot_d_3 = _dot(value_2, value_4, dot_d_3, DOT, transpose="b")
+    grad_scan_inverse_sum_tile = tl.where(0 < K, dot_d, 0.0)
     tl.store(
         _at(grad_scan_inverse_sum, (n, chunk, h, index[:, None], p[None, :])),
         grad_scan_inverse_sum_tile.to(X), t_ok[:, None] & mask & (given_cu_seqlens == 0)
     )
-
-
-@triton.jit
-def _scan_grad_scan_scores_persistent_backward(
-    v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_grad_state_2,
-    grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T,
-    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
-    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_scan_scores_kernel_backward(
-            v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_grad_state_2,
-            grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T,
-            H, K, V, want_k, want_g, want_beta, given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, X,
-            DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_v_kernel_backward(
-    grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2, scale, T,
-    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_v: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(V, BLOCK_D)
-    h = pid % H
-    pid //= H
-    n = pid
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    index = t - t_first
-    p = tl.arange(0, 64)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    scan_inverse_tile = tl.load(
-        _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-    )
-    scan_scores_tile = tl.load(
-        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-    )
-    mask = p - 0 < t_end - t_first
-    dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-    mask_2 = K % BLOCK_I == 0
-    d_ok = (d < V) | (V % BLOCK_D == 0)
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        i_ok = (i < K) | mask_2
-        scan_writer_tile = tl.load(
-            _at(scan_writer, (n, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
-        )
-        scan_grad_state_2_tile = tl.load(
-            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
-        )
-        dot_i = _dot(scan_writer_tile, scan_grad_state_2_tile, dot_i, DOT)
-    dot_p = _dot(scan_inverse_tile, tl.where(mask[:, None], dot_i, 0.0).to(X), None, DOT)
-    grad_o_tile = tl.load(
-        _at(grad_o, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_o,
-        0.0
-    )
-    value = tl.where(mask[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-    dot_p_2 = _dot(scan_scores_tile, value, None, DOT)
-    mask_3 = (0 < K) & ((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0))
-    grad_v_tile = tl.where(mask_3, dot_p + tl.where(given_grad_o, dot_p_2, 0.0), 0.0)
+    grad_scan_reader_sum_tile = tl.where(given_grad_o, tl.where(0 < V, dot_d_2 * scale, 0.0), 0.0)
     tl.store(
-        _at(grad_v, (n, t[:, None], h, d[None, :])), grad_v_tile.to(X),
-        t_ok[:, None] & d_ok[None, :] & want_v
+        _at(grad_scan_reader_sum, (n, chunk, h, index[:, None], i[None, :])),
+        grad_scan_reader_sum_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & (want_q | want_g) & (given_cu_seqlens == 0)
     )
-
-
-@triton.jit
-def _scan_grad_v_persistent_backward(
-    grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2, scale, T,
-    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_v: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_v_kernel_backward(
-            grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2, scale, T, H,
-            K, V, want_v, given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX,
-            OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_scan_reader_2_kernel_backward(
-    grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
-    grad_scan_reader_2_sum, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % H
-    pid //= H
-    n = pid
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    index = t - t_first
-    i = tl.arange(0, BLOCK_I)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    i_ok = (i < K) | (K == BLOCK_I)
-    scan_writer_tile = tl.load(
-        _at(scan_writer, (n, chunk, h, index[:, None], i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
-    )
-    p = tl.arange(0, 64)
-    scan_inverse_tile = tl.load(
-        _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-    )
-    scan_scores_tile = tl.load(
-        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-    )
-    grad_scan_reader_2_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
-    mask = V % BLOCK_D == 0
-    mask_2 = p - 0 < t_end - t_first
-    for d_start in range(0, V, BLOCK_D):
-        d = d_start + tl.arange(0, BLOCK_D)
-        d_ok = (d < V) | mask
-        scan_grad_state_2_tile = tl.load(
-            _at(scan_grad_state_2, (n, h, chunk, i[None, :], d[:, None])),
-            i_ok[None, :] & d_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
-        scan_state_tile = tl.load(
-            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
-        )
-        value = tl.where(
-            mask_2[None, :],
-            _dot(scan_grad_state_2_tile, scan_writer_tile, None, DOT, transpose="b"), 0.0
-        ).to(X)
-        dot_p = _dot(value, scan_inverse_tile, None, DOT, transpose="b")
-        grad_o_tile = tl.load(
-            _at(grad_o, (n, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
-        )
-        value_2 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
-        dot_p_2 = _dot(value_2, scan_scores_tile, None, DOT, transpose="ab")
-        value_3 = dot_p + tl.where(given_grad_o, dot_p_2, 0.0)
-        value_4 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_3, 0.0).to(X)
-        grad_scan_reader_2_sum_tile = _dot(
-            tl.where(d_ok[:, None], value_4.to(tl.float32), 0.0), scan_state_tile,
-            grad_scan_reader_2_sum_tile, DOT, transpose="ab"
-        )
+    grad_scan_scores_sum_tile = tl.where(given_grad_o & (0 < K), dot_d_3, 0.0)
+    mask_4 = want_q | want_g | want_k
     tl.store(
-        _at(grad_scan_reader_2_sum, (n, chunk, h, index[:, None], i[None, :])),
-        grad_scan_reader_2_sum_tile.to(X), t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
+        _at(grad_scan_scores_sum, (n, chunk, h, index[:, None], p[None, :])),
+        grad_scan_scores_sum_tile.to(X),
+        t_ok[:, None] & (mask_4 | want_beta) & (given_cu_seqlens == 0)
     )
 
 
 @triton.jit
-def _scan_grad_scan_reader_2_persistent_backward(
-    grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
-    grad_scan_reader_2_sum, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+def _scan_grad_scan_inverse_persistent_backward(
+    v, grad_o, scan_reader_2, scan_writer, scan_state, scan_grad_state_2, grad_scan_reader_sum,
+    grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T, H: tl.constexpr,
+    K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_scan_reader_2_kernel_backward(
-            grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
-            grad_scan_reader_2_sum, scale, T, H, K, V, given_cu_seqlens, given_grad_o, BLOCK_D,
+        _scan_grad_scan_inverse_kernel_backward(
+            v, grad_o, scan_reader_2, scan_writer, scan_state, scan_grad_state_2,
+            grad_scan_reader_sum, grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T,
+            H, K, V, want_q, want_k, want_g, want_beta, given_cu_seqlens, given_grad_o, BLOCK_D,
             BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
@@ -6156,13 +6205,13 @@ def _scan_grad_initial_state_kernel_backward(
 
 @triton.jit
 def _scan_prepare_grad_beta_kernel_backward(
-    q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum,
-    scan_prepare_not, scan_prepare_and, scan_prepare_value, scan_prepare_and_2, scan_prepare_sum,
-    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4,
-    scan_prepare_value_5, k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr,
-    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
+    k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
@@ -6173,133 +6222,94 @@ def _scan_prepare_grad_beta_kernel_backward(
     chunk = pid % tl.cdiv(T, 64)
     pid //= tl.cdiv(T, 64)
     n = pid
-    max_i = tl.full((), float("-inf"), tl.float32)
-    t_first = chunk * 64
-    t_start = t_first
-    t = t_start + tl.arange(0, 64)
-    s = t_first + tl.arange(0, 64)
-    dot_i = tl.zeros((64, 64), tl.float32)
-    dot_i_2 = tl.zeros((64, 64), tl.float32)
-    sum_i = tl.zeros((64,), tl.float32)
-    sum_i_terms = tl.zeros((BLOCK_I, 64), tl.float32)
-    mask = K % BLOCK_I == 0
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    r_start = t_first
-    r = r_start + tl.arange(0, 64)
-    r_ok = (r < t_end) | EVEN
-    index = r - t_first
-    index_2 = t - t_first
-    value = tl.where(
-        r_ok[None, :], tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0).to(X).to(tl.float32),
-        0.0
+    scan_prepare_value_2_value = tl.load(
+        _at(scan_prepare_value_2, (n, chunk, h)), given_cu_seqlens == 0, 0
     )
-    value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
-    value_3 = tl.where(
-        r_ok[None, :], tl.where(index[None, :] > index_2[:, None], 1.0, 0.0).to(X).to(tl.float32),
-        0.0
-    )
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        i_ok = (i < K) | mask
-        k_tile = _load(
-            k, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
-            (n, t_start, h, i_start)
+    mask = want_q | want_g | want_k
+    if scan_prepare_value_2_value & (given_cu_seqlens == 0) & (mask | want_beta):
+        r_first = chunk * 64
+        t_start = r_first
+        t = t_start + tl.arange(0, 64)
+        index = t - r_first
+        r_start = r_first
+        r = r_start + tl.arange(0, 64)
+        index_2 = r - r_first
+        r_end = tl.minimum(r_first + 64, T)
+        t_ok = (t < r_end) | EVEN
+        r_ok = (r < r_end) | EVEN
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, chunk, h, index[:, None], index_2[None, :])),
+            t_ok[:, None] & r_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        g_tile = _load(
-            g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
-            (n, r_start, h, i_start)
+        beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+        scan_inverse_tile_2 = tl.load(
+            _at(scan_inverse, (n, chunk, h, index_2[:, None], index[None, :])),
+            r_ok[:, None] & t_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        g_tile_2 = _load(
-            g, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], g_blocks,
-            (n, t_start, h, i_start)
+        p = tl.arange(0, 64)
+        grad_scan_scores_sum_tile = tl.load(
+            _at(grad_scan_scores_sum, (n, chunk, h, index[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
-        masked = tl.where(
-            i_ok,
-            tl.sum(
-                tl.where(
-                    t_ok[:, None], tl.abs(tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)), 0.0
-                ),
-                0
+        s = r_first + tl.arange(0, 64)
+        value = grad_scan_scores_sum_tile.to(tl.float32).to(X)
+        gather_r = _dot(
+            scan_inverse_tile, tl.where(t_ok[:, None], value.to(tl.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        scan_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
+        index_3 = s - r_first
+        s_ok = (s < r_end) | EVEN
+        mask_2 = scan_prepare_value_2_value & mask
+        tl.store(
+            _at(scan_prepare_value, (n, chunk, h, index[:, None], index_3[None, :])),
+            scan_prepare_value_tile,
+            t_ok[:, None] & s_ok[None, :] & mask_2 & (given_cu_seqlens == 0)
+        )
+        mask_3 = scan_prepare_value_2_value & (want_q | want_k)
+        tl.store(
+            _at(scan_prepare_and, (n, chunk, h, index)), False,
+            t_ok & mask_3 & (given_cu_seqlens == 0)
+        )
+        mask_4 = index_3[None, :] >= index[:, None]
+        scan_prepare_sum_tile = tl.sum(
+            tl.where(
+                s_ok[None, :],
+                tl.where(mask_4 & (s[None, :] == t[:, None]), scan_prepare_value_tile, 0.0), 0.0
             ),
-            float("-inf")
+            1
         )
-        max_i = tl.maximum(max_i, tl.max(masked, 0))
+        tl.store(
+            _at(scan_prepare_sum, (n, chunk, h, index)), scan_prepare_sum_tile,
+            t_ok & mask_3 & (given_cu_seqlens == 0)
+        )
+        scan_prepare_value_3_tile = tl.where(mask_4, scan_prepare_value_tile, 0.0).to(X)
+        tl.store(
+            _at(scan_prepare_value_3, (n, chunk, h, index[:, None], index_3[None, :])),
+            scan_prepare_value_3_tile,
+            t_ok[:, None] & s_ok[None, :] & mask_2 & (given_cu_seqlens == 0)
+        )
+        s_ = r_first + tl.arange(0, 64)
+        grad_scan_inverse_sum_tile = tl.load(
+            _at(grad_scan_inverse_sum, (n, chunk, h, index[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        dot_i = tl.zeros((64, 64), tl.float32)
+        dot_i_2 = tl.zeros((64, 64), tl.float32)
+        sum_i_terms = tl.zeros((BLOCK_I, 64), tl.float32)
+        mask_5 = K % BLOCK_I == 0
+        value_2 = tl.where(
+            r_ok[None, :],
+            tl.where(index_2[None, :] <= index[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
+        )
+        value_3 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
         value_4 = tl.where(
-            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
+            r_ok[None, :],
+            tl.where(index_2[None, :] > index[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
         )
-        dot_r = _dot(value_4, value, None, DOT, transpose="ab")
-        value_5 = tl.where(
-            i_ok[:, None],
-            (
-                tl.trans(k_tile.to(tl.float32))
-                * tl.exp2(tl.minimum(-dot_r, value_2) * 1.4426950408889634)
-            ).to(X).to(tl.float32),
-            0.0
-        )
-        value_6 = tl.exp2(dot_r * 1.4426950408889634)
-        value_7 = tl.where(
-            i_ok[:, None], (tl.trans(k_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
-        )
-        dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
-        q_tile = _load(
-            q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
-            (n, t_start, h, i_start)
-        )
-        value_8 = tl.where(
-            i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
-        )
-        dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
-        sum_i = (
-            sum_i
-            + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
-        )
-        grad_scan_writer_sum_tile = tl.load(
-            _at(grad_scan_writer_sum, (n, chunk, h, index_2[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & want_beta & (given_cu_seqlens == 0), 0.0
-        )
-        value_9 = tl.exp2(_dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634)
-        sum_i_terms = (
-            sum_i_terms
-            + tl.where(
-                i_ok[:, None],
-                tl.trans(grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32))
-                * value_9,
-                0.0
-            )
-        )
-    mask_2 = max_i <= value_2
-    scan_prepare_not_tile = (tl.where(mask_2, 1, 0) != 0) == 0
-    mask_3 = want_q | want_g | want_k
-    tl.store(
-        _at(scan_prepare_not, (n, chunk, h)), scan_prepare_not_tile,
-        mask_3 & (given_cu_seqlens == 0)
-    )
-    mask_4 = s[None, :] == t[:, None]
-    mask_5 = s < t_end
-    index_3 = s - t_first
-    index_4 = index_2 + 1
-    mask_6 = (
-        tl.where(mask_5, index_3, -2)[None, :] == tl.where(index_2 % 2 == 0, index_4, -1)[:, None]
-    )
-    mask_7 = index_3[None, :] > index_2[:, None]
-    sum_level = tl.zeros((64, 64), tl.float32)
-    sum_level_2 = tl.zeros((64, 64), tl.float32)
-    for level_each in range(tl.where(mask_2, 0, 6)):
-        index_5 = index_2 >> level_each
-        mask_8 = (index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None]
-        dot_i_3 = tl.zeros((64, 64), tl.float32)
-        dot_i_4 = tl.zeros((64, 64), tl.float32)
-        index_6 = (index_5 | 1) << level_each
-        value_4 = tl.where(
-            (index[None, :] >= tl.minimum(index_6, index_4)[:, None])
-            & (index[None, :] < tl.maximum(index_6, index_4)[:, None]),
-            1.0, 0.0
-        ).to(X)
-        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
-            i_ok = (i < K) | mask
+            i_ok = (i < K) | mask_5
             k_tile = _load(
                 k, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
                 (n, t_start, h, i_start)
@@ -6308,189 +6318,555 @@ def _scan_prepare_grad_beta_kernel_backward(
                 g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
                 (n, r_start, h, i_start)
             )
-            value_6 = tl.where(
+            value_5 = tl.where(
                 r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32),
                 0.0
             )
-            value_7 = tl.exp2(
-                _dot(value_6, value_5, None, DOT, transpose="ab") * 1.4426950408889634
+            dot_r = _dot(value_5, value_2, None, DOT, transpose="ab")
+            value_6 = tl.where(
+                i_ok[:, None],
+                (
+                    tl.trans(k_tile.to(tl.float32))
+                    * tl.exp2(tl.minimum(-dot_r, value_3) * 1.4426950408889634)
+                ).to(X).to(tl.float32),
+                0.0
             )
-            value_8 = tl.trans(k_tile.to(tl.float32)) * value_7
-            value_9 = tl.where(i_ok[:, None], value_8.to(X).to(tl.float32), 0.0)
-            value_10 = tl.where(i_ok[:, None], value_8.to(X).to(tl.float32), 0.0)
-            dot_i_3 = _dot(value_9, value_10, dot_i_3, DOT, transpose="a")
             q_tile = _load(
                 q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
                 (n, t_start, h, i_start)
             )
-            value_11 = tl.where(
+            value_7 = tl.exp2(dot_r * 1.4426950408889634)
+            value_8 = tl.where(
                 i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_7).to(X).to(tl.float32), 0.0
             )
-            dot_i_4 = _dot(value_9, value_11, dot_i_4, DOT, transpose="a")
-        sum_level = sum_level + tl.where(mask_8, dot_i_3, 0.0)
-        sum_level_2 = sum_level_2 + tl.where(mask_8, dot_i_4, 0.0)
-    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
-    value_4 = tl.where(mask_2, dot_i, sum_level) * -1.0
-    value_5 = tl.where(mask_7, value_4 * beta_tile.to(tl.float32)[:, None], 0.0)
-    inverse_2 = tl.where(mask_4, 1.0, tl.where(mask_6, value_5, 0.0))
-    index_5 = index_2 // 2
-    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
-    corner_2 = tl.where(
-        tl.where(mask_5, index_3 // 2, -2)[None, :] == index_6[:, None], value_5, 0.0
-    )
-    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
-    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
-    index_7 = index_2 // 4
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    corner_4 = tl.where(
-        tl.where(mask_5, index_3 // 4, -2)[None, :] == index_8[:, None], value_5, 0.0
-    )
-    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
-    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
-    index_9 = index_2 // 8
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    corner_8 = tl.where(
-        tl.where(mask_5, index_3 // 8, -2)[None, :] == index_10[:, None], value_5, 0.0
-    )
-    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
-    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
-    index_11 = index_2 // 16
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    corner_16 = tl.where(
-        tl.where(mask_5, index_3 // 16, -2)[None, :] == index_12[:, None], value_5, 0.0
-    )
-    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
-    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
-    index_13 = index_2 // 32
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    corner_32 = tl.where(
-        tl.where(mask_5, index_3 // 32, -2)[None, :] == index_14[:, None], value_5, 0.0
-    )
-    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
-    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
-    gather_t = dot_t
-    value_6 = tl.where(t_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
-    p = tl.arange(0, 64)
-    grad_scan_scores_sum_tile = tl.load(
-        _at(grad_scan_scores_sum, (n, chunk, h, index_2[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-    )
-    value_7 = grad_scan_scores_sum_tile.to(tl.float32).to(X)
-    gather_r = _dot(
-        value_6, tl.where(t_ok[:, None], value_7.to(tl.float32), 0.0), None, DOT, transpose="a"
-    )
-    mask_8 = index_3[None, :] >= index_2[:, None]
-    mask_9 = (gather_r != 0.0) & mask_8
-    s_ok = mask_5 | EVEN
-    tl.store(
-        _at(scan_prepare_and, (n, chunk, h, index_2[:, None], index_3[None, :])),
-        mask_9 & (mask_4 == 0), t_ok[:, None] & s_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
-    )
-    scan_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
-    tl.store(
-        _at(scan_prepare_value, (n, chunk, h, index_2[:, None], index_3[None, :])),
-        scan_prepare_value_tile, t_ok[:, None] & s_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
-    )
-    sum_s = tl.sum(
-        tl.where(s_ok[None, :], tl.where(mask_9 & mask_4, scan_prepare_value_tile, 0.0), 0.0), 1
-    )
-    scan_prepare_and_2_tile = scan_prepare_not_tile & (sum_s != 0.0)
-    tl.store(
-        _at(scan_prepare_and_2, (n, chunk, h, index_2)), scan_prepare_and_2_tile,
-        t_ok & (want_q | want_k) & (given_cu_seqlens == 0)
-    )
-    tl.store(
-        _at(scan_prepare_sum, (n, chunk, h, index_2)), sum_s,
-        t_ok & (want_q | want_k) & (given_cu_seqlens == 0)
-    )
-    tl.store(_at(scan_prepare_value_2, (n, chunk, h)), mask_2, mask_3 & (given_cu_seqlens == 0))
-    scan_prepare_value_3_tile = tl.where(mask_9, scan_prepare_value_tile, 0.0).to(X)
-    tl.store(
-        _at(scan_prepare_value_3, (n, chunk, h, index_2[:, None], index_3[None, :])),
-        scan_prepare_value_3_tile, t_ok[:, None] & s_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
-    )
-    value_8 = tl.where(r_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
-    grad_scan_inverse_sum_tile = tl.load(
-        _at(grad_scan_inverse_sum, (n, chunk, h, index_2[:, None], p[None, :])),
-        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-    )
-    gather_p = grad_scan_inverse_sum_tile.to(tl.float32)
-    value_9 = tl.where(mask_2, dot_i_2, tl.where(mask_4, sum_i[:, None], sum_level_2))
-    value_10 = tl.where(
-        s_ok[None, :],
-        tl.where(mask_8, value_9 * beta_tile.to(tl.float32)[:, None], 0.0).to(X).to(tl.float32), 0.0
-    )
-    gather_r_2 = _dot(
-        tl.where(s_ok[None, :], value_7.to(tl.float32), 0.0), value_10, None, DOT, transpose="b"
-    )
-    value_11 = tl.where((gather_p != 0.0) | (gather_r_2 != 0.0), gather_p + gather_r_2, 0.0).to(X)
-    value_12 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
-    gather_s_ = _dot(
-        tl.where(s_ok[None, :], value_11.to(tl.float32), 0.0), value_12, None, DOT, transpose="b"
-    )
-    dot_r = _dot(
-        value_8, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
-        transpose="a"
-    )
-    scan_prepare_and_3_tile = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_7
-    tl.store(
-        _at(scan_prepare_and_3, (n, chunk, h, index_2[:, None], index_3[None, :])),
-        scan_prepare_and_3_tile,
-        t_ok[:, None] & s_ok[None, :] & (want_g | want_k) & (given_cu_seqlens == 0)
-    )
-    value_13 = dot_r * beta_tile.to(tl.float32)[:, None]
-    scan_prepare_value_4_tile = value_13 * -1.0
-    tl.store(
-        _at(scan_prepare_value_4, (n, chunk, h, index_2[:, None], index_3[None, :])),
-        scan_prepare_value_4_tile,
-        t_ok[:, None] & s_ok[None, :] & (want_g | want_k) & (given_cu_seqlens == 0)
-    )
-    scan_prepare_value_5_tile = tl.where(scan_prepare_and_3_tile, value_13, 0.0).to(X)
-    tl.store(
-        _at(scan_prepare_value_5, (n, chunk, h, index_2[:, None], index_3[None, :])),
-        scan_prepare_value_5_tile,
-        t_ok[:, None] & s_ok[None, :] & (want_g | want_k) & (given_cu_seqlens == 0)
-    )
-    sum_s_2 = tl.sum(
-        tl.where(s_ok[None, :], tl.where(scan_prepare_and_3_tile, dot_r * value_4, 0.0), 0.0), 1
-    )
-    sum_s_3 = tl.sum(tl.where(s_ok[None, :], tl.where(mask_9, gather_r * value_9, 0.0), 0.0), 1)
-    value_14 = sum_s_2 + sum_s_3 + tl.sum(sum_i_terms, 0)
-    grad_beta_tile = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_14, 0.0)
-    tl.store(_at(grad_beta, (n, t, h)), grad_beta_tile.to(X), t_ok & want_beta)
+            dot_i = _dot(value_6, value_8, dot_i, DOT, transpose="a")
+            value_9 = tl.where(
+                i_ok[:, None], (tl.trans(k_tile.to(tl.float32)) * value_7).to(X).to(tl.float32), 0.0
+            )
+            dot_i_2 = _dot(value_6, value_9, dot_i_2, DOT, transpose="a")
+            grad_scan_writer_sum_tile = tl.load(
+                _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & want_beta & (given_cu_seqlens == 0), 0.0
+            )
+            value_10 = tl.exp2(
+                _dot(value_5, value_4, None, DOT, transpose="ab") * 1.4426950408889634
+            )
+            sum_i_terms = (
+                sum_i_terms
+                + tl.where(
+                    i_ok[:, None],
+                    tl.trans(grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32))
+                    * value_10,
+                    0.0
+                )
+            )
+        s__ok = (s_ < r_end) | EVEN
+        scan_inverse_tile_3 = tl.load(
+            _at(scan_inverse, (n, chunk, h, (s_ - r_first)[:, None], index_3[None, :])),
+            s__ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        value_5 = tl.where(
+            s_ok[None, :],
+            tl.where(mask_4, dot_i * beta_tile.to(tl.float32)[:, None], 0.0).to(X).to(tl.float32),
+            0.0
+        )
+        gather_r_2 = _dot(
+            tl.where(s_ok[None, :], value.to(tl.float32), 0.0), value_5, None, DOT, transpose="b"
+        )
+        value_6 = tl.where(
+            s_ok[None, :],
+            (grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2).to(X).to(tl.float32), 0.0
+        )
+        value_7 = _dot(value_6, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
+        dot_r = _dot(
+            scan_inverse_tile_2, tl.where(r_ok[:, None], value_7.to(tl.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        scan_prepare_value_4_tile = dot_r * beta_tile.to(tl.float32)[:, None]
+        mask_6 = scan_prepare_value_2_value & (want_g | want_k)
+        tl.store(
+            _at(scan_prepare_value_4, (n, chunk, h, index[:, None], index_3[None, :])),
+            scan_prepare_value_4_tile,
+            t_ok[:, None] & s_ok[None, :] & mask_6 & (given_cu_seqlens == 0)
+        )
+        mask_7 = (t[:, None] < s[None, :]) & (index_3[None, :] > index[:, None])
+        scan_prepare_value_5_tile = tl.where(mask_7, scan_prepare_value_4_tile, 0.0).to(X)
+        tl.store(
+            _at(scan_prepare_value_5, (n, chunk, h, index[:, None], index_3[None, :])),
+            scan_prepare_value_5_tile,
+            t_ok[:, None] & s_ok[None, :] & mask_6 & (given_cu_seqlens == 0)
+        )
+        sum_s = tl.sum(
+            tl.where(s_ok[None, :], tl.where(mask_7, dot_r * (dot_i_2 * -1.0), 0.0), 0.0), 1
+        )
+        sum_s_2 = tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, gather_r * dot_i, 0.0), 0.0), 1)
+        value_8 = sum_s + sum_s_2 + tl.sum(sum_i_terms, 0)
+        grad_beta_tile = tl.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_8, 0.0)
+        tl.store(
+            _at(grad_beta, (n, t, h)), grad_beta_tile.to(X),
+            t_ok & (want_beta & scan_prepare_value_2_value)
+        )
 
 
 @triton.jit
 def _scan_prepare_grad_beta_persistent_backward(
-    q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum,
-    scan_prepare_not, scan_prepare_and, scan_prepare_value, scan_prepare_and_2, scan_prepare_sum,
-    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4,
-    scan_prepare_value_5, k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr,
-    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
+    k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _scan_prepare_grad_beta_kernel_backward(
-            q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum,
-            grad_scan_inverse_sum, scan_prepare_not, scan_prepare_and, scan_prepare_value,
-            scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_3,
-            scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5, k_blocks, g_blocks,
-            q_blocks, T, H, K, want_q, want_k, want_g, want_beta, given_cu_seqlens, BLOCK_I, X, DOT,
-            DOT_2, EVEN, INDEX, OVERLAP, _turn
+            q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+            grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+            scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
+            k_blocks, g_blocks, q_blocks, T, H, K, want_q, want_k, want_g, want_beta,
+            given_cu_seqlens, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_prepare_grad_beta_otherwise_kernel_backward(
+    q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
+    g_blocks, q_blocks, k_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % H
+    pid //= H
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    n = pid
+    mask = tl.load(_at(scan_prepare_value_2, (n, chunk, h)), given_cu_seqlens == 0, 0) == 0
+    mask_2 = want_q | want_g | want_k
+    if mask & (given_cu_seqlens == 0) & (mask_2 | want_beta):
+        r_first = chunk * 64
+        t_start = r_first
+        t = t_start + tl.arange(0, 64)
+        index = t - r_first
+        r_start = r_first
+        r = r_start + tl.arange(0, 64)
+        index_2 = r - r_first
+        r_end = tl.minimum(r_first + 64, T)
+        t_ok = (t < r_end) | EVEN
+        r_ok = (r < r_end) | EVEN
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, chunk, h, index[:, None], index_2[None, :])),
+            t_ok[:, None] & r_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+        scan_inverse_tile_2 = tl.load(
+            _at(scan_inverse, (n, chunk, h, index_2[:, None], index[None, :])),
+            r_ok[:, None] & t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        p = tl.arange(0, 64)
+        grad_scan_scores_sum_tile = tl.load(
+            _at(grad_scan_scores_sum, (n, chunk, h, index[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        s = r_first + tl.arange(0, 64)
+        value = grad_scan_scores_sum_tile.to(tl.float32).to(X)
+        gather_r = _dot(
+            scan_inverse_tile, tl.where(t_ok[:, None], value.to(tl.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        scan_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
+        index_3 = s - r_first
+        s_ok = (s < r_end) | EVEN
+        mask_3 = mask & mask_2
+        tl.store(
+            _at(scan_prepare_value, (n, chunk, h, index[:, None], index_3[None, :])),
+            scan_prepare_value_tile,
+            t_ok[:, None] & s_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
+        )
+        mask_4 = index_3[None, :] >= index[:, None]
+        mask_5 = s[None, :] == t[:, None]
+        sum_s = tl.sum(
+            tl.where(s_ok[None, :], tl.where(mask_4 & mask_5, scan_prepare_value_tile, 0.0), 0.0), 1
+        )
+        mask_6 = mask & (want_q | want_k)
+        tl.store(
+            _at(scan_prepare_and, (n, chunk, h, index)), sum_s != 0.0,
+            t_ok & mask_6 & (given_cu_seqlens == 0)
+        )
+        tl.store(
+            _at(scan_prepare_sum, (n, chunk, h, index)), sum_s,
+            t_ok & mask_6 & (given_cu_seqlens == 0)
+        )
+        scan_prepare_value_3_tile = tl.where(mask_4, scan_prepare_value_tile, 0.0).to(X)
+        tl.store(
+            _at(scan_prepare_value_3, (n, chunk, h, index[:, None], index_3[None, :])),
+            scan_prepare_value_3_tile,
+            t_ok[:, None] & s_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
+        )
+        s_ = r_first + tl.arange(0, 64)
+        grad_scan_inverse_sum_tile = tl.load(
+            _at(grad_scan_inverse_sum, (n, chunk, h, index[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        sum_i = tl.zeros((64,), tl.float32)
+        sum_i_2 = tl.zeros((64,), tl.float32)
+        mask_7 = K % BLOCK_I == 0
+        value_2 = tl.where(
+            r_ok[None, :],
+            tl.where(index_2[None, :] > index[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
+        )
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask_7
+            g_tile = _load(
+                g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
+                (n, r_start, h, i_start)
+            )
+            q_tile = _load(
+                q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
+                (n, t_start, h, i_start)
+            )
+            k_tile = _load(
+                k, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
+                (n, t_start, h, i_start)
+            )
+            sum_i = (
+                sum_i
+                + tl.sum(
+                    tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1
+                )
+            )
+            grad_scan_writer_sum_tile = tl.load(
+                _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & want_beta & (given_cu_seqlens == 0), 0.0
+            )
+            value_3 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32),
+                0.0
+            )
+            value_4 = tl.exp2(
+                _dot(value_3, value_2, None, DOT, transpose="ab") * 1.4426950408889634
+            )
+            sum_i_2 = (
+                sum_i_2
+                + tl.sum(
+                    tl.where(
+                        i_ok[:, None],
+                        tl.trans(grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32))
+                        * value_4,
+                        0.0
+                    ),
+                    0
+                )
+            )
+        sum_level = tl.zeros((64, 64), tl.float32)
+        sum_level_2 = tl.zeros((64, 64), tl.float32)
+        index_4 = index + 1
+        for level_each in range(6):
+            index_5 = index >> level_each
+            mask_8 = (index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None]
+            dot_i = tl.zeros((64, 64), tl.float32)
+            dot_i_2 = tl.zeros((64, 64), tl.float32)
+            index_6 = (index_5 | 1) << level_each
+            value_3 = tl.where(
+                (index_2[None, :] >= tl.minimum(index_6, index_4)[:, None])
+                & (index_2[None, :] < tl.maximum(index_6, index_4)[:, None]),
+                1.0, 0.0
+            ).to(X)
+            value_4 = tl.where(r_ok[None, :], value_3.to(tl.float32), 0.0)
+            for i_start in range(0, K, BLOCK_I):
+                i = i_start + tl.arange(0, BLOCK_I)
+                i_ok = (i < K) | mask_7
+                k_tile = _load(
+                    k, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
+                    (n, t_start, h, i_start)
+                )
+                g_tile = _load(
+                    g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
+                    (n, r_start, h, i_start)
+                )
+                value_5 = tl.where(
+                    r_ok[:, None],
+                    tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
+                )
+                value_6 = tl.exp2(
+                    _dot(value_5, value_4, None, DOT, transpose="ab") * 1.4426950408889634
+                )
+                value_7 = tl.trans(k_tile.to(tl.float32)) * value_6
+                value_8 = tl.where(i_ok[:, None], value_7.to(X).to(tl.float32), 0.0)
+                q_tile = _load(
+                    q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
+                    (n, t_start, h, i_start)
+                )
+                value_9 = tl.where(
+                    i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_6).to(X).to(tl.float32),
+                    0.0
+                )
+                dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="a")
+                value_10 = tl.where(i_ok[:, None], value_7.to(X).to(tl.float32), 0.0)
+                dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="a")
+            sum_level = sum_level + tl.where(mask_8, dot_i, 0.0)
+            sum_level_2 = sum_level_2 + tl.where(mask_8, dot_i_2, 0.0)
+        s__ok = (s_ < r_end) | EVEN
+        scan_inverse_tile_3 = tl.load(
+            _at(scan_inverse, (n, chunk, h, (s_ - r_first)[:, None], index_3[None, :])),
+            s__ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        value_3 = tl.where(mask_5, sum_i[:, None], sum_level)
+        value_4 = tl.where(
+            s_ok[None, :],
+            tl.where(mask_4, value_3 * beta_tile.to(tl.float32)[:, None], 0.0).to(X).to(tl.float32),
+            0.0
+        )
+        gather_r_2 = _dot(
+            tl.where(s_ok[None, :], value.to(tl.float32), 0.0), value_4, None, DOT, transpose="b"
+        )
+        value_5 = tl.where(
+            s_ok[None, :],
+            (grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2).to(X).to(tl.float32), 0.0
+        )
+        value_6 = _dot(value_5, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
+        dot_r = _dot(
+            scan_inverse_tile_2, tl.where(r_ok[:, None], value_6.to(tl.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        scan_prepare_value_4_tile = dot_r * beta_tile.to(tl.float32)[:, None]
+        mask_8 = mask & (want_g | want_k)
+        tl.store(
+            _at(scan_prepare_value_4, (n, chunk, h, index[:, None], index_3[None, :])),
+            scan_prepare_value_4_tile,
+            t_ok[:, None] & s_ok[None, :] & mask_8 & (given_cu_seqlens == 0)
+        )
+        mask_9 = (t[:, None] < s[None, :]) & (index_3[None, :] > index[:, None])
+        scan_prepare_value_5_tile = tl.where(mask_9, scan_prepare_value_4_tile, 0.0).to(X)
+        tl.store(
+            _at(scan_prepare_value_5, (n, chunk, h, index[:, None], index_3[None, :])),
+            scan_prepare_value_5_tile,
+            t_ok[:, None] & s_ok[None, :] & mask_8 & (given_cu_seqlens == 0)
+        )
+        sum_s_2 = tl.sum(
+            tl.where(s_ok[None, :], tl.where(mask_9, dot_r * (sum_level_2 * -1.0), 0.0), 0.0), 1
+        )
+        sum_s_3 = tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, gather_r * value_3, 0.0), 0.0), 1)
+        value_7 = sum_s_2 + sum_s_3 + sum_i_2
+        grad_beta_tile = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_7, 0.0)
+        tl.store(_at(grad_beta, (n, t, h)), grad_beta_tile.to(X), t_ok & (want_beta & mask))
+
+
+@triton.jit
+def _scan_prepare_grad_beta_otherwise_persistent_backward(
+    q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
+    g_blocks, q_blocks, k_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_prepare_grad_beta_otherwise_kernel_backward(
+            q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+            grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+            scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
+            g_blocks, q_blocks, k_blocks, T, H, K, want_q, want_k, want_g, want_beta,
+            given_cu_seqlens, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
 def _scan_prepare_grad_q_kernel_backward(
     q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
-    grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
-    scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
-    scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5, T,
-    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_I_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_and, scan_prepare_sum,
+    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_5, T, H: tl.constexpr,
+    K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    i = pid % tl.cdiv(K, BLOCK_I) * BLOCK_I + tl.arange(0, BLOCK_I)
+    pid //= tl.cdiv(K, BLOCK_I)
+    h = pid % H
+    pid //= H
+    n = pid
+    scan_prepare_value_2_value = tl.load(
+        _at(scan_prepare_value_2, (n, chunk, h)), given_cu_seqlens == 0, 0
+    )
+    if scan_prepare_value_2_value & (given_cu_seqlens == 0) & (want_q | want_g | want_k):
+        t_first = chunk * 64
+        t = t_first + tl.arange(0, 64)
+        index = t - t_first
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_prepare_and_tile = tl.load(
+            _at(scan_prepare_and, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0
+        )
+        scan_prepare_sum_tile = tl.load(
+            _at(scan_prepare_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        i_ok = (i < K) | (K % BLOCK_I == 0)
+        k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        grad_scan_reader_sum_tile = tl.load(
+            _at(grad_scan_reader_sum, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        s = t_first + tl.arange(0, 64)
+        index_2 = s - t_first
+        s_ok = (s < t_end) | EVEN
+        scan_prepare_value_3_tile = tl.load(
+            _at(scan_prepare_value_3, (n, chunk, h, index[:, None], index_2[None, :])),
+            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        r = t_first + tl.arange(0, 64)
+        r_ok = (r < t_end) | EVEN
+        g_tile = tl.load(_at(g, (n, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
+        grad_scan_chunk_decay_sum_tile = tl.load(
+            _at(grad_scan_chunk_decay_sum, (n, chunk, h, i)),
+            i_ok & want_g & (given_cu_seqlens == 0), 0.0
+        )
+        grad_scan_writer_sum_tile = tl.load(
+            _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+        scan_prepare_value_5_tile = tl.load(
+            _at(scan_prepare_value_5, (n, chunk, h, index[:, None], index_2[None, :])),
+            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        q_tile = tl.load(_at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        grad_scan_reader_2_sum_tile = tl.load(
+            _at(grad_scan_reader_2_sum, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        index_3 = r - t_first
+        value = tl.where(index_3[None, :] <= index[:, None], 1.0, 0.0).to(X)
+        value_2 = tl.where(
+            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
+        )
+        dot_r = _dot(tl.where(r_ok[None, :], value.to(tl.float32), 0.0), value_2, None, DOT)
+        value_3 = -dot_r
+        value_4 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+        value_5 = tl.exp2(tl.minimum(value_3, value_4) * 1.4426950408889634)
+        value_6 = tl.where(
+            t_ok[:, None], (k_tile.to(tl.float32) * value_5).to(X).to(tl.float32), 0.0
+        )
+        value_7 = (
+            grad_scan_reader_sum_tile.to(tl.float32)
+            + _dot(scan_prepare_value_3_tile, value_6, None, DOT, transpose="a")
+        )
+        value_8 = tl.exp2(dot_r * 1.4426950408889634)
+        grad_q_tile = (
+            tl.where(
+                scan_prepare_and_tile[:, None],
+                scan_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
+            )
+            + value_7 * value_8
+        )
+        tl.store(
+            _at(grad_q, (n, t[:, None], h, i[None, :])), grad_q_tile.to(X),
+            t_ok[:, None] & i_ok[None, :] & (want_q & scan_prepare_value_2_value)
+        )
+        g_tile_2 = tl.load(
+            _at(g, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
+        )
+        mask = g_tile_2 < -16384.0
+        value_9 = tl.where(index_3[None, :] > index[:, None], 1.0, 0.0).to(X)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_9.to(tl.float32), 0.0), value_2, None, DOT)
+        value_10 = tl.exp2(dot_r_2 * 1.4426950408889634)
+        value_11 = tl.where(
+            t_ok[:, None],
+            (
+                grad_scan_writer_sum_tile.to(tl.float32)
+                * k_tile.to(tl.float32)
+                * value_10
+                * beta_tile.to(tl.float32)[:, None]
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        dot_t = _dot(
+            tl.where(t_ok[:, None], value_9.to(tl.float32), 0.0), value_11, None, DOT, transpose="a"
+        )
+        value_12 = tl.where(
+            s_ok[:, None], (k_tile.to(tl.float32) * value_8).to(X).to(tl.float32), 0.0
+        )
+        value_13 = _dot(scan_prepare_value_5_tile, value_12, None, DOT) * -1.0
+        value_14 = tl.where(
+            s_ok[:, None], (q_tile.to(tl.float32) * value_8).to(X).to(tl.float32), 0.0
+        )
+        dot_s = _dot(scan_prepare_value_3_tile, value_14, None, DOT)
+        mask_2 = (value_13 != 0.0) | (dot_s != 0.0)
+        value_15 = value_13 + dot_s
+        value_16 = tl.where(
+            mask_2 & (value_3 < value_4), value_15 * k_tile.to(tl.float32) * value_5 * -1.0, 0.0
+        )
+        gather_s = _dot(scan_prepare_value_5_tile, value_6, None, DOT, transpose="a") * -1.0
+        mask_3 = gather_s != 0.0
+        value_17 = (
+            tl.where(mask_3, gather_s * k_tile.to(tl.float32), 0.0)
+            + grad_scan_reader_2_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * -1.0
+        )
+        value_18 = tl.where(
+            t_ok[:, None],
+            (
+                value_16 + (value_17 + value_7 * q_tile.to(tl.float32)) * value_8
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        dot_t_2 = _dot(
+            tl.where(t_ok[:, None], value.to(tl.float32), 0.0), value_18, dot_t, DOT, transpose="a"
+        )
+        gather_r = dot_t_2
+        value_19 = (
+            (
+                grad_scan_chunk_decay_sum_tile
+                * tl.exp2(
+                    tl.sum(tl.where(t_ok[:, None], tl.where(mask, -16384.0, g_tile_2), 0.0), 0)
+                    * 1.4426950408889634
+                )
+            )[None, :]
+            + gather_r
+        )
+        tl.store(
+            _at(grad_g, (n, t[:, None], h, i[None, :])), tl.where(mask == 0, value_19, 0.0),
+            t_ok[:, None] & i_ok[None, :] & (want_g & scan_prepare_value_2_value)
+        )
+        value_20 = (
+            tl.where(mask_3, gather_s * value_8, 0.0)
+            + tl.where(
+                scan_prepare_and_tile[:, None],
+                scan_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
+            )
+        )
+        value_21 = (
+            grad_scan_writer_sum_tile.to(tl.float32)
+            * (beta_tile.to(tl.float32)[:, None] * value_10)
+        )
+        value_22 = grad_scan_reader_2_sum_tile.to(tl.float32) * -value_8
+        grad_k_tile = value_20 + tl.where(mask_2, value_15 * value_5, 0.0) + value_21 + value_22
+        tl.store(
+            _at(grad_k, (n, t[:, None], h, i[None, :])), grad_k_tile.to(X),
+            t_ok[:, None] & i_ok[None, :] & (want_k & scan_prepare_value_2_value)
+        )
+
+
+@triton.jit
+def _scan_prepare_grad_q_otherwise_kernel_backward(
+    q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
+    grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_value, scan_prepare_and,
+    scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_4, T, H: tl.constexpr,
+    K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
@@ -6503,396 +6879,212 @@ def _scan_prepare_grad_q_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    scan_prepare_not_value = tl.load(_at(scan_prepare_not, (n, chunk, h)), given_cu_seqlens == 0, 0)
-    level = tl.arange(0, 16)
-    max_i_2 = tl.full((), float("-inf"), tl.float32)
-    mask = K % BLOCK_I_2 == 0
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    for i_2_start in range(0, K, BLOCK_I_2):
-        i_2 = i_2_start + tl.arange(0, BLOCK_I_2)
-        i_2_ok = (i_2 < K) | mask
-        g_tile = tl.load(
-            _at(g, (n, t[:, None], h, i_2[None, :])), t_ok[:, None] & i_2_ok[None, :], 0.0
+    mask = tl.load(_at(scan_prepare_value_2, (n, chunk, h)), given_cu_seqlens == 0, 0) == 0
+    if mask & (given_cu_seqlens == 0) & (want_q | want_g | want_k):
+        t_first = chunk * 64
+        t = t_first + tl.arange(0, 64)
+        index = t - t_first
+        s = t_first + tl.arange(0, 64)
+        index_2 = s - t_first
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        s_ok = (s < t_end) | EVEN
+        scan_prepare_value_tile = tl.load(
+            _at(scan_prepare_value, (n, chunk, h, index[:, None], index_2[None, :])),
+            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        masked = tl.where(
-            i_2_ok,
-            tl.sum(
-                tl.where(t_ok[:, None], tl.abs(tl.where(g_tile < -16384.0, -16384.0, g_tile)), 0.0),
-                0
-            ),
-            float("-inf")
+        i_ok = (i < K) | (K % BLOCK_I == 0)
+        k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        r = t_first + tl.arange(0, 64)
+        r_ok = (r < t_end) | EVEN
+        g_tile = tl.load(_at(g, (n, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
+        scan_prepare_value_4_tile = tl.load(
+            _at(scan_prepare_value_4, (n, chunk, h, index[:, None], index_2[None, :])),
+            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        max_i_2 = tl.maximum(max_i_2, tl.max(masked, 0))
-    i_ok = (i < K) | (K % BLOCK_I == 0)
-    k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    r = t_first + tl.arange(0, 64)
-    r_ok = (r < t_end) | EVEN
-    g_tile = tl.load(_at(g, (n, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
-    index = t - t_first
-    scan_prepare_and_2_tile = tl.load(
-        _at(scan_prepare_and_2, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0
-    )
-    scan_prepare_sum_tile = tl.load(
-        _at(scan_prepare_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
-    )
-    grad_scan_reader_sum_tile = tl.load(
-        _at(grad_scan_reader_sum, (n, chunk, h, index[:, None], i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
-    )
-    scan_prepare_value_2_value = tl.load(
-        _at(scan_prepare_value_2, (n, chunk, h)), given_cu_seqlens == 0, 0
-    )
-    s = t_first + tl.arange(0, 64)
-    index_2 = s - t_first
-    s_ok = (s < t_end) | EVEN
-    scan_prepare_value_3_tile = tl.load(
-        _at(scan_prepare_value_3, (n, chunk, h, index[:, None], index_2[None, :])),
-        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
-    )
-    grad_scan_chunk_decay_sum_tile = tl.load(
-        _at(grad_scan_chunk_decay_sum, (n, chunk, h, i)), i_ok & want_g & (given_cu_seqlens == 0),
-        0.0
-    )
-    q_tile = tl.load(_at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    value = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
-    level_ok = level < tl.where(max_i_2 <= value, 0, 6)
-    scan_prepare_and_tile = tl.load(
-        _at(scan_prepare_and, (n, chunk, h, index[:, None], index_2[None, :])),
-        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0
-    )
-    index_3 = index_2[:, None] >> level[None, :]
-    index_4 = index[:, None] >> level[None, :]
-    mask_2 = index_3[None, :, :] == (index_4 ^ 1)[:, None, :]
-    mask_3 = scan_prepare_and_tile[:, :, None] & mask_2
-    scan_prepare_value_tile = tl.load(
-        _at(scan_prepare_value, (n, chunk, h, index[:, None], index_2[None, :])),
-        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
-    )
-    index_5 = r - t_first
-    index_6 = (index_4 | 1) << level[None, :]
-    index_7 = index + 1
-    value_2 = tl.where(
-        (index_5[None, :, None] >= tl.minimum(index_6, index_7[:, None])[:, None, :])
-        & (index_5[None, :, None] < tl.maximum(index_6, index_7[:, None])[:, None, :]),
-        1.0, 0.0
-    ).to(X)
-    value_3 = tl.where(
-        r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-    )
-    dot_r = _dot(
-        tl.permute(
-            tl.where(r_ok[None, :, None], value_2.to(tl.float32), 0.0), (0, 2, 1)
-        ).reshape((64 * 16, 64)),
-        value_3, None, DOT
-    ).reshape((64, 16, BLOCK_I))
-    value_4 = tl.exp2(dot_r * 1.4426950408889634)
-    value_5 = k_tile.to(tl.float32)[:, None, :] * value_4
-    value_6 = value_5.to(X)
-    sum_t = tl.sum(
-        tl.where(
-            t_ok[:, None, None, None],
-            tl.where(
-                mask_3[:, :, None, :],
-                scan_prepare_value_tile[:, :, None, None]
-                * tl.permute(value_6.to(tl.float32), (0, 2, 1))[:, None, :, :],
-                0.0
-            ),
-            0.0
-        ),
-        0
-    )
-    gather_s = sum_t
-    value_7 = tl.where(
-        scan_prepare_not_value,
-        tl.sum(
-            tl.where(
-                level_ok[None, None, :],
-                tl.where(gather_s != 0.0, gather_s * tl.permute(value_4, (0, 2, 1)), 0.0), 0.0
-            ),
-            2
-        ),
-        0.0
-    )
-    value_8 = tl.where(index_5[None, :] <= index[:, None], 1.0, 0.0).to(X)
-    dot_r_2 = _dot(tl.where(r_ok[None, :], value_8.to(tl.float32), 0.0), value_3, None, DOT)
-    value_9 = -dot_r_2
-    value_10 = tl.exp2(tl.minimum(value_9, value) * 1.4426950408889634)
-    value_11 = tl.where(t_ok[:, None], (k_tile.to(tl.float32) * value_10).to(X).to(tl.float32), 0.0)
-    value_12 = tl.where(
-        scan_prepare_value_2_value,
-        _dot(scan_prepare_value_3_tile, value_11, None, DOT, transpose="a"), 0.0
-    )
-    value_13 = grad_scan_reader_sum_tile.to(tl.float32) + value_12
-    value_14 = tl.exp2(dot_r_2 * 1.4426950408889634)
-    grad_q_tile = (
-        value_7
-        + tl.where(
-            scan_prepare_and_2_tile[:, None],
-            scan_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
+        q_tile = tl.load(_at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        sum_level = tl.zeros((64, BLOCK_I), tl.float32)
+        sum_level_2 = tl.zeros((64, BLOCK_I), tl.float32)
+        sum_level_3 = tl.zeros((64, BLOCK_I), tl.float32)
+        mask_2 = (index_2[None, :] >= index[:, None]) & ((s[None, :] == t[:, None]) == 0)
+        index_3 = r - t_first
+        index_4 = index + 1
+        value = tl.where(
+            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
         )
-        + value_13 * value_14
-    )
-    tl.store(
-        _at(grad_q, (n, t[:, None], h, i[None, :])), grad_q_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & want_q
-    )
-    g_tile_2 = tl.load(
-        _at(g, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
-    )
-    mask_4 = g_tile_2 < -16384.0
-    sum_t_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    value_15 = value_5.to(X)
-    scan_prepare_and_3_tile = tl.load(
-        _at(scan_prepare_and_3, (n, chunk, h, index[:, None], index_2[None, :])),
-        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0
-    )
-    mask_5 = scan_prepare_and_3_tile[:, :, None] & mask_2
-    scan_prepare_value_4_tile = tl.load(
-        _at(scan_prepare_value_4, (n, chunk, h, index[:, None], index_2[None, :])),
-        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
-    )
-    sum_t_3 = tl.sum(
-        tl.where(
-            t_ok[:, None, None, None],
-            tl.where(
-                mask_5[:, :, None, :],
-                scan_prepare_value_4_tile[:, :, None, None]
-                * tl.permute(value_6.to(tl.float32), (0, 2, 1))[:, None, :, :],
-                0.0
-            ),
-            0.0
-        ),
-        0
-    )
-    value_16 = (q_tile.to(tl.float32)[:, None, :] * value_4).to(X)
-    for t_each in range(t_first, t_end):
-        index_8 = t_each - t_first
-        scan_prepare_and_3_tile_2 = tl.load(
-            _at(scan_prepare_and_3, (n, chunk, h, index_8, index_2)),
-            s_ok & want_g & (given_cu_seqlens == 0), 0
+        mask_3 = (t[:, None] < s[None, :]) & (index_2[None, :] > index[:, None])
+        for level_each in tl.static_range(6):
+            index_5 = index >> level_each
+            mask_4 = (index_2 >> level_each)[None, :] == (index_5 ^ 1)[:, None]
+            value_2 = tl.where(mask_2 & mask_4, scan_prepare_value_tile, 0.0).to(X)
+            index_6 = (index_5 | 1) << level_each
+            value_3 = tl.where(
+                (index_3[None, :] >= tl.minimum(index_6, index_4)[:, None])
+                & (index_3[None, :] < tl.maximum(index_6, index_4)[:, None]),
+                1.0, 0.0
+            ).to(X)
+            dot_r = _dot(tl.where(r_ok[None, :], value_3.to(tl.float32), 0.0), value, None, DOT)
+            value_4 = tl.exp2(dot_r * 1.4426950408889634)
+            value_5 = k_tile.to(tl.float32) * value_4
+            value_6 = tl.where(t_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
+            gather_s = _dot(
+                tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value_6, None, DOT,
+                transpose="a"
+            )
+            mask_5 = gather_s != 0.0
+            sum_level = sum_level + tl.where(mask_5, gather_s * value_4, 0.0)
+            value_7 = tl.where(mask_3 & mask_4, scan_prepare_value_4_tile, 0.0).to(X)
+            value_8 = tl.where(s_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
+            dot_s = _dot(tl.where(s_ok[None, :], value_7.to(tl.float32), 0.0), value_8, None, DOT)
+            value_9 = dot_s * -1.0
+            dot_t = _dot(
+                tl.where(t_ok[:, None], value_7.to(tl.float32), 0.0), value_6, None, DOT,
+                transpose="a"
+            )
+            gather_s_2 = dot_t * -1.0
+            value_10 = tl.where(
+                s_ok[:, None], (q_tile.to(tl.float32) * value_4).to(X).to(tl.float32), 0.0
+            )
+            dot_s_2 = _dot(
+                tl.where(s_ok[None, :], value_2.to(tl.float32), 0.0), value_10, None, DOT
+            )
+            mask_6 = (value_9 != 0.0) | (gather_s_2 != 0.0) | (dot_s_2 != 0.0)
+            value_11 = value_9 + gather_s_2 + dot_s_2
+            value_12 = (
+                tl.where(mask_6, value_11 * k_tile.to(tl.float32), 0.0)
+                + tl.where(mask_5, gather_s * q_tile.to(tl.float32), 0.0)
+            )
+            value_13 = tl.where(
+                t_ok[:, None],
+                tl.where(mask_6 | mask_5, value_12 * value_4, 0.0).to(X).to(tl.float32), 0.0
+            )
+            dot_t_2 = _dot(
+                tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value_13, None, DOT,
+                transpose="a"
+            )
+            sum_level_2 = sum_level_2 + dot_t_2
+            sum_level_3 = sum_level_3 + tl.where(mask_6, value_11 * value_4, 0.0)
+        scan_prepare_and_tile = tl.load(
+            _at(scan_prepare_and, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0
         )
-        scan_prepare_value_4_tile_2 = tl.load(
-            _at(scan_prepare_value_4, (n, chunk, h, index_8, index_2)),
-            s_ok & want_g & (given_cu_seqlens == 0), 0.0
+        scan_prepare_sum_tile = tl.load(
+            _at(scan_prepare_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
         )
-        scan_prepare_and_tile_2 = tl.load(
-            _at(scan_prepare_and, (n, chunk, h, index_8, index_2)),
-            s_ok & want_g & (given_cu_seqlens == 0), 0
+        grad_scan_reader_sum_tile = tl.load(
+            _at(grad_scan_reader_sum, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        scan_prepare_value_tile_2 = tl.load(
-            _at(scan_prepare_value, (n, chunk, h, index_8, index_2)),
-            s_ok & want_g & (given_cu_seqlens == 0), 0.0
+        grad_scan_chunk_decay_sum_tile = tl.load(
+            _at(grad_scan_chunk_decay_sum, (n, chunk, h, i)),
+            i_ok & want_g & (given_cu_seqlens == 0), 0.0
         )
-        k_tile_2 = tl.load(_at(k, (n, t_each, h, i)), i_ok & want_g, 0.0)
-        q_tile_2 = tl.load(_at(q, (n, t_each, h, i)), i_ok & want_g, 0.0)
-        index_9 = index_8 >> level
-        index_10 = (index_9 | 1) << level
-        index_11 = index_8 + 1
-        value_17 = tl.where(
-            (index_5[:, None] >= tl.minimum(index_10, index_11)[None, :])
-            & (index_5[:, None] < tl.maximum(index_10, index_11)[None, :]),
-            1.0, 0.0
-        ).to(X)
-        mask_6 = index_3 == (index_9 ^ 1)[None, :]
-        sum_s = tl.sum(
-            tl.where(
-                s_ok[:, None, None],
-                tl.where(
-                    (scan_prepare_and_3_tile_2[:, None] & mask_6)[:, :, None],
-                    scan_prepare_value_4_tile_2[:, None, None] * value_15.to(tl.float32), 0.0
-                ),
-                0.0
-            ),
-            0
+        grad_scan_writer_sum_tile = tl.load(
+            _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        index_12 = tl.maximum(tl.minimum(index_8, 63), 0)
-        gather_s_2 = tl.sum(
-            tl.where((tl.arange(0, 64) == index_12)[:, None, None], sum_t_3, 0.0), 0
+        beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+        grad_scan_reader_2_sum_tile = tl.load(
+            _at(grad_scan_reader_2_sum, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        sum_s_2 = tl.sum(
-            tl.where(
-                s_ok[:, None, None],
-                tl.where(
-                    (scan_prepare_and_tile_2[:, None] & mask_6)[:, :, None],
-                    scan_prepare_value_tile_2[:, None, None] * value_16.to(tl.float32), 0.0
-                ),
-                0.0
-            ),
-            0
+        value_14 = tl.where(index_3[None, :] <= index[:, None], 1.0, 0.0).to(X)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_14.to(tl.float32), 0.0), value, None, DOT)
+        value_15 = tl.exp2(dot_r_2 * 1.4426950408889634)
+        grad_q_tile = (
+            sum_level
+            + tl.where(
+                scan_prepare_and_tile[:, None],
+                scan_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
+            )
+            + grad_scan_reader_sum_tile.to(tl.float32) * value_15
         )
-        mask_7 = tl.trans(sum_s != 0.0) | (gather_s_2 != 0.0) | tl.trans(sum_s_2 != 0.0)
-        gather_s_3 = tl.sum(tl.where((tl.arange(0, 64) == index_12)[:, None, None], sum_t, 0.0), 0)
-        mask_8 = gather_s_3 != 0.0
-        value_18 = tl.where(mask_8, gather_s_3 * q_tile_2.to(tl.float32)[:, None], 0.0)
-        dot_r_3 = _dot(
-            value_3, tl.where(r_ok[:, None], value_17.to(tl.float32), 0.0), None, DOT, transpose="a"
+        tl.store(
+            _at(grad_q, (n, t[:, None], h, i[None, :])), grad_q_tile.to(X),
+            t_ok[:, None] & i_ok[None, :] & (want_q & mask)
         )
-        value_19 = tl.exp2(dot_r_3 * 1.4426950408889634)
-        value_20 = (
+        g_tile_2 = tl.load(
+            _at(g, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
+        )
+        mask_7 = g_tile_2 < -16384.0
+        value_16 = tl.where(index_3[None, :] > index[:, None], 1.0, 0.0).to(X)
+        dot_r_3 = _dot(tl.where(r_ok[None, :], value_16.to(tl.float32), 0.0), value, None, DOT)
+        value_17 = tl.exp2(dot_r_3 * 1.4426950408889634)
+        value_18 = tl.where(
+            t_ok[:, None],
             (
-                tl.where(
-                    mask_7,
-                    (tl.trans(sum_s) + gather_s_2 + tl.trans(sum_s_2))
-                    * k_tile_2.to(tl.float32)[:, None],
-                    0.0
+                grad_scan_writer_sum_tile.to(tl.float32)
+                * k_tile.to(tl.float32)
+                * value_17
+                * beta_tile.to(tl.float32)[:, None]
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        dot_t_3 = _dot(
+            tl.where(t_ok[:, None], value_16.to(tl.float32), 0.0), value_18, sum_level_2, DOT,
+            transpose="a"
+        )
+        value_19 = (
+            (
+                grad_scan_reader_2_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * -1.0
+                + grad_scan_reader_sum_tile.to(tl.float32) * q_tile.to(tl.float32)
+            )
+            * value_15
+        )
+        value_20 = tl.where(t_ok[:, None], value_19.to(X).to(tl.float32), 0.0)
+        dot_t_4 = _dot(
+            tl.where(t_ok[:, None], value_14.to(tl.float32), 0.0), value_20, dot_t_3, DOT,
+            transpose="a"
+        )
+        gather_r = dot_t_4
+        value_21 = (
+            (
+                grad_scan_chunk_decay_sum_tile
+                * tl.exp2(
+                    tl.sum(tl.where(t_ok[:, None], tl.where(mask_7, -16384.0, g_tile_2), 0.0), 0)
+                    * 1.4426950408889634
                 )
-                + value_18
-            )
-            * value_19
+            )[None, :]
+            + gather_r
         )
-        value_21 = tl.where(
-            level_ok[None, :], tl.where(mask_7 | mask_8, value_20, 0.0).to(X).to(tl.float32), 0.0
+        tl.store(
+            _at(grad_g, (n, t[:, None], h, i[None, :])), tl.where(mask_7 == 0, value_21, 0.0),
+            t_ok[:, None] & i_ok[None, :] & (want_g & mask)
         )
-        dot_level = _dot(
-            tl.where(level_ok[None, :], value_17.to(tl.float32), 0.0), value_21, None, DOT,
-            transpose="b"
-        )
-        sum_t_2 = sum_t_2 + dot_level
-    grad_scan_writer_sum_tile = tl.load(
-        _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
-    )
-    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
-    scan_prepare_value_5_tile = tl.load(
-        _at(scan_prepare_value_5, (n, chunk, h, index[:, None], index_2[None, :])),
-        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
-    )
-    grad_scan_reader_2_sum_tile = tl.load(
-        _at(grad_scan_reader_2_sum, (n, chunk, h, index[:, None], i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
-    )
-    value_17 = tl.where(scan_prepare_not_value, sum_t_2, 0.0)
-    value_18 = tl.where(index_5[None, :] > index[:, None], 1.0, 0.0).to(X)
-    dot_r_3 = _dot(tl.where(r_ok[None, :], value_18.to(tl.float32), 0.0), value_3, None, DOT)
-    value_19 = tl.exp2(dot_r_3 * 1.4426950408889634)
-    value_20 = tl.where(
-        t_ok[:, None],
-        (
+        value_22 = (
             grad_scan_writer_sum_tile.to(tl.float32)
-            * k_tile.to(tl.float32)
-            * value_19
-            * beta_tile.to(tl.float32)[:, None]
-        ).to(X).to(tl.float32),
-        0.0
-    )
-    dot_t = _dot(
-        tl.where(t_ok[:, None], value_18.to(tl.float32), 0.0), value_20, value_17, DOT,
-        transpose="a"
-    )
-    value_21 = tl.where(s_ok[:, None], (k_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
-    value_22 = _dot(scan_prepare_value_5_tile, value_21, None, DOT) * -1.0
-    value_23 = tl.where(s_ok[:, None], (q_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
-    dot_s = _dot(scan_prepare_value_3_tile, value_23, None, DOT)
-    mask_6 = scan_prepare_value_2_value & ((value_22 != 0.0) | (dot_s != 0.0))
-    value_24 = value_22 + dot_s
-    value_25 = tl.where(
-        mask_6 & (value_9 < value), value_24 * k_tile.to(tl.float32) * value_10 * -1.0, 0.0
-    )
-    gather_s_2 = _dot(scan_prepare_value_5_tile, value_11, None, DOT, transpose="a") * -1.0
-    mask_7 = scan_prepare_value_2_value & (gather_s_2 != 0.0)
-    value_26 = (
-        tl.where(mask_7, gather_s_2 * k_tile.to(tl.float32), 0.0)
-        + grad_scan_reader_2_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * -1.0
-    )
-    value_27 = tl.where(
-        t_ok[:, None],
-        (value_25 + (value_26 + value_13 * q_tile.to(tl.float32)) * value_14).to(X).to(tl.float32),
-        0.0
-    )
-    dot_t_2 = _dot(
-        tl.where(t_ok[:, None], value_8.to(tl.float32), 0.0), value_27, dot_t, DOT, transpose="a"
-    )
-    gather_r = dot_t_2
-    value_28 = (
-        (
-            grad_scan_chunk_decay_sum_tile
-            * tl.exp2(
-                tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, -16384.0, g_tile_2), 0.0), 0)
-                * 1.4426950408889634
+            * (beta_tile.to(tl.float32)[:, None] * value_17)
+        )
+        value_23 = grad_scan_reader_2_sum_tile.to(tl.float32) * -value_15
+        grad_k_tile = (
+            sum_level_3
+            + tl.where(
+                scan_prepare_and_tile[:, None],
+                scan_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
             )
-        )[None, :]
-        + gather_r
-    )
-    tl.store(
-        _at(grad_g, (n, t[:, None], h, i[None, :])), tl.where(mask_4 == 0, value_28, 0.0),
-        t_ok[:, None] & i_ok[None, :] & want_g
-    )
-    sum_s = tl.sum(
-        tl.where(
-            s_ok[None, :, None, None],
-            tl.where(
-                mask_5[:, :, None, :],
-                scan_prepare_value_4_tile[:, :, None, None]
-                * tl.permute(value_15.to(tl.float32), (0, 2, 1))[None, :, :, :],
-                0.0
-            ),
-            0.0
-        ),
-        1
-    )
-    gather_s_3 = sum_t_3
-    sum_s_2 = tl.sum(
-        tl.where(
-            s_ok[None, :, None, None],
-            tl.where(
-                mask_3[:, :, None, :],
-                scan_prepare_value_tile[:, :, None, None]
-                * tl.permute(value_16.to(tl.float32), (0, 2, 1))[None, :, :, :],
-                0.0
-            ),
-            0.0
-        ),
-        1
-    )
-    value_29 = (sum_s + gather_s_3 + sum_s_2) * tl.permute(value_4, (0, 2, 1))
-    value_30 = tl.where((sum_s != 0.0) | (gather_s_3 != 0.0) | (sum_s_2 != 0.0), value_29, 0.0)
-    value_31 = (
-        tl.where(mask_7, gather_s_2 * value_14, 0.0)
-        + tl.where(
-            scan_prepare_not_value, tl.sum(tl.where(level_ok[None, None, :], value_30, 0.0), 2), 0.0
+            + value_22
+            + value_23
         )
-    )
-    value_32 = tl.where(mask_6, value_24 * value_10, 0.0)
-    value_33 = (
-        grad_scan_writer_sum_tile.to(tl.float32) * (beta_tile.to(tl.float32)[:, None] * value_19)
-    )
-    value_34 = grad_scan_reader_2_sum_tile.to(tl.float32) * -value_14
-    grad_k_tile = (
-        value_31
-        + tl.where(
-            scan_prepare_and_2_tile[:, None],
-            scan_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
+        tl.store(
+            _at(grad_k, (n, t[:, None], h, i[None, :])), grad_k_tile.to(X),
+            t_ok[:, None] & i_ok[None, :] & (want_k & mask)
         )
-        + value_32 + value_33 + value_34
-    )
-    tl.store(
-        _at(grad_k, (n, t[:, None], h, i[None, :])), grad_k_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & want_k
-    )
 
 
 @triton.jit
-def _scan_prepare_grad_q_persistent_backward(
+def _scan_prepare_grad_q_otherwise_persistent_backward(
     q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
-    grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
-    scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
-    scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5, T,
-    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_I_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_value, scan_prepare_and,
+    scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_4, T, H: tl.constexpr,
+    K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_prepare_grad_q_kernel_backward(
+        _scan_prepare_grad_q_otherwise_kernel_backward(
             q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
-            grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
-            scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
-            scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5, T,
-            H, K, want_q, want_k, want_g, given_cu_seqlens, BLOCK_I, BLOCK_I_2, X, DOT, EVEN, INDEX,
-            OVERLAP, _turn
+            grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_value, scan_prepare_and,
+            scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_4, T, H, K, want_q, want_k,
+            want_g, given_cu_seqlens, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
 
@@ -6918,17 +7110,14 @@ def _scan_cu_seqlens_prepare_launch_backward(
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT, DOT_2),
-            programs=(_cdiv(T, 64) + N) * H
-            if given_cu_seqlens
-            and (
-                want_g or want_k or want_v or want_beta
-                or want_initial_state and given_initial_state or want_q
-            )
-            else 0,
+            programs=(_cdiv(T, 64) + N) * H if given_cu_seqlens else 0,
             held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=max(BLOCK_MEMBER, 4096),
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
         )
 
     def _work(_config):
@@ -6988,7 +7177,8 @@ def _scan_cu_seqlens_prepare_launch_backward(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
     )
     return _Launch(
         _scan_cu_seqlens_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
@@ -7003,14 +7193,8 @@ def _scan_cu_seqlens_prepare_resize_backward(
     want_initial_state
 ):
     return (
-        (_cdiv(T, 64) + N) * H
-        if given_cu_seqlens
-        and (
-            want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state
-            or want_q
-        )
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        (_cdiv(T, 64) + N) * H if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -7035,7 +7219,7 @@ def _scan_cu_seqlens_states_launch_backward(
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D)
-            if given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+            if given_cu_seqlens and (want_g or want_k or want_beta or want_q)
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
@@ -7111,7 +7295,7 @@ def _scan_cu_seqlens_states_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         N * H * _cdiv(V, BLOCK_D)
-        if given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+        if given_cu_seqlens and (want_g or want_k or want_beta or want_q)
         else 0,
         (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
@@ -7142,7 +7326,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
             programs=N * H * _cdiv(V, BLOCK_D)
             if given_cu_seqlens
             and (
-                want_g or want_k or want_v or want_beta
+                want_g or want_k or want_beta or want_v
                 or want_initial_state and given_initial_state
             )
             else 0,
@@ -7183,9 +7367,9 @@ def _scan_cu_seqlens_backwards_launch_backward(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 10,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
@@ -7223,7 +7407,7 @@ def _scan_cu_seqlens_backwards_resize_backward(
     return (
         N * H * _cdiv(V, BLOCK_D)
         if given_cu_seqlens
-        and (want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state)
+        and (want_g or want_k or want_beta or want_v or want_initial_state and given_initial_state)
         else 0,
         (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
     )
@@ -7235,117 +7419,21 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_launch_backward(
     want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "V": V, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
                 "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
                 "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
-                "WANTED_2": want_g and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0,
-            held=BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + B * T * H * V * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * K * 4
-            + (_cdiv(T, 64) + N) * H * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4 + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 3
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_I, folds=1, folded=BLOCK_I,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_reader", {}), _pins, ("programs", None)
-    )
-    _layouts = (
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
-    )
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_reader_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_resize_backward(
-    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0, (B, T, N),
-        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
-    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
-                "WANTED": given_cu_seqlens,
-                "WANTED_2": (want_g or want_k or want_beta) and given_cu_seqlens,
+                "X": X, "DOT": DOT, "WANTED": (want_q or want_g) and given_cu_seqlens,
+                "WANTED_2": given_cu_seqlens, "WANTED_3": want_g and given_cu_seqlens,
+                "WANTED_4": (want_g or want_k or want_beta) and given_cu_seqlens,
                 "OVERLAP": _gpu.since_hopper,
                 "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
             },
@@ -7353,30 +7441,34 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
             programs=N * H * PROGRAMS
             if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
             else 0,
-            held=BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, 64), (64, BLOCK_I)),
+            held=BLOCK_I * 64 + 64 * BLOCK_D + 4096 + 4096,
+            dots=((64, BLOCK_I), (64, BLOCK_D), (64, 64)),
             plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize,
+                64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize
+            ),
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize + B * T * H * V * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 8
-            + (_cdiv(T, 64) + N) * H * 64 * K * 4,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, 256, BLOCK_I * 4),
+            + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * 8
+            + (_cdiv(T, 64) + N) * H * K * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4, 256),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
-                    stored=32768 + BLOCK_I * 64 * 4, operations=8192
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_I * 64 * 4 + 32768 + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 3 + 8192
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
@@ -7388,40 +7480,40 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 64 * 18,
+                    loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_D * 14 + 64 * BLOCK_D * 14 + BLOCK_I, folds=1,
+                    folded=BLOCK_I,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_D, DOT)
+                        (64, BLOCK_I, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT)
                     )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile i": _Tile("whole", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_reader", {}), _pins, ("programs", None)
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
         _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
     )
     return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward, _gpu, _chosen or _choices,
         _shape, (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_reader_persistent_backward
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_resize_backward(
     _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state
@@ -7458,7 +7550,10 @@ def _scan_cu_seqlens_value_launch_backward(
             held=BLOCK_D * 64,
             dots=((64, BLOCK_D),),
             plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
-            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=max(
+                8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize
+            ),
         )
 
     def _work(_config):
@@ -7471,14 +7566,14 @@ def _scan_cu_seqlens_value_launch_backward(
         return _Work(
             N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
             + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
                     1, loaded=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 9,
+                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 7,
                     dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
                 ),
                 _Phase(
@@ -7644,71 +7739,80 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward(
     want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": (want_g or want_k) and given_cu_seqlens, "WANTED_2": given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * H * PROGRAMS if given_cu_seqlens and (want_g or want_k) else 0,
-            held=BLOCK_D * 64 + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, BLOCK_I)),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize,
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens and (want_g or want_k or want_beta)
+            else 0,
+            held=64 * BLOCK_D + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_D), (64, BLOCK_I)),
+            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
+            staged=max(
+                8192 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
+                BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize
+            ),
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + B * T * H * V * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * K * 4,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + B * T * H * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 8,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize, stored=BLOCK_I * 64 * 4
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
+                    1, loaded=8192 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_I * 64 * 8
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
                     folds=1, folded=1
                 ),
                 _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 64 * 12,
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 15 + BLOCK_I * BLOCK_D * 13,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, BLOCK_I, BLOCK_D, DOT)
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
                     )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
         "tile i": _Tile("whole", K, 16, 64, least_16=64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
@@ -7716,8 +7820,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward(
         _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_reader_2", {}), _pins, ("programs", None)
     )
     _layouts = (
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,))
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
     )
     return _Launch(
         _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward, _gpu, _chosen or _choices,
@@ -7733,8 +7837,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_resize_backward(
 ):
     PROGRAMS = _config["programs"]
     return (
-        N * H * PROGRAMS if given_cu_seqlens and (want_g or want_k) else 0, (B, T, N),
-        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+        N * H * PROGRAMS if given_cu_seqlens and (want_g or want_k or want_beta) else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -7810,121 +7914,6 @@ def _scan_cu_seqlens_grad_initial_state_resize_backward(
     )
 
 
-def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
-    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Shape(
-            {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
-                "WANTED": want_beta and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
-            },
-            modes=(DOT, DOT_2),
-            programs=(_cdiv(T, 64) + N) * H
-            if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-            else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
-            dots=((BLOCK_I, 64), (64, 64)),
-            plain=max(BLOCK_MEMBER, 4096),
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 12,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
-        return _Work(
-            (_cdiv(T, 64) + N) * H,
-            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
-            + (_cdiv(T, 64) + N) * H * 64 * K * 4 + B * T * H * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 16 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2
-            + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 256, 64, 64 * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=64 * X.itemsize + 32768,
-                    stored=8192 + 32768 + 64 + 512 + 8192 * X.itemsize,
-                    operations=270336 + BLOCK_I * 64 + 448, folds=4, folded=256,
-                    dots=(
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
-                        (64, 64, 64, DOT), (64, 64, 64, DOT)
-                    )
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
-                    folds=4, folded=BLOCK_MEMBER + 3
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 12,
-                    operations=BLOCK_I * 64 * 50 + BLOCK_I * 2 + 64, folds=3,
-                    folded=BLOCK_I + 1 + 64,
-                    dots=(
-                        (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
-                        (BLOCK_I, 64, 64, DOT)
-                    )
-                ),
-                _Phase(6, operations=32768),
-                _Phase(
-                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
-                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("loop", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_prepare_grad_beta", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_cu_seqlens_prepare_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_prepare_grad_beta_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_prepare_grad_beta_resize_backward(
-    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state
-):
-    return (
-        (_cdiv(T, 64) + N) * H
-        if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
-    )
-
-
 def _scan_cu_seqlens_prepare_start_launch_backward(
     _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -7948,7 +7937,7 @@ def _scan_cu_seqlens_prepare_start_launch_backward(
             _cdiv(T, 64) + N, (N + 1) * 8, BLOCK_MEMBER * 8,
             (
                 _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 22,
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 23,
                     folds=4, folded=BLOCK_MEMBER + 3
                 ),
             )
@@ -7980,62 +7969,59 @@ def _scan_cu_seqlens_prepare_start_resize_backward(
     )
 
 
-def _scan_cu_seqlens_prepare_grad_q_launch_backward(
+def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
     _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_I = _config["tile i"]
-        BLOCK_I_2 = _config["tile i_2"]
         BLOCK_MEMBER = _config["tile member"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
         return _Shape(
             {
-                "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "BLOCK_I_2": BLOCK_I_2,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
-                "WANTED": want_q and given_cu_seqlens, "WANTED_2": want_g,
-                "WANTED_3": want_k and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
+                "WANTED": want_beta and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
-            modes=(DOT,),
-            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
-            if given_cu_seqlens and (want_q or want_g or want_k)
-            else 0,
-            held=BLOCK_I * 64 * 16 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 16,
-            dots=((1024, BLOCK_I), (64, BLOCK_I), (BLOCK_I, 16)),
-            plain=max(BLOCK_MEMBER, BLOCK_I_2 * 64, 65536, BLOCK_I * 64 * 64 * 16),
-            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * H,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096 + 4096,
+            dots=((BLOCK_I, 64), (64, 64)),
+            plain=max(BLOCK_MEMBER, 4096),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
-        BLOCK_I_2 = _config["tile i_2"]
         BLOCK_MEMBER = _config["tile member"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
         return _Work(
-            H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
-            (N + 1) * 8 + B * T * H * K * 16 + B * T * H * K * 2 * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
-            + (_cdiv(T, 64) + N) * H * 64 * K * 12
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * K * 4
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 + (_cdiv(T, 64) + N) * H * 64 * 64 * 8
-            + B * T * H * X.itemsize,
-            min(BLOCK_I_2 * 4, BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4 + B * T * H * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 16 + (_cdiv(T, 64) + N) * H * 64
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
+            + B * T * H * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 256, 64 * X.itemsize),
             (
                 _Phase(
-                    1,
-                    loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 20 + 64 + 256
-                    + 8192 * X.itemsize + BLOCK_I * 4 + 8192 + 32768 + 64 * X.itemsize,
-                    stored=BLOCK_I * 64 * 12,
-                    operations=262144 + BLOCK_I * 64 * 100 + BLOCK_I * 64 * 16 * 24
-                    + BLOCK_I * 64 * 64 * 16 * 16 + 49152 + BLOCK_I * 6 + 128,
-                    folds=7, folded=BLOCK_I * 64 * 16 * 4 + BLOCK_I * 64 * 2 + BLOCK_I,
+                    1, loaded=64 * X.itemsize + 32768, stored=32768 + 64 + 512 + 8192 * X.itemsize,
+                    operations=249856 + BLOCK_I * 64 + 448, folds=4, folded=256,
                     dots=(
-                        (1024, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
@@ -8043,39 +8029,226 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                     folds=4, folded=BLOCK_MEMBER + 3
                 ),
                 _Phase(
-                    _cdiv(K, BLOCK_I_2), loaded=BLOCK_I_2 * 64 * 4,
-                    operations=BLOCK_I_2 * 64 * 4 + BLOCK_I_2 * 2, folds=2, folded=BLOCK_I_2 + 1
-                ),
-                _Phase(
-                    64, loaded=128 + 512 + BLOCK_I * 2 * X.itemsize,
-                    operations=6144 + BLOCK_I * 64 * 16 * 14 + BLOCK_I * 16 * 17 + BLOCK_I * 2
-                    + BLOCK_I * 64,
-                    folds=4, folded=BLOCK_I * 16 * 4,
-                    dots=((BLOCK_I, 16, 64, DOT), (64, BLOCK_I, 16, DOT))
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    operations=BLOCK_I * 64 * 41,
+                    dots=(
+                        (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (BLOCK_I, 64, 64, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("grid", K, 16, 128),
-        "tile i_2": _Tile("loop", K, 2, 8192, wide=True),
+        "tile i": _Tile("loop", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_beta", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_grad_beta_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_beta_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (_cdiv(T, 64) + N) * H, (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+
+
+def _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
+                "WANTED": want_beta and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * H,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
+            dots=((BLOCK_I, 64), (64, 64)),
+            plain=max(BLOCK_MEMBER, 4096),
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                BLOCK_I * 64 * 8 + BLOCK_I * 64 * 2 * X.itemsize
+            ),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * T * H * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 16
+            + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4 + B * T * H * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 256, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=64 * X.itemsize + 32768, stored=32768 + 64 + 512 + 8192 * X.itemsize,
+                    operations=237568 + 448, folds=3, folded=192,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 8 + BLOCK_I * 64 * 2 * X.itemsize,
+                    operations=BLOCK_I * 64 * 19 + 128, folds=2, folded=128,
+                    dots=((BLOCK_I, 64, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_beta_otherwise", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_grad_beta_otherwise_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_beta_otherwise_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (_cdiv(T, 64) + N) * H, (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+
+
+def _scan_cu_seqlens_prepare_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_q and given_cu_seqlens, "WANTED_2": want_g,
+                "WANTED_3": want_k and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            held=BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=BLOCK_MEMBER,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            (_cdiv(T, 64) + N) * H * K * 4 + (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 12
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * K * 16
+            + B * T * H * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1,
+                    loaded=BLOCK_I * 4 + 64 + 256 + BLOCK_I * 64 * 2 * X.itemsize
+                    + BLOCK_I * 64 * 20 + 8192 * X.itemsize + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 12,
+                    operations=BLOCK_I * 64 * 92 + 49152 + BLOCK_I * 6 + 128, folds=1,
+                    folded=BLOCK_I,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("scan_cu_seqlens_prepare_grad_q", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
         _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_cu_seqlens_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_prepare_grad_q_persistent_backward
+        (B, T, N), _layouts, index="INDEX", follows=True
     )
 
 
@@ -8086,10 +8259,100 @@ def _scan_cu_seqlens_prepare_grad_q_resize_backward(
 ):
     BLOCK_I = _config["tile i"]
     return (
-        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
-        if given_cu_seqlens and (want_q or want_g or want_k)
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N), (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_otherwise_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_q and given_cu_seqlens, "WANTED_2": want_g,
+                "WANTED_3": want_k and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=BLOCK_MEMBER,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 8 + B * T * H * K * 2 * X.itemsize
+            + B * T * H * K * 16 + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 12 + (_cdiv(T, 64) + N) * H * K * 4
+            + B * T * H * X.itemsize,
+            min(256, BLOCK_I * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(
+                    1,
+                    loaded=32768 + BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 20 + 64 + 256
+                    + BLOCK_I * 4 + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 12,
+                    operations=BLOCK_I * 64 * 93 + 122880 + BLOCK_I * 6 + 128, folds=1,
+                    folded=BLOCK_I,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_q_otherwise", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_grad_q_otherwise_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_otherwise_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N), (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -8301,18 +8564,15 @@ def _scan_prepare_launch_backward(
                 "OVERLAP": _gpu.since_hopper, "_reach": T * 32 + 2080
             },
             modes=(DOT, DOT_2),
-            programs=B * _cdiv(T, 64) * H
-            if not given_cu_seqlens
-            and (
-                want_g or want_k or want_v or want_beta
-                or want_initial_state and given_initial_state or want_q
-            )
-            else 0,
+            programs=B * _cdiv(T, 64) * H if not given_cu_seqlens else 0,
             held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=4096,
-            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
-            blocks={1: (1, 64, 1, BLOCK_I), 2: (1, 64, 1, BLOCK_I)},
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
+            blocks={1: (1, 64, 1, BLOCK_I), 2: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_I)},
         )
 
     def _work(_config):
@@ -8366,7 +8626,8 @@ def _scan_prepare_launch_backward(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
         _scan_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
@@ -8379,16 +8640,7 @@ def _scan_prepare_resize_backward(
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state
 ):
-    return (
-        B * _cdiv(T, 64) * H
-        if not given_cu_seqlens
-        and (
-            want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state
-            or want_q
-        )
-        else 0,
-        (T,), T * 32 + 2080, (T % 64 == 0,)
-    )
+    return B * _cdiv(T, 64) * H if not given_cu_seqlens else 0, (T,), T * 32 + 2080, (T % 64 == 0,)
 
 
 def _scan_states_launch_backward(
@@ -8408,7 +8660,7 @@ def _scan_states_launch_backward(
             },
             modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_D)
-            if not given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+            if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
@@ -8473,7 +8725,7 @@ def _scan_states_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         B * H * _cdiv(V, BLOCK_D)
-        if not given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+        if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
         else 0,
         (T, S), 0, (T % 64 == 0,)
     )
@@ -8501,13 +8753,13 @@ def _scan_backwards_launch_backward(
             programs=B * H * _cdiv(V, BLOCK_D)
             if not given_cu_seqlens
             and (
-                want_g or want_k or want_v or want_beta
+                want_g or want_k or want_beta or want_v
                 or want_initial_state and given_initial_state
             )
             else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
-            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
         )
 
     def _work(_config):
@@ -8516,24 +8768,23 @@ def _scan_backwards_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D),
-            (N if given_cu_seqlens else B) * H * K * V * 4 + B * _cdiv(T, 64) * H * K * 4
-            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * T * H * V * X.itemsize
-            + B * H * K * V * 4,
-            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (N if given_cu_seqlens else B) * H * K * V * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * T * H * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize + B * H * K * V * 4,
+            min(BLOCK_D * 4, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
                 _Phase(
                     _cdiv(T, 64),
-                    loaded=BLOCK_I * 4
-                    + BLOCK_I * 64 * 3 * X.itemsize
-                    + 8192 * X.itemsize
-                    + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    loaded=8192 * X.itemsize
+                    + BLOCK_I * 4
+                    + BLOCK_D * 64 * X.itemsize
+                    + BLOCK_I * 64 * 3 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
                     operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 12,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
@@ -8551,7 +8802,8 @@ def _scan_backwards_launch_backward(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0,))
     )
     return _Launch(
         _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
@@ -8568,251 +8820,9 @@ def _scan_backwards_resize_backward(
     return (
         B * H * _cdiv(V, BLOCK_D)
         if not given_cu_seqlens
-        and (want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state)
+        and (want_g or want_k or want_beta or want_v or want_initial_state and given_initial_state)
         else 0,
         (B, T, N), T * 2 + 192, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_reader_launch_backward(
-    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "V": V, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_q or want_g) else 0,
-            held=BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * V * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
-            + B * _cdiv(T, 64) * H * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
-            (
-                _Phase(
-                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 4
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_I, folds=1, folded=BLOCK_I,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_grad_scan_reader", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_scan_reader_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_scan_reader_persistent_backward
-    )
-
-
-def _scan_grad_scan_reader_resize_backward(
-    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_q or want_g) else 0, (T,), 0,
-        (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_scores_launch_backward(
-    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64)
-            if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-            else 0,
-            held=BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, 64), (64, BLOCK_I)),
-            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-            blocks={0: (1, 64, 1, BLOCK_D)},
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 3 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
-                    stored=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize,
-                    operations=16384 + BLOCK_I * 64
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 18,
-                    dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_D, DOT)
-                    )
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 64, least_16=64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("scan_grad_scan_scores", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_scan_scores_persistent_backward
-    )
-
-
-def _scan_grad_scan_scores_resize_backward(
-    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64)
-        if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-        else 0,
-        (T,), 0, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_v_launch_backward(
-    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "K": K, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-            if want_v and not given_cu_seqlens
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * H * V * 2 * X.itemsize,
-            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 10,
-                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_v", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 2))
-    )
-    return _Launch(
-        _scan_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_v_persistent_backward
-    )
-
-
-def _scan_grad_v_resize_backward(
-    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-    want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    return (
-        B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v and not given_cu_seqlens else 0, (T,), 0,
-        (T % 64 == 0,)
     )
 
 
@@ -8822,62 +8832,69 @@ def _scan_grad_scan_reader_2_launch_backward(
     want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_g or want_k) else 0,
-            held=BLOCK_D * 64 + BLOCK_I * 64,
-            dots=((BLOCK_D, 64), (64, BLOCK_I)),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            programs=B * H * _cdiv(T, 64)
+            if not given_cu_seqlens and (want_g or want_k or want_beta)
+            else 0,
+            held=64 * BLOCK_D + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_D), (64, BLOCK_I)),
+            staged=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
-            + B * T * H * V * X.itemsize,
-            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * 4 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64
+                    1, loaded=8192 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 4, operations=BLOCK_I * 64 * 2
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * 64 * 12,
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 15 + BLOCK_I * BLOCK_D * 5 + BLOCK_I, folds=1,
+                    folded=BLOCK_I,
                     dots=(
-                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
-                        (64, BLOCK_I, BLOCK_D, DOT)
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
                     )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
         "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_scan_reader_2", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_scan_reader_2", {}), _pins
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
-        _Layout((0, 2)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_grad_scan_reader_2_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
@@ -8891,8 +8908,95 @@ def _scan_grad_scan_reader_2_resize_backward(
     want_initial_state
 ):
     return (
-        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_g or want_k) else 0, (T,), 0,
-        (T % 64 == 0,)
+        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_g or want_k or want_beta) else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_inverse_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64)
+            if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+            else 0,
+            held=64 * BLOCK_D + 4096 + 4096 + BLOCK_I * 64,
+            dots=((64, BLOCK_D), (64, 64), (64, BLOCK_I)),
+            staged=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize,
+                    operations=16384 + BLOCK_I * 64 * 4
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 14,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT), (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile d": _Tile("loop", V, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_scan_inverse", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_inverse_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_scan_inverse_persistent_backward
+    )
+
+
+def _scan_grad_scan_inverse_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+        else 0,
+        (T,), 0, (T % 64 == 0,)
     )
 
 
@@ -8962,68 +9066,47 @@ def _scan_prepare_grad_beta_launch_backward(
     def _shape(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Shape(
             {
                 "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": T * 32 + 2080
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
             },
-            modes=(DOT, DOT_2),
-            programs=B * _cdiv(T, 64) * H
-            if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-            else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
-            dots=((BLOCK_I, 64), (64, 64)),
+            modes=(DOT,),
+            programs=B * _cdiv(T, 64) * H,
+            held=4096 + 4096 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, 64), (BLOCK_I, 64)),
             plain=4096,
-            staged=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 8,
+            staged=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 4,
             blocks={1: (1, 64, 1, BLOCK_I), 2: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_I)},
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        DOT_2 = _mode(
-            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
-        )
         return _Work(
             B * _cdiv(T, 64) * H,
-            B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
-            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize + B * T * H * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * 2
+            B * _cdiv(T, 64) * H * 64 * 64 * 5 * X.itemsize + B * T * H * 2 * X.itemsize
             + B * _cdiv(T, 64) * H * 64 * 64 * 8 + B * _cdiv(T, 64) * H * 64
-            + B * _cdiv(T, 64) * H * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            + B * _cdiv(T, 64) * H * 64 * 4 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize,
+            min(64 * X.itemsize, 256, BLOCK_I * X.itemsize, BLOCK_I * 4),
             (
                 _Phase(
-                    1, loaded=64 * X.itemsize + 8192 * X.itemsize,
-                    stored=8192 + 32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=278528 + BLOCK_I * 64 + 512, folds=4, folded=256,
+                    1, loaded=20480 * X.itemsize + 64 * X.itemsize,
+                    stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
+                    operations=184320 + 448 + BLOCK_I * 64, folds=4, folded=256,
                     dots=(
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
-                        (64, 64, 64, DOT), (64, 64, 64, DOT)
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
-                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 8,
-                    operations=BLOCK_I * 64 * 51 + BLOCK_I * 2 + 64, folds=3,
-                    folded=BLOCK_I + 1 + 64,
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 42,
                     dots=(
                         (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (BLOCK_I, 64, 64, DOT)
                     )
-                ),
-                _Phase(6, operations=32768),
-                _Phase(
-                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
-                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
         )
@@ -9040,7 +9123,7 @@ def _scan_prepare_grad_beta_launch_backward(
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_prepare_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
@@ -9053,12 +9136,96 @@ def _scan_prepare_grad_beta_resize_backward(
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state
 ):
-    return (
-        B * _cdiv(T, 64) * H
-        if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
-        else 0,
-        (T,), T * 32 + 2080, (T % 64 == 0,)
+    return B * _cdiv(T, 64) * H, (T,), 0, (T % 64 == 0,)
+
+
+def _scan_prepare_grad_beta_otherwise_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper,
+                "_reach": T * 32 + 2080
+            },
+            modes=(DOT,),
+            programs=B * _cdiv(T, 64) * H,
+            held=4096 + 4096 + 4096 + 4096 + 4096 + BLOCK_I * 64,
+            dots=((64, 64), (BLOCK_I, 64)),
+            plain=4096,
+            staged=max(
+                BLOCK_I * 64 * 4 + BLOCK_I * 64 * 3 * X.itemsize,
+                BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4
+            ),
+            blocks={2: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_I), 1: (1, 64, 1, BLOCK_I)},
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * _cdiv(T, 64) * H * 64 * 64 * 5 * X.itemsize + B * T * H * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 8 + B * _cdiv(T, 64) * H * 64
+            + B * _cdiv(T, 64) * H * 64 * 4 + B * T * H * K * 4 + B * T * H * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize,
+            min(64 * X.itemsize, 256, BLOCK_I * 4, BLOCK_I * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=20480 * X.itemsize + 64 * X.itemsize,
+                    stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
+                    operations=172032 + 448, folds=3, folded=192,
+                    dots=(
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 4 + BLOCK_I * 64 * 3 * X.itemsize,
+                    operations=BLOCK_I * 64 * 20 + 128, folds=2, folded=128,
+                    dots=((BLOCK_I, 64, 64, DOT),)
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_prepare_grad_beta_otherwise", {}), _pins
     )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_beta_otherwise_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_prepare_grad_beta_otherwise_persistent_backward
+    )
+
+
+def _scan_prepare_grad_beta_otherwise_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return B * _cdiv(T, 64) * H, (T,), T * 32 + 2080, (T % 64 == 0,)
 
 
 def _scan_prepare_grad_q_launch_backward(
@@ -9068,77 +9235,55 @@ def _scan_prepare_grad_q_launch_backward(
 ):
     def _shape(_config):
         BLOCK_I = _config["tile i"]
-        BLOCK_I_2 = _config["tile i_2"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
                 "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "BLOCK_I_2": BLOCK_I_2,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper,
-                "_reach": T * 32 + 2080
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
-            if not given_cu_seqlens and (want_q or want_g or want_k)
-            else 0,
-            held=BLOCK_I * 64 * 16 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 16,
-            dots=((1024, BLOCK_I), (64, BLOCK_I), (BLOCK_I, 16)),
-            plain=max(BLOCK_I_2 * 64, 65536, BLOCK_I * 64 * 64 * 16),
-            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            held=BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
-        BLOCK_I_2 = _config["tile i_2"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
-            B * T * H * K * 8 + B * T * H * K * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64
-            + B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
-            + B * _cdiv(T, 64) * H * 64 * 64 * 2 + B * _cdiv(T, 64) * H * 64 * 64 * 8
-            + B * T * H * X.itemsize,
-            min(BLOCK_I_2 * 4, BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            B * _cdiv(T, 64) * H * 64 + B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * H * K * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * T * H * K * 8
+            + B * _cdiv(T, 64) * H * K * 4 + B * T * H * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_I * 4),
             (
                 _Phase(
                     1,
-                    loaded=BLOCK_I * 64 * 5 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
-                    + 8192 * X.itemsize + BLOCK_I * 4 + 8192 + 32768 + 64 * X.itemsize,
+                    loaded=64 + 256 + BLOCK_I * 64 * 5 * X.itemsize + 8192 * X.itemsize
+                    + BLOCK_I * 64 * 8 + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=262144 + BLOCK_I * 64 * 107 + BLOCK_I * 64 * 16 * 24
-                    + BLOCK_I * 64 * 64 * 16 * 16 + 49152 + BLOCK_I * 6 + 128,
-                    folds=7, folded=BLOCK_I * 64 * 16 * 4 + BLOCK_I * 64 * 2 + BLOCK_I,
+                    operations=BLOCK_I * 64 * 99 + 49152 + BLOCK_I * 6 + 128, folds=1,
+                    folded=BLOCK_I,
                     dots=(
-                        (1024, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
                     )
                 ),
-                _Phase(
-                    _cdiv(K, BLOCK_I_2), loaded=BLOCK_I_2 * 64 * 4,
-                    operations=BLOCK_I_2 * 64 * 4 + BLOCK_I_2 * 2, folds=2, folded=BLOCK_I_2 + 1
-                ),
-                _Phase(
-                    64, loaded=128 + 512 + BLOCK_I * 2 * X.itemsize,
-                    operations=6144 + BLOCK_I * 64 * 16 * 14 + BLOCK_I * 16 * 17 + BLOCK_I * 2
-                    + BLOCK_I * 64,
-                    folds=4, folded=BLOCK_I * 16 * 4,
-                    dots=((BLOCK_I, 16, 64, DOT), (64, BLOCK_I, 16, DOT))
-                )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("grid", K, 16, 128),
-        "tile i_2": _Tile("loop", K, 2, 8192, wide=True),
+        "tile i": _Tile("grid", K, 8, 256),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_q", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_q", {}),
+        _pins
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
@@ -9146,7 +9291,7 @@ def _scan_prepare_grad_q_launch_backward(
     )
     return _Launch(
         _scan_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_prepare_grad_q_persistent_backward
+        index="INDEX", follows=True
     )
 
 
@@ -9156,12 +9301,85 @@ def _scan_prepare_grad_q_resize_backward(
     want_initial_state
 ):
     BLOCK_I = _config["tile i"]
-    return (
-        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
-        if not given_cu_seqlens and (want_q or want_g or want_k)
-        else 0,
-        (T,), T * 32 + 2080, (T % 64 == 0,)
+    return B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64), (T,), 0, (T % 64 == 0,)
+
+
+def _scan_prepare_grad_q_otherwise_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": T * 32 + 2080
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * 64 * 8 + B * T * H * K * 4 * X.itemsize + B * T * H * K * 8
+            + B * _cdiv(T, 64) * H * 64 + B * _cdiv(T, 64) * H * 64 * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * T * H * X.itemsize,
+            min(256, BLOCK_I * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(
+                    1,
+                    loaded=32768 + BLOCK_I * 64 * 5 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
+                    + BLOCK_I * 4 + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 101 + 122880 + BLOCK_I * 6 + 128, folds=1,
+                    folded=BLOCK_I,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_prepare_grad_q_otherwise", {}), _pins
     )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_q_otherwise_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_prepare_grad_q_otherwise_persistent_backward
+    )
+
+
+def _scan_prepare_grad_q_otherwise_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64), (T,), T * 32 + 2080, (T % 64 == 0,)
 
 
 # `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
@@ -9190,7 +9408,9 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -9242,7 +9462,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 17, folds=1, folded=1
                 ),
             )
         )
@@ -9308,8 +9528,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.minimum(
+    index = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_2 = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
     sum_part = tl.full((), tl.cast(0, tl.int64), tl.int64)
@@ -9325,21 +9545,21 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             + tl.sum(tl.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0),
             tl.int64
         )
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cdiv(
+    index_3 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
+    index_4 = tl.cdiv(
         tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
+            tl.cast(tl.minimum(tl.maximum(index_2, 0), tl.cast(T, tl.int64)), INDEX) - index_3, 0
         ),
         64
     )
-    mask_2 = sum_part + index_3 <= tl.cdiv(T, 64) + N
+    mask_2 = sum_part + index_4 <= tl.cdiv(T, 64) + N
     i_ok = (i < K) | (K % BLOCK_I == 0)
     scan_cu_seqlens_grad_state_first_tile = tl.load(
         _at(scan_cu_seqlens_grad_state_first, (n, h, i, d)), i_ok & given_cu_seqlens, 0.0,
         eviction_policy="evict_first"
     )
     grad_initial_state_tile = tl.where(
-        (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask_2,
+        (index >= 0) & (index_2 <= tl.cast(T, tl.int64)) & mask_2,
         scan_cu_seqlens_grad_state_first_tile, float("nan")
     )
     tl.store(
@@ -9414,6 +9634,1031 @@ def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
     )
 
 
+# What each part of `scan_states_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_states_wide_parts_kernel_backward(
+    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse, scan_states_wide_state_after,
+    v_blocks, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V + K, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V + K, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    state = tl.where((i + V)[:, None] == d[None, :], 1.0, 0.0)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    i_ok = (i < K) | (K == BLOCK_I)
+    p = tl.arange(0, 64)
+    mask = d < V
+    d_end = V + K
+    d_ok = (d < d_end) | (d_end % BLOCK_D == 0)
+    index = tl.maximum(tl.minimum(d_start, V), -1048576)
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        scan_chunk_decay_tile = tl.load(
+            _at(scan_chunk_decay, (n, chunk, h, i)), i_ok & (given_cu_seqlens == 0), 0.0
+        )
+        t_first = chunk * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        index_2 = t - t_first
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        scan_reader_2_tile = tl.load(
+            _at(scan_reader_2, (n, chunk, h, index_2[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        value = state * scan_chunk_decay_tile[:, None]
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (n, chunk, h, index_2[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, chunk, h, index_2[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :] & mask[None, :],
+            v_blocks, (n, t_start, h, index)
+        )
+        value_2 = tl.where(mask[None, :], v_tile.to(tl.float32), 0.0)
+        dot_i = _dot(scan_reader_2_tile, tl.where(i_ok[:, None], state, 0.0), value_2, DOT)
+        value_3 = _dot(scan_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
+        state = _dot(
+            scan_writer_tile, tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value, DOT
+        )
+    mask_2 = want_g | want_k | want_beta
+    tl.store(
+        _at(scan_states_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & (mask_2 | want_q)
+    )
+
+
+def _scan_states_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D)
+            if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize
+            + B * H * min(SPLIT_T, 32) * K * (V + K) * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V + K, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        B * H * min(SPLIT_T, 32) * _cdiv(V + K, BLOCK_D)
+        if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_states_wide` starts with.
+@triton.jit
+def _scan_states_wide_chain_kernel_backward(
+    initial_state, scan_states_wide_state_after, scan_states_wide_state_start, S, H: tl.constexpr,
+    K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, H, K, V = tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = initial_state_tile
+    mask = want_g | want_k | want_beta
+    mask_2 = K % BLOCK_I_BEFORE == 0
+    for part in range(tl.minimum(SPLIT_T, 32)):
+        tl.store(
+            _at(scan_states_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & (mask | want_q)
+        )
+        scan_states_wide_state_after_tile = tl.load(
+            _at(scan_states_wide_state_after, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & (mask | want_q), 0.0
+        )
+        dot_i_before = scan_states_wide_state_after_tile
+        for i_before_start in range(0, K, BLOCK_I_BEFORE):
+            i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
+            index = V + i_before
+            i_before_ok = (i_before < K) | mask_2
+            scan_states_wide_state_after_tile_2 = tl.load(
+                _at(scan_states_wide_state_after, (n, h, part, i[:, None], index[None, :])),
+                i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0) & (mask | want_q),
+                0.0
+            )
+            value = tl.where(
+                i_before_ok[:, None],
+                _take(
+                    state,
+                    tl.broadcast_to(
+                        tl.maximum(tl.minimum(i_before, BLOCK_I - 1), 0).to(tl.int32)[:, None],
+                        (BLOCK_I_BEFORE, BLOCK_D)
+                    ),
+                    0
+                ),
+                0.0
+            )
+            dot_i_before = _dot(scan_states_wide_state_after_tile_2, value, dot_i_before, DOT)
+        state = dot_i_before
+
+
+def _scan_states_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            S * H * K * V * 4
+            + B * H * min(SPLIT_T, 32) * K * V * 4
+            + B * H * min(SPLIT_T, 32) * K * (V + K) * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_states_wide_chain", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_states_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (S,), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+        else 0,
+        (S,), 0, ()
+    )
+
+
+# `scan_states` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_states_wide_kernel_backward(
+    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse, scan_state,
+    scan_states_wide_state_start, v_blocks, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    mask = want_g | want_k | want_beta
+    scan_states_wide_state_start_tile = tl.load(
+        _at(scan_states_wide_state_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & (mask | want_q), 0.0
+    )
+    state = scan_states_wide_state_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    p = tl.arange(0, 64)
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        scan_chunk_decay_tile = tl.load(
+            _at(scan_chunk_decay, (n, chunk, h, i)), i_ok & (given_cu_seqlens == 0), 0.0
+        )
+        t_first = chunk * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        index = t - t_first
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        scan_reader_2_tile = tl.load(
+            _at(scan_reader_2, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])), state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        value = state * scan_chunk_decay_tile[:, None]
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (n, chunk, h, index[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, chunk, h, index[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (n, t_start, h, d_start)
+        )
+        dot_i = _dot(
+            scan_reader_2_tile, tl.where(i_ok[:, None], state, 0.0), v_tile.to(tl.float32), DOT
+        )
+        value_2 = _dot(scan_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
+        state = _dot(
+            scan_writer_tile, tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value, DOT
+        )
+
+
+def _scan_states_wide_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T, 32) * K * V * 4 + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+# What each part of `scan_backwards_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_backwards_wide_parts_kernel_backward(
+    grad_o, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores, scan_inverse,
+    scan_backwards_wide_grad_state_2_after, scale, T, H: tl.constexpr, K: tl.constexpr,
+    V: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr,
+    want_beta: tl.constexpr, want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, SPLIT_T_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V + K, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V + K, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    grad_state_2 = tl.where((i + V)[:, None] == d[None, :], 1.0, 0.0)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_back_first = part * share
+    i_ok = (i < K) | (K == BLOCK_I)
+    mask = d < V
+    p = tl.arange(0, 64)
+    index = p - 0
+    d_end = V + K
+    d_ok = (d < d_end) | (d_end % BLOCK_D == 0)
+    for chunk_back in tl.range(
+        chunk_back_first, tl.minimum(chunk_back_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        index_2 = tl.cdiv(T, 64) - chunk_back - 1
+        scan_chunk_decay_tile = tl.load(
+            _at(scan_chunk_decay, (n, index_2, h, i)), i_ok & (given_cu_seqlens == 0), 0.0
+        )
+        t_first = index_2 * 64
+        t = t_first + tl.arange(0, 64)
+        index_3 = t.to(INDEX) - t_first
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (n, index_2, h, index_3[:, None], p[None, :])),
+            t_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
+        )
+        value = grad_state_2 * scan_chunk_decay_tile[:, None]
+        scan_reader_2_tile = tl.load(
+            _at(scan_reader_2, (n, index_2, h, index_3[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        mask_2 = index < tl.cast(t_end, INDEX) - t_first
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & mask[None, :] & given_grad_o, 0.0
+        )
+        value_2 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_3 = tl.where(given_grad_o, _dot(scan_scores_tile, value_2, None, DOT), 0.0)
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, index_2, h, index_3[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (n, index_2, h, index_3[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        dot_i = _dot(
+            scan_writer_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None,
+            DOT
+        )
+        value_4 = tl.where(mask_2[:, None], dot_i, 0.0).to(X)
+        value_5 = _dot(scan_inverse_tile, value_4, tl.where(mask[None, :], value_3, 0.0), DOT).to(X)
+        dot_t = _dot(
+            scan_reader_2_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), value, DOT
+        )
+        scan_reader_tile = tl.load(
+            _at(scan_reader, (n, index_2, h, index_3[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
+        )
+        value_6 = tl.where(
+            given_grad_o, _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale, 0.0
+        )
+        grad_state_2 = dot_t + tl.where(mask[None, :], value_6, 0.0)
+    mask_2 = want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
+    tl.store(
+        _at(scan_backwards_wide_grad_state_2_after, (n, h, part, i[:, None], d[None, :])),
+        grad_state_2, i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask_2
+    )
+
+
+def _scan_backwards_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_g or want_k or want_beta or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=8192 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize + B * T * H * V * X.itemsize
+            + B * H * min(SPLIT_T_2, 32) * K * (V + K) * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 4
+                    + 8192 * X.itemsize
+                    + BLOCK_I * 64 * 3 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 11,
+                    dots=(
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V + K, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_backwards_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V + K, BLOCK_D)
+        if not given_cu_seqlens
+        and (want_g or want_k or want_beta or want_v or want_initial_state and given_initial_state)
+        else 0,
+        (T,), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_backwards_wide` starts with.
+@triton.jit
+def _scan_backwards_wide_chain_kernel_backward(
+    grad_final_state, scan_backwards_wide_grad_state_2_after,
+    scan_backwards_wide_grad_state_2_start, B, N, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_final_state: tl.constexpr, SPLIT_T_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, N, H, K, V = (
+            tl.cast(B, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    grad_final_state_tile = tl.load(
+        _at(grad_final_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None]
+        & d_ok[None, :]
+        & (n < tl.where(given_cu_seqlens, N, B))
+        & given_grad_final_state,
+        0.0
+    )
+    grad_state_2 = grad_final_state_tile
+    mask = want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
+    mask_2 = K % BLOCK_I_BEFORE == 0
+    for part in range(tl.minimum(SPLIT_T_2, 32)):
+        tl.store(
+            _at(scan_backwards_wide_grad_state_2_start, (n, h, part, i[:, None], d[None, :])),
+            grad_state_2, i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask
+        )
+        scan_backwards_wide_grad_state_2_after_tile = tl.load(
+            _at(scan_backwards_wide_grad_state_2_after, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask, 0.0
+        )
+        dot_i_before = scan_backwards_wide_grad_state_2_after_tile
+        for i_before_start in range(0, K, BLOCK_I_BEFORE):
+            i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
+            i_before_ok = (i_before < K) | mask_2
+            scan_backwards_wide_grad_state_2_after_tile_2 = tl.load(
+                _at(
+                    scan_backwards_wide_grad_state_2_after,
+                    (n, h, part, i[:, None], (V + i_before)[None, :])
+                ),
+                i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0) & mask, 0.0
+            )
+            value = tl.where(
+                i_before_ok[:, None],
+                _take(
+                    grad_state_2,
+                    tl.broadcast_to(
+                        tl.maximum(tl.minimum(i_before, BLOCK_I - 1), 0).to(tl.int32)[:, None],
+                        (BLOCK_I_BEFORE, BLOCK_D)
+                    ),
+                    0
+                ),
+                0.0
+            )
+            dot_i_before = _dot(
+                scan_backwards_wide_grad_state_2_after_tile_2, value, dot_i_before, DOT
+            )
+        grad_state_2 = dot_i_before
+
+
+def _scan_backwards_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_final_state": given_grad_final_state, "SPLIT_T_2": SPLIT_T_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE,
+                "DOT": DOT, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_g or want_k or want_beta or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=max(BLOCK_D * BLOCK_I * 4, BLOCK_I * BLOCK_I_BEFORE * 4),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * K * V * 4
+            + B * H * min(SPLIT_T_2, 32) * K * V * 4
+            + B * H * min(SPLIT_T_2, 32) * K * (V + K) * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T_2, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_backwards_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_backwards_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (B, N),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (want_g or want_k or want_beta or want_v or want_initial_state and given_initial_state)
+        else 0,
+        (B, N), 0, ()
+    )
+
+
+# `scan_backwards` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_backwards_wide_kernel_backward(
+    grad_o, grad_v, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+    scan_inverse, scan_grad_state_2, scan_grad_state_2_first,
+    scan_backwards_wide_grad_state_2_start, scale, T, H: tl.constexpr, K: tl.constexpr,
+    V: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr,
+    want_beta: tl.constexpr, want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, SPLIT_T_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    mask = want_g | want_k | want_beta
+    mask_2 = mask | want_v | want_initial_state & given_initial_state
+    scan_backwards_wide_grad_state_2_start_tile = tl.load(
+        _at(scan_backwards_wide_grad_state_2_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask_2, 0.0
+    )
+    grad_state_2 = scan_backwards_wide_grad_state_2_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_back_first = part * share
+    p = tl.arange(0, 64)
+    index = p - 0
+    for chunk_back in tl.range(
+        chunk_back_first, tl.minimum(chunk_back_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        index_2 = tl.cdiv(T, 64) - chunk_back - 1
+        t_first = index_2 * 64
+        t = t_first + tl.arange(0, 64)
+        index_3 = t.to(INDEX) - t_first
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (n, index_2, h, index_3[:, None], p[None, :])),
+            t_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
+        )
+        scan_chunk_decay_tile = tl.load(
+            _at(scan_chunk_decay, (n, index_2, h, i)), i_ok & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_grad_state_2, (n, h, index_2, i[:, None], d[None, :])), grad_state_2.to(X),
+            i_ok[:, None] & d_ok[None, :] & mask & (given_cu_seqlens == 0)
+        )
+        mask_3 = index < tl.cast(t_end, INDEX) - t_first
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
+        )
+        value = tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        value_2 = tl.where(given_grad_o, _dot(scan_scores_tile, value, None, DOT), 0.0)
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, index_2, h, index_3[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (n, index_2, h, index_3[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        dot_i = _dot(
+            scan_writer_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None,
+            DOT
+        )
+        value_3 = tl.where(mask_3[:, None], dot_i, 0.0).to(X)
+        dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+        tl.store(
+            _at(grad_v, (n, t[:, None], h, d[None, :])), tl.where(0 < K, dot_p, 0.0).to(X),
+            t_ok[:, None] & d_ok[None, :] & want_v
+        )
+        scan_reader_2_tile = tl.load(
+            _at(scan_reader_2, (n, index_2, h, index_3[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        value_4 = tl.where(t_ok[:, None], dot_p.to(X).to(tl.float32), 0.0)
+        scan_reader_tile = tl.load(
+            _at(scan_reader, (n, index_2, h, index_3[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
+        )
+        value_5 = tl.where(
+            given_grad_o, _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale, 0.0
+        )
+        grad_state_2 = (
+            _dot(scan_reader_2_tile, value_4, grad_state_2 * scan_chunk_decay_tile[:, None], DOT)
+            + value_5
+        )
+    mask_3 = want_initial_state & given_initial_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
+    tl.store(
+        _at(scan_grad_state_2_first, (n, h, i[:, None], d[None, :])), grad_state_2,
+        i_ok[:, None] & d_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
+    )
+
+
+def _scan_backwards_wide_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_g or want_k or want_beta or want_v
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4 + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * H * K * V * 4,
+            min(BLOCK_D * 4, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=8192 * X.itemsize
+                    + BLOCK_I * 4
+                    + BLOCK_D * 64 * X.itemsize
+                    + BLOCK_I * 64 * 3 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (want_g or want_k or want_beta or want_v or want_initial_state and given_initial_state)
+        else 0,
+        (T,), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
 def _plan_backward(
     _device, _gpu, H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -9455,15 +10700,6 @@ def _plan_backward(
         want_initial_state
     )
     _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader"].fixed = (
-        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
-        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
@@ -9546,15 +10782,6 @@ def _plan_backward(
             )
         ):
             del _like["scan_cu_seqlens_grad_initial_state_wide_parts"]
-    _like["scan_cu_seqlens_prepare_grad_beta"] = _scan_cu_seqlens_prepare_grad_beta_launch_backward(
-        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_cu_seqlens_prepare_grad_beta"].fixed = (
-        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
-    )
     _like["scan_cu_seqlens_prepare_start"] = _scan_cu_seqlens_prepare_start_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -9564,12 +10791,39 @@ def _plan_backward(
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
+    _like["scan_cu_seqlens_prepare_grad_beta"] = _scan_cu_seqlens_prepare_grad_beta_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_beta"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_beta_otherwise"] = _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_beta_otherwise"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
     _like["scan_cu_seqlens_prepare_grad_q"] = _scan_cu_seqlens_prepare_grad_q_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
     _like["scan_cu_seqlens_prepare_grad_q"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q_otherwise"] = _scan_cu_seqlens_prepare_grad_q_otherwise_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q_otherwise"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
@@ -9618,6 +10872,51 @@ def _plan_backward(
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
+    _recorded = _is_recorded(
+        _record, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_states"]) and _is_starved(_like["scan_states"])
+    ):
+        _like["scan_states_wide_parts"] = _scan_states_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state
+        )
+        _like["scan_states_wide_parts"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _like["scan_states_wide_chain"] = _scan_states_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide_chain"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            SPLIT_T
+        )
+        _like["scan_states_wide"] = _scan_states_wide_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"],
+                "scan_states"
+            )
+        ):
+            del _like["scan_states_wide_parts"]
     _like["scan_backwards"] = _scan_backwards_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -9627,39 +10926,67 @@ def _plan_backward(
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
-    _like["scan_grad_scan_reader"] = _scan_grad_scan_reader_launch_backward(
-        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
+    _recorded = _is_recorded(
+        _record, ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"]
     )
-    _like["scan_grad_scan_reader"].fixed = (
-        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
-        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_grad_scan_scores"].fixed = (
-        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
-    )
-    _like["scan_grad_v"] = _scan_grad_v_launch_backward(
-        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-        want_initial_state
-    )
-    _like["scan_grad_v"].fixed = (
-        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
-        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
-    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_backwards"]) and _is_starved(_like["scan_backwards"])
+    ):
+        _like["scan_backwards_wide_parts"] = _scan_backwards_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state
+        )
+        _like["scan_backwards_wide_parts"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _like["scan_backwards_wide_chain"] = _scan_backwards_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide_chain"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            SPLIT_T_2
+        )
+        _like["scan_backwards_wide"] = _scan_backwards_wide_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"],
+                "scan_backwards"
+            )
+        ):
+            del _like["scan_backwards_wide_parts"]
     _like["scan_grad_scan_reader_2"] = _scan_grad_scan_reader_2_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
     _like["scan_grad_scan_reader_2"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_inverse"] = _scan_grad_scan_inverse_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_inverse"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
@@ -9681,12 +11008,30 @@ def _plan_backward(
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
+    _like["scan_prepare_grad_beta_otherwise"] = _scan_prepare_grad_beta_otherwise_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_beta_otherwise"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
     _like["scan_prepare_grad_q"] = _scan_prepare_grad_q_launch_backward(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
         given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
         want_initial_state
     )
     _like["scan_prepare_grad_q"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_q_otherwise"] = _scan_prepare_grad_q_otherwise_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_q_otherwise"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
         output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
     )
@@ -9746,7 +11091,7 @@ def _prepare_backward(
         raise ValueError('kda_backward requires B == 1 or not given(cu_seqlens)')
     if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
         raise ValueError('kda_backward requires S == sequences() or not given(initial_state)')
-    if not (max((T + N * 64 + 64) // 64, T * 2 + 192) <= 9223372036854775807):
+    if not (max((T + N * 64 + 64) // 64, T * 32 + 2080) <= 9223372036854775807):
         raise ValueError(
             'kda_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
         )
@@ -9819,16 +11164,6 @@ def _prepare_backward(
             want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
-        )
-    )
     _launches["scan_cu_seqlens_value"] = _Sized(
         _like["scan_cu_seqlens_value"], _record, _scan_cu_seqlens_value_launch_backward,
         _scan_cu_seqlens_value_resize_backward,
@@ -9892,16 +11227,6 @@ def _prepare_backward(
                 want_beta, want_initial_state
             )
         )
-    _launches["scan_cu_seqlens_prepare_grad_beta"] = _Sized(
-        _like["scan_cu_seqlens_prepare_grad_beta"], _record,
-        _scan_cu_seqlens_prepare_grad_beta_launch_backward,
-        _scan_cu_seqlens_prepare_grad_beta_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
-        )
-    )
     _launches["scan_cu_seqlens_prepare_start"] = _Sized(
         _like["scan_cu_seqlens_prepare_start"], _record,
         _scan_cu_seqlens_prepare_start_launch_backward,
@@ -9912,10 +11237,40 @@ def _prepare_backward(
             want_initial_state
         )
     )
+    _launches["scan_cu_seqlens_prepare_grad_beta"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_beta"], _record,
+        _scan_cu_seqlens_prepare_grad_beta_launch_backward,
+        _scan_cu_seqlens_prepare_grad_beta_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_beta_otherwise"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_beta_otherwise"], _record,
+        _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward,
+        _scan_cu_seqlens_prepare_grad_beta_otherwise_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
     _launches["scan_cu_seqlens_prepare_grad_q"] = _Sized(
         _like["scan_cu_seqlens_prepare_grad_q"], _record,
         _scan_cu_seqlens_prepare_grad_q_launch_backward,
         _scan_cu_seqlens_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_q_otherwise"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_q_otherwise"], _record,
+        _scan_cu_seqlens_prepare_grad_q_otherwise_launch_backward,
+        _scan_cu_seqlens_prepare_grad_q_otherwise_resize_backward,
         (
             B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -9958,52 +11313,96 @@ def _prepare_backward(
             want_initial_state
         )
     )
-    _launches["scan_states"] = _Sized(
-        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
+    if _scan_states_is_wide := "scan_states_wide_parts" in _like:
+        _launches["scan_states_wide_parts"] = _Sized(
+            _like["scan_states_wide_parts"], _record, _scan_states_wide_parts_launch_backward,
+            _scan_states_wide_parts_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
         )
-    )
-    _launches["scan_backwards"] = _Sized(
-        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
-        _scan_backwards_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _launches["scan_states_wide_chain"] = _Sized(
+            _like["scan_states_wide_chain"], _record, _scan_states_wide_chain_launch_backward,
+            _scan_states_wide_chain_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state, SPLIT_T
+            )
         )
-    )
-    _launches["scan_grad_scan_reader"] = _Sized(
-        _like["scan_grad_scan_reader"], _record, _scan_grad_scan_reader_launch_backward,
-        _scan_grad_scan_reader_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
+        _launches["scan_states_wide"] = _Sized(
+            _like["scan_states_wide"], _record, _scan_states_wide_launch_backward,
+            _scan_states_wide_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state, SPLIT_T
+            )
         )
-    )
-    _launches["scan_grad_scan_scores"] = _Sized(
-        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
-        _scan_grad_scan_scores_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
+    else:
+        _launches["scan_states"] = _Sized(
+            _like["scan_states"], _record, _scan_states_launch_backward,
+            _scan_states_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
         )
-    )
-    _launches["scan_grad_v"] = _Sized(
-        _like["scan_grad_v"], _record, _scan_grad_v_launch_backward, _scan_grad_v_resize_backward,
-        (
-            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
-            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
-            want_initial_state
+    if _scan_backwards_is_wide := "scan_backwards_wide_parts" in _like:
+        _launches["scan_backwards_wide_parts"] = _Sized(
+            _like["scan_backwards_wide_parts"], _record, _scan_backwards_wide_parts_launch_backward,
+            _scan_backwards_wide_parts_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
         )
-    )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _launches["scan_backwards_wide_chain"] = _Sized(
+            _like["scan_backwards_wide_chain"], _record, _scan_backwards_wide_chain_launch_backward,
+            _scan_backwards_wide_chain_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state, SPLIT_T_2
+            )
+        )
+        _launches["scan_backwards_wide"] = _Sized(
+            _like["scan_backwards_wide"], _record, _scan_backwards_wide_launch_backward,
+            _scan_backwards_wide_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state, SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan_backwards"] = _Sized(
+            _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+            _scan_backwards_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
+        )
     _launches["scan_grad_scan_reader_2"] = _Sized(
         _like["scan_grad_scan_reader_2"], _record, _scan_grad_scan_reader_2_launch_backward,
         _scan_grad_scan_reader_2_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_inverse"] = _Sized(
+        _like["scan_grad_scan_inverse"], _record, _scan_grad_scan_inverse_launch_backward,
+        _scan_grad_scan_inverse_resize_backward,
         (
             B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -10028,9 +11427,29 @@ def _prepare_backward(
             want_initial_state
         )
     )
+    _launches["scan_prepare_grad_beta_otherwise"] = _Sized(
+        _like["scan_prepare_grad_beta_otherwise"], _record,
+        _scan_prepare_grad_beta_otherwise_launch_backward,
+        _scan_prepare_grad_beta_otherwise_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
     _launches["scan_prepare_grad_q"] = _Sized(
         _like["scan_prepare_grad_q"], _record, _scan_prepare_grad_q_launch_backward,
         _scan_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_q_otherwise"] = _Sized(
+        _like["scan_prepare_grad_q_otherwise"], _record,
+        _scan_prepare_grad_q_otherwise_launch_backward,
+        _scan_prepare_grad_q_otherwise_resize_backward,
         (
             B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
             given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
@@ -10068,26 +11487,6 @@ def _prepare_backward(
             grad_o = _stand_in(4, X, _device)
         if grad_final_state is None:
             grad_final_state = _stand_in(4, torch.float32, _device)
-        grad_q = (_lend or _allocate)(
-            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
-        )
-        grad_k = (_lend or _allocate)(
-            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
-        )
-        grad_v = (_lend or _allocate)(
-            "grad_v", (B, T, H, V) if want_v else (2, 2, 2, 2), X, _device, False
-        )
-        grad_g = (_lend or _allocate)(
-            "grad_g", (B, T, H, K) if want_g else (2, 2, 2, 2), torch.float32, _device, want_g
-        )
-        grad_beta = (_lend or _allocate)(
-            "grad_beta", (B, T, H) if want_beta else (2, 2, 2), X, _device, False
-        )
-        grad_initial_state = (_lend or _allocate)(
-            "grad_initial_state",
-            (S, H, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
-            torch.float32, _device, want_initial_state and given_initial_state
-        )
         scan_cu_seqlens_reader = (_lend or _allocate)(
             "scan_cu_seqlens_reader",
             (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
@@ -10113,9 +11512,34 @@ def _prepare_backward(
             "scan_cu_seqlens_inverse",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
+        scan_cu_seqlens_prepare_not = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_not", (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2),
+            torch.bool, _device, False
+        )
+        scan_cu_seqlens_prepare_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_2",
+            (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2), torch.bool, _device, False
+        )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_prepare_not,
+                scan_cu_seqlens_prepare_value_2
+            ),
+            ()
+        )
+        del (scan_cu_seqlens_prepare_not,)
         scan_cu_seqlens_state = (_lend or _allocate)(
             "scan_cu_seqlens_state",
             (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                v, initial_state, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_writer, scan_cu_seqlens_inverse, scan_cu_seqlens_state
+            ),
+            ()
         )
         scan_cu_seqlens_grad_state = (_lend or _allocate)(
             "scan_cu_seqlens_grad_state",
@@ -10125,20 +11549,18 @@ def _prepare_backward(
             "scan_cu_seqlens_grad_state_first", (N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_cu_seqlens_value = (_lend or _allocate)(
-            "scan_cu_seqlens_value",
-            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
-            if given_cu_seqlens
-            else (2, 2, 2, 2, 2),
-            torch.float32, _device, False
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_reader,
+                scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer,
+                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_grad_state_first
+            ),
+            (scale,)
         )
+        del (scan_cu_seqlens_reader, scan_cu_seqlens_chunk_decay)
         grad_scan_cu_seqlens_reader_sum = (_lend or _allocate)(
             "grad_scan_cu_seqlens_reader_sum",
-            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, given_cu_seqlens
-        )
-        grad_scan_cu_seqlens_reader_2_sum = (_lend or _allocate)(
-            "grad_scan_cu_seqlens_reader_2_sum",
             (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, given_cu_seqlens
         )
@@ -10146,11 +11568,6 @@ def _prepare_backward(
             "grad_scan_cu_seqlens_chunk_decay_sum",
             (_cdiv(T, 64) + N, H, K) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             given_cu_seqlens
-        )
-        grad_scan_cu_seqlens_writer_sum = (_lend or _allocate)(
-            "grad_scan_cu_seqlens_writer_sum",
-            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, given_cu_seqlens
         )
         grad_scan_cu_seqlens_scores_sum = (_lend or _allocate)(
             "grad_scan_cu_seqlens_scores_sum",
@@ -10162,26 +11579,95 @@ def _prepare_backward(
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, given_cu_seqlens
         )
-        scan_cu_seqlens_prepare_not = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_not", (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2),
-            torch.bool, _device, False
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader"](
+            (
+                v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
+                scan_cu_seqlens_state, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_sum,
+                grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum
+            ),
+            (scale,)
         )
-        scan_cu_seqlens_prepare_and = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_and",
-            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.bool,
-            _device, False
+        scan_cu_seqlens_value = (_lend or _allocate)(
+            "scan_cu_seqlens_value",
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
         )
+        _launches["scan_cu_seqlens_value"](
+            (
+                cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value
+            ),
+            (scale,)
+        )
+        grad_v_sum = (_lend or _allocate)(
+            "grad_v_sum", (B, T, H, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_v and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value, grad_v_sum), ())
+        del (scan_cu_seqlens_value,)
+        grad_scan_cu_seqlens_reader_2_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_reader_2_sum",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_writer_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_writer_sum",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"](
+            (
+                v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
+                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
+                scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_2_sum,
+                grad_scan_cu_seqlens_writer_sum
+            ),
+            (scale,)
+        )
+        del (
+            scan_cu_seqlens_reader_2, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+            scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state
+        )
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, H, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
+            )
+        del (scan_cu_seqlens_grad_state_first,)
         scan_cu_seqlens_prepare_start = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_start", (_cdiv(T, 64) + N,) if given_cu_seqlens else (2,),
             torch.int64, _device, False
         )
+        _launches["scan_cu_seqlens_prepare_start"]((cu_seqlens, scan_cu_seqlens_prepare_start), ())
         scan_cu_seqlens_prepare_value = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_value",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, False
         )
-        scan_cu_seqlens_prepare_and_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_and_2",
+        scan_cu_seqlens_prepare_and = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_and",
             (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.bool, _device, False
         )
         scan_cu_seqlens_prepare_sum = (_lend or _allocate)(
@@ -10189,18 +11675,9 @@ def _prepare_backward(
             (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
-        scan_cu_seqlens_prepare_value_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_value_2",
-            (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2), torch.bool, _device, False
-        )
         scan_cu_seqlens_prepare_value_3 = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_value_3",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
-        scan_cu_seqlens_prepare_and_3 = (_lend or _allocate)(
-            "scan_cu_seqlens_prepare_and_3",
-            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.bool,
-            _device, False
         )
         scan_cu_seqlens_prepare_value_4 = (_lend or _allocate)(
             "scan_cu_seqlens_prepare_value_4",
@@ -10211,6 +11688,36 @@ def _prepare_backward(
             "scan_cu_seqlens_prepare_value_5",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
+        grad_beta_sum = (_lend or _allocate)(
+            "grad_beta_sum", (B, T, H) if want_beta and given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, want_beta and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_prepare_grad_beta"](
+            (
+                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
+                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_value_4,
+                scan_cu_seqlens_prepare_value_5, grad_beta_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_beta_otherwise"](
+            (
+                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
+                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_value_4,
+                scan_cu_seqlens_prepare_value_5, grad_beta_sum
+            ),
+            ()
+        )
+        del (grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum)
+        grad_g = (_lend or _allocate)(
+            "grad_g", (B, T, H, K) if want_g else (2, 2, 2, 2), torch.float32, _device, want_g
+        )
         grad_q_sum = (_lend or _allocate)(
             "grad_q_sum", (B, T, H, K) if want_q and given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, want_q and given_cu_seqlens
@@ -10219,14 +11726,54 @@ def _prepare_backward(
             "grad_k_sum", (B, T, H, K) if want_k and given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, want_k and given_cu_seqlens
         )
-        grad_v_sum = (_lend or _allocate)(
-            "grad_v_sum", (B, T, H, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_v and given_cu_seqlens
+        _launches["scan_cu_seqlens_prepare_grad_q"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
+                grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start,
+                scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_sum,
+                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+                scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum
+            ),
+            ()
         )
-        grad_beta_sum = (_lend or _allocate)(
-            "grad_beta_sum", (B, T, H) if want_beta and given_cu_seqlens else (2, 2, 2),
-            torch.float32, _device, want_beta and given_cu_seqlens
+        del (scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_value_5)
+        _launches["scan_cu_seqlens_prepare_grad_q_otherwise"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
+                grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start,
+                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and,
+                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_4, grad_q_sum, grad_k_sum
+            ),
+            ()
         )
+        del (
+            scan_cu_seqlens_prepare_value_2, grad_scan_cu_seqlens_reader_sum,
+            grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_reader_2_sum,
+            grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_start,
+            scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_sum,
+            scan_cu_seqlens_prepare_value_4
+        )
+        grad_q = (_lend or _allocate)(
+            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
+        del (grad_q_sum, grad_k_sum)
+        grad_v = (_lend or _allocate)(
+            "grad_v", (B, T, H, V) if want_v else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
+        del (grad_v_sum,)
+        grad_beta = (_lend or _allocate)(
+            "grad_beta", (B, T, H) if want_beta else (2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
+        del (grad_beta_sum,)
         scan_reader = (_lend or _allocate)(
             "scan_reader", (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
@@ -10254,10 +11801,66 @@ def _prepare_backward(
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
             False
         )
+        scan_prepare_not = (_lend or _allocate)(
+            "scan_prepare_not", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.bool, _device, False
+        )
+        scan_prepare_value_2 = (_lend or _allocate)(
+            "scan_prepare_value_2", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.bool, _device, False
+        )
+        _launches["scan_prepare"](
+            (
+                q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                scan_scores, scan_inverse, scan_prepare_not, scan_prepare_value_2
+            ),
+            ()
+        )
+        del (scan_prepare_not,)
         scan_state = (_lend or _allocate)(
             "scan_state", (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
         )
+        if _scan_states_is_wide:
+            scan_states_wide_state_after = (_lend or _allocate)(
+                "scan_states_wide_state_after",
+                (B, H, min(SPLIT_T, 32), K, V + K)
+                if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_states_wide_state_start = (_lend or _allocate)(
+                "scan_states_wide_state_start",
+                (B, H, min(SPLIT_T, 32), K, V)
+                if not given_cu_seqlens and (want_g or want_k or want_beta or want_q)
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_states_wide_parts"](
+                (
+                    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
+                    scan_states_wide_state_after
+                ),
+                ()
+            )
+            _launches["scan_states_wide_chain"](
+                (initial_state, scan_states_wide_state_after, scan_states_wide_state_start), ()
+            )
+            _launches["scan_states_wide"](
+                (
+                    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse, scan_state,
+                    scan_states_wide_state_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan_states"](
+                (
+                    v, initial_state, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
+                    scan_state
+                ),
+                ()
+            )
         scan_grad_state_2 = (_lend or _allocate)(
             "scan_grad_state_2",
             (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
@@ -10267,15 +11870,65 @@ def _prepare_backward(
             "scan_grad_state_2_first", (B, H, K, V) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        grad_scan_reader_sum = (_lend or _allocate)(
-            "grad_scan_reader_sum",
-            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
-        )
+        if _scan_backwards_is_wide:
+            scan_backwards_wide_grad_state_2_after = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_after",
+                (B, H, min(SPLIT_T_2, 32), K, V + K)
+                if not given_cu_seqlens
+                and (
+                    want_g or want_k or want_beta or want_v
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_backwards_wide_grad_state_2_start = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_start",
+                (B, H, min(SPLIT_T_2, 32), K, V)
+                if not given_cu_seqlens
+                and (
+                    want_g or want_k or want_beta or want_v
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_backwards_wide_parts"](
+                (
+                    grad_o, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+                    scan_inverse, scan_backwards_wide_grad_state_2_after
+                ),
+                (scale,)
+            )
+            _launches["scan_backwards_wide_chain"](
+                (
+                    grad_final_state, scan_backwards_wide_grad_state_2_after,
+                    scan_backwards_wide_grad_state_2_start
+                ),
+                ()
+            )
+            _launches["scan_backwards_wide"](
+                (
+                    grad_o, grad_v, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                    scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first,
+                    scan_backwards_wide_grad_state_2_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan_backwards"](
+                (
+                    grad_o, grad_final_state, grad_v, scan_reader, scan_reader_2, scan_chunk_decay,
+                    scan_writer, scan_scores, scan_inverse, scan_grad_state_2,
+                    scan_grad_state_2_first
+                ),
+                (scale,)
+            )
+        del (scan_reader, scan_chunk_decay)
         grad_scan_reader_2_sum = (_lend or _allocate)(
             "grad_scan_reader_2_sum",
             (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
         grad_scan_chunk_decay_sum = (_lend or _allocate)(
             "grad_scan_chunk_decay_sum",
@@ -10285,54 +11938,59 @@ def _prepare_backward(
         grad_scan_writer_sum = (_lend or _allocate)(
             "grad_scan_writer_sum",
             (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
+        )
+        _launches["scan_grad_scan_reader_2"](
+            (
+                v, grad_o, scan_reader_2, scan_writer, scan_scores, scan_inverse, scan_state,
+                scan_grad_state_2, grad_scan_reader_2_sum, grad_scan_chunk_decay_sum,
+                grad_scan_writer_sum
+            ),
+            (scale,)
+        )
+        del (scan_scores,)
+        grad_scan_reader_sum = (_lend or _allocate)(
+            "grad_scan_reader_sum",
+            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
         )
         grad_scan_scores_sum = (_lend or _allocate)(
             "grad_scan_scores_sum",
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
         grad_scan_inverse_sum = (_lend or _allocate)(
             "grad_scan_inverse_sum",
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
-        scan_prepare_not = (_lend or _allocate)(
-            "scan_prepare_not", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
-            torch.bool, _device, False
+        _launches["scan_grad_scan_inverse"](
+            (
+                v, grad_o, scan_reader_2, scan_writer, scan_state, scan_grad_state_2,
+                grad_scan_reader_sum, grad_scan_scores_sum, grad_scan_inverse_sum
+            ),
+            (scale,)
         )
-        scan_prepare_and = (_lend or _allocate)(
-            "scan_prepare_and",
-            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), torch.bool,
-            _device, False
-        )
+        del (scan_reader_2, scan_writer, scan_state, scan_grad_state_2)
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        del (scan_grad_state_2_first,)
         scan_prepare_value = (_lend or _allocate)(
             "scan_prepare_value",
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_prepare_and_2 = (_lend or _allocate)(
-            "scan_prepare_and_2",
-            (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.bool, _device,
-            False
+        scan_prepare_and = (_lend or _allocate)(
+            "scan_prepare_and", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.bool, _device, False
         )
         scan_prepare_sum = (_lend or _allocate)(
             "scan_prepare_sum", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_prepare_value_2 = (_lend or _allocate)(
-            "scan_prepare_value_2", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
-            torch.bool, _device, False
-        )
         scan_prepare_value_3 = (_lend or _allocate)(
             "scan_prepare_value_3",
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
             False
-        )
-        scan_prepare_and_3 = (_lend or _allocate)(
-            "scan_prepare_and_3",
-            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), torch.bool,
-            _device, False
         )
         scan_prepare_value_4 = (_lend or _allocate)(
             "scan_prepare_value_4",
@@ -10344,172 +12002,39 @@ def _prepare_backward(
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
             False
         )
-        _launches["scan_cu_seqlens_prepare"](
-            (
-                q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_states"](
-            (
-                v, initial_state, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_writer, scan_cu_seqlens_inverse, scan_cu_seqlens_state
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_backwards"](
-            (
-                cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_reader,
-                scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer,
-                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state,
-                scan_cu_seqlens_grad_state_first
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader"](
-            (
-                cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-                grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_chunk_decay_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
-            (
-                v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-                grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
-                grad_scan_cu_seqlens_inverse_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_value"](
-            (
-                cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value
-            ),
-            (scale,)
-        )
-        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value, grad_v_sum), ())
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"](
-            (
-                cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
-                grad_scan_cu_seqlens_reader_2_sum
-            ),
-            (scale,)
-        )
-        if _scan_cu_seqlens_grad_initial_state_is_wide:
-            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
-                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
-                _device, False
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
-                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide"](
-                (
-                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_grad_initial_state_wide_sum
-                ),
-                ()
-            )
-        else:
-            _launches["scan_cu_seqlens_grad_initial_state"](
-                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
-            )
-        _launches["scan_cu_seqlens_prepare_grad_beta"](
-            (
-                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
-                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
-                scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
-                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
-                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
-                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_start"]((cu_seqlens, scan_cu_seqlens_prepare_start), ())
-        _launches["scan_cu_seqlens_prepare_grad_q"](
-            (
-                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
-                grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-                grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not,
-                scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_start,
-                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
-                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
-                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
-                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_q_sum,
-                grad_k_sum
-            ),
-            ()
-        )
-        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
-        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
-        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
-        _launches["scan_prepare"](
-            (
-                q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
-                scan_scores, scan_inverse
-            ),
-            ()
-        )
-        _launches["scan_states"](
-            (
-                v, initial_state, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
-                scan_state
-            ),
-            ()
-        )
-        _launches["scan_backwards"](
-            (
-                grad_o, grad_final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
-                scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_scan_reader"](
-            (
-                grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum,
-                grad_scan_chunk_decay_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_scan_scores"](
-            (
-                v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_grad_state_2,
-                grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_v"](
-            (grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2), (scale,)
-        )
-        _launches["scan_grad_scan_reader_2"](
-            (
-                grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
-                grad_scan_reader_2_sum
-            ),
-            (scale,)
-        )
-        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
         _launches["scan_prepare_grad_beta"](
             (
-                q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum,
-                grad_scan_inverse_sum, scan_prepare_not, scan_prepare_and, scan_prepare_value,
-                scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_3,
-                scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5
+                q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+                grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+                scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4,
+                scan_prepare_value_5
             ),
             ()
         )
+        _launches["scan_prepare_grad_beta_otherwise"](
+            (
+                q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
+                grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
+                scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4,
+                scan_prepare_value_5
+            ),
+            ()
+        )
+        del (scan_inverse, grad_scan_scores_sum, grad_scan_inverse_sum)
         _launches["scan_prepare_grad_q"](
             (
                 q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
-                grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
-                scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
-                scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5
+                grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_and, scan_prepare_sum,
+                scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_5
+            ),
+            ()
+        )
+        del (scan_prepare_value_3, scan_prepare_value_5)
+        _launches["scan_prepare_grad_q_otherwise"](
+            (
+                q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
+                grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_value,
+                scan_prepare_and, scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_4
             ),
             ()
         )
@@ -11377,14 +12902,30 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high = int(step) + 2**31 >> 32
+        low = int(step) - (high << 32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -11394,13 +12935,36 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -11604,30 +13168,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -11739,6 +13311,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 
@@ -12954,7 +14528,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "kda_7ec2cf90_out",
+    "kda_9a9b2abd_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -12962,7 +14536,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "kda_7ec2cf90",
+    "kda_9a9b2abd",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -13220,7 +14794,7 @@ def _results_backward(
         raise ValueError('kda_backward requires B == 1 or not given(cu_seqlens)')
     if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
         raise ValueError('kda_backward requires S == sequences() or not given(initial_state)')
-    if not (max((T + N * 64 + 64) // 64, T * 2 + 192) <= 9223372036854775807):
+    if not (max((T + N * 64 + 64) // 64, T * 32 + 2080) <= 9223372036854775807):
         raise ValueError(
             'kda_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
         )
@@ -13287,7 +14861,7 @@ def _operator_autograd_backward(
 
 
 _OPERATOR_backward = _register(
-    "kda_backward_78fb0032",
+    "kda_backward_e8bc617f",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None, Tensor? grad_o=None, Tensor? grad_final_state=None, Scalar? want_q=None, Scalar? want_k=None, Scalar? want_v=None, Scalar? want_g=None, Scalar? want_beta=None, Scalar? want_initial_state=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
     _operator_real_backward,
     _operator_fake_backward,

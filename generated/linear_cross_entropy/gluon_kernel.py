@@ -769,7 +769,8 @@ def _import_gluon():
     found.__dict__.update(jit=triton.jit, archs=())
     if triton.__version__.startswith("3.6."):
         homes = {x: importlib.import_module(f"triton.experimental.gluon{x}") for x in _GLUON_NAMES}
-        names = {n: getattr(homes[x], n, None) for x in homes for n in _GLUON_NAMES[x].split()}
+        listed = ((x, n.split("=")) for x in homes for n in _GLUON_NAMES[x].split())
+        names = {n[0]: getattr(homes[x], n[-1], None) for x, n in listed}
         if all(names.values()):
             found.__dict__.update(names, archs=("sm90",))
     if triton.knobs.runtime.interpret:  # Gluon has no interpreter
@@ -783,6 +784,9 @@ _GLUON_NAMES = {
     ".language": (
         "BlockedLayout DotOperandLayout NVMMADistributedLayout NVMMASharedLayout SliceLayout "
         "allocate_shared_memory arange convert_layout full thread_barrier warp_specialize"
+    ),
+    ".language.nvidia.ampere.async_copy": (
+        "copy_by_threads=async_copy_global_to_shared mbarrier_arrive"
     ),
     ".language.nvidia.hopper": "fence_async_shared warpgroup_mma warpgroup_mma_wait",
     ".language.nvidia.hopper.mbarrier": "MBarrierLayout arrive expect init wait",
@@ -799,11 +803,12 @@ _gl = _import_gluon()
 @_gl.jit
 def _score_value_slab_1_loader_backward(
     w_blocks, x_blocks, M, bound, D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
-    BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, w_ring, x_ring
+    BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _programs, w_ring, x_ring
 ):
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
         m_start = m_tile * BLOCK_M
@@ -818,17 +823,19 @@ def _score_value_slab_1_loader_backward(
 def _score_value_slab_1_consumer_backward(
     target, score_logsumexp, grad_loss, score_value, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, w_ring, x_ring, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, w_ring,
+    x_ring, _HALF: tl.constexpr
 ):
     BY_M: tl.constexpr = _result_layout(BLOCK_M)
     ALONG_M: tl.constexpr = _gl.SliceLayout(0, BY_M)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_M)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
-        m = m_tile * BLOCK_M + _gl.arange(0, BLOCK_M, ALONG_M)
+        m_start = m_tile * BLOCK_M
+        m = m_start + _gl.arange(0, BLOCK_M, ALONG_M)
         v = v_tile * BLOCK_V + (_gl.arange(0, BLOCK_V // 2, ALONG_V) + _HALF * (BLOCK_V // 2))
         m_ok = m < M
         target_tile = tl.load(_at(target, (m,)), m_ok, 0)
@@ -867,9 +874,10 @@ def _score_value_slab_1_consumer_backward(
                 * 1.4426950408889634
             )
         )
-        tl.store(
-            _at(score_value, (v[:, None], m[None, :])), tl.where(mask[None, :], value_2, 0.0).to(X),
-            v_ok[:, None] & m_ok[None, :] & (v < tl.minimum(index, V))[:, None]
+        in_score_value = v < tl.minimum(index, V)
+        _scatter(
+            score_value, _at(score_value, (v, m_start)), v_ok & in_score_value, M - m_start,
+            tl.where(mask[None, :], value_2, 0.0).to(X)
         )
 
 
@@ -879,8 +887,8 @@ def _score_value_slab_1_pipeline_backward(
     D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     w_ring = _ring(w_blocks, _STAGES, 2, _TURNED & 1)
     x_ring = _ring(x_blocks, _STAGES, 1, _TURNED & 2)
@@ -891,21 +899,23 @@ def _score_value_slab_1_pipeline_backward(
                 _score_value_slab_1_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(0)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(0)
                 )
             ),
             (
                 _score_value_slab_1_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(1)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _score_value_slab_1_loader_backward,
                 (
                     w_blocks, x_blocks, M, bound, D, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
-                    _programs, w_ring, x_ring
+                    _PERSISTENT, _programs, w_ring, x_ring
                 )
             )
         ],
@@ -917,11 +927,11 @@ def _score_value_slab_1_pipeline_backward(
 def _score_grad_x_slab_1_loader_backward(
     score_value_blocks, w_blocks, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring
 ):
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -936,12 +946,13 @@ def _score_grad_x_slab_1_loader_backward(
 def _score_grad_x_slab_1_consumer_backward(
     score_grad_x_sum_blocks, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring, score_grad_x_sum_out, _HALF: tl.constexpr
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring, score_grad_x_sum_out,
+    _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -974,7 +985,8 @@ def _score_grad_x_slab_1_pipeline_backward(
     D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_V: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
+    _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     w_ring = _ring(w_blocks, _STAGES, 1, _TURNED & 2)
@@ -986,21 +998,23 @@ def _score_grad_x_slab_1_pipeline_backward(
                 _score_grad_x_slab_1_consumer_backward,
                 (
                     score_grad_x_sum_blocks, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
-                    _programs, score_value_ring, w_ring, score_grad_x_sum_out, tl.constexpr(0)
+                    _PERSISTENT, _programs, score_value_ring, w_ring, score_grad_x_sum_out,
+                    tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_x_slab_1_consumer_backward,
                 (
                     score_grad_x_sum_blocks, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
-                    _programs, score_value_ring, w_ring, score_grad_x_sum_out, tl.constexpr(1)
+                    _PERSISTENT, _programs, score_value_ring, w_ring, score_grad_x_sum_out,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_x_slab_1_loader_backward,
                 (
                     score_value_blocks, w_blocks, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP,
-                    OVERLAP, _programs, score_value_ring, w_ring
+                    OVERLAP, _PERSISTENT, _programs, score_value_ring, w_ring
                 )
             )
         ],
@@ -1012,11 +1026,11 @@ def _score_grad_x_slab_1_pipeline_backward(
 def _score_grad_w_slab_1_loader_backward(
     score_value_blocks, score_value_2_blocks, M, bound, D: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, score_value_2_ring
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, score_value_2_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = v_tile * BLOCK_V
@@ -1031,25 +1045,22 @@ def _score_grad_w_slab_1_loader_backward(
 def _score_grad_w_slab_1_consumer_backward(
     grad_w, grad_w_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring,
-    grad_w_out, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs,
+    score_value_ring, score_value_2_ring, grad_w_out, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = v_tile * BLOCK_V
         v = v_start + (_gl.arange(0, BLOCK_V // 2, ALONG_V) + _HALF * (BLOCK_V // 2))
         d_start = d_tile * BLOCK_D
-        d = d_start + _gl.arange(0, BLOCK_D, ALONG_D)
         grad_w_tile = _gl.full((BLOCK_V // 2, BLOCK_D), 0.0, tl.float32, BY_D)
         v_end = tl.minimum(tl.cdiv(V, 1792) * 256 * 1, V)
         v_ok = (v < v_end) | (v_end % BLOCK_V == 0)
-        d_ok = (d < D) | (D % BLOCK_D == 0)
         first_count = m_count
         for _ in range(0, M, BLOCK_M):
             score_value_tile = _filled(score_value_ring, m_count, _HALF)
@@ -1066,10 +1077,7 @@ def _score_grad_w_slab_1_consumer_backward(
         if (v_end - v_start >= (_HALF + 1) * (BLOCK_V // 2)) & want_w:
             _put(grad_w_out, grad_w_blocks, _HALF, (v_start, d_start), stored)
         else:
-            tl.store(
-                _at(grad_w, (v[:, None], d[None, :])), stored,
-                v_ok[:, None] & d_ok[None, :] & want_w
-            )
+            _scatter(grad_w, _at(grad_w, (v, d_start)), v_ok & want_w, D - d_start, stored)
     _gl.store_wait(0)
 
 
@@ -1079,8 +1087,8 @@ def _score_grad_w_slab_1_pipeline_backward(
     bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     score_value_2_ring = _ring(score_value_2_blocks, _STAGES, 1, _TURNED & 2)
@@ -1092,23 +1100,24 @@ def _score_grad_w_slab_1_pipeline_backward(
                 _score_grad_w_slab_1_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(0)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_w_slab_1_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(1)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_w_slab_1_loader_backward,
                 (
                     score_value_blocks, score_value_2_blocks, M, bound, D, BLOCK_D, BLOCK_M,
-                    BLOCK_V, GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring
+                    BLOCK_V, GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring,
+                    score_value_2_ring
                 )
             )
         ],
@@ -1120,11 +1129,11 @@ def _score_grad_w_slab_1_pipeline_backward(
 def _score_value_slab_2_loader_backward(
     w_blocks, x_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, w_ring, x_ring
+    _PERSISTENT: tl.constexpr, _programs, w_ring, x_ring
 ):
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
         m_start = m_tile * BLOCK_M
@@ -1139,17 +1148,19 @@ def _score_value_slab_2_loader_backward(
 def _score_value_slab_2_consumer_backward(
     target, score_logsumexp, grad_loss, score_value, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, w_ring, x_ring, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, w_ring,
+    x_ring, _HALF: tl.constexpr
 ):
     BY_M: tl.constexpr = _result_layout(BLOCK_M)
     ALONG_M: tl.constexpr = _gl.SliceLayout(0, BY_M)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_M)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
-        m = m_tile * BLOCK_M + _gl.arange(0, BLOCK_M, ALONG_M)
+        m_start = m_tile * BLOCK_M
+        m = m_start + _gl.arange(0, BLOCK_M, ALONG_M)
         v = (
             tl.cdiv(V, 1792) * 256
             + v_tile * BLOCK_V
@@ -1193,10 +1204,10 @@ def _score_value_slab_2_consumer_backward(
             )
         )
         index = v - v_first
-        tl.store(
-            _at(score_value, (index[:, None], m[None, :])),
-            tl.where(mask[None, :], value_2, 0.0).to(X),
-            v_ok[:, None] & m_ok[None, :] & (index < tl.minimum(v_first, V))[:, None]
+        in_score_value = index < tl.minimum(v_first, V)
+        _scatter(
+            score_value, _at(score_value, (index, m_start)), v_ok & in_score_value, M - m_start,
+            tl.where(mask[None, :], value_2, 0.0).to(X)
         )
 
 
@@ -1206,8 +1217,8 @@ def _score_value_slab_2_pipeline_backward(
     D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     w_ring = _ring(w_blocks, _STAGES, 2, _TURNED & 1)
     x_ring = _ring(x_blocks, _STAGES, 1, _TURNED & 2)
@@ -1218,21 +1229,23 @@ def _score_value_slab_2_pipeline_backward(
                 _score_value_slab_2_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(0)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(0)
                 )
             ),
             (
                 _score_value_slab_2_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(1)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _score_value_slab_2_loader_backward,
                 (
                     w_blocks, x_blocks, M, bound, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
-                    _programs, w_ring, x_ring
+                    _PERSISTENT, _programs, w_ring, x_ring
                 )
             )
         ],
@@ -1244,11 +1257,11 @@ def _score_value_slab_2_pipeline_backward(
 def _score_grad_x_slab_2_loader_backward(
     score_value_blocks, w_blocks, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring
 ):
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -1264,14 +1277,14 @@ def _score_grad_x_slab_2_loader_backward(
 def _score_grad_x_slab_2_consumer_backward(
     score_grad_x_sum, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring, _HALF: tl.constexpr
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_D)
     ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m = m_tile * BLOCK_M + (_gl.arange(0, BLOCK_M // 2, ALONG_M) + _HALF * (BLOCK_M // 2))
@@ -1310,7 +1323,7 @@ def _score_grad_x_slab_2_pipeline_backward(
     V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr,
     DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
     _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
-    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     w_ring = _ring(w_blocks, _STAGES, 1, _TURNED & 2)
@@ -1320,22 +1333,22 @@ def _score_grad_x_slab_2_pipeline_backward(
             (
                 _score_grad_x_slab_2_consumer_backward,
                 (
-                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP, _programs,
-                    score_value_ring, w_ring, tl.constexpr(0)
+                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
+                    _PERSISTENT, _programs, score_value_ring, w_ring, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_x_slab_2_consumer_backward,
                 (
-                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP, _programs,
-                    score_value_ring, w_ring, tl.constexpr(1)
+                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
+                    _PERSISTENT, _programs, score_value_ring, w_ring, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_x_slab_2_loader_backward,
                 (
                     score_value_blocks, w_blocks, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP,
-                    OVERLAP, _programs, score_value_ring, w_ring
+                    OVERLAP, _PERSISTENT, _programs, score_value_ring, w_ring
                 )
             )
         ],
@@ -1347,11 +1360,12 @@ def _score_grad_x_slab_2_pipeline_backward(
 def _score_grad_w_slab_2_loader_backward(
     score_value_blocks, score_value_2_blocks, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, score_value_ring,
+    score_value_2_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 + v_tile * BLOCK_V
@@ -1367,26 +1381,23 @@ def _score_grad_w_slab_2_loader_backward(
 def _score_grad_w_slab_2_consumer_backward(
     grad_w, grad_w_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring,
-    grad_w_out, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs,
+    score_value_ring, score_value_2_ring, grad_w_out, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 + v_tile * BLOCK_V
         v = v_start + (_gl.arange(0, BLOCK_V // 2, ALONG_V) + _HALF * (BLOCK_V // 2))
         d_start = d_tile * BLOCK_D
-        d = d_start + _gl.arange(0, BLOCK_D, ALONG_D)
         grad_w_tile = _gl.full((BLOCK_V // 2, BLOCK_D), 0.0, tl.float32, BY_D)
         index = tl.cdiv(V, 1792) * 256
         v_end = tl.minimum(index * 2, V)
         v_ok = (v < v_end) | (tl.maximum(v_end - index, 0) % BLOCK_V == 0)
-        d_ok = (d < D) | (D % BLOCK_D == 0)
         first_count = m_count
         for _ in range(0, M, BLOCK_M):
             score_value_tile = _filled(score_value_ring, m_count, _HALF)
@@ -1403,10 +1414,7 @@ def _score_grad_w_slab_2_consumer_backward(
         if (v_end - v_start >= (_HALF + 1) * (BLOCK_V // 2)) & want_w:
             _put(grad_w_out, grad_w_blocks, _HALF, (v_start, d_start), stored)
         else:
-            tl.store(
-                _at(grad_w, (v[:, None], d[None, :])), stored,
-                v_ok[:, None] & d_ok[None, :] & want_w
-            )
+            _scatter(grad_w, _at(grad_w, (v, d_start)), v_ok & want_w, D - d_start, stored)
     _gl.store_wait(0)
 
 
@@ -1416,8 +1424,8 @@ def _score_grad_w_slab_2_pipeline_backward(
     bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     score_value_2_ring = _ring(score_value_2_blocks, _STAGES, 1, _TURNED & 2)
@@ -1429,23 +1437,24 @@ def _score_grad_w_slab_2_pipeline_backward(
                 _score_grad_w_slab_2_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(0)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_w_slab_2_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(1)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_w_slab_2_loader_backward,
                 (
                     score_value_blocks, score_value_2_blocks, M, bound, D, V, BLOCK_D, BLOCK_M,
-                    BLOCK_V, GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring
+                    BLOCK_V, GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring,
+                    score_value_2_ring
                 )
             )
         ],
@@ -1457,11 +1466,11 @@ def _score_grad_w_slab_2_pipeline_backward(
 def _score_value_slab_3_loader_backward(
     w_blocks, x_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, w_ring, x_ring
+    _PERSISTENT: tl.constexpr, _programs, w_ring, x_ring
 ):
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
         m_start = m_tile * BLOCK_M
@@ -1476,17 +1485,19 @@ def _score_value_slab_3_loader_backward(
 def _score_value_slab_3_consumer_backward(
     target, score_logsumexp, grad_loss, score_value, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, w_ring, x_ring, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, w_ring,
+    x_ring, _HALF: tl.constexpr
 ):
     BY_M: tl.constexpr = _result_layout(BLOCK_M)
     ALONG_M: tl.constexpr = _gl.SliceLayout(0, BY_M)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_M)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
-        m = m_tile * BLOCK_M + _gl.arange(0, BLOCK_M, ALONG_M)
+        m_start = m_tile * BLOCK_M
+        m = m_start + _gl.arange(0, BLOCK_M, ALONG_M)
         v = (
             tl.cdiv(V, 1792) * 256 * 2
             + v_tile * BLOCK_V
@@ -1530,10 +1541,10 @@ def _score_value_slab_3_consumer_backward(
             )
         )
         index_2 = v - index * 2
-        tl.store(
-            _at(score_value, (index_2[:, None], m[None, :])),
-            tl.where(mask[None, :], value_2, 0.0).to(X),
-            v_ok[:, None] & m_ok[None, :] & (index_2 < tl.minimum(index, V))[:, None]
+        in_score_value = index_2 < tl.minimum(index, V)
+        _scatter(
+            score_value, _at(score_value, (index_2, m_start)), v_ok & in_score_value, M - m_start,
+            tl.where(mask[None, :], value_2, 0.0).to(X)
         )
 
 
@@ -1543,8 +1554,8 @@ def _score_value_slab_3_pipeline_backward(
     D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     w_ring = _ring(w_blocks, _STAGES, 2, _TURNED & 1)
     x_ring = _ring(x_blocks, _STAGES, 1, _TURNED & 2)
@@ -1555,21 +1566,23 @@ def _score_value_slab_3_pipeline_backward(
                 _score_value_slab_3_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(0)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(0)
                 )
             ),
             (
                 _score_value_slab_3_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(1)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _score_value_slab_3_loader_backward,
                 (
                     w_blocks, x_blocks, M, bound, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
-                    _programs, w_ring, x_ring
+                    _PERSISTENT, _programs, w_ring, x_ring
                 )
             )
         ],
@@ -1581,11 +1594,11 @@ def _score_value_slab_3_pipeline_backward(
 def _score_grad_x_slab_3_loader_backward(
     score_value_blocks, w_blocks, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring
 ):
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -1601,14 +1614,14 @@ def _score_grad_x_slab_3_loader_backward(
 def _score_grad_x_slab_3_consumer_backward(
     score_grad_x_sum, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring, _HALF: tl.constexpr
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_D)
     ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m = m_tile * BLOCK_M + (_gl.arange(0, BLOCK_M // 2, ALONG_M) + _HALF * (BLOCK_M // 2))
@@ -1647,7 +1660,7 @@ def _score_grad_x_slab_3_pipeline_backward(
     V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr,
     DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
     _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
-    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     w_ring = _ring(w_blocks, _STAGES, 1, _TURNED & 2)
@@ -1657,22 +1670,22 @@ def _score_grad_x_slab_3_pipeline_backward(
             (
                 _score_grad_x_slab_3_consumer_backward,
                 (
-                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP, _programs,
-                    score_value_ring, w_ring, tl.constexpr(0)
+                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
+                    _PERSISTENT, _programs, score_value_ring, w_ring, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_x_slab_3_consumer_backward,
                 (
-                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP, _programs,
-                    score_value_ring, w_ring, tl.constexpr(1)
+                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
+                    _PERSISTENT, _programs, score_value_ring, w_ring, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_x_slab_3_loader_backward,
                 (
                     score_value_blocks, w_blocks, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP,
-                    OVERLAP, _programs, score_value_ring, w_ring
+                    OVERLAP, _PERSISTENT, _programs, score_value_ring, w_ring
                 )
             )
         ],
@@ -1684,11 +1697,12 @@ def _score_grad_x_slab_3_pipeline_backward(
 def _score_grad_w_slab_3_loader_backward(
     score_value_blocks, score_value_2_blocks, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, score_value_ring,
+    score_value_2_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 * 2 + v_tile * BLOCK_V
@@ -1704,26 +1718,23 @@ def _score_grad_w_slab_3_loader_backward(
 def _score_grad_w_slab_3_consumer_backward(
     grad_w, grad_w_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring,
-    grad_w_out, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs,
+    score_value_ring, score_value_2_ring, grad_w_out, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 * 2 + v_tile * BLOCK_V
         v = v_start + (_gl.arange(0, BLOCK_V // 2, ALONG_V) + _HALF * (BLOCK_V // 2))
         d_start = d_tile * BLOCK_D
-        d = d_start + _gl.arange(0, BLOCK_D, ALONG_D)
         grad_w_tile = _gl.full((BLOCK_V // 2, BLOCK_D), 0.0, tl.float32, BY_D)
         index = tl.cdiv(V, 1792) * 256
         v_end = tl.minimum(index * 3, V)
         v_ok = (v < v_end) | (tl.maximum(v_end - index * 2, 0) % BLOCK_V == 0)
-        d_ok = (d < D) | (D % BLOCK_D == 0)
         first_count = m_count
         for _ in range(0, M, BLOCK_M):
             score_value_tile = _filled(score_value_ring, m_count, _HALF)
@@ -1740,10 +1751,7 @@ def _score_grad_w_slab_3_consumer_backward(
         if (v_end - v_start >= (_HALF + 1) * (BLOCK_V // 2)) & want_w:
             _put(grad_w_out, grad_w_blocks, _HALF, (v_start, d_start), stored)
         else:
-            tl.store(
-                _at(grad_w, (v[:, None], d[None, :])), stored,
-                v_ok[:, None] & d_ok[None, :] & want_w
-            )
+            _scatter(grad_w, _at(grad_w, (v, d_start)), v_ok & want_w, D - d_start, stored)
     _gl.store_wait(0)
 
 
@@ -1753,8 +1761,8 @@ def _score_grad_w_slab_3_pipeline_backward(
     bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     score_value_2_ring = _ring(score_value_2_blocks, _STAGES, 1, _TURNED & 2)
@@ -1766,23 +1774,24 @@ def _score_grad_w_slab_3_pipeline_backward(
                 _score_grad_w_slab_3_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(0)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_w_slab_3_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(1)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_w_slab_3_loader_backward,
                 (
                     score_value_blocks, score_value_2_blocks, M, bound, D, V, BLOCK_D, BLOCK_M,
-                    BLOCK_V, GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring
+                    BLOCK_V, GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring,
+                    score_value_2_ring
                 )
             )
         ],
@@ -1794,11 +1803,11 @@ def _score_grad_w_slab_3_pipeline_backward(
 def _score_value_slab_4_loader_backward(
     w_blocks, x_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, w_ring, x_ring
+    _PERSISTENT: tl.constexpr, _programs, w_ring, x_ring
 ):
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
         m_start = m_tile * BLOCK_M
@@ -1813,17 +1822,19 @@ def _score_value_slab_4_loader_backward(
 def _score_value_slab_4_consumer_backward(
     target, score_logsumexp, grad_loss, score_value, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, w_ring, x_ring, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, w_ring,
+    x_ring, _HALF: tl.constexpr
 ):
     BY_M: tl.constexpr = _result_layout(BLOCK_M)
     ALONG_M: tl.constexpr = _gl.SliceLayout(0, BY_M)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_M)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
-        m = m_tile * BLOCK_M + _gl.arange(0, BLOCK_M, ALONG_M)
+        m_start = m_tile * BLOCK_M
+        m = m_start + _gl.arange(0, BLOCK_M, ALONG_M)
         v = (
             tl.cdiv(V, 1792) * 256 * 3
             + v_tile * BLOCK_V
@@ -1867,10 +1878,10 @@ def _score_value_slab_4_consumer_backward(
             )
         )
         index_2 = v - index * 3
-        tl.store(
-            _at(score_value, (index_2[:, None], m[None, :])),
-            tl.where(mask[None, :], value_2, 0.0).to(X),
-            v_ok[:, None] & m_ok[None, :] & (index_2 < tl.minimum(index, V))[:, None]
+        in_score_value = index_2 < tl.minimum(index, V)
+        _scatter(
+            score_value, _at(score_value, (index_2, m_start)), v_ok & in_score_value, M - m_start,
+            tl.where(mask[None, :], value_2, 0.0).to(X)
         )
 
 
@@ -1880,8 +1891,8 @@ def _score_value_slab_4_pipeline_backward(
     D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     w_ring = _ring(w_blocks, _STAGES, 2, _TURNED & 1)
     x_ring = _ring(x_blocks, _STAGES, 1, _TURNED & 2)
@@ -1892,21 +1903,23 @@ def _score_value_slab_4_pipeline_backward(
                 _score_value_slab_4_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(0)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(0)
                 )
             ),
             (
                 _score_value_slab_4_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(1)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _score_value_slab_4_loader_backward,
                 (
                     w_blocks, x_blocks, M, bound, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
-                    _programs, w_ring, x_ring
+                    _PERSISTENT, _programs, w_ring, x_ring
                 )
             )
         ],
@@ -1918,11 +1931,11 @@ def _score_value_slab_4_pipeline_backward(
 def _score_grad_x_slab_4_loader_backward(
     score_value_blocks, w_blocks, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring
 ):
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -1938,14 +1951,14 @@ def _score_grad_x_slab_4_loader_backward(
 def _score_grad_x_slab_4_consumer_backward(
     score_grad_x_sum, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring, _HALF: tl.constexpr
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_D)
     ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m = m_tile * BLOCK_M + (_gl.arange(0, BLOCK_M // 2, ALONG_M) + _HALF * (BLOCK_M // 2))
@@ -1984,7 +1997,7 @@ def _score_grad_x_slab_4_pipeline_backward(
     V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr,
     DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
     _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
-    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     w_ring = _ring(w_blocks, _STAGES, 1, _TURNED & 2)
@@ -1994,22 +2007,22 @@ def _score_grad_x_slab_4_pipeline_backward(
             (
                 _score_grad_x_slab_4_consumer_backward,
                 (
-                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP, _programs,
-                    score_value_ring, w_ring, tl.constexpr(0)
+                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
+                    _PERSISTENT, _programs, score_value_ring, w_ring, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_x_slab_4_consumer_backward,
                 (
-                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP, _programs,
-                    score_value_ring, w_ring, tl.constexpr(1)
+                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
+                    _PERSISTENT, _programs, score_value_ring, w_ring, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_x_slab_4_loader_backward,
                 (
                     score_value_blocks, w_blocks, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP,
-                    OVERLAP, _programs, score_value_ring, w_ring
+                    OVERLAP, _PERSISTENT, _programs, score_value_ring, w_ring
                 )
             )
         ],
@@ -2021,11 +2034,12 @@ def _score_grad_x_slab_4_pipeline_backward(
 def _score_grad_w_slab_4_loader_backward(
     score_value_blocks, score_value_2_blocks, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, score_value_ring,
+    score_value_2_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 * 3 + v_tile * BLOCK_V
@@ -2041,26 +2055,23 @@ def _score_grad_w_slab_4_loader_backward(
 def _score_grad_w_slab_4_consumer_backward(
     grad_w, grad_w_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring,
-    grad_w_out, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs,
+    score_value_ring, score_value_2_ring, grad_w_out, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 * 3 + v_tile * BLOCK_V
         v = v_start + (_gl.arange(0, BLOCK_V // 2, ALONG_V) + _HALF * (BLOCK_V // 2))
         d_start = d_tile * BLOCK_D
-        d = d_start + _gl.arange(0, BLOCK_D, ALONG_D)
         grad_w_tile = _gl.full((BLOCK_V // 2, BLOCK_D), 0.0, tl.float32, BY_D)
         index = tl.cdiv(V, 1792) * 256
         v_end = tl.minimum(index * 4, V)
         v_ok = (v < v_end) | (tl.maximum(v_end - index * 3, 0) % BLOCK_V == 0)
-        d_ok = (d < D) | (D % BLOCK_D == 0)
         first_count = m_count
         for _ in range(0, M, BLOCK_M):
             score_value_tile = _filled(score_value_ring, m_count, _HALF)
@@ -2077,10 +2088,7 @@ def _score_grad_w_slab_4_consumer_backward(
         if (v_end - v_start >= (_HALF + 1) * (BLOCK_V // 2)) & want_w:
             _put(grad_w_out, grad_w_blocks, _HALF, (v_start, d_start), stored)
         else:
-            tl.store(
-                _at(grad_w, (v[:, None], d[None, :])), stored,
-                v_ok[:, None] & d_ok[None, :] & want_w
-            )
+            _scatter(grad_w, _at(grad_w, (v, d_start)), v_ok & want_w, D - d_start, stored)
     _gl.store_wait(0)
 
 
@@ -2090,8 +2098,8 @@ def _score_grad_w_slab_4_pipeline_backward(
     bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     score_value_2_ring = _ring(score_value_2_blocks, _STAGES, 1, _TURNED & 2)
@@ -2103,23 +2111,24 @@ def _score_grad_w_slab_4_pipeline_backward(
                 _score_grad_w_slab_4_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(0)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_w_slab_4_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(1)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_w_slab_4_loader_backward,
                 (
                     score_value_blocks, score_value_2_blocks, M, bound, D, V, BLOCK_D, BLOCK_M,
-                    BLOCK_V, GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring
+                    BLOCK_V, GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring,
+                    score_value_2_ring
                 )
             )
         ],
@@ -2131,11 +2140,11 @@ def _score_grad_w_slab_4_pipeline_backward(
 def _score_value_slab_5_loader_backward(
     w_blocks, x_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, w_ring, x_ring
+    _PERSISTENT: tl.constexpr, _programs, w_ring, x_ring
 ):
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
         m_start = m_tile * BLOCK_M
@@ -2150,17 +2159,19 @@ def _score_value_slab_5_loader_backward(
 def _score_value_slab_5_consumer_backward(
     target, score_logsumexp, grad_loss, score_value, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, w_ring, x_ring, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, w_ring,
+    x_ring, _HALF: tl.constexpr
 ):
     BY_M: tl.constexpr = _result_layout(BLOCK_M)
     ALONG_M: tl.constexpr = _gl.SliceLayout(0, BY_M)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_M)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
-        m = m_tile * BLOCK_M + _gl.arange(0, BLOCK_M, ALONG_M)
+        m_start = m_tile * BLOCK_M
+        m = m_start + _gl.arange(0, BLOCK_M, ALONG_M)
         v = (
             tl.cdiv(V, 1792) * 256 * 4
             + v_tile * BLOCK_V
@@ -2204,10 +2215,10 @@ def _score_value_slab_5_consumer_backward(
             )
         )
         index_2 = v - index * 4
-        tl.store(
-            _at(score_value, (index_2[:, None], m[None, :])),
-            tl.where(mask[None, :], value_2, 0.0).to(X),
-            v_ok[:, None] & m_ok[None, :] & (index_2 < tl.minimum(index, V))[:, None]
+        in_score_value = index_2 < tl.minimum(index, V)
+        _scatter(
+            score_value, _at(score_value, (index_2, m_start)), v_ok & in_score_value, M - m_start,
+            tl.where(mask[None, :], value_2, 0.0).to(X)
         )
 
 
@@ -2217,8 +2228,8 @@ def _score_value_slab_5_pipeline_backward(
     D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     w_ring = _ring(w_blocks, _STAGES, 2, _TURNED & 1)
     x_ring = _ring(x_blocks, _STAGES, 1, _TURNED & 2)
@@ -2229,21 +2240,23 @@ def _score_value_slab_5_pipeline_backward(
                 _score_value_slab_5_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(0)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(0)
                 )
             ),
             (
                 _score_value_slab_5_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(1)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _score_value_slab_5_loader_backward,
                 (
                     w_blocks, x_blocks, M, bound, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
-                    _programs, w_ring, x_ring
+                    _PERSISTENT, _programs, w_ring, x_ring
                 )
             )
         ],
@@ -2255,11 +2268,11 @@ def _score_value_slab_5_pipeline_backward(
 def _score_grad_x_slab_5_loader_backward(
     score_value_blocks, w_blocks, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring
 ):
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -2275,14 +2288,14 @@ def _score_grad_x_slab_5_loader_backward(
 def _score_grad_x_slab_5_consumer_backward(
     score_grad_x_sum, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring, _HALF: tl.constexpr
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_D)
     ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m = m_tile * BLOCK_M + (_gl.arange(0, BLOCK_M // 2, ALONG_M) + _HALF * (BLOCK_M // 2))
@@ -2321,7 +2334,7 @@ def _score_grad_x_slab_5_pipeline_backward(
     V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr,
     DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
     _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
-    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     w_ring = _ring(w_blocks, _STAGES, 1, _TURNED & 2)
@@ -2331,22 +2344,22 @@ def _score_grad_x_slab_5_pipeline_backward(
             (
                 _score_grad_x_slab_5_consumer_backward,
                 (
-                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP, _programs,
-                    score_value_ring, w_ring, tl.constexpr(0)
+                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
+                    _PERSISTENT, _programs, score_value_ring, w_ring, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_x_slab_5_consumer_backward,
                 (
-                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP, _programs,
-                    score_value_ring, w_ring, tl.constexpr(1)
+                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
+                    _PERSISTENT, _programs, score_value_ring, w_ring, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_x_slab_5_loader_backward,
                 (
                     score_value_blocks, w_blocks, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP,
-                    OVERLAP, _programs, score_value_ring, w_ring
+                    OVERLAP, _PERSISTENT, _programs, score_value_ring, w_ring
                 )
             )
         ],
@@ -2358,11 +2371,12 @@ def _score_grad_x_slab_5_pipeline_backward(
 def _score_grad_w_slab_5_loader_backward(
     score_value_blocks, score_value_2_blocks, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, score_value_ring,
+    score_value_2_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 * 4 + v_tile * BLOCK_V
@@ -2378,26 +2392,23 @@ def _score_grad_w_slab_5_loader_backward(
 def _score_grad_w_slab_5_consumer_backward(
     grad_w, grad_w_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring,
-    grad_w_out, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs,
+    score_value_ring, score_value_2_ring, grad_w_out, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 * 4 + v_tile * BLOCK_V
         v = v_start + (_gl.arange(0, BLOCK_V // 2, ALONG_V) + _HALF * (BLOCK_V // 2))
         d_start = d_tile * BLOCK_D
-        d = d_start + _gl.arange(0, BLOCK_D, ALONG_D)
         grad_w_tile = _gl.full((BLOCK_V // 2, BLOCK_D), 0.0, tl.float32, BY_D)
         index = tl.cdiv(V, 1792) * 256
         v_end = tl.minimum(index * 5, V)
         v_ok = (v < v_end) | (tl.maximum(v_end - index * 4, 0) % BLOCK_V == 0)
-        d_ok = (d < D) | (D % BLOCK_D == 0)
         first_count = m_count
         for _ in range(0, M, BLOCK_M):
             score_value_tile = _filled(score_value_ring, m_count, _HALF)
@@ -2414,10 +2425,7 @@ def _score_grad_w_slab_5_consumer_backward(
         if (v_end - v_start >= (_HALF + 1) * (BLOCK_V // 2)) & want_w:
             _put(grad_w_out, grad_w_blocks, _HALF, (v_start, d_start), stored)
         else:
-            tl.store(
-                _at(grad_w, (v[:, None], d[None, :])), stored,
-                v_ok[:, None] & d_ok[None, :] & want_w
-            )
+            _scatter(grad_w, _at(grad_w, (v, d_start)), v_ok & want_w, D - d_start, stored)
     _gl.store_wait(0)
 
 
@@ -2427,8 +2435,8 @@ def _score_grad_w_slab_5_pipeline_backward(
     bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     score_value_2_ring = _ring(score_value_2_blocks, _STAGES, 1, _TURNED & 2)
@@ -2440,23 +2448,24 @@ def _score_grad_w_slab_5_pipeline_backward(
                 _score_grad_w_slab_5_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(0)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_w_slab_5_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(1)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_w_slab_5_loader_backward,
                 (
                     score_value_blocks, score_value_2_blocks, M, bound, D, V, BLOCK_D, BLOCK_M,
-                    BLOCK_V, GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring
+                    BLOCK_V, GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring,
+                    score_value_2_ring
                 )
             )
         ],
@@ -2468,11 +2477,11 @@ def _score_grad_w_slab_5_pipeline_backward(
 def _score_value_slab_6_loader_backward(
     w_blocks, x_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, w_ring, x_ring
+    _PERSISTENT: tl.constexpr, _programs, w_ring, x_ring
 ):
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
         m_start = m_tile * BLOCK_M
@@ -2487,17 +2496,19 @@ def _score_value_slab_6_loader_backward(
 def _score_value_slab_6_consumer_backward(
     target, score_logsumexp, grad_loss, score_value, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, w_ring, x_ring, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, w_ring,
+    x_ring, _HALF: tl.constexpr
 ):
     BY_M: tl.constexpr = _result_layout(BLOCK_M)
     ALONG_M: tl.constexpr = _gl.SliceLayout(0, BY_M)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_M)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
-        m = m_tile * BLOCK_M + _gl.arange(0, BLOCK_M, ALONG_M)
+        m_start = m_tile * BLOCK_M
+        m = m_start + _gl.arange(0, BLOCK_M, ALONG_M)
         v = (
             tl.cdiv(V, 1792) * 256 * 5
             + v_tile * BLOCK_V
@@ -2541,10 +2552,10 @@ def _score_value_slab_6_consumer_backward(
             )
         )
         index_2 = v - index * 5
-        tl.store(
-            _at(score_value, (index_2[:, None], m[None, :])),
-            tl.where(mask[None, :], value_2, 0.0).to(X),
-            v_ok[:, None] & m_ok[None, :] & (index_2 < tl.minimum(index, V))[:, None]
+        in_score_value = index_2 < tl.minimum(index, V)
+        _scatter(
+            score_value, _at(score_value, (index_2, m_start)), v_ok & in_score_value, M - m_start,
+            tl.where(mask[None, :], value_2, 0.0).to(X)
         )
 
 
@@ -2554,8 +2565,8 @@ def _score_value_slab_6_pipeline_backward(
     D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     w_ring = _ring(w_blocks, _STAGES, 2, _TURNED & 1)
     x_ring = _ring(x_blocks, _STAGES, 1, _TURNED & 2)
@@ -2566,21 +2577,23 @@ def _score_value_slab_6_pipeline_backward(
                 _score_value_slab_6_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(0)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(0)
                 )
             ),
             (
                 _score_value_slab_6_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(1)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _score_value_slab_6_loader_backward,
                 (
                     w_blocks, x_blocks, M, bound, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
-                    _programs, w_ring, x_ring
+                    _PERSISTENT, _programs, w_ring, x_ring
                 )
             )
         ],
@@ -2592,11 +2605,11 @@ def _score_value_slab_6_pipeline_backward(
 def _score_grad_x_slab_6_loader_backward(
     score_value_blocks, w_blocks, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring
 ):
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -2612,14 +2625,14 @@ def _score_grad_x_slab_6_loader_backward(
 def _score_grad_x_slab_6_consumer_backward(
     score_grad_x_sum, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring, _HALF: tl.constexpr
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_D)
     ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m = m_tile * BLOCK_M + (_gl.arange(0, BLOCK_M // 2, ALONG_M) + _HALF * (BLOCK_M // 2))
@@ -2658,7 +2671,7 @@ def _score_grad_x_slab_6_pipeline_backward(
     V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr,
     DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
     _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
-    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     w_ring = _ring(w_blocks, _STAGES, 1, _TURNED & 2)
@@ -2668,22 +2681,22 @@ def _score_grad_x_slab_6_pipeline_backward(
             (
                 _score_grad_x_slab_6_consumer_backward,
                 (
-                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP, _programs,
-                    score_value_ring, w_ring, tl.constexpr(0)
+                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
+                    _PERSISTENT, _programs, score_value_ring, w_ring, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_x_slab_6_consumer_backward,
                 (
-                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP, _programs,
-                    score_value_ring, w_ring, tl.constexpr(1)
+                    score_grad_x_sum, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
+                    _PERSISTENT, _programs, score_value_ring, w_ring, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_x_slab_6_loader_backward,
                 (
                     score_value_blocks, w_blocks, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP,
-                    OVERLAP, _programs, score_value_ring, w_ring
+                    OVERLAP, _PERSISTENT, _programs, score_value_ring, w_ring
                 )
             )
         ],
@@ -2695,11 +2708,12 @@ def _score_grad_x_slab_6_pipeline_backward(
 def _score_grad_w_slab_6_loader_backward(
     score_value_blocks, score_value_2_blocks, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, score_value_ring,
+    score_value_2_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 * 5 + v_tile * BLOCK_V
@@ -2715,26 +2729,23 @@ def _score_grad_w_slab_6_loader_backward(
 def _score_grad_w_slab_6_consumer_backward(
     grad_w, grad_w_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring,
-    grad_w_out, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs,
+    score_value_ring, score_value_2_ring, grad_w_out, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 * 5 + v_tile * BLOCK_V
         v = v_start + (_gl.arange(0, BLOCK_V // 2, ALONG_V) + _HALF * (BLOCK_V // 2))
         d_start = d_tile * BLOCK_D
-        d = d_start + _gl.arange(0, BLOCK_D, ALONG_D)
         grad_w_tile = _gl.full((BLOCK_V // 2, BLOCK_D), 0.0, tl.float32, BY_D)
         index = tl.cdiv(V, 1792) * 256
         v_end = tl.minimum(index * 6, V)
         v_ok = (v < v_end) | (tl.maximum(v_end - index * 5, 0) % BLOCK_V == 0)
-        d_ok = (d < D) | (D % BLOCK_D == 0)
         first_count = m_count
         for _ in range(0, M, BLOCK_M):
             score_value_tile = _filled(score_value_ring, m_count, _HALF)
@@ -2751,10 +2762,7 @@ def _score_grad_w_slab_6_consumer_backward(
         if (v_end - v_start >= (_HALF + 1) * (BLOCK_V // 2)) & want_w:
             _put(grad_w_out, grad_w_blocks, _HALF, (v_start, d_start), stored)
         else:
-            tl.store(
-                _at(grad_w, (v[:, None], d[None, :])), stored,
-                v_ok[:, None] & d_ok[None, :] & want_w
-            )
+            _scatter(grad_w, _at(grad_w, (v, d_start)), v_ok & want_w, D - d_start, stored)
     _gl.store_wait(0)
 
 
@@ -2764,8 +2772,8 @@ def _score_grad_w_slab_6_pipeline_backward(
     bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     score_value_2_ring = _ring(score_value_2_blocks, _STAGES, 1, _TURNED & 2)
@@ -2777,23 +2785,24 @@ def _score_grad_w_slab_6_pipeline_backward(
                 _score_grad_w_slab_6_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(0)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_w_slab_6_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(1)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_w_slab_6_loader_backward,
                 (
                     score_value_blocks, score_value_2_blocks, M, bound, D, V, BLOCK_D, BLOCK_M,
-                    BLOCK_V, GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring
+                    BLOCK_V, GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring,
+                    score_value_2_ring
                 )
             )
         ],
@@ -2805,11 +2814,11 @@ def _score_grad_w_slab_6_pipeline_backward(
 def _score_value_slab_7_loader_backward(
     w_blocks, x_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, w_ring, x_ring
+    _PERSISTENT: tl.constexpr, _programs, w_ring, x_ring
 ):
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
         m_start = m_tile * BLOCK_M
@@ -2824,17 +2833,19 @@ def _score_value_slab_7_loader_backward(
 def _score_value_slab_7_consumer_backward(
     target, score_logsumexp, grad_loss, score_value, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, w_ring, x_ring, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, w_ring,
+    x_ring, _HALF: tl.constexpr
 ):
     BY_M: tl.constexpr = _result_layout(BLOCK_M)
     ALONG_M: tl.constexpr = _gl.SliceLayout(0, BY_M)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_M)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, v_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(bound, BLOCK_V), GROUP)
-        m = m_tile * BLOCK_M + _gl.arange(0, BLOCK_M, ALONG_M)
+        m_start = m_tile * BLOCK_M
+        m = m_start + _gl.arange(0, BLOCK_M, ALONG_M)
         v = (
             tl.cdiv(V, 1792) * 256 * 6
             + v_tile * BLOCK_V
@@ -2877,9 +2888,10 @@ def _score_value_slab_7_consumer_backward(
                 * 1.4426950408889634
             )
         )
-        tl.store(
-            _at(score_value, ((v - index * 6)[:, None], m[None, :])),
-            tl.where(mask[None, :], value_2, 0.0).to(X), v_ok[:, None] & m_ok[None, :]
+        index_2 = v - index * 6
+        _scatter(
+            score_value, _at(score_value, (index_2, m_start)), v_ok, M - m_start,
+            tl.where(mask[None, :], value_2, 0.0).to(X)
         )
 
 
@@ -2889,8 +2901,8 @@ def _score_value_slab_7_pipeline_backward(
     D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
     BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     w_ring = _ring(w_blocks, _STAGES, 2, _TURNED & 1)
     x_ring = _ring(x_blocks, _STAGES, 1, _TURNED & 2)
@@ -2901,21 +2913,23 @@ def _score_value_slab_7_pipeline_backward(
                 _score_value_slab_7_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(0)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(0)
                 )
             ),
             (
                 _score_value_slab_7_consumer_backward,
                 (
                     target, score_logsumexp, grad_loss, score_value, M, bound, D, V, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, w_ring, x_ring, tl.constexpr(1)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, w_ring, x_ring,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _score_value_slab_7_loader_backward,
                 (
                     w_blocks, x_blocks, M, bound, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP, OVERLAP,
-                    _programs, w_ring, x_ring
+                    _PERSISTENT, _programs, w_ring, x_ring
                 )
             )
         ],
@@ -2927,11 +2941,11 @@ def _score_value_slab_7_pipeline_backward(
 def _score_grad_x_slab_7_loader_backward(
     score_value_blocks, w_blocks, M, D: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, score_value_ring, w_ring
+    _PERSISTENT: tl.constexpr, _programs, score_value_ring, w_ring
 ):
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -2947,15 +2961,15 @@ def _score_grad_x_slab_7_loader_backward(
 def _score_grad_x_slab_7_consumer_backward(
     target, grad_x, score_grad_x_sum, grad_x_blocks, M, D: tl.constexpr, V: tl.constexpr,
     want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr,
-    X: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, score_value_ring,
-    w_ring, grad_x_out, _HALF: tl.constexpr
+    X: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _programs, score_value_ring, w_ring, grad_x_out, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_D)
     ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     v_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -2989,10 +3003,7 @@ def _score_grad_x_slab_7_consumer_backward(
         if want_x:
             _put(grad_x_out, grad_x_blocks, _HALF, (m_start, d_start), stored)
         else:
-            tl.store(
-                _at(grad_x, (m[:, None], d[None, :])), stored,
-                m_ok[:, None] & d_ok[None, :] & want_x
-            )
+            _scatter(grad_x, _at(grad_x, (m, d_start)), m_ok & want_x, D - d_start, stored)
     _gl.store_wait(0)
 
 
@@ -3002,8 +3013,8 @@ def _score_grad_x_slab_7_pipeline_backward(
     M, D: tl.constexpr, V: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     w_ring = _ring(w_blocks, _STAGES, 1, _TURNED & 2)
@@ -3015,23 +3026,23 @@ def _score_grad_x_slab_7_pipeline_backward(
                 _score_grad_x_slab_7_consumer_backward,
                 (
                     target, grad_x, score_grad_x_sum, grad_x_blocks, M, D, V, want_x, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, score_value_ring, w_ring,
-                    grad_x_out, tl.constexpr(0)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring,
+                    w_ring, grad_x_out, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_x_slab_7_consumer_backward,
                 (
                     target, grad_x, score_grad_x_sum, grad_x_blocks, M, D, V, want_x, BLOCK_D,
-                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _programs, score_value_ring, w_ring,
-                    grad_x_out, tl.constexpr(1)
+                    BLOCK_M, BLOCK_V, X, GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring,
+                    w_ring, grad_x_out, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_x_slab_7_loader_backward,
                 (
                     score_value_blocks, w_blocks, M, D, V, BLOCK_D, BLOCK_M, BLOCK_V, GROUP,
-                    OVERLAP, _programs, score_value_ring, w_ring
+                    OVERLAP, _PERSISTENT, _programs, score_value_ring, w_ring
                 )
             )
         ],
@@ -3043,11 +3054,12 @@ def _score_grad_x_slab_7_pipeline_backward(
 def _score_grad_w_slab_7_loader_backward(
     score_value_blocks, score_value_2_blocks, M, bound, D: tl.constexpr, V: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, score_value_ring,
+    score_value_2_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 * 6 + v_tile * BLOCK_V
@@ -3063,26 +3075,23 @@ def _score_grad_w_slab_7_loader_backward(
 def _score_grad_w_slab_7_consumer_backward(
     grad_w, grad_w_blocks, M, bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, score_value_ring, score_value_2_ring,
-    grad_w_out, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs,
+    score_value_ring, score_value_2_ring, grad_w_out, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_V: tl.constexpr = _gl.SliceLayout(1, BY_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, v_tile, d_tile = _grouped(pid, tl.cdiv(bound, BLOCK_V), tl.cdiv(D, BLOCK_D), GROUP)
         v_start = tl.cdiv(V, 1792) * 256 * 6 + v_tile * BLOCK_V
         v = v_start + (_gl.arange(0, BLOCK_V // 2, ALONG_V) + _HALF * (BLOCK_V // 2))
         d_start = d_tile * BLOCK_D
-        d = d_start + _gl.arange(0, BLOCK_D, ALONG_D)
         grad_w_tile = _gl.full((BLOCK_V // 2, BLOCK_D), 0.0, tl.float32, BY_D)
         index = tl.cdiv(V, 1792) * 256
         v_end = tl.minimum(index * 7, V)
         v_ok = (v < v_end) | (tl.maximum(v_end - index * 6, 0) % BLOCK_V == 0)
-        d_ok = (d < D) | (D % BLOCK_D == 0)
         first_count = m_count
         for _ in range(0, M, BLOCK_M):
             score_value_tile = _filled(score_value_ring, m_count, _HALF)
@@ -3099,10 +3108,7 @@ def _score_grad_w_slab_7_consumer_backward(
         if (v_end - v_start >= (_HALF + 1) * (BLOCK_V // 2)) & want_w:
             _put(grad_w_out, grad_w_blocks, _HALF, (v_start, d_start), stored)
         else:
-            tl.store(
-                _at(grad_w, (v[:, None], d[None, :])), stored,
-                v_ok[:, None] & d_ok[None, :] & want_w
-            )
+            _scatter(grad_w, _at(grad_w, (v, d_start)), v_ok & want_w, D - d_start, stored)
     _gl.store_wait(0)
 
 
@@ -3112,8 +3118,8 @@ def _score_grad_w_slab_7_pipeline_backward(
     bound, D: tl.constexpr, V: tl.constexpr, want_w: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_V: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     score_value_ring = _ring(score_value_blocks, _STAGES, 2, _TURNED & 1)
     score_value_2_ring = _ring(score_value_2_blocks, _STAGES, 1, _TURNED & 2)
@@ -3125,23 +3131,24 @@ def _score_grad_w_slab_7_pipeline_backward(
                 _score_grad_w_slab_7_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(0)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(0)
                 )
             ),
             (
                 _score_grad_w_slab_7_consumer_backward,
                 (
                     grad_w, grad_w_blocks, M, bound, D, V, want_w, BLOCK_D, BLOCK_M, BLOCK_V, X,
-                    GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring, grad_w_out,
-                    tl.constexpr(1)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring, score_value_2_ring,
+                    grad_w_out, tl.constexpr(1)
                 )
             ),
             (
                 _score_grad_w_slab_7_loader_backward,
                 (
                     score_value_blocks, score_value_2_blocks, M, bound, D, V, BLOCK_D, BLOCK_M,
-                    BLOCK_V, GROUP, OVERLAP, _programs, score_value_ring, score_value_2_ring
+                    BLOCK_V, GROUP, OVERLAP, _PERSISTENT, _programs, score_value_ring,
+                    score_value_2_ring
                 )
             )
         ],
@@ -6779,21 +6786,20 @@ def _prepare_backward(x, w, target, score_logsumexp, grad_loss, want_x, want_w):
         x = _folded(x, (M, D))
         target = _folded(target, (M,))
         grad_loss = _folded(grad_loss, (M,))
-        grad_x = (_lend or _allocate)("grad_x", (M, D) if want_x else (2, 2), X, _device, False)
-        grad_w = (_lend or _allocate)("grad_w", (V, D) if want_w else (2, 2), X, _device, False)
-        score_value = (_lend or _allocate)(
-            "score_value", (min(_cdiv(V, 1792) * 256, V), M), X, _device, False
-        )
         score_value_2 = (_lend or _allocate)("score_value_2", (D, M), X, _device, False)
-        score_grad_x_sum = (_lend or _allocate)(
-            "score_grad_x_sum", (M, D), torch.float32, _device, True
-        )
         if _score_value_2_is_wide:
             _launches["score_value_2_wide"]((x, target, score_value_2), ())
         else:
             _launches["score_value_2"]((x, target, score_value_2), ())
+        score_value = (_lend or _allocate)(
+            "score_value", (min(_cdiv(V, 1792) * 256, V), M), X, _device, False
+        )
         _launches["score_value_slab_1"]((x, w, target, score_logsumexp, grad_loss, score_value), ())
+        score_grad_x_sum = (_lend or _allocate)(
+            "score_grad_x_sum", (M, D), torch.float32, _device, True
+        )
         _launches["score_grad_x_slab_1"]((w, score_value, score_grad_x_sum), ())
+        grad_w = (_lend or _allocate)("grad_w", (V, D) if want_w else (2, 2), X, _device, False)
         _launches["score_grad_w_slab_1"]((grad_w, score_value, score_value_2), ())
         _launches["score_value_slab_2"]((x, w, target, score_logsumexp, grad_loss, score_value), ())
         _launches["score_grad_x_slab_2"]((w, score_value, score_grad_x_sum), ())
@@ -6811,7 +6817,9 @@ def _prepare_backward(x, w, target, score_logsumexp, grad_loss, want_x, want_w):
         _launches["score_grad_x_slab_6"]((w, score_value, score_grad_x_sum), ())
         _launches["score_grad_w_slab_6"]((grad_w, score_value, score_value_2), ())
         _launches["score_value_slab_7"]((x, w, target, score_logsumexp, grad_loss, score_value), ())
+        grad_x = (_lend or _allocate)("grad_x", (M, D) if want_x else (2, 2), X, _device, False)
         _launches["score_grad_x_slab_7"]((w, target, grad_x, score_value, score_grad_x_sum), ())
+        del (score_grad_x_sum,)
         _launches["score_grad_w_slab_7"]((grad_w, score_value, score_value_2), ())
         return _unfolded(grad_x, (*_M_dims, D)) if want_x else None, grad_w if want_w else None
 
@@ -6916,6 +6924,12 @@ def _buffer_layout(blocks, turned):
     )
 
 
+@triton.constexpr_function
+def _piece_layout(bits):
+    """Each thread of four warps has 16 bytes of a row."""
+    return _gl.BlockedLayout([1, 128 // bits], [4, 8], [4, 1], [1, 0])
+
+
 @_gl.jit
 def _barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
     barriers = _gl.allocate_shared_memory(tl.int64, [COUNT, 1], _gl.MBarrierLayout())
@@ -6953,6 +6967,7 @@ def _fill(ring, blocks, count, corner):
     PARTS: tl.constexpr = buffers.shape[0] // full.shape[0]
     slot, phase = _slot(ring, count)
     _gl.wait(free.index(slot), phase ^ 1)  # a new barrier counts as past the phase before its first
+    _gl.thread_barrier()  # a warp that came late could find the next phase
     _gl.expect(full.index(slot), PARTS * blocks.block_type.nbytes)
     for part in tl.static_range(PARTS):
         buffer = buffers.index(slot * PARTS + part)
@@ -6984,22 +6999,30 @@ def _release(ring, count, wanted=True, READ: tl.constexpr = False):
 
 
 @_gl.jit
+def _zero(patch, kept, DIM: tl.constexpr):
+    PIECES: tl.constexpr = _piece_layout(16)
+    places = _gl.arange(0, patch.shape[DIM], _gl.SliceLayout(1 - DIM, PIECES))
+    values = patch.load(PIECES)
+    if patch.dtype.primitive_bitwidth == 8:
+        values = values.to(tl.float16)
+    is_kept = (places[None, :] if DIM else places[:, None]) < kept
+    patch.store(tl.where(is_kept, values, 0.0).to(patch.dtype))
+
+
+@_gl.jit
 def _clear(ring, count, HALF: tl.constexpr, kept, DIM: tl.constexpr):
     """Zeroes a tile from place `kept` of DIM on. Consumers that share it write the same bits."""
     if kept < ring[0].shape[1 + DIM]:
         buffer = _filled(ring, count, HALF)
-        # In strips, for the sake of registers. A strip is whole along the memory.
         INNER: tl.constexpr = 0 if buffer.layout.transposed else 1
-        PIECES: tl.constexpr = _gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
         view = buffer.permute((1, 0)) if INNER == 0 else buffer
         LENGTH: tl.constexpr = view.shape[0]
-        for first in tl.static_range(0, LENGTH, 16):
-            strip = view.slice(first, 16)
-            if DIM == INNER:
-                places = _gl.arange(0, view.shape[1], _gl.SliceLayout(0, PIECES))[None, :]
-            else:
-                places = _gl.arange(first, first + 16, _gl.SliceLayout(1, PIECES))[:, None]
-            strip.store(tl.where(places < kept, strip.load(PIECES), 0.0))
+        WIDTH: tl.constexpr = view.shape[1]
+        PATCH: tl.constexpr = WIDTH if WIDTH < 128 else 128  # for the sake of registers
+        for top in tl.static_range(0, LENGTH, 16):
+            for left in tl.static_range(0, WIDTH, PATCH):
+                patch = view.slice(top, 16).slice(left, PATCH, 1)
+                _zero(patch, kept - (left if DIM == INNER else top), 1 if DIM == INNER else 0)
         _gl.fence_async_shared()
         _gl.thread_barrier()
 
@@ -7026,6 +7049,19 @@ def _put(buffers, blocks, HALF: tl.constexpr, corner, tile):
 
 
 @_gl.jit
+def _scatter(tensor, starts, exists, kept, tile):
+    """Stores the rows that exist, up to column `kept`. Four threads share a row, and first exchange
+    their pairs, so that each has 16 bytes that are neighbours."""
+    COLUMNS: tl.constexpr = tile.shape[1]
+    RUN: tl.constexpr = 8 if tile.dtype.primitive_bitwidth == 16 and COLUMNS >= 32 else 2
+    RUNS: tl.constexpr = _gl.DotOperandLayout(0, _result_layout(COLUMNS), RUN)
+    columns = _gl.arange(0, COLUMNS, _gl.SliceLayout(0, RUNS))[None, :]
+    pointers = _down(starts, RUNS) + columns * tensor[-1]
+    mask = _down(exists, RUNS) & (columns < kept)
+    tl.store(pointers, _gl.convert_layout(tile, RUNS), mask)
+
+
+@_gl.jit
 def _issue(a, b, start=None):
     """Starts `start + a @ b`, which only `warpgroup_mma_wait` may turn into a tile."""
     if start is None:
@@ -7035,6 +7071,12 @@ def _issue(a, b, start=None):
     else:
         running = _gl.warpgroup_mma(a, b, start, is_async=True)
     return running
+
+
+@_gl.jit
+def _down(rows, RESULT: tl.constexpr):
+    """A value for each row, beside a tile of this layout. No data moves."""
+    return _gl.convert_layout(rows, _gl.SliceLayout(1, RESULT))[:, None]
 
 
 @_gl.jit
@@ -7063,11 +7105,26 @@ _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thr
 _SPARE_BYTES = 2048  # of shared memory, for barriers and reductions
 
 
+_COMPILED_IN = "stages", "ahead", "turns", "beside", "persistent"
+
+
 _UNPIPELINED = set()  # why kernels ran in their Triton form
 
 
-def _precisions(config):
-    return {knob: x for knob, x in config.items() if knob.startswith("precision")}
+def _settled(config):
+    """What both forms must agree on. The merge of the parts is planned for their count."""
+    return {knob: x for knob, x in config.items() if knob.startswith(("precision", "split"))}
+
+
+def _split(gpu, shape, config, usual):
+    """As many parts as run at once, but no more programs than the Triton form finds work for."""
+    for knob in (x for x in config if x.startswith("split")):
+        ours, theirs = (
+            shape(x | {knob: 2}).programs - shape(x | {knob: 1}).programs for x in (config, usual)
+        )
+        parts = min(gpu.sms, theirs * usual[knob]) // max(ours, 1)
+        config = config | {knob: 1 << max(parts.bit_length() - 1, 0)}
+    return config
 
 
 def _longest(tiles):
@@ -7086,8 +7143,10 @@ class _Box(typing.NamedTuple):
 
     at: int  # the tensor's place among the arguments
     dtype: torch.dtype
-    use: str  # "looped", "held" for one that is loaded outside the loop, or "stored"
-    dims: tuple[int, int]
+    use: (
+        str  # "looped", "held" if it is loaded outside the loop, "stored", or "staged" by consumers
+    )
+    dims: tuple[int, ...]  # only the second, if the loader gathers rows that lie anywhere
     sizes: tuple[int, int]
     steps: tuple[tuple[int, ...], ...] = ((), ())  # that a tile's start along each is made of
     halved: bool = False  # each consumer has half of the first dimension
@@ -7101,11 +7160,18 @@ class _Box(typing.NamedTuple):
         return self.sizes[0] // (1 + self.halved), min(self.sizes[1], most)
 
     def shared_bytes(self, config):
-        slots = {"looped": config["stages"], "held": config["ahead"], "stored": 1}[self.use]
-        return slots * (1 + self.halved) * math.prod(self.block) * self.dtype.itemsize
+        slots = {"looped": config["stages"], "held": config["ahead"]}.get(self.use, 1)
+        parts = 1 + (self.halved or self.use == "staged")
+        return slots * parts * math.prod(self.block) * self.dtype.itemsize
 
     def placed(self, tensor, gpu):
         """How the copy engine (TMA) can address a tensor that is laid out like this one."""
+        if self.use == "staged":
+            return _Copy((), (), False)
+        if len(self.dims) == 1:
+            whole = [*self.steps[0], tensor.shape[-1]]
+            aligned = not any(n * self.dtype.itemsize % 16 for n in whole)
+            return _Copy((), (), False) if aligned and _copyable(tensor, gpu) else None
         others = [dim for dim in range(tensor.ndim) if dim not in self.dims]
         along = 1 if self.use == "stored" else self.along
         for turned in (False, True) if along is None else (along == 0,):
@@ -7120,7 +7186,7 @@ class _Box(typing.NamedTuple):
 
 
 class _Copy(typing.NamedTuple):
-    order: tuple[int, ...]  # of the tensor's dimensions, as the copy engine is given them
+    order: tuple[int, ...]  # of the tensor's dimensions for the copy engine, if that is used
     block: tuple[int, ...]
     turned: bool
 
@@ -7143,25 +7209,30 @@ class _Pipeline(typing.NamedTuple):
     overlapped: bool = False  # arithmetic runs beside its dots
     even: bool = False  # its programs all take as long
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
+    by_columns: bool = False  # each consumer has all of the rows after all
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
-        plain = self.plain(_precisions(recorded) if recorded.get("pipelined") else recorded)
+        plain = self.plain(_settled(recorded) if recorded.get("pipelined") else recorded)
         usual = next(plain)
         if gpu.arch not in _gl.archs:
             _UNPIPELINED.add("pipelines need a Hopper GPU and Triton 3.6")
         elif recorded.get("pipelined", 1):
-            pins = {k: x for k, x in pins.items() if k in tiles or k in ("group", "persistent")}
+            pins = {k: x for k, x in pins.items() if k not in ("warps", "stages", "tma")}
+            pins |= _settled(recorded) if recorded.get("pipelined") else {}
             found = self._candidates(gpu, tiles, shape, usual, pins)[:3]
             if found and recorded.get("pipelined"):
                 whole = {k: usual[k] for k, tile in tiles.items() if tile.role == "whole"}
                 if theirs := self._fitted(gpu, shape, found[0] | recorded | whole | pins):
                     yield theirs
-            for config in (x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)):
+            found = [x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)]
+            for config in (x for x in found if _settled(x) == _settled(found[0])):
                 guess = _Guess(config)  # so it is refused if it spills
                 guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
                 yield guess
             _UNPIPELINED.add("no config of a pipeline suits these types and sizes")
+            if found and _settled(found[0]) != _settled(usual):
+                usual = next(plain := self.plain(_settled(found[0])))
         yield usual
         yield from plain
 
@@ -7174,37 +7245,52 @@ class _Pipeline(typing.NamedTuple):
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
             ]
-            return [128] if knob == self.rows else usable
+            return [64 if self.by_columns else 128] if knob == self.rows else usable
 
         def cost(config):
             """Whole waves of programs, each of which pays for its edges."""
             time = math.ceil(shape(config).programs / gpu.sms)
             for knob, tile in tiles.items():
                 time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
-            return time
+            return time * (1.5 if config["stages"] < 3 and not self.overlapped else 1)
 
-        longest = _longest(tiles)
+        def area(config):
+            return math.prod(config[knob] for knob, tile in tiles.items() if tile.role == "grid")
+
+        longest, is_split = _longest(tiles), any(knob.startswith("split") for knob in usual)
+        rows = tiles[self.rows].extent
+        is_thin = is_split or self.by_columns or longest > 1024 and not self.overlapped
+        if is_thin and rows and rows <= (32 if self.by_columns else 64):
+            return []  # memory sets the time, and most of each product would be padding
         # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
         short = self.banded and longest <= 2048
         band = max(gpu.sms // 4, 1) if short else 2 if 8192 < longest < math.inf else 8
         config = usual | {"pipelined": 1, "warps": 4, "stages": 6}
-        config |= {"persistent": int(self.even or short), "group": band if self.banded else 8}
+        config |= {
+            "persistent": int((self.even or short) and not is_split),
+            "group": band if self.banded else 8,
+        }
         config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
-        fitted = (
-            self._fitted(gpu, shape, config | dict(zip(tiles, x, strict=True))) for x in options
-        )
-        return sorted((x for x in fitted if x), key=cost)
+        tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
+        fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
+        least = 0 if self.overlapped else min(area(usual), 128 * 128)  # or memory sets the time
+        return sorted((x for x in fitted if x and area(x) >= least), key=cost)
 
     def _fitted(self, gpu, shape, config):
         """With no more stages than there is room for. None if it cannot run."""
-        (boxes, held), modes, rows = self.needs(config), shape(config).modes, config[self.rows]
-        types = {*map(_MULTIPLIED.get, modes), *(box.dtype for box in boxes if box.multiplied)}
-        if not boxes or len(types) > 1 or rows not in (128, 256) or held * rows / 1024 > _MOST_HELD:
+        (boxes, held), modes = self.needs(config), shape(config).modes
+        rows, widest = (
+            (config[self.rows], 512) if self.by_columns else (config[self.rows] // 2, 256)
+        )
+        types = {box.dtype for box in boxes if box.multiplied}
+        is_uniform = len(types - {_MULTIPLIED["fp8"]}) < 2
+        if not (boxes and is_uniform and types == set(map(_MULTIPLIED.get, modes))):
             return None
-        if not all(
-            max(32 // box.dtype.itemsize, 16) <= size <= 256 for box in boxes for size in box.sizes
-        ):
+        if rows not in (64, 128) or held * rows / 512 > _MOST_HELD:
+            return None
+        sizes = ((size, box.dtype.itemsize) for box in boxes for size in box.sizes)
+        if not all(max(32 // item, 16) <= size <= widest for size, item in sizes):
             return None
         depths = itertools.product(
             range(2, config["stages"] + 1), (1, 1 + bool(config["persistent"]))
@@ -7228,17 +7314,17 @@ class _Pipeline(typing.NamedTuple):
         def plainly(tensors, scalars):
             if not others:
                 _UNPIPELINED.add("the copy engine (TMA) cannot address these tensors")
-                choices = self.plain(_precisions(config))
+                choices = self.plain(_settled(config))
                 others.append(_Launch(launch.kernel, launch.gpu, choices, *same, **options))
             others[0](tensors, scalars)
 
         if not (copies and all(copies)) or _is_wide(tensors) or _reaches_far(shape):
             return plainly
-        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True)]
+        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True) if x and x.order]
         own = _Launch(
             self.kernel, launch.gpu, itertools.repeat(config), *same, **options, copies=placed
         )
-        constants = {f"_{k.upper()}": config[k] for k in ("stages", "ahead", "turns", "beside")}
+        constants = {f"_{k.upper()}": config[k] for k in _COMPILED_IN}
         constants["_BAND"] = config["group"]
         constants["_TURNED"] = sum(x.turned << n for n, x in enumerate(copies) if x)
         start = _bind(
@@ -7952,14 +8038,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -7969,18 +8070,40 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
-        if self.config.get("pipelined"):  # it places its own waits
+        if self.config.get("pipelined"):
             # What the roles have in common waits on the stack, outside their loops.
             if isinstance(self.config, _Guess) and (spills := _spills(binary)) > 128:
                 raise triton.OutOfResources(spills, 128, "spilled registers")
-            return self.kernel.run(*args, **options)
-        if hasattr(self.config, "spills"):
+        elif hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -8184,30 +8307,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -8319,6 +8450,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 

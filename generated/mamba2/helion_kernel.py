@@ -1046,9 +1046,9 @@ def _scan_resize(
 # What each part of `scan_cu_seqlens_wide` makes of a state of 0, and what it does to the state before it.
 def _scan_cu_seqlens_wide_parts_kernel(
     x, into, into_strides, cu_seqlens, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
-    scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_wide_state_from_zero,
-    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_map_strides, B, T, N,
-    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_wide_state_after,
+    scan_cu_seqlens_wide_state_factor_after, scan_cu_seqlens_wide_state_factor_after_strides, B, T,
+    N, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
     given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -1057,11 +1057,10 @@ def _scan_cu_seqlens_wide_parts_kernel(
         _fixed = hl.specialize((
             x.stride(1), x.stride(2), x.stride(3), into.stride(0), cu_seqlens.stride(0),
             scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
-            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_wide_state_from_zero.stride(0),
-            scan_cu_seqlens_wide_state_from_zero.stride(1),
-            scan_cu_seqlens_wide_state_from_zero.stride(2),
-            scan_cu_seqlens_wide_state_from_zero.stride(3),
-            scan_cu_seqlens_wide_state_from_zero.stride(4), scan_cu_seqlens_wide_state_map.stride(0)
+            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_wide_state_after.stride(0),
+            scan_cu_seqlens_wide_state_after.stride(1), scan_cu_seqlens_wide_state_after.stride(2),
+            scan_cu_seqlens_wide_state_after.stride(3), scan_cu_seqlens_wide_state_after.stride(4),
+            scan_cu_seqlens_wide_state_factor_after.stride(0)
         ))
     for n_tile, h_tile, part_tile, d in hl.tile(
         [N, H, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
@@ -1075,7 +1074,7 @@ def _scan_cu_seqlens_wide_parts_kernel(
         end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
         i = hl.arange(BLOCK_I)
         state = hl.zeros([BLOCK_I, d], torch.float32)
-        state_map = hl.full([], 1.0, torch.float32)
+        state_factor = hl.full([], 1.0, torch.float32)
         first_slot = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
@@ -1160,15 +1159,18 @@ def _scan_cu_seqlens_wide_parts_kernel(
                 (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
             )
             state = state * chunk_decay + _dot(into_tile, value, None, DOT)
-            state_map = state_map * chunk_decay
+            state_factor = state_factor * chunk_decay
         hl.store(
-            scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d], state,
+            scan_cu_seqlens_wide_state_after, [n, h, part, i, d], state,
             extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
         hl.store(
-            scan_cu_seqlens_wide_state_map,
-            [hl.zeros([d], INDEX) + _offset(scan_cu_seqlens_wide_state_map_strides, (n, h, part))],
-            state_map,
+            scan_cu_seqlens_wide_state_factor_after,
+            [
+                hl.zeros([d], INDEX)
+                + _offset(scan_cu_seqlens_wide_state_factor_after_strides, (n, h, part))
+            ],
+            state_factor,
             extra_mask=d_ok & (hl.tile_index(d) == 0) & hl.full([], given_cu_seqlens, torch.bool)
         )
 
@@ -1259,7 +1261,7 @@ def _scan_cu_seqlens_wide_parts_resize(
 
 # The state that each part of `scan_cu_seqlens_wide` starts with.
 def _scan_cu_seqlens_wide_chain_kernel(
-    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
+    initial_state, scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_factor_after,
     scan_cu_seqlens_wide_state_start, S, N, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
     given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
     BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -1267,15 +1269,15 @@ def _scan_cu_seqlens_wide_chain_kernel(
     if STEADY:
         _fixed = hl.specialize((
             initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
-            initial_state.stride(3), scan_cu_seqlens_wide_state_from_zero.stride(0),
-            scan_cu_seqlens_wide_state_from_zero.stride(1),
-            scan_cu_seqlens_wide_state_from_zero.stride(2),
-            scan_cu_seqlens_wide_state_from_zero.stride(3),
-            scan_cu_seqlens_wide_state_from_zero.stride(4),
-            scan_cu_seqlens_wide_state_map.stride(0), scan_cu_seqlens_wide_state_map.stride(1),
-            scan_cu_seqlens_wide_state_map.stride(2), scan_cu_seqlens_wide_state_start.stride(0),
-            scan_cu_seqlens_wide_state_start.stride(1), scan_cu_seqlens_wide_state_start.stride(2),
-            scan_cu_seqlens_wide_state_start.stride(3), scan_cu_seqlens_wide_state_start.stride(4)
+            initial_state.stride(3), scan_cu_seqlens_wide_state_after.stride(0),
+            scan_cu_seqlens_wide_state_after.stride(1), scan_cu_seqlens_wide_state_after.stride(2),
+            scan_cu_seqlens_wide_state_after.stride(3), scan_cu_seqlens_wide_state_after.stride(4),
+            scan_cu_seqlens_wide_state_factor_after.stride(0),
+            scan_cu_seqlens_wide_state_factor_after.stride(1),
+            scan_cu_seqlens_wide_state_factor_after.stride(2),
+            scan_cu_seqlens_wide_state_start.stride(0), scan_cu_seqlens_wide_state_start.stride(1),
+            scan_cu_seqlens_wide_state_start.stride(2), scan_cu_seqlens_wide_state_start.stride(3),
+            scan_cu_seqlens_wide_state_start.stride(4)
         ))
     for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
@@ -1296,18 +1298,18 @@ def _scan_cu_seqlens_wide_chain_kernel(
                 scan_cu_seqlens_wide_state_start, [n, h, part, i, d], state,
                 extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_wide_state_from_zero_tile = hl.load(
-                scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d],
+            scan_cu_seqlens_wide_state_after_tile = hl.load(
+                scan_cu_seqlens_wide_state_after, [n, h, part, i, d],
                 extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool),
                 eviction_policy="evict_first"
             )
             state = (
                 state
                 * hl.load(
-                    scan_cu_seqlens_wide_state_map, [n, h, part],
+                    scan_cu_seqlens_wide_state_factor_after, [n, h, part],
                     extra_mask=hl.full([], given_cu_seqlens, torch.bool)
                 )
-                + scan_cu_seqlens_wide_state_from_zero_tile
+                + scan_cu_seqlens_wide_state_after_tile
             )
 
 
@@ -1641,20 +1643,20 @@ def _scan_cu_seqlens_wide_resize(
 
 # What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
 def _scan_wide_parts_kernel(
-    x, into, into_strides, scan_chunk_decay, scan_write_weight, scan_wide_state_from_zero,
-    scan_wide_state_map, scan_wide_state_map_strides, B, T, H: hl.constexpr, V: hl.constexpr,
-    G: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    x, into, into_strides, scan_chunk_decay, scan_write_weight, scan_wide_state_after,
+    scan_wide_state_factor_after, scan_wide_state_factor_after_strides, B, T, H: hl.constexpr,
+    V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             x.stride(1), x.stride(2), x.stride(3), into.stride(0), scan_chunk_decay.stride(1),
             scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
-            scan_write_weight.stride(3), scan_wide_state_from_zero.stride(0),
-            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
-            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
-            scan_wide_state_map.stride(0)
+            scan_write_weight.stride(3), scan_wide_state_after.stride(0),
+            scan_wide_state_after.stride(1), scan_wide_state_after.stride(2),
+            scan_wide_state_after.stride(3), scan_wide_state_after.stride(4),
+            scan_wide_state_factor_after.stride(0)
         ))
     for n_tile, h_tile, part_tile, d in hl.tile(
         [B, H, min(SPLIT_T_2, 32), V], block_size=[1, 1, 1, BLOCK_D]
@@ -1664,7 +1666,7 @@ def _scan_wide_parts_kernel(
         part = part_tile.begin
         i = hl.arange(BLOCK_I)
         state = hl.zeros([BLOCK_I, d], torch.float32)
-        state_map = hl.full([], 1.0, torch.float32)
+        state_factor = hl.full([], 1.0, torch.float32)
         share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
         chunk_first = part * share
         index = H * min(G, 1) // max(G, 1)
@@ -1695,14 +1697,15 @@ def _scan_wide_parts_kernel(
                 (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
             )
             state = state * chunk_decay + _dot(into_tile, value, None, DOT)
-            state_map = state_map * chunk_decay
+            state_factor = state_factor * chunk_decay
         hl.store(
-            scan_wide_state_from_zero, [n, h, part, i, d], state,
+            scan_wide_state_after, [n, h, part, i, d], state,
             extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         hl.store(
-            scan_wide_state_map,
-            [hl.zeros([d], INDEX) + _offset(scan_wide_state_map_strides, (n, h, part))], state_map,
+            scan_wide_state_factor_after,
+            [hl.zeros([d], INDEX) + _offset(scan_wide_state_factor_after_strides, (n, h, part))],
+            state_factor,
             extra_mask=d_ok & (hl.tile_index(d) == 0) & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
@@ -1783,7 +1786,7 @@ def _scan_wide_parts_resize(
 
 # The state that each part of `scan_wide` starts with.
 def _scan_wide_chain_kernel(
-    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, B, S,
+    initial_state, scan_wide_state_after, scan_wide_state_factor_after, scan_wide_state_start, B, S,
     H: hl.constexpr, V: hl.constexpr, K: hl.constexpr, given_initial_state: hl.constexpr,
     given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_I: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -1791,11 +1794,11 @@ def _scan_wide_chain_kernel(
     if STEADY:
         _fixed = hl.specialize((
             initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
-            initial_state.stride(3), scan_wide_state_from_zero.stride(0),
-            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
-            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
-            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
-            scan_wide_state_map.stride(2), scan_wide_state_start.stride(0),
+            initial_state.stride(3), scan_wide_state_after.stride(0),
+            scan_wide_state_after.stride(1), scan_wide_state_after.stride(2),
+            scan_wide_state_after.stride(3), scan_wide_state_after.stride(4),
+            scan_wide_state_factor_after.stride(0), scan_wide_state_factor_after.stride(1),
+            scan_wide_state_factor_after.stride(2), scan_wide_state_start.stride(0),
             scan_wide_state_start.stride(1), scan_wide_state_start.stride(2),
             scan_wide_state_start.stride(3), scan_wide_state_start.stride(4)
         ))
@@ -1818,18 +1821,18 @@ def _scan_wide_chain_kernel(
                 scan_wide_state_start, [n, h, part, i, d], state,
                 extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_wide_state_from_zero_tile = hl.load(
-                scan_wide_state_from_zero, [n, h, part, i, d],
+            scan_wide_state_after_tile = hl.load(
+                scan_wide_state_after, [n, h, part, i, d],
                 extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool),
                 eviction_policy="evict_first"
             )
             state = (
                 state
                 * hl.load(
-                    scan_wide_state_map, [n, h, part],
+                    scan_wide_state_factor_after, [n, h, part],
                     extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
                 )
-                + scan_wide_state_from_zero_tile
+                + scan_wide_state_after_tile
             )
 
 
@@ -2430,13 +2433,13 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             (x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, y, final_state), ()
         )
         if _scan_cu_seqlens_is_wide:
-            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_from_zero",
+            scan_cu_seqlens_wide_state_after = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_after",
                 (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
-            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_map",
+            scan_cu_seqlens_wide_state_factor_after = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_factor_after",
                 (N, H, min(SPLIT_T, 32)) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
                 False
             )
@@ -2448,14 +2451,14 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             _launches["scan_cu_seqlens_wide_parts"](
                 (
                     x, into, cu_seqlens, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
-                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                    scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_factor_after
                 ),
                 ()
             )
             _launches["scan_cu_seqlens_wide_chain"](
                 (
-                    initial_state, scan_cu_seqlens_wide_state_from_zero,
-                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
+                    initial_state, scan_cu_seqlens_wide_state_after,
+                    scan_cu_seqlens_wide_state_factor_after, scan_cu_seqlens_wide_state_start
                 ),
                 ()
             )
@@ -2484,13 +2487,13 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             ()
         )
         if _scan_is_wide:
-            scan_wide_state_from_zero = (_lend or _allocate)(
-                "scan_wide_state_from_zero",
+            scan_wide_state_after = (_lend or _allocate)(
+                "scan_wide_state_after",
                 (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
-            scan_wide_state_map = (_lend or _allocate)(
-                "scan_wide_state_map",
+            scan_wide_state_factor_after = (_lend or _allocate)(
+                "scan_wide_state_factor_after",
                 (B, H, min(SPLIT_T_2, 32)) if not given_cu_seqlens else (2, 2, 2), torch.float32,
                 _device, False
             )
@@ -2501,14 +2504,14 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             )
             _launches["scan_wide_parts"](
                 (
-                    x, into, scan_chunk_decay, scan_write_weight, scan_wide_state_from_zero,
-                    scan_wide_state_map
+                    x, into, scan_chunk_decay, scan_write_weight, scan_wide_state_after,
+                    scan_wide_state_factor_after
                 ),
                 ()
             )
             _launches["scan_wide_chain"](
                 (
-                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
+                    initial_state, scan_wide_state_after, scan_wide_state_factor_after,
                     scan_wide_state_start
                 ),
                 ()
@@ -2649,9 +2652,9 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, B, T, N, H: hl.constexpr, G: hl.constexpr,
     K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr, want_rate: hl.constexpr,
     want_into: hl.constexpr, want_out_of: hl.constexpr, want_initial_state: hl.constexpr,
-    given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -2679,7 +2682,10 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -2709,13 +2715,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                     torch.where(member_ok, torch.where(passed, chunks, 0), 0).to(INDEX), 0
                 ).to(INDEX)
             ).to(INDEX)
-        chunk = torch.minimum(
-            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
-            hl.full([], (T + 64 - 1) // 64, INDEX)
-        )
-        index_3 = chunk * 64
-        start = (
-            torch.minimum(
+        index_3 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [n.to(INDEX)],
@@ -2723,10 +2724,15 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_3
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
         )
+        chunk = torch.minimum(
+            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
+            hl.full([], (T + 64 - 1) // 64, INDEX)
+        )
+        start = index_3.to(INDEX) + chunk * 64
         t = start + hl.arange(64)
         index_4 = n + 1
         end = hl.load(
@@ -2754,32 +2760,26 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         mild_sum = torch.cumsum(masked_3, 0)
         from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
         index_6 = t - start
-        mask = ~hl.full([], given_skip, torch.bool) & want_x
-        mask_2 = ~hl.full([], given_skip, torch.bool) & (want_dt | want_rate)
-        mask_3 = given_skip & (want_dt | want_rate)
-        mask_4 = mask | (want_dt | want_rate | want_into) | given_skip & want_x | mask_2 | mask_3
-        mask_5 = mask_4 | want_initial_state & given_initial_state
-        mask_6 = ~hl.full([], given_skip, torch.bool) & mask_5 | want_out_of | mask_5 & given_skip
         hl.store(
             scan_cu_seqlens_from_start, [slot, h, index_6], from_start,
-            extra_mask=t_ok & mask_6 & hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked_2, 0)
         sum_t_2 = torch.sum(masked_3, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_7 = ~hl.full([], given_skip, torch.bool) & want_out_of
+        mask = want_x | want_dt | want_rate | want_into | want_initial_state & given_initial_state
         hl.store(
             scan_cu_seqlens_chunk_decay, [slot, h], chunk_decay,
-            extra_mask=(mask_5 | mask_7 | given_skip & want_out_of)
+            extra_mask=hl.full([], mask | want_out_of, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
-        mask_8 = mask | want_into | given_skip & want_x | want_dt | want_rate | mask_7 | mask_2
+        mask_2 = want_x | want_into | want_out_of | want_dt | want_rate
         hl.store(
             scan_cu_seqlens_write_weight, [slot, h, index_6], write_weight,
             extra_mask=t_ok
-            & (mask_8 | given_skip & want_out_of | mask_3)
+            & hl.full([], mask_2, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
@@ -2862,7 +2862,10 @@ def _scan_cu_seqlens_states_kernel_backward(
         index_2 = index.to(INDEX)
         index_3 = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.maximum(
+                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
@@ -2878,7 +2881,10 @@ def _scan_cu_seqlens_states_kernel_backward(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index_4 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_5 = (
@@ -2912,7 +2918,10 @@ def _scan_cu_seqlens_states_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index_7 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_8 = (
@@ -2992,227 +3001,16 @@ def _scan_cu_seqlens_states_kernel_backward(
             state = _dot(into_tile, value_2, value, DOT)
 
 
-def _scan_cu_seqlens_backwards_skip_kernel_backward(
-    out_of, out_of_strides, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
-    scan_cu_seqlens_from_start_strides, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
-    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_grad_state_first, B, T, N, H: hl.constexpr,
-    V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
-    want_rate: hl.constexpr, want_into: hl.constexpr, want_initial_state: hl.constexpr,
-    given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            out_of.stride(0), cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2),
-            grad_y.stride(3), grad_final_state.stride(0), grad_final_state.stride(1),
-            grad_final_state.stride(2), grad_final_state.stride(3),
-            scan_cu_seqlens_from_start.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
-            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_grad_state.stride(0),
-            scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
-            scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3)
-        ))
-    for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
-        n = n_tile.begin
-        h = h_tile.begin
-        i = hl.arange(BLOCK_I)
-        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
-        i_ok = (i < K) | (K == BLOCK_I)
-        in_grad_final_state = (
-            hl.full([], n, INDEX)
-            < torch.where(
-                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
-                hl.full([], B, INDEX)
-            )
-        )
-        grad_final_state_tile = hl.load(
-            grad_final_state, [n, h, d, i],
-            extra_mask=i_ok[None, :]
-            & in_grad_final_state
-            & hl.full([], given_grad_final_state, torch.bool)
-        )
-        new_grad_state = grad_final_state_tile.T
-        grad_state = new_grad_state
-        index = torch.minimum(
-            torch.maximum(
-                torch.minimum(
-                    hl.load(
-                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-                    ),
-                    hl.full([], T, torch.int64)
-                ),
-                hl.zeros([], torch.int64)
-            ),
-            hl.full([], T, torch.int64)
-        )
-        index_2 = index.to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(
-                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
-                hl.zeros([], torch.int64)
-            ),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        chunk_back_end = (
-            (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        )
-        sum_member_2 = hl.zeros([], INDEX)
-        mask = (
-            ~hl.full([], given_skip, torch.bool) & want_x
-            | (want_dt | want_rate | want_into)
-            | given_skip & want_x
-        )
-        mask_2 = (
-            mask
-            | ~hl.full([], given_skip, torch.bool) & (want_dt | want_rate)
-            | given_skip & (want_dt | want_rate)
-        )
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok & mask_2 & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member_2],
-                extra_mask=mask_2 & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_4 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_5 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_4
-            )
-            masked = torch.where(
-                member_2_ok,
-                torch.where(
-                    hl.tile_index(member_2) < n,
-                    (torch.maximum(index_5, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile_3 = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_4 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_7 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_8 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_7
-            )
-            masked_2 = torch.where(
-                member_ok,
-                torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_8, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
-        index_9 = H * min(G, 1) // max(G, 1)
-        index_10 = h * min(index_9, 1) // max(index_9, 1)
-        in_out_of = hl.full([], index_10, INDEX) < G
-        for chunk_back in hl.grid(chunk_back_end):
-            index_11 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
-            t_first = index_3 + index_11 * 64
-            t = t_first + hl.arange(64)
-            t_ok = t < torch.minimum(t_first + 64, index_2)
-            out_of_tile = hl.load(
-                out_of, [_offset(out_of_strides, (0, t[None, :], index_10, i[:, None]))],
-                extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B)
-                & in_out_of & hl.full([], given_grad_y, torch.bool)
-            )
-            grad_y_tile = hl.load(
-                grad_y, [0, t, h, d],
-                extra_mask=t_ok[:, None]
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_grad_y, torch.bool)
-            )
-            index_12 = sum_member_2 + index_11
-            hl.store(
-                scan_cu_seqlens_grad_state,
-                [
-                    _offset(
-                        scan_cu_seqlens_grad_state_strides,
-                        (index_12, h, i[:, None], hl.tile_index(d)[None, :])
-                    )
-                ],
-                grad_state.to(X),
-                extra_mask=i_ok[:, None] & d_ok[None, :] & (index_12 < index_6) & mask_2
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_13 = sum_member + index_11
-            in_scan_cu_seqlens_chunk_decay = index_13 < index_6
-            index_14 = t - t_first
-            scan_cu_seqlens_from_start_tile = hl.load(
-                scan_cu_seqlens_from_start,
-                [_offset(scan_cu_seqlens_from_start_strides, (index_13, h, index_14))],
-                extra_mask=t_ok & in_scan_cu_seqlens_chunk_decay
-                & hl.full([], given_grad_y, torch.bool) & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            value = torch.where(
-                t_ok[:, None],
-                (
-                    grad_y_tile.to(torch.float32) * scan_cu_seqlens_from_start_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
-            value_2 = torch.where(mask_3, _dot(out_of_tile, value, None, DOT), 0.0)
-            grad_state = (
-                grad_state
-                * hl.load(
-                    scan_cu_seqlens_chunk_decay, [index_13, h],
-                    extra_mask=in_scan_cu_seqlens_chunk_decay
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                )
-                + value_2
-            )
-        hl.store(
-            scan_cu_seqlens_grad_state_first, [n, h, d, i], grad_state.T,
-            extra_mask=i_ok[None, :]
-            & hl.full([], want_initial_state & given_initial_state, torch.bool)
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-
-
 def _scan_cu_seqlens_backwards_kernel_backward(
     out_of, out_of_strides, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
     scan_cu_seqlens_from_start_strides, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
     scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_grad_state_first, B, T, N, H: hl.constexpr,
     V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
     want_rate: hl.constexpr, want_into: hl.constexpr, want_initial_state: hl.constexpr,
-    given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
+    given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -3260,7 +3058,10 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         index_2 = index.to(INDEX)
         index_3 = torch.minimum(
             torch.maximum(
-                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                torch.maximum(
+                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.zeros([], torch.int64)
             ),
             hl.full([], T, torch.int64)
@@ -3269,28 +3070,25 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
         )
         sum_member_2 = hl.zeros([], INDEX)
-        mask = (
-            ~hl.full([], given_skip, torch.bool) & want_x
-            | (want_dt | want_rate | want_into)
-            | given_skip & want_x
-        )
-        mask_2 = (
-            mask
-            | ~hl.full([], given_skip, torch.bool) & (want_dt | want_rate)
-            | given_skip & (want_dt | want_rate)
-        )
+        mask = want_x | want_dt | want_rate
         for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
             member_2_ok = hl.tile_index(member_2) < N
             cu_seqlens_tile = hl.load(
                 cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok & mask_2 & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=member_2_ok
+                & hl.full([], mask | want_into, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2],
-                extra_mask=mask_2 & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=hl.full([], mask | want_into, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
             index_4 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_5 = (
@@ -3324,7 +3122,10 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index_7 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_8 = (
@@ -3346,7 +3147,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
+        mask_2 = (hl.zeros([], torch.int32) < B) & given_grad_y
         index_9 = H * min(G, 1) // max(G, 1)
         index_10 = h * min(index_9, 1) // max(index_9, 1)
         in_out_of = hl.full([], index_10, INDEX) < G
@@ -3367,6 +3168,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & hl.full([], given_grad_y, torch.bool)
             )
             index_12 = sum_member_2 + index_11
+            in_scan_cu_seqlens_grad_state = index_12 < index_6
             hl.store(
                 scan_cu_seqlens_grad_state,
                 [
@@ -3376,7 +3178,8 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                     )
                 ],
                 grad_state.to(X),
-                extra_mask=i_ok[:, None] & d_ok[None, :] & (index_12 < index_6) & mask_2
+                extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state
+                & hl.full([], mask | want_into, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             index_13 = sum_member + index_11
@@ -3396,7 +3199,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 ).to(X).to(torch.float32),
                 0.0
             )
-            value_2 = torch.where(mask_3, _dot(out_of_tile, value, None, DOT), 0.0)
+            value_2 = torch.where(mask_2, _dot(out_of_tile, value, None, DOT), 0.0)
             grad_state = (
                 grad_state
                 * hl.load(
@@ -3414,29 +3217,39 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
-    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_from_start_strides,
-    scan_cu_seqlens_state, scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state,
-    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-    grad_scan_cu_seqlens_chunk_decay_sum_strides, B, T, N, H: hl.constexpr, V: hl.constexpr,
-    K: hl.constexpr, want_dt: hl.constexpr, want_rate: hl.constexpr, want_out_of: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
+    x, into, out_of, cu_seqlens, grad_y, scan_cu_seqlens_from_start,
+    scan_cu_seqlens_from_start_strides, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_state, scan_cu_seqlens_state_strides,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_value,
+    scan_cu_seqlens_value_3, grad_scan_cu_seqlens_from_start_sum,
+    grad_scan_cu_seqlens_from_start_sum_strides, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum_strides, grad_scan_cu_seqlens_write_weight_sum,
+    grad_scan_cu_seqlens_write_weight_sum_strides, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_scores_sum_strides, B, T, N, H: hl.constexpr, V: hl.constexpr,
+    G: hl.constexpr, K: hl.constexpr, want_dt: hl.constexpr, want_rate: hl.constexpr,
+    want_into: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, WANTED_2: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
-            scan_cu_seqlens_from_start.stride(0), scan_cu_seqlens_state.stride(0),
-            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_sum.stride(2),
-            scan_cu_seqlens_sum.stride(3), scan_cu_seqlens_sum.stride(4),
-            grad_scan_cu_seqlens_chunk_decay_sum.stride(0)
+            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
+            out_of.stride(1), out_of.stride(2), out_of.stride(3), cu_seqlens.stride(0),
+            grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
+            scan_cu_seqlens_from_start.stride(0), scan_cu_seqlens_write_weight.stride(0),
+            scan_cu_seqlens_state.stride(0), scan_cu_seqlens_grad_state.stride(0),
+            scan_cu_seqlens_value.stride(2), scan_cu_seqlens_value.stride(3),
+            scan_cu_seqlens_value.stride(4), scan_cu_seqlens_value_3.stride(2),
+            scan_cu_seqlens_value_3.stride(3), scan_cu_seqlens_value_3.stride(4),
+            grad_scan_cu_seqlens_from_start_sum.stride(0),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0),
+            grad_scan_cu_seqlens_write_weight_sum.stride(0),
+            grad_scan_cu_seqlens_scores_sum.stride(0)
         ))
     for n, h, worker in hl.grid([N, H, PROGRAMS]):
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
         index = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
@@ -3444,10 +3257,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
         index_2 = torch.minimum(
             torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_3 = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
+        )
+        index_4 = torch.minimum(
+            torch.maximum(index_3, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_5 = (torch.maximum(index_2 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
         i = hl.arange(BLOCK_I)
         mask = V % BLOCK_D == 0
         sum_member_2 = hl.zeros([], INDEX)
@@ -3460,11 +3277,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+            index_6 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_6 = (
+            index_7 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
@@ -3472,22 +3292,22 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_5
+                - index_6
             )
             masked = torch.where(
                 member_2_ok,
                 torch.where(
                     hl.tile_index(member_2) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_7, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         mask_2 = (
-            (cu_seqlens_value >= 0)
+            (index_3 >= 0)
             & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
+            & (sum_member_2 + index_5 <= index_8)
         )
         i_ok = (i < K) | (K == BLOCK_I)
         sum_member = hl.zeros([], INDEX)
@@ -3500,11 +3320,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
             cu_seqlens_tile_4 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_8 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+            index_9 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_9 = (
+            index_10 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
@@ -3512,25 +3335,36 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_8
+                - index_9
             )
             masked_2 = torch.where(
                 member_ok,
                 torch.where(
                     hl.tile_index(member) < n,
-                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_10, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
             sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
+        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
+        mask_4 = mask_3 & (0 < V)
+        index_11 = H * min(G, 1) // max(G, 1)
+        index_12 = h * min(index_11, 1) // max(index_11, 1)
+        in_out_of = hl.full([], index_12, INDEX) < G
+        mask_5 = mask_3 & (0 < K)
+        p = hl.arange(64)
+        index_13 = p - 0
+        mask_6 = want_dt | want_rate | want_out_of
+        for chunk in hl.grid(worker, index_5, PROGRAMS):
+            t_first = index_4 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
             dot_d = hl.zeros([BLOCK_I, 64], torch.float32)
             sum_d = hl.zeros([], torch.float32)
-            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_10 < index_7
-            t_ok = t < torch.minimum(t_first + 64, index_2)
+            dot_d_2 = hl.zeros([BLOCK_I, 64], torch.float32)
+            index_14 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_14 < index_8
+            t_end = torch.minimum(t_first + 64, index_2)
+            t_ok = t < t_end
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask
                 scan_cu_seqlens_state_tile = hl.load(
@@ -3538,7 +3372,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_state_strides,
-                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                            (index_14, h, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
@@ -3550,65 +3384,157 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                     grad_y, [0, t, h, d],
                     extra_mask=t_ok[:, None]
                     & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_out_of, torch.bool)
                     & hl.full([], given_grad_y, torch.bool)
+                )
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_14, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                x_tile = hl.load(
+                    x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
                 )
                 value = torch.where(
                     mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
                 )
                 value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
                 dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
-                scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state,
-                    [
-                        _offset(
-                            scan_cu_seqlens_grad_state_strides,
-                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
-                    & hl.full([], want_dt | want_rate, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool)
+                value_3 = torch.where(
+                    mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
                 )
-                masked_3 = torch.where(
-                    d_ok,
-                    torch.sum(
+                sum_d = (
+                    sum_d
+                    + torch.sum(
                         torch.where(
-                            i_ok[:, None],
-                            torch.where(
-                                mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32),
-                                float("nan")
-                            )
-                            * value,
+                            d_ok, torch.sum(torch.where(i_ok[:, None], value_3 * value, 0.0), 0),
                             0.0
                         ),
                         0
-                    ),
-                    0.0
+                    )
                 )
-                sum_d = sum_d + torch.sum(masked_3, 0)
-            index_11 = sum_member + hl.full([], chunk, INDEX)
-            index_12 = t - t_first
-            in_scan_cu_seqlens_from_start = index_11 < index_7
+                value_4 = torch.where(d_ok[None, :], value_3.to(X).to(torch.float32), 0.0)
+                dot_d_2 = _dot(value_4, x_tile, dot_d_2, DOT, transpose="b")
+            index_15 = sum_member + hl.full([], chunk, INDEX)
+            index_16 = t - t_first
+            in_scan_cu_seqlens_from_start = index_15 < index_8
             scan_cu_seqlens_from_start_tile = hl.load(
                 scan_cu_seqlens_from_start,
-                [_offset(scan_cu_seqlens_from_start_strides, (index_11, h, index_12))],
+                [_offset(scan_cu_seqlens_from_start_strides, (index_15, h, index_16))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_from_start
                 & hl.full([], want_out_of, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_sum_tile = torch.where(
-                hl.full([], 0 < V, torch.bool), dot_d * scan_cu_seqlens_from_start_tile[None, :],
-                0.0
-            )
             hl.store(
-                scan_cu_seqlens_sum, [n, h, chunk, i, index_12], scan_cu_seqlens_sum_tile,
+                scan_cu_seqlens_value, [n, h, chunk, i, index_16],
+                dot_d * scan_cu_seqlens_from_start_tile[None, :],
                 extra_mask=i_ok[:, None]
                 & t_ok[None, :]
                 & hl.full([], want_out_of, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
+            out_of_tile = hl.load(
+                out_of, [0, t, index_12, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                & in_out_of & hl.full([], want_dt | want_rate, torch.bool)
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            grad_scan_cu_seqlens_from_start_sum_tile = torch.where(
+                mask_4,
+                torch.sum(
+                    torch.where(i_ok[:, None], dot_d * out_of_tile.to(torch.float32).T, 0.0), 0
+                ),
+                0.0
+            )
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_from_start_sum,
+                    [
+                        torch.where(
+                            t_ok
+                            & in_scan_cu_seqlens_from_start
+                            & hl.full([], want_dt | want_rate, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_from_start_sum_strides, (index_15, h, index_16)
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok
+                        & in_scan_cu_seqlens_from_start
+                        & hl.full([], want_dt | want_rate, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_from_start_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            dot_d_3 = hl.zeros([64, 64], torch.float32)
+            mask_7 = index_13 < t_end - t_first
+            for d_2 in hl.tile(V, block_size=BLOCK_D):
+                d_ok_2 = (hl.tile_index(d_2) < V) | mask
+                x_tile_2 = hl.load(
+                    x, [0, t, h, d_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                grad_y_tile_2 = hl.load(
+                    grad_y, [0, t, h, d_2],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                value_5 = torch.where(
+                    d_ok_2[None, :],
+                    torch.where(
+                        mask_7[:, None], grad_y_tile_2.to(torch.float32), 0.0
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_d_3 = _dot(x_tile_2, value_5, dot_d_3, DOT, transpose="b")
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_15, h, index_16))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_from_start
+                & hl.full([], want_into, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_cu_seqlens_scores_sum_tile = torch.where(mask_5, dot_d_3, 0.0)
+            if WANTED_2:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_scores_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & in_scan_cu_seqlens_from_start
+                            & hl.full([], mask_6 | want_into, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_scores_sum_strides,
+                                (index_15, h, index_16[:, None], p[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & in_scan_cu_seqlens_from_start
+                        & hl.full([], mask_6 | want_into, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_scores_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
             grad_scan_cu_seqlens_chunk_decay_sum_tile = torch.where(
                 hl.full([], 0 < K, torch.bool), sum_d, 0.0
             )
@@ -3620,7 +3546,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                             in_scan_cu_seqlens_from_start
                             & hl.full([], want_dt | want_rate, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_11, h)), 0
+                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_15, h)), 0
                         )
                     ],
                     torch.where(
@@ -3632,222 +3558,48 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
-    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_from_start_strides,
-    scan_cu_seqlens_state, scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state,
-    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-    grad_scan_cu_seqlens_chunk_decay_sum_strides, B, T, N, H: hl.constexpr, V: hl.constexpr,
-    K: hl.constexpr, want_dt: hl.constexpr, want_rate: hl.constexpr, want_out_of: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
-            scan_cu_seqlens_from_start.stride(0), scan_cu_seqlens_state.stride(0),
-            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_sum.stride(2),
-            scan_cu_seqlens_sum.stride(3), scan_cu_seqlens_sum.stride(4),
-            grad_scan_cu_seqlens_chunk_decay_sum.stride(0)
-        ))
-    for n, h, worker in hl.grid([N, H, PROGRAMS]):
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index = torch.minimum(
-            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
-            hl.full([], T, torch.int64)
-        )
-        index_2 = torch.minimum(
-            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        i = hl.arange(BLOCK_I)
-        mask = V % BLOCK_D == 0
-        sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_6 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_5
-            )
-            masked = torch.where(
-                member_2_ok,
-                torch.where(
-                    hl.tile_index(member_2) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        mask_2 = (
-            (cu_seqlens_value >= 0)
-            & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
-        )
-        i_ok = (i < K) | (K == BLOCK_I)
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile_3 = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_4 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_8 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_9 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_8
-            )
-            masked_2 = torch.where(
-                member_ok,
-                torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            dot_d = hl.zeros([BLOCK_I, 64], torch.float32)
-            sum_d = hl.zeros([], torch.float32)
-            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_10 < index_7
-            t_ok = t < torch.minimum(t_first + 64, index_2)
-            for d in hl.tile(V, block_size=BLOCK_D):
-                d_ok = (hl.tile_index(d) < V) | mask
-                scan_cu_seqlens_state_tile = hl.load(
-                    scan_cu_seqlens_state,
-                    [
-                        _offset(
-                            scan_cu_seqlens_state_strides,
-                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None]
-                    & d_ok[None, :]
-                    & in_scan_cu_seqlens_state
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                )
-                grad_y_tile = hl.load(
-                    grad_y, [0, t, h, d],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_out_of, torch.bool)
-                    & hl.full([], given_grad_y, torch.bool)
-                )
-                value = torch.where(
-                    mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
-                )
-                value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
-                dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
-                scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state,
-                    [
-                        _offset(
-                            scan_cu_seqlens_grad_state_strides,
-                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
-                    & hl.full([], want_dt | want_rate, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                )
-                masked_3 = torch.where(
-                    d_ok,
-                    torch.sum(
-                        torch.where(
-                            i_ok[:, None],
-                            torch.where(
-                                mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32),
-                                float("nan")
-                            )
-                            * value,
-                            0.0
-                        ),
-                        0
-                    ),
-                    0.0
-                )
-                sum_d = sum_d + torch.sum(masked_3, 0)
-            index_11 = sum_member + hl.full([], chunk, INDEX)
-            index_12 = t - t_first
-            in_scan_cu_seqlens_from_start = index_11 < index_7
-            scan_cu_seqlens_from_start_tile = hl.load(
-                scan_cu_seqlens_from_start,
-                [_offset(scan_cu_seqlens_from_start_strides, (index_11, h, index_12))],
-                extra_mask=t_ok
-                & in_scan_cu_seqlens_from_start
-                & hl.full([], want_out_of, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            scan_cu_seqlens_sum_tile = torch.where(
-                hl.full([], 0 < V, torch.bool), dot_d * scan_cu_seqlens_from_start_tile[None, :],
-                0.0
-            )
             hl.store(
-                scan_cu_seqlens_sum, [n, h, chunk, i, index_12], scan_cu_seqlens_sum_tile,
+                scan_cu_seqlens_value_3, [n, h, chunk, i, index_16],
+                dot_d_2 * scan_cu_seqlens_write_weight_tile[None, :],
                 extra_mask=i_ok[:, None]
                 & t_ok[None, :]
-                & hl.full([], want_out_of, torch.bool)
+                & hl.full([], want_into, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            grad_scan_cu_seqlens_chunk_decay_sum_tile = torch.where(
-                hl.full([], 0 < K, torch.bool), sum_d, 0.0
+            into_tile = hl.load(
+                into, [0, t, index_12, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                & in_out_of & hl.full([], want_dt | want_rate, torch.bool)
+            )
+            grad_scan_cu_seqlens_write_weight_sum_tile = torch.where(
+                hl.full([], 0 < V, torch.bool),
+                torch.sum(
+                    torch.where(i_ok[:, None], dot_d_2 * into_tile.to(torch.float32).T, 0.0), 0
+                ),
+                0.0
             )
             if WANTED:
                 hl.atomic_add(
-                    grad_scan_cu_seqlens_chunk_decay_sum,
+                    grad_scan_cu_seqlens_write_weight_sum,
                     [
                         torch.where(
-                            in_scan_cu_seqlens_from_start
+                            t_ok
+                            & in_scan_cu_seqlens_from_start
                             & hl.full([], want_dt | want_rate, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_11, h)), 0
+                            _offset(
+                                grad_scan_cu_seqlens_write_weight_sum_strides,
+                                (index_15, h, index_16)
+                            ),
+                            0
                         )
                     ],
                     torch.where(
-                        in_scan_cu_seqlens_from_start
+                        t_ok
+                        & in_scan_cu_seqlens_from_start
                         & hl.full([], want_dt | want_rate, torch.bool)
                         & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_chunk_decay_sum_tile, 0
+                        grad_scan_cu_seqlens_write_weight_sum_tile, 0
                     )
                 )
             else:
@@ -3855,17 +3607,20 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
 
 
 def _scan_cu_seqlens_grad_out_of_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_sum, scan_cu_seqlens_sum_strides, grad_out_of_sum,
+    cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_strides, scan_cu_seqlens_value_3,
+    scan_cu_seqlens_value_3_strides, grad_into_sum, grad_into_sum_strides, grad_out_of_sum,
     grad_out_of_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, V: hl.constexpr,
-    G: hl.constexpr, K: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_CHUNK: hl.constexpr,
-    BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    G: hl.constexpr, K: hl.constexpr, want_into: hl.constexpr, want_out_of: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_CHUNK: hl.constexpr, BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_T: hl.constexpr, WANTED: hl.constexpr, WANTED_2: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
-        _fixed = hl.specialize(
-            (cu_seqlens.stride(0), scan_cu_seqlens_sum.stride(0), grad_out_of_sum.stride(0))
-        )
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), scan_cu_seqlens_value.stride(0),
+            scan_cu_seqlens_value_3.stride(0), grad_into_sum.stride(0), grad_out_of_sum.stride(0)
+        ))
     for worker, group, h in hl.grid([
         max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
         (N + 128 - 1) // 128, G
@@ -3972,69 +3727,114 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            cu_seqlens_value = hl.load(
-                cu_seqlens, [n],
-                extra_mask=hl.full([], given_grad_y, torch.bool)
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], 0 < V, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
+            index_13 = torch.maximum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n],
+                        extra_mask=hl.full([], 0 < V, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.zeros([], torch.int64)
             )
-            index_13 = torch.minimum(
-                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
+            index_14 = torch.minimum(index_13, hl.full([], T, torch.int64)).to(INDEX)
             chunk_end = (
-                (torch.maximum(index_11 - index_13, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                (torch.maximum(index_11 - index_14, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
             end_row = torch.minimum(first_row + BLOCK_T, index_12)
             t_row_ok = t_row < end_row
             for i in hl.tile(K, block_size=BLOCK_I):
                 sum_h_2 = hl.zeros([BLOCK_T, i], torch.float32)
+                sum_h_2_2 = hl.zeros([BLOCK_T, i], torch.float32)
                 i_ok = (hl.tile_index(i) < K) | mask_2
                 for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
                     h_2_ok = hl.tile_index(h_2) < h_2_end
                     sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
-                    index_14 = index_9 + hl.tile_index(h_2)
+                    sum_chunk_2 = hl.zeros([BLOCK_T, h_2, i], torch.float32)
+                    index_15 = index_9 + hl.tile_index(h_2)
                     for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                         chunk_ok = hl.tile_index(chunk) < chunk_end
-                        index_15 = index_13 + hl.tile_index(chunk) * 64
-                        index_16 = t_row[:, None] - index_15[None, :]
-                        in_scan_cu_seqlens_sum = (index_16 >= 0) & (index_16 < 64)
-                        scan_cu_seqlens_sum_tile = hl.load(
-                            scan_cu_seqlens_sum,
+                        index_16 = index_14 + hl.tile_index(chunk) * 64
+                        mask_3 = (
+                            (t_row[:, None] >= index_16[None, :])
+                            & (t_row[:, None] < torch.minimum(index_16 + 64, index_11)[None, :])
+                        )
+                        index_17 = t_row[:, None] - index_16[None, :]
+                        in_scan_cu_seqlens_value = (index_17 >= 0) & (index_17 < 64)
+                        scan_cu_seqlens_value_tile = hl.load(
+                            scan_cu_seqlens_value,
                             [
                                 _offset(
-                                    scan_cu_seqlens_sum_strides,
+                                    scan_cu_seqlens_value_strides,
                                     (
-                                        n, index_14[:, None, None, None],
+                                        n, index_15[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
                                         hl.tile_index(i)[None, None, :, None],
-                                        index_16.T[None, :, None, :]
+                                        index_17.T[None, :, None, :]
                                     )
                                 )
                             ],
                             extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                             & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                            & in_scan_cu_seqlens_sum.T[None, :, None, :]
+                            & in_scan_cu_seqlens_value.T[None, :, None, :]
+                            & hl.full([], want_out_of, torch.bool)
                             & hl.full([], given_grad_y, torch.bool)
                             & (hl.zeros([], torch.int32) < B) & hl.full([], 0 < V, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool)
                         )
-                        value = torch.where(
-                            (
-                                (t_row[:, None] >= index_15[None, :])
-                                & (t_row[:, None] < torch.minimum(index_15 + 64, index_11)[None, :])
-                            ).T[None, :, None, :],
-                            scan_cu_seqlens_sum_tile, 0.0
-                        )
                         sum_chunk = (
                             sum_chunk
                             + torch.sum(
-                                torch.where(chunk_ok[None, :, None, None], value, 0.0), 1
+                                torch.where(
+                                    chunk_ok[None, :, None, None],
+                                    torch.where(
+                                        mask_3.T[None, :, None, :], scan_cu_seqlens_value_tile, 0.0
+                                    ),
+                                    0.0
+                                ),
+                                1
+                            ).permute((2, 0, 1))
+                        )
+                        scan_cu_seqlens_value_3_tile = hl.load(
+                            scan_cu_seqlens_value_3,
+                            [
+                                _offset(
+                                    scan_cu_seqlens_value_3_strides,
+                                    (
+                                        n, index_15[:, None, None, None],
+                                        hl.tile_index(chunk)[None, :, None, None],
+                                        hl.tile_index(i)[None, None, :, None],
+                                        index_17.T[None, :, None, :]
+                                    )
+                                )
+                            ],
+                            extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
+                            & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
+                            & in_scan_cu_seqlens_value.T[None, :, None, :]
+                            & hl.full([], want_into, torch.bool) & hl.full([], 0 < V, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool)
+                        )
+                        sum_chunk_2 = (
+                            sum_chunk_2
+                            + torch.sum(
+                                torch.where(
+                                    chunk_ok[None, :, None, None],
+                                    torch.where(
+                                        mask_3.T[None, :, None, :], scan_cu_seqlens_value_3_tile,
+                                        0.0
+                                    ),
+                                    0.0
+                                ),
+                                1
                             ).permute((2, 0, 1))
                         )
                     sum_h_2 = (
                         sum_h_2 + torch.sum(torch.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
+                    )
+                    sum_h_2_2 = (
+                        sum_h_2_2
+                        + torch.sum(torch.where(h_2_ok[None, :, None], sum_chunk_2, 0.0), 1)
                     )
                 grad_out_of_sum_tile = torch.where(mask, sum_h_2, 0.0)
                 if WANTED:
@@ -4061,468 +3861,38 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                     )
                 else:
                     hl.inline_triton("pass", args=(), output_like=None)
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
-    out_of, cu_seqlens, grad_y, scan_cu_seqlens_state, scan_cu_seqlens_state_strides,
-    grad_scan_cu_seqlens_from_start_sum, grad_scan_cu_seqlens_from_start_sum_strides, B, T, N,
-    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, given_skip: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    BLOCK_MEMBER_2: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            out_of.stride(1), out_of.stride(2), out_of.stride(3), cu_seqlens.stride(0),
-            grad_y.stride(1), grad_y.stride(2), grad_y.stride(3), scan_cu_seqlens_state.stride(0),
-            grad_scan_cu_seqlens_from_start_sum.stride(0)
-        ))
-    for n, h, worker in hl.grid([N, H, PROGRAMS]):
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index = torch.minimum(
-            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
-            hl.full([], T, torch.int64)
-        )
-        index_2 = torch.minimum(
-            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_y & (0 < K)
-        mask_2 = V % BLOCK_D == 0
-        i = hl.arange(BLOCK_I)
-        i_ok = (i < K) | (K == BLOCK_I)
-        sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok
-                & hl.full([], given_grad_y, torch.bool)
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member_2],
-                extra_mask=hl.full([], given_grad_y, torch.bool)
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_6 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_5
-            )
-            masked = torch.where(
-                member_2_ok,
-                torch.where(
-                    hl.tile_index(member_2) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        mask_3 = (
-            (cu_seqlens_value >= 0)
-            & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
-        )
-        index_8 = H * min(G, 1) // max(G, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
-        in_out_of = hl.full([], index_9, INDEX) < G
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile_3 = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_4 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_10 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_11 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_10
-            )
-            masked_2 = torch.where(
-                member_ok,
-                torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            t_ok = t < torch.minimum(t_first + 64, index_2)
-            out_of_tile = hl.load(
-                out_of, [0, t, index_9, i],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                & in_out_of & hl.full([], given_grad_y, torch.bool)
-            )
-            sum_d = hl.zeros([64], torch.float32)
-            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_state = index_12 < index_7
-            for d in hl.tile(V, block_size=BLOCK_D):
-                d_ok = (hl.tile_index(d) < V) | mask_2
-                scan_cu_seqlens_state_tile = hl.load(
-                    scan_cu_seqlens_state,
-                    [
-                        _offset(
-                            scan_cu_seqlens_state_strides,
-                            (index_12, h, i[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
-                    & hl.full([], given_grad_y, torch.bool) & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                )
-                grad_y_tile = hl.load(
-                    grad_y, [0, t, h, d],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_grad_y, torch.bool)
-                )
-                value = (
-                    torch.where(
-                        ~hl.full([], given_skip, torch.bool), grad_y_tile.to(torch.float32), 0.0
-                    )
-                    + torch.where(
-                        hl.full([], given_skip, torch.bool), grad_y_tile.to(torch.float32), 0.0
-                    )
-                )
-                value_2 = torch.where(
-                    i_ok[:, None],
-                    torch.where(mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")),
-                    0.0
-                )
-                masked_3 = torch.where(
-                    d_ok[:, None], value.T * _dot(value_2, out_of_tile, None, DOT, transpose="ab"),
-                    0.0
-                )
-                sum_d = sum_d + torch.sum(masked_3, 0)
-            grad_scan_cu_seqlens_from_start_sum_tile = torch.where(mask, sum_d, 0.0)
-            index_13 = sum_member + hl.full([], chunk, INDEX)
-            if WANTED:
-                hl.atomic_add(
-                    grad_scan_cu_seqlens_from_start_sum,
-                    [
+                grad_into_sum_tile = torch.where(hl.full([], 0 < V, torch.bool), sum_h_2_2, 0.0)
+                if WANTED_2:
+                    hl.atomic_add(
+                        grad_into_sum,
+                        [
+                            torch.where(
+                                t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                                & hl.full([], want_into, torch.bool)
+                                & hl.full([], given_cu_seqlens, torch.bool),
+                                _offset(
+                                    grad_into_sum_strides,
+                                    (0, t_row[:, None], h, hl.tile_index(i)[None, :])
+                                ),
+                                0
+                            )
+                        ],
                         torch.where(
-                            t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_from_start_sum_strides,
-                                (index_13, h, t - t_first)
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_from_start_sum_tile, 0
-                    )
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
-    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_scores_sum_strides,
-    B, T, N, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            x.stride(1), x.stride(2), x.stride(3), cu_seqlens.stride(0), grad_y.stride(1),
-            grad_y.stride(2), grad_y.stride(3), grad_scan_cu_seqlens_scores_sum.stride(0)
-        ))
-    for n, h, worker in hl.grid([N, H, PROGRAMS]):
-        index = torch.minimum(
-            torch.maximum(
-                torch.minimum(
-                    hl.load(
-                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-                    ),
-                    hl.full([], T, torch.int64)
-                ),
-                hl.zeros([], torch.int64)
-            ),
-            hl.full([], T, torch.int64)
-        )
-        index_2 = index.to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(
-                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
-                hl.zeros([], torch.int64)
-            ),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_y & (0 < K)
-        p = hl.arange(64)
-        mask_2 = V % BLOCK_D == 0
-        index_4 = p - 0
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_6 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_5
-            )
-            masked = torch.where(
-                member_ok,
-                torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        for chunk in hl.grid(
-            worker, (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64,
-            PROGRAMS
-        ):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            dot_d = hl.zeros([64, 64], torch.float32)
-            t_end = torch.minimum(t_first + 64, index_2)
-            t_ok = t < t_end
-            mask_3 = index_4 < t_end - t_first
-            for d in hl.tile(V, block_size=BLOCK_D):
-                d_ok = (hl.tile_index(d) < V) | mask_2
-                x_tile = hl.load(
-                    x, [0, t, h, d],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_grad_y, torch.bool)
-                    & hl.full([], 0 < K, torch.bool)
-                )
-                grad_y_tile = hl.load(
-                    grad_y, [0, t, h, d],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_grad_y, torch.bool)
-                    & hl.full([], 0 < K, torch.bool)
-                )
-                value = torch.where(
-                    d_ok[None, :],
-                    torch.where(
-                        mask_3[:, None], grad_y_tile.to(torch.float32), 0.0
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-            grad_scan_cu_seqlens_scores_sum_tile = torch.where(mask, dot_d, 0.0)
-            index_8 = sum_member + hl.full([], chunk, INDEX)
-            if WANTED:
-                hl.atomic_add(
-                    grad_scan_cu_seqlens_scores_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & (index_8 < index_7)
+                            t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                            & hl.full([], want_into, torch.bool)
                             & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_scores_sum_strides,
-                                (index_8, h, (t - t_first)[:, None], p[None, :])
-                            ),
-                            0
+                            grad_into_sum_tile, 0
                         )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & (index_8 < index_7)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_scores_sum_tile, 0
                     )
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
+                else:
+                    hl.inline_triton("pass", args=(), output_like=None)
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
-    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_scores_sum_strides,
-    B, T, N, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            x.stride(1), x.stride(2), x.stride(3), cu_seqlens.stride(0), grad_y.stride(1),
-            grad_y.stride(2), grad_y.stride(3), grad_scan_cu_seqlens_scores_sum.stride(0)
-        ))
-    for n, h, worker in hl.grid([N, H, PROGRAMS]):
-        index = torch.minimum(
-            torch.maximum(
-                torch.minimum(
-                    hl.load(
-                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-                    ),
-                    hl.full([], T, torch.int64)
-                ),
-                hl.zeros([], torch.int64)
-            ),
-            hl.full([], T, torch.int64)
-        )
-        index_2 = index.to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(
-                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
-                hl.zeros([], torch.int64)
-            ),
-            hl.full([], T, torch.int64)
-        ).to(INDEX)
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_y & (0 < K)
-        p = hl.arange(64)
-        mask_2 = V % BLOCK_D == 0
-        index_4 = p - 0
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_6 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_5
-            )
-            masked = torch.where(
-                member_ok,
-                torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        for chunk in hl.grid(
-            worker, (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64,
-            PROGRAMS
-        ):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            dot_d = hl.zeros([64, 64], torch.float32)
-            t_end = torch.minimum(t_first + 64, index_2)
-            t_ok = t < t_end
-            mask_3 = index_4 < t_end - t_first
-            for d in hl.tile(V, block_size=BLOCK_D):
-                d_ok = (hl.tile_index(d) < V) | mask_2
-                x_tile = hl.load(
-                    x, [0, t, h, d],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_grad_y, torch.bool)
-                    & hl.full([], 0 < K, torch.bool)
-                )
-                grad_y_tile = hl.load(
-                    grad_y, [0, t, h, d],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_grad_y, torch.bool)
-                    & hl.full([], 0 < K, torch.bool)
-                )
-                value = torch.where(
-                    d_ok[None, :],
-                    torch.where(
-                        mask_3[:, None], grad_y_tile.to(torch.float32), 0.0
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-            grad_scan_cu_seqlens_scores_sum_tile = torch.where(mask, dot_d, 0.0)
-            index_8 = sum_member + hl.full([], chunk, INDEX)
-            if WANTED:
-                hl.atomic_add(
-                    grad_scan_cu_seqlens_scores_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & (index_8 < index_7)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_scores_sum_strides,
-                                (index_8, h, (t - t_first)[:, None], p[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & (index_8 < index_7)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_scores_sum_tile, 0
-                    )
-                )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
-
-
-def _scan_cu_seqlens_sum_2_skip_kernel_backward(
+def _scan_cu_seqlens_sum_kernel_backward(
     x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
     scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_value,
-    scan_cu_seqlens_sum_2, B, T, N, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_value_2,
+    scan_cu_seqlens_sum, B, T, N, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
     K: hl.constexpr, want_x: hl.constexpr, want_skip: hl.constexpr, given_skip: hl.constexpr,
     given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr,
     BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
@@ -4535,9 +3905,9 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
             skip.stride(0), cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2),
             grad_y.stride(3), scan_cu_seqlens_write_weight.stride(0),
             scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_grad_state.stride(0),
-            scan_cu_seqlens_value.stride(2), scan_cu_seqlens_value.stride(3),
-            scan_cu_seqlens_value.stride(4), scan_cu_seqlens_sum_2.stride(2),
-            scan_cu_seqlens_sum_2.stride(3)
+            scan_cu_seqlens_value_2.stride(2), scan_cu_seqlens_value_2.stride(3),
+            scan_cu_seqlens_value_2.stride(4), scan_cu_seqlens_sum.stride(2),
+            scan_cu_seqlens_sum.stride(3)
         ))
     for n_tile, h_tile, d, worker_tile in hl.tile(
         [N, H, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
@@ -4545,9 +3915,6 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
         n = n_tile.begin
         h = h_tile.begin
         worker = worker_tile.begin
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
         skip_value = hl.load(
             skip, [h],
             extra_mask=hl.full([], want_x, torch.bool)
@@ -4562,32 +3929,40 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
         index_2 = torch.minimum(
             torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_3 = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
+        )
+        index_4 = torch.minimum(
+            torch.maximum(index_3, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_y
-        mask_2 = mask | (0 < K)
-        mask_3 = mask & (0 < K)
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
+        index_5 = (torch.maximum(index_2 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_6 = H * min(G, 1) // max(G, 1)
+        index_7 = h * min(index_6, 1) // max(index_6, 1)
+        mask = K % BLOCK_I == 0
+        in_into = hl.full([], index_7, INDEX) < G
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
             cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok
                 & hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member],
+                cu_seqlens, [member_2],
                 extra_mask=hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+            index_8 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_6 = (
+            index_9 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
@@ -4595,41 +3970,43 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_5
+                - index_8
             )
             masked = torch.where(
-                member_ok,
+                member_2_ok,
                 torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    hl.tile_index(member_2) < n,
+                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
-            sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        p = hl.arange(64)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        index_8 = p - 0
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_10 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_2 = (
+            (index_3 >= 0)
+            & (index <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_5 <= index_10)
+        )
         d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
-        index_9 = H * min(G, 1) // max(G, 1)
-        index_10 = h * min(index_9, 1) // max(index_9, 1)
-        mask_4 = K % BLOCK_I == 0
-        in_into = hl.full([], index_10, INDEX) < G
-        sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
             cu_seqlens_tile_3 = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok
                 & hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             cu_seqlens_tile_4 = hl.load(
-                cu_seqlens, [member_2],
+                cu_seqlens, [member],
                 extra_mask=hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             index_11 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_12 = (
@@ -4643,56 +4020,30 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
                 - index_11
             )
             masked_2 = torch.where(
-                member_2_ok,
+                member_ok,
                 torch.where(
-                    hl.tile_index(member_2) < n,
+                    hl.tile_index(member) < n,
                     (torch.maximum(index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
-            sum_member_2 = (sum_member_2 + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        mask_5 = (
-            (cu_seqlens_value >= 0)
-            & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
-        )
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            index_13 = sum_member + hl.full([], chunk, INDEX)
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
+        mask_4 = mask_3 & (0 < K)
+        p = hl.arange(64)
+        index_13 = p - 0
+        for chunk in hl.grid(worker, index_5, PROGRAMS):
+            t_first = index_4 + hl.full([], chunk * 64, INDEX)
             t = t_first + hl.arange(64)
-            index_14 = t - t_first
+            dot_i = hl.zeros([64, d], torch.float32)
             t_end = torch.minimum(t_first + 64, index_2)
             t_ok = t < t_end
-            in_scan_cu_seqlens_scores = index_13 < index_7
-            scan_cu_seqlens_scores_tile = hl.load(
-                scan_cu_seqlens_scores,
-                [
-                    _offset(
-                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_scores
-                & hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            grad_y_tile = hl.load(
-                grad_y, [0, t, h, d],
-                extra_mask=t_ok[:, None]
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_grad_y, torch.bool)
-            )
-            value = torch.where(
-                (index_8 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
-            ).to(X)
-            dot_p = _dot(scan_cu_seqlens_scores_tile, value, None, DOT)
-            dot_i = hl.zeros([64, d], torch.float32)
-            index_15 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_15 < index_7
+            index_14 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_14 < index_10
             for i in hl.tile(K, block_size=BLOCK_I):
-                i_ok = (hl.tile_index(i) < K) | mask_4
+                i_ok = (hl.tile_index(i) < K) | mask
                 into_tile = hl.load(
-                    into, [0, t, index_10, i],
+                    into, [0, t, index_7, i],
                     extra_mask=t_ok[:, None]
                     & (hl.zeros([], torch.int32) < B)
                     & in_into
@@ -4703,270 +4054,67 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
                     [
                         _offset(
                             scan_cu_seqlens_grad_state_strides,
-                            (index_15, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
+                            (index_14, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state
                     & hl.full([], want_x, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
                 )
-                value_2 = torch.where(
+                value = torch.where(
                     i_ok[:, None],
                     torch.where(
-                        mask_5, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
                     ).to(X).to(torch.float32),
                     0.0
                 )
-                dot_i = _dot(into_tile, value_2, dot_i, DOT)
+                dot_i = _dot(into_tile, value, dot_i, DOT)
+            index_15 = sum_member + hl.full([], chunk, INDEX)
+            index_16 = t - t_first
+            in_scan_cu_seqlens_write_weight = index_15 < index_10
             scan_cu_seqlens_write_weight_tile = hl.load(
                 scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_15, h, index_16))],
                 extra_mask=t_ok
-                & in_scan_cu_seqlens_scores
+                & in_scan_cu_seqlens_write_weight
                 & hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_3 = torch.where(mask, grad_y_tile.to(torch.float32) * skip_value, 0.0)
-            value_4 = torch.where(mask_3, dot_p, 0.0)
-            value_5 = (
+            grad_y_tile = hl.load(
+                grad_y, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            value_2 = torch.where(
+                mask_3 & given_skip, grad_y_tile.to(torch.float32) * skip_value, 0.0
+            )
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_15, h, index_16[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & in_scan_cu_seqlens_write_weight
+                & hl.full([], want_x, torch.bool) & hl.full([], given_grad_y, torch.bool)
+                & (hl.zeros([], torch.int32) < B) & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_3 = torch.where(
+                (index_13 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
+            ).to(X)
+            value_4 = torch.where(
+                mask_4, _dot(scan_cu_seqlens_scores_tile, value_3, None, DOT), 0.0
+            )
+            scan_cu_seqlens_value_2_tile = (
                 torch.where(
                     hl.full([], 0 < K, torch.bool),
                     dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
                 )
-                + value_3
+                + value_2
                 + value_4
             )
-            scan_cu_seqlens_value_tile = torch.where(mask_2 | mask_3 & (dot_p != 0.0), value_5, 0.0)
             hl.store(
-                scan_cu_seqlens_value, [n, h, chunk, index_14, d], scan_cu_seqlens_value_tile,
-                extra_mask=t_ok[:, None]
-                & hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            x_tile = hl.load(
-                x, [0, t, h, d],
-                extra_mask=t_ok[:, None]
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], want_skip, torch.bool)
-            )
-            scan_cu_seqlens_sum_2_tile = torch.sum(
-                torch.where(
-                    t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
-                ),
-                0
-            )
-            hl.store(
-                scan_cu_seqlens_sum_2, [n, h, chunk, d], scan_cu_seqlens_sum_2_tile,
-                extra_mask=hl.full([], want_skip, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-
-
-def _scan_cu_seqlens_sum_2_kernel_backward(
-    x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
-    scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_grad_state,
-    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
-    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr,
-    want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
-            cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
-            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_scores.stride(0),
-            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_value.stride(2),
-            scan_cu_seqlens_value.stride(3), scan_cu_seqlens_value.stride(4),
-            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_sum_2.stride(3)
-        ))
-    for n_tile, h_tile, d, worker_tile in hl.tile(
-        [N, H, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
-    ):
-        n = n_tile.begin
-        h = h_tile.begin
-        worker = worker_tile.begin
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index = torch.minimum(
-            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
-            hl.full([], T, torch.int64)
-        )
-        index_2 = torch.minimum(
-            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = (hl.zeros([], torch.int32) < B) & given_grad_y & (0 < K)
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok
-                & hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member],
-                extra_mask=hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_6 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_5
-            )
-            masked = torch.where(
-                member_ok,
-                torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        p = hl.arange(64)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        index_8 = p - 0
-        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
-        index_9 = H * min(G, 1) // max(G, 1)
-        index_10 = h * min(index_9, 1) // max(index_9, 1)
-        mask_2 = K % BLOCK_I == 0
-        in_into = hl.full([], index_10, INDEX) < G
-        sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
-            cu_seqlens_tile_3 = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok
-                & hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_4 = hl.load(
-                cu_seqlens, [member_2],
-                extra_mask=hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_11 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_12 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_11
-            )
-            masked_2 = torch.where(
-                member_2_ok,
-                torch.where(
-                    hl.tile_index(member_2) < n,
-                    (torch.maximum(index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member_2 = (sum_member_2 + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        mask_3 = (
-            (cu_seqlens_value >= 0)
-            & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
-        )
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            index_13 = sum_member + hl.full([], chunk, INDEX)
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            index_14 = t - t_first
-            t_end = torch.minimum(t_first + 64, index_2)
-            t_ok = t < t_end
-            in_scan_cu_seqlens_scores = index_13 < index_7
-            scan_cu_seqlens_scores_tile = hl.load(
-                scan_cu_seqlens_scores,
-                [
-                    _offset(
-                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & in_scan_cu_seqlens_scores
-                & hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            grad_y_tile = hl.load(
-                grad_y, [0, t, h, d],
-                extra_mask=t_ok[:, None]
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_grad_y, torch.bool)
-            )
-            value = torch.where(
-                (index_8 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
-            ).to(X)
-            dot_p = _dot(scan_cu_seqlens_scores_tile, value, None, DOT)
-            dot_i = hl.zeros([64, d], torch.float32)
-            index_15 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_15 < index_7
-            for i in hl.tile(K, block_size=BLOCK_I):
-                i_ok = (hl.tile_index(i) < K) | mask_2
-                into_tile = hl.load(
-                    into, [0, t, index_10, i],
-                    extra_mask=t_ok[:, None]
-                    & (hl.zeros([], torch.int32) < B)
-                    & in_into
-                    & hl.full([], want_x, torch.bool)
-                )
-                scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state,
-                    [
-                        _offset(
-                            scan_cu_seqlens_grad_state_strides,
-                            (index_15, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state
-                    & hl.full([], want_x, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
-                )
-                value_2 = torch.where(
-                    i_ok[:, None],
-                    torch.where(
-                        mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_i = _dot(into_tile, value_2, dot_i, DOT)
-            scan_cu_seqlens_write_weight_tile = hl.load(
-                scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
-                extra_mask=t_ok
-                & in_scan_cu_seqlens_scores
-                & hl.full([], want_x, torch.bool)
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            value_3 = (
-                torch.where(
-                    hl.full([], 0 < K, torch.bool),
-                    dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
-                )
-                + torch.where(mask, dot_p, 0.0)
-            )
-            scan_cu_seqlens_value_tile = torch.where(mask & (dot_p != 0.0) | (0 < K), value_3, 0.0)
-            hl.store(
-                scan_cu_seqlens_value, [n, h, chunk, index_14, d], scan_cu_seqlens_value_tile,
+                scan_cu_seqlens_value_2, [n, h, chunk, index_16, d], scan_cu_seqlens_value_2_tile,
                 extra_mask=t_ok[:, None]
                 & hl.full([], want_x, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
@@ -4978,29 +4126,30 @@ def _scan_cu_seqlens_sum_2_kernel_backward(
                 & hl.full([], want_skip, torch.bool)
                 & hl.full([], given_skip, torch.bool)
             )
-            scan_cu_seqlens_sum_2_tile = torch.sum(
+            scan_cu_seqlens_sum_tile = torch.sum(
                 torch.where(
                     t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
                 ),
                 0
             )
             hl.store(
-                scan_cu_seqlens_sum_2, [n, h, chunk, d], scan_cu_seqlens_sum_2_tile,
+                scan_cu_seqlens_sum, [n, h, chunk, d], scan_cu_seqlens_sum_tile,
                 extra_mask=hl.full([], want_skip & given_skip, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
 
 
 def _scan_cu_seqlens_grad_x_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_strides, grad_x_sum,
-    grad_x_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, V: hl.constexpr,
-    want_x: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr,
-    BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    cu_seqlens, scan_cu_seqlens_value_2, scan_cu_seqlens_value_2_strides, grad_x_sum,
+    grad_x_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
+    want_x: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_CHUNK: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize(
-            (cu_seqlens.stride(0), scan_cu_seqlens_value.stride(0), grad_x_sum.stride(0))
+            (cu_seqlens.stride(0), scan_cu_seqlens_value_2.stride(0), grad_x_sum.stride(0))
         )
     for worker_tile, group_tile, h_tile, d in hl.tile(
         [
@@ -5052,6 +4201,9 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
             // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
         )
         index_7 = index_6 + hl.full([], min(N, 128), INDEX)
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_y
+        mask_2 = mask & given_skip | (0 < K)
+        mask_3 = mask & (0 < K)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
         d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
         for turn in hl.grid(
@@ -5108,49 +4260,54 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            grad_x_sum_tile = hl.zeros([BLOCK_T, d], torch.float32)
-            index_11 = torch.minimum(
+            sum_chunk = hl.zeros([BLOCK_T, d], torch.float32)
+            index_11 = torch.maximum(
                 torch.maximum(
-                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.load(
+                        cu_seqlens, [n],
+                        extra_mask=(mask_2 | mask_3) & hl.full([], given_cu_seqlens, torch.bool)
+                    ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
+                hl.zeros([], torch.int64)
+            )
+            index_12 = torch.minimum(index_11, hl.full([], T, torch.int64)).to(INDEX)
             chunk_end = (
-                (torch.maximum(index_9 - index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                (torch.maximum(index_9 - index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
             end_row = torch.minimum(first_row + BLOCK_T, index_10)
             t_row_ok = t_row < end_row
             for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                 chunk_ok = hl.tile_index(chunk) < chunk_end
-                index_12 = index_11 + hl.tile_index(chunk) * 64
-                index_13 = t_row[:, None] - index_12[None, :]
-                in_scan_cu_seqlens_value = (index_13 >= 0) & (index_13 < 64)
-                scan_cu_seqlens_value_tile = hl.load(
-                    scan_cu_seqlens_value,
+                index_13 = index_12 + hl.tile_index(chunk) * 64
+                index_14 = t_row[:, None] - index_13[None, :]
+                in_scan_cu_seqlens_value_2 = (index_14 >= 0) & (index_14 < 64)
+                scan_cu_seqlens_value_2_tile = hl.load(
+                    scan_cu_seqlens_value_2,
                     [
                         _offset(
-                            scan_cu_seqlens_value_strides,
+                            scan_cu_seqlens_value_2_strides,
                             (
-                                n, h, hl.tile_index(chunk)[:, None, None], index_13.T[:, :, None],
+                                n, h, hl.tile_index(chunk)[:, None, None], index_14.T[:, :, None],
                                 hl.tile_index(d)[None, None, :]
                             )
                         )
                     ],
                     extra_mask=chunk_ok[:, None, None] & t_row_ok[None, :, None]
-                    & d_ok[None, None, :] & in_scan_cu_seqlens_value.T[:, :, None]
-                    & hl.full([], given_cu_seqlens, torch.bool)
+                    & d_ok[None, None, :] & in_scan_cu_seqlens_value_2.T[:, :, None]
+                    & (mask_2 | mask_3) & hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value = torch.where(
                     (
-                        (t_row[:, None] >= index_12[None, :])
-                        & (t_row[:, None] < torch.minimum(index_12 + 64, index_9)[None, :])
+                        (t_row[:, None] >= index_13[None, :])
+                        & (t_row[:, None] < torch.minimum(index_13 + 64, index_9)[None, :])
                     ).T[:, :, None],
-                    scan_cu_seqlens_value_tile, 0.0
+                    scan_cu_seqlens_value_2_tile, 0.0
                 )
-                grad_x_sum_tile = (
-                    grad_x_sum_tile + torch.sum(torch.where(chunk_ok[:, None, None], value, 0.0), 0)
+                sum_chunk = (
+                    sum_chunk + torch.sum(torch.where(chunk_ok[:, None, None], value, 0.0), 0)
                 )
+            grad_x_sum_tile = torch.where(mask_2 | mask_3, sum_chunk, 0.0)
             if WANTED:
                 hl.atomic_add(
                     grad_x_sum,
@@ -5178,8 +4335,8 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
 
 
 def _scan_cu_seqlens_grad_initial_state_kernel_backward(
-    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum_2,
-    scan_cu_seqlens_sum_3, T, S, N, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum,
+    scan_cu_seqlens_sum_2, T, S, N, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
     want_skip: hl.constexpr, want_initial_state: hl.constexpr, given_skip: hl.constexpr,
     given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_CHUNK: hl.constexpr,
     BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, INDEX: hl.constexpr,
@@ -5191,44 +4348,45 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             grad_initial_state.stride(2), grad_initial_state.stride(3),
             scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
             scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3),
-            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_sum_2.stride(3),
-            scan_cu_seqlens_sum_3.stride(0), scan_cu_seqlens_sum_3.stride(1),
-            scan_cu_seqlens_sum_3.stride(2)
+            scan_cu_seqlens_sum.stride(2), scan_cu_seqlens_sum.stride(3),
+            scan_cu_seqlens_sum_2.stride(0), scan_cu_seqlens_sum_2.stride(1),
+            scan_cu_seqlens_sum_2.stride(2)
         ))
     for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
-        scan_cu_seqlens_sum_3_tile = hl.zeros([d], torch.float32)
+        scan_cu_seqlens_sum_2_tile = hl.zeros([d], torch.float32)
         index = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
         )
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        index_2 = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
         )
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_3 = torch.minimum(
+            torch.maximum(index_2, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_3 = torch.maximum(
+        index_4 = torch.maximum(
             torch.minimum(
                 torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index_2,
+            - index_3,
             hl.zeros([], torch.int32)
         )
-        chunk_end = (index_3 + 64 - 1) // 64
+        chunk_end = (index_4 + 64 - 1) // 64
         for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
-            scan_cu_seqlens_sum_2_tile = hl.load(
-                scan_cu_seqlens_sum_2, [n, h, chunk, d],
+            scan_cu_seqlens_sum_tile = hl.load(
+                scan_cu_seqlens_sum, [n, h, chunk, d],
                 extra_mask=hl.full([], want_skip, torch.bool)
                 & hl.full([], given_skip, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_sum_3_tile = (
-                scan_cu_seqlens_sum_3_tile + torch.sum(scan_cu_seqlens_sum_2_tile, 0)
+            scan_cu_seqlens_sum_2_tile = (
+                scan_cu_seqlens_sum_2_tile + torch.sum(scan_cu_seqlens_sum_tile, 0)
             )
         hl.store(
-            scan_cu_seqlens_sum_3, [n, h, d], scan_cu_seqlens_sum_3_tile,
+            scan_cu_seqlens_sum_2, [n, h, d], scan_cu_seqlens_sum_2_tile,
             extra_mask=hl.full([], want_skip & given_skip, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
@@ -5248,11 +4406,14 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
                 & hl.full([], given_initial_state, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_4 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+            index_5 = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_5 = (
+            index_6 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
@@ -5260,13 +4421,13 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_4
+                - index_5
             )
             masked = torch.where(
                 member_2_ok,
                 torch.where(
                     hl.tile_index(member_2) < n,
-                    (torch.maximum(index_5, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
+                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
                 ),
                 0
             )
@@ -5275,7 +4436,7 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             sum_member_2 + chunk_end
             <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
-        mask_2 = (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask
+        mask_2 = (index_2 >= 0) & (index <= hl.full([], T, torch.int64)) & mask
         in_grad_initial_state = hl.full([], n, INDEX) < S
         for i in hl.tile(K, block_size=BLOCK_I):
             scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -5294,14 +4455,14 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
 
 
 def _scan_cu_seqlens_grad_skip_kernel_backward(
-    grad_skip, scan_cu_seqlens_sum_3, B, N, H: hl.constexpr, V: hl.constexpr,
+    grad_skip, scan_cu_seqlens_sum_2, B, N, H: hl.constexpr, V: hl.constexpr,
     want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
     given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_N: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            grad_skip.stride(0), scan_cu_seqlens_sum_3.stride(0), scan_cu_seqlens_sum_3.stride(1),
-            scan_cu_seqlens_sum_3.stride(2)
+            grad_skip.stride(0), scan_cu_seqlens_sum_2.stride(0), scan_cu_seqlens_sum_2.stride(1),
+            scan_cu_seqlens_sum_2.stride(2)
         ))
     for h in hl.grid(H):
         sum_n = hl.zeros([], torch.float32)
@@ -5309,15 +4470,15 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
             n_ok = hl.tile_index(n) < N
             sum_d = hl.zeros([n], torch.float32)
             for d in hl.tile(V, block_size=BLOCK_D):
-                scan_cu_seqlens_sum_3_tile = hl.load(
-                    scan_cu_seqlens_sum_3, [n, h, d],
+                scan_cu_seqlens_sum_2_tile = hl.load(
+                    scan_cu_seqlens_sum_2, [n, h, d],
                     extra_mask=hl.full([], given_grad_y, torch.bool)
                     & (hl.zeros([], torch.int32) < B)
                     & hl.full([], given_skip, torch.bool)
                     & hl.full([], given_cu_seqlens, torch.bool),
                     eviction_policy="evict_first"
                 )
-                sum_d = sum_d + torch.sum(scan_cu_seqlens_sum_3_tile, 1)
+                sum_d = sum_d + torch.sum(scan_cu_seqlens_sum_2_tile, 1)
             sum_n = sum_n + torch.sum(torch.where(n_ok, sum_d, 0.0), 0)
         grad_skip_tile = torch.where(
             (hl.zeros([], torch.int32) < B) & given_grad_y & given_skip & (0 < V), sum_n, 0.0
@@ -5328,52 +4489,42 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
         )
 
 
-def _scan_cu_seqlens_sum_4_kernel_backward(
-    x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_sum_4, B, T, N,
-    H: hl.constexpr, V: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
-    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
+    dt, dt_strides, rate, into, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_scores_sum_strides, grad_into_sum, grad_into_sum_strides, grad_out_of_sum,
+    grad_out_of_sum_strides, B, T, N, H: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    want_into: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    WANTED: hl.constexpr, WANTED_2: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            x.stride(1), x.stride(2), x.stride(3), cu_seqlens.stride(0),
-            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_grad_state.stride(0),
-            scan_cu_seqlens_sum_4.stride(2), scan_cu_seqlens_sum_4.stride(3),
-            scan_cu_seqlens_sum_4.stride(4)
+            dt.stride(0), rate.stride(0), into.stride(1), into.stride(2), into.stride(3),
+            out_of.stride(1), out_of.stride(2), out_of.stride(3), cu_seqlens.stride(0),
+            grad_scan_cu_seqlens_scores_sum.stride(0), grad_into_sum.stride(0),
+            grad_out_of_sum.stride(0)
         ))
-    for n, h, worker in hl.grid([N, H, PROGRAMS]):
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index = torch.minimum(
-            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
-            hl.full([], T, torch.int64)
-        )
-        index_2 = torch.minimum(
-            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = V % BLOCK_D == 0
+    for h, slot in hl.grid([G, (T + 64 - 1) // 64 + N]):
+        sum_member = hl.zeros([], INDEX)
         sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
             cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
             )
             cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+            index = torch.minimum(
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_6 = (
+            index_2 = (
                 torch.minimum(
                     torch.maximum(
                         torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
@@ -5381,494 +4532,175 @@ def _scan_cu_seqlens_sum_4_kernel_backward(
                     ),
                     hl.full([], T, torch.int64)
                 ).to(INDEX)
-                - index_5
+                - index
             )
-            masked = torch.where(
-                member_2_ok,
-                torch.where(
-                    hl.tile_index(member_2) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        mask_2 = (
-            (cu_seqlens_value >= 0)
-            & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
-        )
-        mask_3 = K % BLOCK_I == 0
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile_3 = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_4 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_8 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
+            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
             ).to(INDEX)
-            index_9 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
                 ).to(INDEX)
-                - index_8
-            )
-            masked_2 = torch.where(
-                member_ok,
-                torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_10 < index_7
-            t_ok = t < torch.minimum(t_first + 64, index_2)
-            index_11 = sum_member + hl.full([], chunk, INDEX)
-            index_12 = t - t_first
-            scan_cu_seqlens_write_weight_tile = hl.load(
-                scan_cu_seqlens_write_weight,
-                [_offset(scan_cu_seqlens_write_weight_strides, (index_11, h, index_12))],
-                extra_mask=t_ok & (index_11 < index_7) & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            for i in hl.tile(K, block_size=BLOCK_I):
-                scan_cu_seqlens_sum_4_tile = hl.zeros([i, 64], torch.float32)
-                i_ok = (hl.tile_index(i) < K) | mask_3
-                for d in hl.tile(V, block_size=BLOCK_D):
-                    d_ok = (hl.tile_index(d) < V) | mask
-                    scan_cu_seqlens_grad_state_tile = hl.load(
-                        scan_cu_seqlens_grad_state,
-                        [
-                            _offset(
-                                scan_cu_seqlens_grad_state_strides,
-                                (index_10, h, hl.tile_index(i)[:, None], hl.tile_index(d)[None, :])
-                            )
-                        ],
-                        extra_mask=i_ok[:, None]
-                        & d_ok[None, :]
-                        & in_scan_cu_seqlens_grad_state
-                        & hl.full([], given_cu_seqlens, torch.bool)
-                    )
-                    x_tile = hl.load(
-                        x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
-                    )
-                    value = torch.where(
-                        d_ok[None, :],
-                        torch.where(
-                            mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                        ).to(X).to(torch.float32),
-                        0.0
-                    )
-                    value_2 = torch.where(
-                        d_ok[None, :],
-                        (
-                            x_tile.to(torch.float32) * scan_cu_seqlens_write_weight_tile[:, None]
-                        ).to(X).to(torch.float32),
-                        0.0
-                    )
-                    scan_cu_seqlens_sum_4_tile = _dot(
-                        value, value_2, scan_cu_seqlens_sum_4_tile, DOT, transpose="b"
-                    )
-                hl.store(
-                    scan_cu_seqlens_sum_4, [n, h, chunk, i, index_12], scan_cu_seqlens_sum_4_tile,
-                    extra_mask=t_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
-                )
-
-
-def _scan_cu_seqlens_grad_into_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_sum_4, scan_cu_seqlens_sum_4_strides, grad_into_sum,
-    grad_into_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, V: hl.constexpr,
-    G: hl.constexpr, K: hl.constexpr, want_into: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    PROGRAMS: hl.constexpr, BLOCK_CHUNK: hl.constexpr, BLOCK_H_2: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize(
-            (cu_seqlens.stride(0), scan_cu_seqlens_sum_4.stride(0), grad_into_sum.stride(0))
-        )
-    for worker, group, h in hl.grid([
-        max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
-        (N + 128 - 1) // 128, G
-    ]):
-        index = group * 128
-        member = hl.arange(128)
-        members = index + member
-        index_2 = members + 1
-        cu_seqlens_tile = hl.load(
-            cu_seqlens, [index_2],
-            extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index_3 = torch.maximum(
-            torch.minimum(
-                torch.maximum(
-                    torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                    hl.zeros([], torch.int64)
-                ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX),
-            hl.zeros([], torch.int32)
-        )
-        index_4 = (
-            (
-                torch.maximum(
-                    torch.minimum(index_3, hl.full([], T, INDEX)) - min(0, T),
-                    hl.zeros([], torch.int32)
-                )
-                + BLOCK_T
-                - 1
-            )
-            // BLOCK_T
-        )
-        slots = torch.where(members < N, index_4, 0)
-        index_5 = min(N, 128) * PROGRAMS
-        index_6 = (
-            (
-                hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
-                + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
-                - 1
-            )
-            // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
-        )
-        index_7 = index_6 + hl.full([], min(N, 128), INDEX)
-        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
-        index_8 = torch.where(
-            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
-        )
-        index_9 = hl.full([], h, INDEX) * index_8
-        h_2_end = torch.minimum(index_8, H - index_9)
-        mask = K % BLOCK_I == 0
-        for turn in hl.grid(
-            (
-                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
-                - hl.full([], worker, INDEX)
-                + torch.maximum(hl.full([], index_5, INDEX), index_7)
-                - 1
-            )
-            // torch.maximum(hl.full([], index_5, INDEX), index_7)
-        ):
-            slot = (
-                hl.full([], worker, INDEX)
-                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
-            )
-            passed = ends <= slot
-            place = torch.maximum(
-                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
-                hl.zeros([], torch.int32)
-            )
-            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
-            n = torch.maximum(
-                torch.minimum(
-                    hl.full([], index, INDEX) + members_passed, hl.full([], N - 1, INDEX)
-                ),
-                hl.zeros([], torch.int32)
-            )
-            index_10 = torch.minimum(
-                torch.maximum(
-                    torch.minimum(
-                        hl.load(
-                            cu_seqlens, [n + 1],
-                            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-                        ),
-                        hl.full([], T, torch.int64)
-                    ),
-                    hl.zeros([], torch.int64)
-                ),
-                hl.full([], T, torch.int64)
-            )
-            index_11 = index_10.to(INDEX)
-            index_12 = torch.minimum(
-                torch.maximum(index_11, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
-            )
-            tiles = (
-                (
-                    torch.maximum(
-                        index_12 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
-                    )
-                    + BLOCK_T
-                    - 1
-                )
-                // BLOCK_T
-            )
-            first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
-            t_row = first_row + hl.arange(BLOCK_T)
-            index_13 = torch.minimum(
+            ).to(INDEX)
+        index_4 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
-                        cu_seqlens, [n],
-                        extra_mask=hl.full([], 0 < V, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool)
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            )
-            index_14 = index_13.to(INDEX)
-            chunk_end = (
-                (torch.maximum(index_11 - index_14, hl.zeros([], torch.int32)) + 64 - 1) // 64
-            )
-            end_row = torch.minimum(first_row + BLOCK_T, index_12)
-            t_row_ok = t_row < end_row
-            for i in hl.tile(K, block_size=BLOCK_I):
-                sum_h_2 = hl.zeros([BLOCK_T, i], torch.float32)
-                i_ok = (hl.tile_index(i) < K) | mask
-                for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
-                    h_2_ok = hl.tile_index(h_2) < h_2_end
-                    sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
-                    index_15 = index_9 + hl.tile_index(h_2)
-                    for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
-                        chunk_ok = hl.tile_index(chunk) < chunk_end
-                        index_16 = index_14 + hl.tile_index(chunk) * 64
-                        index_17 = t_row[:, None] - index_16[None, :]
-                        in_scan_cu_seqlens_sum_4 = (index_17 >= 0) & (index_17 < 64)
-                        scan_cu_seqlens_sum_4_tile = hl.load(
-                            scan_cu_seqlens_sum_4,
-                            [
-                                _offset(
-                                    scan_cu_seqlens_sum_4_strides,
-                                    (
-                                        n, index_15[:, None, None, None],
-                                        hl.tile_index(chunk)[None, :, None, None],
-                                        hl.tile_index(i)[None, None, :, None],
-                                        index_17.T[None, :, None, :]
-                                    )
-                                )
-                            ],
-                            extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
-                            & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                            & in_scan_cu_seqlens_sum_4.T[None, :, None, :]
-                            & hl.full([], 0 < V, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool)
-                        )
-                        value = torch.where(
-                            (
-                                (t_row[:, None] >= index_16[None, :])
-                                & (t_row[:, None] < torch.minimum(index_16 + 64, index_11)[None, :])
-                            ).T[None, :, None, :],
-                            scan_cu_seqlens_sum_4_tile, 0.0
-                        )
-                        sum_chunk = (
-                            sum_chunk
-                            + torch.sum(
-                                torch.where(chunk_ok[None, :, None, None], value, 0.0), 1
-                            ).permute((2, 0, 1))
-                        )
-                    sum_h_2 = (
-                        sum_h_2 + torch.sum(torch.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
-                    )
-                grad_into_sum_tile = torch.where(hl.full([], 0 < V, torch.bool), sum_h_2, 0.0)
-                if WANTED:
-                    hl.atomic_add(
-                        grad_into_sum,
-                        [
-                            torch.where(
-                                t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                                & hl.full([], want_into, torch.bool)
-                                & hl.full([], given_cu_seqlens, torch.bool),
-                                _offset(
-                                    grad_into_sum_strides,
-                                    (0, t_row[:, None], h, hl.tile_index(i)[None, :])
-                                ),
-                                0
-                            )
-                        ],
-                        torch.where(
-                            t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                            & hl.full([], want_into, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            grad_into_sum_tile, 0
-                        )
-                    )
-                else:
-                    hl.inline_triton("pass", args=(), output_like=None)
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
-    x, into, cu_seqlens, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides,
-    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_write_weight_sum_strides, B, T, N,
-    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
-            cu_seqlens.stride(0), scan_cu_seqlens_grad_state.stride(0),
-            grad_scan_cu_seqlens_write_weight_sum.stride(0)
-        ))
-    for n, h, worker in hl.grid([N, H, PROGRAMS]):
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-        )
-        index = torch.minimum(
-            hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
             hl.full([], T, torch.int64)
         )
-        index_2 = torch.minimum(
-            torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_3 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-        ).to(INDEX)
-        index_4 = (torch.maximum(index_2 - index_3, hl.zeros([], torch.int32)) + 64 - 1) // 64
-        mask = V % BLOCK_D == 0
-        i = hl.arange(BLOCK_I)
-        i_ok = (i < K) | (K == BLOCK_I)
-        sum_member_2 = hl.zeros([], INDEX)
-        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
-            member_2_ok = hl.tile_index(member_2) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member_2) + 1],
-                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+        index_5 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
             )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_5 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_6 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_5
-            )
-            masked = torch.where(
-                member_2_ok,
-                torch.where(
-                    hl.tile_index(member_2) < n,
-                    (torch.maximum(index_6, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        mask_2 = (
-            (cu_seqlens_value >= 0)
-            & (index <= hl.full([], T, torch.int64))
-            & (sum_member_2 + index_4 <= index_7)
+            * 64
         )
-        index_8 = H * min(G, 1) // max(G, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
-        in_into = hl.full([], index_9, INDEX) < G
-        sum_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile_3 = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_4 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index_10 = torch.minimum(
-                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
+        t_first = index_4.to(INDEX) + index_5
+        t = t_first + hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        grad_out_of_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
+        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
+        index_6 = torch.where(
+            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
+        )
+        index_7 = hl.full([], h, INDEX) * index_6
+        s = t_first + hl.arange(64)
+        index_8 = sum_member + 1
+        index_9 = torch.minimum(
+            hl.load(
+                cu_seqlens, [index_8.to(INDEX)],
+                extra_mask=(index_8 < hl.full([], N + 1, INDEX))
+                & hl.full([], given_cu_seqlens, torch.bool)
+            ),
+            hl.full([], T, torch.int64)
+        )
+        t_end = torch.minimum(
+            t_first + 64,
+            torch.minimum(
+                torch.maximum(index_9, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_11 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile_3, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index_10
+        )
+        t_ok = t < t_end
+        index_10 = t - t_first
+        mask_2 = (s - t_first)[None, :] >= index_10[:, None]
+        p = hl.arange(64)
+        i_ok = (i < K) | (K == BLOCK_I)
+        into_tile = hl.load(
+            into, [0, t, h, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & (hl.zeros([], torch.int32) < B)
+            & hl.full([], want_out_of, torch.bool)
+        )
+        mask_3 = t_first < t_end
+        s_ok = s < t_end
+        out_of_tile = hl.load(
+            out_of, [0, s, h, i],
+            extra_mask=s_ok[:, None]
+            & i_ok[None, :]
+            & (hl.zeros([], torch.int32) < B)
+            & hl.full([], want_into, torch.bool)
+        )
+        for h_2_each in hl.grid(torch.minimum(index_6, H - index_7)):
+            index_11 = index_7 + hl.full([], h_2_each, INDEX)
+            dt_tile = hl.load(
+                dt, [_offset(dt_strides, (0, t, index_11))],
+                extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
             )
-            masked_2 = torch.where(
-                member_ok,
-                torch.where(
-                    hl.tile_index(member) < n,
-                    (torch.maximum(index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64, 0
-                ),
-                0
-            )
-            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
-        for chunk in hl.grid(worker, index_4, PROGRAMS):
-            t_first = index_3 + hl.full([], chunk * 64, INDEX)
-            t = t_first + hl.arange(64)
-            t_ok = t < torch.minimum(t_first + 64, index_2)
-            into_tile = hl.load(
-                into, [0, t, index_9, i],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
-            )
-            sum_d = hl.zeros([64], torch.float32)
-            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
-            in_scan_cu_seqlens_grad_state = index_12 < index_7
-            for d in hl.tile(V, block_size=BLOCK_D):
-                d_ok = (hl.tile_index(d) < V) | mask
-                scan_cu_seqlens_grad_state_tile = hl.load(
-                    scan_cu_seqlens_grad_state,
-                    [
-                        _offset(
-                            scan_cu_seqlens_grad_state_strides,
-                            (index_12, h, i[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=i_ok[:, None]
-                    & d_ok[None, :]
-                    & in_scan_cu_seqlens_grad_state
-                    & hl.full([], given_cu_seqlens, torch.bool)
-                )
-                value = torch.where(
-                    i_ok[:, None],
-                    torch.where(
-                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                x_tile = hl.load(
-                    x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
-                )
-                value_2 = (
-                    _dot(value, into_tile, None, DOT, transpose="ab") * x_tile.to(torch.float32).T
-                )
-                sum_d = sum_d + torch.sum(torch.where(d_ok[:, None], value_2, 0.0), 0)
-            grad_scan_cu_seqlens_write_weight_sum_tile = torch.where(
-                hl.full([], 0 < K, torch.bool), sum_d, 0.0
-            )
-            index_13 = sum_member + hl.full([], chunk, INDEX)
-            if WANTED:
-                hl.atomic_add(
-                    grad_scan_cu_seqlens_write_weight_sum,
-                    [
-                        torch.where(
-                            t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_write_weight_sum_strides,
-                                (index_13, h, t - t_first)
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok & (index_13 < index_7) & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_write_weight_sum_tile, 0
+            grad_scan_cu_seqlens_scores_sum_tile = hl.load(
+                grad_scan_cu_seqlens_scores_sum,
+                [
+                    _offset(
+                        grad_scan_cu_seqlens_scores_sum_strides,
+                        (slot, index_11, index_10[:, None], p[None, :])
                     )
+                ],
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = dt_tile * rate[index_11]
+            value_2 = torch.where(value < -16384.0, -16384.0, value)
+            value_3 = _round(value_2)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
+            value_4 = (
+                grad_scan_cu_seqlens_scores_sum_tile
+                * torch.exp2(
+                    (
+                        cumsum_t[None, :]
+                        - cumsum_t[:, None]
+                        + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                    )
+                    * 1.4426950408889634
                 )
-            else:
-                hl.inline_triton("pass", args=(), output_like=None)
+            )
+            value_5 = torch.where(
+                t_ok[:, None],
+                torch.where(mask_2, value_4 * dt_tile[:, None], 0.0).to(X).to(torch.float32), 0.0
+            )
+            grad_out_of_sum_tile = (
+                grad_out_of_sum_tile + _dot(value_5, into_tile, None, DOT, transpose="a")
+            )
+            value_6 = torch.where(
+                s_ok[None, :], torch.where(mask_2, value_4, 0.0).to(X).to(torch.float32), 0.0
+            )
+            value_7 = torch.where(
+                mask_3, _dot(value_6, out_of_tile, None, DOT) * dt_tile[:, None], 0.0
+            )
+            sum_h_2 = sum_h_2 + value_7
+        if WANTED:
+            hl.atomic_add(
+                grad_out_of_sum,
+                [
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_out_of, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_out_of_sum_strides, (0, t[:, None], h, i[None, :])), 0
+                    )
+                ],
+                torch.where(
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_out_of, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool),
+                    grad_out_of_sum_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+        if WANTED_2:
+            hl.atomic_add(
+                grad_into_sum,
+                [
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_into, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_into_sum_strides, (0, t[:, None], h, i[None, :])), 0
+                    )
+                ],
+                torch.where(
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_into, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool),
+                    sum_h_2, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
 
 
 def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
@@ -5911,7 +4743,10 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -5939,15 +4774,8 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
                     torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
                 ).to(INDEX)
             ).to(INDEX)
-        index_4 = (
-            torch.minimum(
-                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
-                hl.full([], (T + 64 - 1) // 64, INDEX)
-            )
-            * 64
-        )
-        s_first = (
-            torch.minimum(
+        index_4 = torch.minimum(
+            torch.maximum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [sum_member.to(INDEX)],
@@ -5955,16 +4783,24 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
                     ),
                     hl.zeros([], torch.int64)
                 ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_4
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
         )
+        index_5 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        s_first = index_4.to(INDEX) + index_5
         s = s_first + hl.arange(64)
-        index_5 = sum_member + 1
-        index_6 = torch.minimum(
+        index_6 = sum_member + 1
+        index_7 = torch.minimum(
             hl.load(
-                cu_seqlens, [index_5.to(INDEX)],
-                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
+                cu_seqlens, [index_6.to(INDEX)],
+                extra_mask=(index_6 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
             hl.full([], T, torch.int64)
@@ -5972,31 +4808,31 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
         s_end = torch.minimum(
             s_first + 64,
             torch.minimum(
-                torch.maximum(index_6, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+                torch.maximum(index_7, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
         )
         s_ok = s < s_end
-        p = hl.arange(64)
         t = s_first + hl.arange(64)
-        index_7 = t - s_first
+        index_8 = t - s_first
+        mask_2 = (s - s_first)[None, :] >= index_8[:, None]
+        p = hl.arange(64)
         t_ok = t < s_end
         grad_scan_cu_seqlens_scores_sum_tile = hl.load(
-            grad_scan_cu_seqlens_scores_sum, [slot, h, index_7, p],
+            grad_scan_cu_seqlens_scores_sum, [slot, h, index_8, p],
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
         gather_p = grad_scan_cu_seqlens_scores_sum_tile
-        mask_2 = (gather_p != 0.0) & ((s - s_first)[None, :] >= index_7[:, None])
-        index_8 = H * min(G, 1) // max(G, 1)
-        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        index_9 = H * min(G, 1) // max(G, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
-        in_into = hl.full([], index_9, INDEX) < G
+        in_into = hl.full([], index_10, INDEX) < G
         into_tile = hl.load(
-            into, [0, t, index_9, i],
+            into, [0, t, index_10, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
         )
         out_of_tile = hl.load(
-            out_of, [0, s, index_9, i],
+            out_of, [0, s, index_10, i],
             extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
         )
         dot_i = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
@@ -6014,7 +4850,7 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
             * 1.4426950408889634
         )
         grad_scan_cu_seqlens_write_weight_sum_tile = hl.load(
-            grad_scan_cu_seqlens_write_weight_sum, [slot, h, index_7],
+            grad_scan_cu_seqlens_write_weight_sum, [slot, h, index_8],
             extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked_2, 0)
@@ -6048,10 +4884,10 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
             + value_11
         )
         grad_scan_cu_seqlens_from_start_sum_tile = hl.load(
-            grad_scan_cu_seqlens_from_start_sum, [slot, h, index_7],
+            grad_scan_cu_seqlens_from_start_sum, [slot, h, index_8],
             extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
         )
-        index_10 = torch.maximum(
+        index_11 = torch.maximum(
             torch.minimum(s_first + s_end - t - 1 - s_first, hl.full([], 63, torch.int32)),
             hl.zeros([], torch.int32)
         )
@@ -6059,10 +4895,10 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
             value_12
             + grad_scan_cu_seqlens_from_start_sum_tile
             * torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634),
-            index_10.to(torch.int32), 0
+            index_11.to(torch.int32), 0
         )
         gather_t_2 = _take(
-            torch.cumsum(torch.where(t_ok, gather_t, 0.0), 0), index_10.to(torch.int32), 0
+            torch.cumsum(torch.where(t_ok, gather_t, 0.0), 0), index_11.to(torch.int32), 0
         )
         value_13 = torch.sum(torch.where(t_ok, value_8, 0.0), 0) + value_9 + gather_t_2
         grad_dt_tile = value_7 + torch.where(mask_4, value_13 * rate_value, 0.0)
@@ -6097,353 +4933,6 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
                         torch.where(t_ok, torch.where(mask_4, value_13 * dt_tile, 0.0), 0.0), 0
                     ),
                     0
-                )
-            )
-        else:
-            hl.inline_triton("pass", args=(), output_like=None)
-
-
-def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
-    dt, dt_strides, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum,
-    grad_scan_cu_seqlens_scores_sum_strides, grad_out_of_sum, grad_out_of_sum_strides, B, T, N,
-    H: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_out_of: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            dt.stride(0), rate.stride(0), into.stride(1), into.stride(2), into.stride(3),
-            cu_seqlens.stride(0), grad_scan_cu_seqlens_scores_sum.stride(0),
-            grad_out_of_sum.stride(0)
-        ))
-    for h, slot in hl.grid([G, (T + 64 - 1) // 64 + N]):
-        sum_member = hl.zeros([], INDEX)
-        sum_member_2 = hl.zeros([], INDEX)
-        before_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_2 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index
-            )
-            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
-            masked = torch.where(member_ok, index_3, 0)
-            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
-            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-            mask = cumsum_member <= slot
-            sum_member = (
-                sum_member
-                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
-            ).to(INDEX)
-            sum_member_2 = (
-                sum_member_2
-                + torch.sum(
-                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
-                ).to(INDEX)
-            ).to(INDEX)
-        index_4 = (
-            torch.minimum(
-                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
-                hl.full([], (T + 64 - 1) // 64, INDEX)
-            )
-            * 64
-        )
-        t_first = (
-            torch.minimum(
-                torch.maximum(
-                    hl.load(
-                        cu_seqlens, [sum_member.to(INDEX)],
-                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-                    ),
-                    hl.zeros([], torch.int64)
-                ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_4
-        )
-        t = t_first + hl.arange(64)
-        i = hl.arange(BLOCK_I)
-        grad_out_of_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
-        index_5 = torch.where(
-            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
-        )
-        index_6 = hl.full([], h, INDEX) * index_5
-        s = t_first + hl.arange(64)
-        index_7 = sum_member + 1
-        index_8 = torch.minimum(
-            hl.load(
-                cu_seqlens, [index_7.to(INDEX)],
-                extra_mask=(index_7 < hl.full([], N + 1, INDEX))
-                & hl.full([], given_cu_seqlens, torch.bool)
-            ),
-            hl.full([], T, torch.int64)
-        )
-        t_ok = (
-            t
-            < torch.minimum(
-                t_first + 64,
-                torch.minimum(
-                    torch.maximum(index_8, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-                ).to(INDEX)
-            )
-        )
-        p = hl.arange(64)
-        index_9 = t - t_first
-        mask_2 = (s - t_first)[None, :] >= index_9[:, None]
-        i_ok = (i < K) | (K == BLOCK_I)
-        into_tile = hl.load(
-            into, [0, t, h, i],
-            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-        )
-        for h_2_each in hl.grid(torch.minimum(index_5, H - index_6)):
-            index_10 = index_6 + hl.full([], h_2_each, INDEX)
-            dt_tile = hl.load(
-                dt, [_offset(dt_strides, (0, t, index_10))],
-                extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
-            )
-            grad_scan_cu_seqlens_scores_sum_tile = hl.load(
-                grad_scan_cu_seqlens_scores_sum,
-                [
-                    _offset(
-                        grad_scan_cu_seqlens_scores_sum_strides,
-                        (slot, index_10, index_9[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            gather_p = grad_scan_cu_seqlens_scores_sum_tile
-            value = dt_tile * rate[index_10]
-            value_2 = torch.where(value < -16384.0, -16384.0, value)
-            value_3 = _round(value_2)
-            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
-            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
-            value_4 = (
-                gather_p
-                * torch.exp2(
-                    (
-                        cumsum_t[None, :]
-                        - cumsum_t[:, None]
-                        + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
-                    )
-                    * 1.4426950408889634
-                )
-            )
-            value_5 = torch.where(
-                t_ok[:, None],
-                torch.where(
-                    (gather_p != 0.0) & mask_2, value_4 * dt_tile[:, None], 0.0
-                ).to(X).to(torch.float32),
-                0.0
-            )
-            grad_out_of_sum_tile = (
-                grad_out_of_sum_tile + _dot(value_5, into_tile, None, DOT, transpose="a")
-            )
-        if WANTED:
-            hl.atomic_add(
-                grad_out_of_sum,
-                [
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_out_of, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_out_of_sum_strides, (0, t[:, None], h, i[None, :])), 0
-                    )
-                ],
-                torch.where(
-                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_out_of, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool),
-                    grad_out_of_sum_tile, 0
-                )
-            )
-        else:
-            hl.inline_triton("pass", args=(), output_like=None)
-
-
-def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
-    dt, dt_strides, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum,
-    grad_scan_cu_seqlens_scores_sum_strides, grad_into_sum, grad_into_sum_strides, B, T, N,
-    H: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_into: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            dt.stride(0), rate.stride(0), out_of.stride(1), out_of.stride(2), out_of.stride(3),
-            cu_seqlens.stride(0), grad_scan_cu_seqlens_scores_sum.stride(0), grad_into_sum.stride(0)
-        ))
-    for h, slot in hl.grid([G, (T + 64 - 1) // 64 + N]):
-        sum_member = hl.zeros([], INDEX)
-        sum_member_2 = hl.zeros([], INDEX)
-        before_member = hl.zeros([], INDEX)
-        for member in hl.tile(N, block_size=BLOCK_MEMBER):
-            member_ok = hl.tile_index(member) < N
-            cu_seqlens_tile = hl.load(
-                cu_seqlens, [hl.tile_index(member) + 1],
-                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            cu_seqlens_tile_2 = hl.load(
-                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-            )
-            index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            index_2 = (
-                torch.minimum(
-                    torch.maximum(
-                        torch.minimum(cu_seqlens_tile, hl.full([], T, torch.int64)),
-                        hl.zeros([], torch.int64)
-                    ),
-                    hl.full([], T, torch.int64)
-                ).to(INDEX)
-                - index
-            )
-            index_3 = (torch.maximum(index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
-            masked = torch.where(member_ok, index_3, 0)
-            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
-            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-            mask = cumsum_member <= slot
-            sum_member = (
-                sum_member
-                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
-            ).to(INDEX)
-            sum_member_2 = (
-                sum_member_2
-                + torch.sum(
-                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
-                ).to(INDEX)
-            ).to(INDEX)
-        index_4 = (
-            torch.minimum(
-                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
-                hl.full([], (T + 64 - 1) // 64, INDEX)
-            )
-            * 64
-        )
-        t_first = (
-            torch.minimum(
-                torch.maximum(
-                    hl.load(
-                        cu_seqlens, [sum_member.to(INDEX)],
-                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
-                    ),
-                    hl.zeros([], torch.int64)
-                ),
-                hl.full([], T, torch.int64)
-            ).to(INDEX)
-            + index_4
-        )
-        t = t_first + hl.arange(64)
-        i = hl.arange(BLOCK_I)
-        grad_into_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
-        index_5 = torch.where(
-            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
-        )
-        index_6 = hl.full([], h, INDEX) * index_5
-        index_7 = sum_member + 1
-        index_8 = torch.minimum(
-            hl.load(
-                cu_seqlens, [index_7.to(INDEX)],
-                extra_mask=(index_7 < hl.full([], N + 1, INDEX))
-                & hl.full([], given_cu_seqlens, torch.bool)
-            ),
-            hl.full([], T, torch.int64)
-        )
-        t_end = torch.minimum(
-            t_first + 64,
-            torch.minimum(
-                torch.maximum(index_8, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
-            ).to(INDEX)
-        )
-        mask_2 = t_first < t_end
-        s = t_first + hl.arange(64)
-        s_ok = s < t_end
-        p = hl.arange(64)
-        index_9 = t - t_first
-        t_ok = t < t_end
-        mask_3 = (s - t_first)[None, :] >= index_9[:, None]
-        i_ok = (i < K) | (K == BLOCK_I)
-        out_of_tile = hl.load(
-            out_of, [0, s, h, i],
-            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-        )
-        for h_2_each in hl.grid(torch.minimum(index_5, H - index_6)):
-            index_10 = index_6 + hl.full([], h_2_each, INDEX)
-            dt_tile = hl.load(
-                dt, [_offset(dt_strides, (0, t, index_10))],
-                extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
-            )
-            grad_scan_cu_seqlens_scores_sum_tile = hl.load(
-                grad_scan_cu_seqlens_scores_sum,
-                [
-                    _offset(
-                        grad_scan_cu_seqlens_scores_sum_strides,
-                        (slot, index_10, index_9[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            gather_p = grad_scan_cu_seqlens_scores_sum_tile
-            value = dt_tile * rate[index_10]
-            value_2 = torch.where(value < -16384.0, -16384.0, value)
-            value_3 = _round(value_2)
-            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
-            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
-            value_4 = (
-                gather_p
-                * torch.exp2(
-                    (
-                        cumsum_t[None, :]
-                        - cumsum_t[:, None]
-                        + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
-                    )
-                    * 1.4426950408889634
-                )
-            )
-            value_5 = torch.where(
-                s_ok[None, :],
-                torch.where((gather_p != 0.0) & mask_3, value_4, 0.0).to(X).to(torch.float32), 0.0
-            )
-            value_6 = torch.where(
-                mask_2, _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None], 0.0
-            )
-            grad_into_sum_tile = grad_into_sum_tile + value_6
-        if WANTED:
-            hl.atomic_add(
-                grad_into_sum,
-                [
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_into, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_into_sum_strides, (0, t[:, None], h, i[None, :])), 0
-                    )
-                ],
-                torch.where(
-                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_into, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool),
-                    grad_into_sum_tile, 0
                 )
             )
         else:
@@ -6516,7 +5005,7 @@ def _scan_prepare_kernel_backward(
     dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight, scan_scores, B, T,
     H: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
     want_rate: hl.constexpr, want_into: hl.constexpr, want_out_of: hl.constexpr,
-    want_initial_state: hl.constexpr, given_skip: hl.constexpr, given_initial_state: hl.constexpr,
+    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
     given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
     EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
@@ -6561,34 +5050,27 @@ def _scan_prepare_kernel_backward(
         mild_sum = torch.cumsum(masked_2, 0)
         from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
         index_2 = t - start
-        mask = ~hl.full([], given_skip, torch.bool) & want_x
-        mask_2 = (
-            mask
-            | (want_dt | want_rate | want_into)
-            | want_x & given_skip
-            | want_initial_state & given_initial_state
-        )
-        mask_3 = ~hl.full([], given_skip, torch.bool) & mask_2 | want_out_of | mask_2 & given_skip
         hl.store(
             scan_from_start, [n, chunk, h, index_2], from_start,
-            extra_mask=t_ok & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked, 0)
         sum_t_2 = torch.sum(masked_2, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-        mask_4 = ~hl.full([], given_skip, torch.bool) & want_out_of
+        mask = want_dt | want_rate | want_into | want_x | want_initial_state & given_initial_state
         hl.store(
             scan_chunk_decay, [n, chunk, h], chunk_decay,
-            extra_mask=(mask_2 | mask_4 | want_out_of & given_skip)
+            extra_mask=hl.full([], mask | want_out_of, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
-        mask_5 = mask | want_into | want_x & given_skip | want_dt | want_rate
-        mask_6 = mask_5 | mask_4 | want_out_of & given_skip
+        mask_2 = want_into | want_x | want_out_of | want_dt | want_rate
         hl.store(
             scan_write_weight, [n, chunk, h, index_2], write_weight,
-            extra_mask=t_ok & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok
+            & hl.full([], mask_2, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         p = hl.arange(64)
         alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
@@ -6669,126 +5151,43 @@ def _scan_states_kernel_backward(
             state = _dot(into_tile, value, state * scan_chunk_decay_value, DOT)
 
 
-def _scan_backwards_skip_kernel_backward(
-    out_of, out_of_strides, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
-    scan_grad_state_2, scan_grad_state_2_first, B, T, N, H: hl.constexpr, V: hl.constexpr,
-    G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
-    want_rate: hl.constexpr, want_into: hl.constexpr, want_initial_state: hl.constexpr,
-    given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            out_of.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
-            grad_final_state.stride(0), grad_final_state.stride(1), grad_final_state.stride(2),
-            grad_final_state.stride(3), scan_from_start.stride(1), scan_from_start.stride(2),
-            scan_from_start.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
-            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
-            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
-            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3)
-        ))
-    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
-        n = n_tile.begin
-        h = h_tile.begin
-        i = hl.arange(BLOCK_I)
-        i_ok = (i < K) | (K == BLOCK_I)
-        in_grad_final_state = (
-            hl.full([], n, INDEX)
-            < torch.where(
-                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
-                hl.full([], B, INDEX)
-            )
-        )
-        grad_final_state_tile = hl.load(
-            grad_final_state, [n, h, d, i],
-            extra_mask=i_ok[None, :]
-            & in_grad_final_state
-            & hl.full([], given_grad_final_state, torch.bool)
-        )
-        new_grad_state_2 = grad_final_state_tile.T
-        grad_state_2 = new_grad_state_2
-        mask = (
-            ~hl.full([], given_skip, torch.bool) & want_x
-            | (want_dt | want_rate | want_into)
-            | want_x & given_skip
-        )
-        index = H * min(G, 1) // max(G, 1)
-        index_2 = h * min(index, 1) // max(index, 1)
-        in_out_of = hl.full([], index_2, INDEX) < G
-        for chunk_back in hl.grid((T + 64 - 1) // 64):
-            index_3 = (T + 64 - 1) // 64 - chunk_back - 1
-            scan_chunk_decay_value = hl.load(
-                scan_chunk_decay, [n, index_3, h],
-                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            t_first = index_3 * 64
-            t = t_first + hl.arange(64)
-            t_ok = (t < min(t_first + 64, T)) | EVEN
-            out_of_tile = hl.load(
-                out_of, [_offset(out_of_strides, (n, t[None, :], index_2, i[:, None]))],
-                extra_mask=t_ok[None, :]
-                & i_ok[:, None]
-                & in_out_of
-                & hl.full([], given_grad_y, torch.bool)
-            )
-            grad_y_tile = hl.load(
-                grad_y, [n, t, h, d],
-                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
-            )
-            scan_from_start_tile = hl.load(
-                scan_from_start, [n, index_3, h, t.to(INDEX) - t_first],
-                extra_mask=t_ok
-                & hl.full([], given_grad_y, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            hl.store(
-                scan_grad_state_2, [n, h, index_3, i, d], grad_state_2.to(X),
-                extra_mask=i_ok[:, None] & mask & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            value = torch.where(
-                t_ok[:, None],
-                (
-                    grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
-            value_2 = torch.where(
-                hl.full([], given_grad_y, torch.bool), _dot(out_of_tile, value, None, DOT), 0.0
-            )
-            grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_2
-        hl.store(
-            scan_grad_state_2_first, [n, h, d, i], grad_state_2.T,
-            extra_mask=i_ok[None, :]
-            & hl.full([], want_initial_state & given_initial_state, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-
-
 def _scan_backwards_kernel_backward(
-    out_of, out_of_strides, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
-    scan_grad_state_2, scan_grad_state_2_first, B, T, N, H: hl.constexpr, V: hl.constexpr,
-    G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
-    want_rate: hl.constexpr, want_into: hl.constexpr, want_initial_state: hl.constexpr,
-    given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    into, out_of, out_of_strides, skip, grad_y, grad_final_state, grad_x, scan_from_start,
+    scan_chunk_decay, scan_write_weight, scan_scores, scan_grad_state_2, scan_grad_state_2_first, B,
+    T, N, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr,
+    want_dt: hl.constexpr, want_rate: hl.constexpr, want_into: hl.constexpr,
+    want_initial_state: hl.constexpr, given_skip: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
+    given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            out_of.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
-            grad_final_state.stride(0), grad_final_state.stride(1), grad_final_state.stride(2),
-            grad_final_state.stride(3), scan_from_start.stride(1), scan_from_start.stride(2),
-            scan_from_start.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
-            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            into.stride(1), into.stride(2), into.stride(3), out_of.stride(0), skip.stride(0),
+            grad_y.stride(1), grad_y.stride(2), grad_y.stride(3), grad_final_state.stride(0),
+            grad_final_state.stride(1), grad_final_state.stride(2), grad_final_state.stride(3),
+            grad_x.stride(1), grad_x.stride(2), grad_x.stride(3), scan_from_start.stride(1),
+            scan_from_start.stride(2), scan_from_start.stride(3), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
+            scan_write_weight.stride(3), scan_scores.stride(1), scan_scores.stride(2),
+            scan_scores.stride(3), scan_scores.stride(4), scan_grad_state_2.stride(2),
+            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
             scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
             scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3)
         ))
     for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
+        mask = (0 < K) | given_grad_y & given_skip
+        mask_2 = given_grad_y & (0 < K)
+        skip_value = hl.load(
+            skip, [h],
+            extra_mask=hl.full([], want_x, torch.bool)
+            & hl.full([], mask | mask_2, torch.bool)
+            & hl.full([], given_grad_y, torch.bool)
+            & hl.full([], given_skip, torch.bool)
+        )
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
         in_grad_final_state = (
@@ -6806,55 +5205,102 @@ def _scan_backwards_kernel_backward(
         )
         new_grad_state_2 = grad_final_state_tile.T
         grad_state_2 = new_grad_state_2
-        mask = (
-            ~hl.full([], given_skip, torch.bool) & want_x
-            | (want_dt | want_rate | want_into)
-            | want_x & given_skip
-        )
+        mask_3 = want_dt | want_rate | want_into
         index = H * min(G, 1) // max(G, 1)
         index_2 = h * min(index, 1) // max(index, 1)
-        in_out_of = hl.full([], index_2, INDEX) < G
+        in_into = hl.full([], index_2, INDEX) < G
+        p = hl.arange(64)
+        index_3 = p - 0
         for chunk_back in hl.grid((T + 64 - 1) // 64):
-            index_3 = (T + 64 - 1) // 64 - chunk_back - 1
+            index_4 = (T + 64 - 1) // 64 - chunk_back - 1
+            t_first = index_4 * 64
+            t = t_first + hl.arange(64)
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            into_tile = hl.load(
+                into, [n, t, index_2, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & in_into & hl.full([], want_x, torch.bool)
+                & hl.full([], mask | mask_2, torch.bool)
+            )
+            index_5 = t.to(INDEX) - t_first
+            scan_write_weight_tile = hl.load(
+                scan_write_weight, [n, index_4, h, index_5],
+                extra_mask=t_ok
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], mask | mask_2, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
             scan_chunk_decay_value = hl.load(
-                scan_chunk_decay, [n, index_3, h],
+                scan_chunk_decay, [n, index_4, h],
                 extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
             )
-            t_first = index_3 * 64
-            t = t_first + hl.arange(64)
-            t_ok = (t < min(t_first + 64, T)) | EVEN
-            out_of_tile = hl.load(
-                out_of, [_offset(out_of_strides, (n, t[None, :], index_2, i[:, None]))],
-                extra_mask=t_ok[None, :]
-                & i_ok[:, None]
-                & in_out_of
-                & hl.full([], given_grad_y, torch.bool)
-            )
-            grad_y_tile = hl.load(
-                grad_y, [n, t, h, d],
-                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
-            )
             scan_from_start_tile = hl.load(
-                scan_from_start, [n, index_3, h, t.to(INDEX) - t_first],
+                scan_from_start, [n, index_4, h, index_5],
                 extra_mask=t_ok
                 & hl.full([], given_grad_y, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             hl.store(
-                scan_grad_state_2, [n, h, index_3, i, d], grad_state_2.to(X),
-                extra_mask=i_ok[:, None] & mask & ~hl.full([], given_cu_seqlens, torch.bool)
+                scan_grad_state_2, [n, h, index_4, i, d], grad_state_2.to(X),
+                extra_mask=i_ok[:, None]
+                & hl.full([], mask_3, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(
+                into_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0),
+                None, DOT
+            )
+            grad_y_tile = hl.load(
+                grad_y, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
             )
             value = torch.where(
+                hl.full([], given_grad_y & given_skip, torch.bool),
+                grad_y_tile.to(torch.float32) * skip_value, 0.0
+            )
+            scan_scores_tile = hl.load(
+                scan_scores, [n, index_4, h, index_5, p],
+                extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
+                & hl.full([], mask | mask_2, torch.bool) & hl.full([], given_grad_y, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_2 = torch.where(
+                (index_3 < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX))[:, None],
+                grad_y_tile.to(torch.float32), 0.0
+            ).to(X)
+            value_3 = torch.where(
+                hl.full([], mask_2, torch.bool), _dot(scan_scores_tile, value_2, None, DOT), 0.0
+            )
+            value_4 = (
+                torch.where(
+                    hl.full([], 0 < K, torch.bool), dot_i * scan_write_weight_tile[:, None], 0.0
+                )
+                + value
+                + value_3
+            )
+            grad_x_tile = torch.where(hl.full([], mask | mask_2, torch.bool), value_4, 0.0)
+            hl.store(
+                grad_x, [n, t, h, d], grad_x_tile.to(X),
+                extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
+            )
+            out_of_tile = hl.load(
+                out_of, [_offset(out_of_strides, (n, t[None, :], index_2, i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_into
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            value_5 = torch.where(
                 t_ok[:, None],
                 (
                     grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None]
                 ).to(X).to(torch.float32),
                 0.0
             )
-            value_2 = torch.where(
-                hl.full([], given_grad_y, torch.bool), _dot(out_of_tile, value, None, DOT), 0.0
+            value_6 = torch.where(
+                hl.full([], given_grad_y, torch.bool), _dot(out_of_tile, value_5, None, DOT), 0.0
             )
-            grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_2
+            grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_6
         hl.store(
             scan_grad_state_2_first, [n, h, d, i], grad_state_2.T,
             extra_mask=i_ok[None, :]
@@ -6863,235 +5309,76 @@ def _scan_backwards_kernel_backward(
         )
 
 
-def _scan_grad_out_of_skip_kernel_backward(
-    grad_y, grad_y_strides, scan_from_start, scan_from_start_strides, scan_state,
-    scan_state_strides, grad_out_of_sum_2, B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
-    K: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+def _scan_grad_out_of_each_kernel_backward(
+    x, into, out_of, grad_y, scan_from_start, scan_write_weight, scan_state, scan_grad_state_2,
+    grad_scan_from_start_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+    grad_scan_scores_sum, grad_into_each_sum, grad_out_of_each_sum, B, T, H: hl.constexpr,
+    V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_dt: hl.constexpr,
+    want_rate: hl.constexpr, want_into: hl.constexpr, want_out_of: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            grad_y.stride(0), scan_from_start.stride(0), scan_state.stride(0),
-            grad_out_of_sum_2.stride(1), grad_out_of_sum_2.stride(2), grad_out_of_sum_2.stride(3)
-        ))
-    for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
-        mask = given_grad_y & (0 < V)
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        index = torch.where(
-            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
-        )
-        index_2 = hl.full([], h, INDEX) * index
-        h_2_end = torch.minimum(index, H - index_2)
-        t_ok = (t < min(t_first + 64, T)) | EVEN
-        mask_2 = V % BLOCK_D == 0
-        mask_3 = K % BLOCK_I == 0
-        index_3 = t - t_first
-        for i in hl.tile(K, block_size=BLOCK_I):
-            sum_h_2 = hl.zeros([64, i], torch.float32)
-            i_ok = (hl.tile_index(i) < K) | mask_3
-            for h_2_each in hl.grid(h_2_end):
-                dot_d = hl.zeros([64, i], torch.float32)
-                index_4 = index_2 + hl.full([], h_2_each, INDEX)
-                for d in hl.tile(V, block_size=BLOCK_D):
-                    d_ok = (hl.tile_index(d) < V) | mask_2
-                    grad_y_tile = hl.load(
-                        grad_y,
-                        [
-                            _offset(
-                                grad_y_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :])
-                            )
-                        ],
-                        extra_mask=t_ok[:, None]
-                        & d_ok[None, :]
-                        & hl.full([], given_grad_y, torch.bool)
-                    )
-                    scan_state_tile = hl.load(
-                        scan_state,
-                        [
-                            _offset(
-                                scan_state_strides,
-                                (
-                                    n, index_4, chunk, hl.tile_index(i)[:, None],
-                                    hl.tile_index(d)[None, :]
-                                )
-                            )
-                        ],
-                        extra_mask=i_ok[:, None]
-                        & d_ok[None, :]
-                        & hl.full([], given_grad_y, torch.bool)
-                        & ~hl.full([], given_cu_seqlens, torch.bool)
-                    )
-                    dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
-                scan_from_start_tile = hl.load(
-                    scan_from_start,
-                    [_offset(scan_from_start_strides, (n, chunk, index_4, index_3))],
-                    extra_mask=t_ok
-                    & hl.full([], given_grad_y, torch.bool)
-                    & ~hl.full([], given_cu_seqlens, torch.bool)
-                )
-                sum_h_2 = (
-                    sum_h_2
-                    + torch.where(
-                        hl.full([], 0 < V, torch.bool), dot_d * scan_from_start_tile[:, None], 0.0
-                    )
-                )
-            grad_out_of_sum_2_tile = torch.where(hl.full([], mask, torch.bool), sum_h_2, 0.0)
-            hl.store(
-                grad_out_of_sum_2, [n, t, h, i], grad_out_of_sum_2_tile,
-                extra_mask=t_ok[:, None]
-                & hl.full([], want_out_of, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-
-
-def _scan_grad_out_of_kernel_backward(
-    grad_y, grad_y_strides, scan_from_start, scan_from_start_strides, scan_state,
-    scan_state_strides, grad_out_of_sum_2, B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
-    K: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            grad_y.stride(0), scan_from_start.stride(0), scan_state.stride(0),
-            grad_out_of_sum_2.stride(1), grad_out_of_sum_2.stride(2), grad_out_of_sum_2.stride(3)
-        ))
-    for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
-        mask = given_grad_y & (0 < V)
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        index = torch.where(
-            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
-        )
-        index_2 = hl.full([], h, INDEX) * index
-        h_2_end = torch.minimum(index, H - index_2)
-        t_ok = (t < min(t_first + 64, T)) | EVEN
-        mask_2 = V % BLOCK_D == 0
-        mask_3 = K % BLOCK_I == 0
-        index_3 = t - t_first
-        for i in hl.tile(K, block_size=BLOCK_I):
-            sum_h_2 = hl.zeros([64, i], torch.float32)
-            i_ok = (hl.tile_index(i) < K) | mask_3
-            for h_2_each in hl.grid(h_2_end):
-                dot_d = hl.zeros([64, i], torch.float32)
-                index_4 = index_2 + hl.full([], h_2_each, INDEX)
-                for d in hl.tile(V, block_size=BLOCK_D):
-                    d_ok = (hl.tile_index(d) < V) | mask_2
-                    grad_y_tile = hl.load(
-                        grad_y,
-                        [
-                            _offset(
-                                grad_y_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :])
-                            )
-                        ],
-                        extra_mask=t_ok[:, None]
-                        & d_ok[None, :]
-                        & hl.full([], given_grad_y, torch.bool)
-                    )
-                    scan_state_tile = hl.load(
-                        scan_state,
-                        [
-                            _offset(
-                                scan_state_strides,
-                                (
-                                    n, index_4, chunk, hl.tile_index(i)[:, None],
-                                    hl.tile_index(d)[None, :]
-                                )
-                            )
-                        ],
-                        extra_mask=i_ok[:, None]
-                        & d_ok[None, :]
-                        & hl.full([], given_grad_y, torch.bool)
-                        & ~hl.full([], given_cu_seqlens, torch.bool)
-                    )
-                    dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
-                scan_from_start_tile = hl.load(
-                    scan_from_start,
-                    [_offset(scan_from_start_strides, (n, chunk, index_4, index_3))],
-                    extra_mask=t_ok
-                    & hl.full([], given_grad_y, torch.bool)
-                    & ~hl.full([], given_cu_seqlens, torch.bool)
-                )
-                sum_h_2 = (
-                    sum_h_2
-                    + torch.where(
-                        hl.full([], 0 < V, torch.bool), dot_d * scan_from_start_tile[:, None], 0.0
-                    )
-                )
-            grad_out_of_sum_2_tile = torch.where(hl.full([], mask, torch.bool), sum_h_2, 0.0)
-            hl.store(
-                grad_out_of_sum_2, [n, t, h, i], grad_out_of_sum_2_tile,
-                extra_mask=t_ok[:, None]
-                & hl.full([], want_out_of, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-
-
-def _scan_grad_scan_from_start_kernel_backward(
-    out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
-    grad_scan_chunk_decay_sum, B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
-    K: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
             out_of.stride(1), out_of.stride(2), out_of.stride(3), grad_y.stride(1),
-            grad_y.stride(2), grad_y.stride(3), scan_state.stride(2), scan_state.stride(3),
-            scan_state.stride(4), scan_grad_state_2.stride(2), scan_grad_state_2.stride(3),
-            scan_grad_state_2.stride(4), grad_scan_from_start_sum.stride(1),
-            grad_scan_from_start_sum.stride(2), grad_scan_from_start_sum.stride(3),
-            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2)
+            grad_y.stride(2), grad_y.stride(3), scan_from_start.stride(1),
+            scan_from_start.stride(2), scan_from_start.stride(3), scan_write_weight.stride(1),
+            scan_write_weight.stride(2), scan_write_weight.stride(3), scan_state.stride(2),
+            scan_state.stride(3), scan_state.stride(4), scan_grad_state_2.stride(2),
+            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            grad_scan_from_start_sum.stride(1), grad_scan_from_start_sum.stride(2),
+            grad_scan_from_start_sum.stride(3), grad_scan_chunk_decay_sum.stride(1),
+            grad_scan_chunk_decay_sum.stride(2), grad_scan_write_weight_sum.stride(1),
+            grad_scan_write_weight_sum.stride(2), grad_scan_write_weight_sum.stride(3),
+            grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
+            grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4),
+            grad_into_each_sum.stride(1), grad_into_each_sum.stride(2),
+            grad_into_each_sum.stride(3), grad_out_of_each_sum.stride(1),
+            grad_out_of_each_sum.stride(2), grad_out_of_each_sum.stride(3)
         ))
     for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        mask = given_grad_y & (0 < V)
         t_first = chunk * 64
         t = t_first + hl.arange(64)
-        index = H * min(G, 1) // max(G, 1)
-        index_2 = h * min(index, 1) // max(index, 1)
         i = hl.arange(BLOCK_I)
-        t_ok = (t < min(t_first + 64, T)) | EVEN
+        dot_d = hl.zeros([64, BLOCK_I], torch.float32)
+        p = hl.arange(64)
+        dot_d_2 = hl.zeros([64, 64], torch.float32)
+        sum_d = hl.zeros([], torch.float32)
+        dot_d_3 = hl.zeros([64, BLOCK_I], torch.float32)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        mask_2 = V % BLOCK_D == 0
         i_ok = (i < K) | (K == BLOCK_I)
-        out_of_tile = hl.load(
-            out_of, [n, t, index_2, i],
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & (hl.full([], index_2, INDEX) < G)
-            & hl.full([], given_grad_y, torch.bool)
-        )
-        sum_d = hl.zeros([64], torch.float32)
-        sum_d_2 = hl.zeros([], torch.float32)
-        mask = V % BLOCK_D == 0
+        mask_3 = p - 0 < t_end - t_first
         for d in hl.tile(V, block_size=BLOCK_D):
-            d_ok = (hl.tile_index(d) < V) | mask
+            d_ok = (hl.tile_index(d) < V) | mask_2
+            grad_y_tile = hl.load(
+                grad_y, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            )
             scan_state_tile = hl.load(
                 scan_state, [n, h, chunk, i, d],
                 extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            grad_y_tile = hl.load(
-                grad_y, [n, t, h, d],
-                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
-            )
-            value = (
-                torch.where(
-                    ~hl.full([], given_skip, torch.bool), grad_y_tile.to(torch.float32), 0.0
-                )
-                + torch.where(
-                    hl.full([], given_skip, torch.bool), grad_y_tile.to(torch.float32), 0.0
-                )
-            )
-            masked = torch.where(
-                d_ok[:, None],
-                value.T * _dot(scan_state_tile, out_of_tile, None, DOT, transpose="ab"), 0.0
-            )
-            sum_d = sum_d + torch.sum(masked, 0)
+            x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None])
             scan_grad_state_2_tile = hl.load(
                 scan_grad_state_2, [n, h, chunk, i, d],
                 extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            sum_d_2 = (
-                sum_d_2
+            dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
+            value = torch.where(
+                d_ok[None, :],
+                torch.where(
+                    mask_3[:, None], grad_y_tile.to(torch.float32), 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_d_2 = _dot(x_tile, value, dot_d_2, DOT, transpose="b")
+            sum_d = (
+                sum_d
                 + torch.sum(
                     torch.where(
                         d_ok,
@@ -7109,242 +5396,111 @@ def _scan_grad_scan_from_start_kernel_backward(
                     0
                 )
             )
-        grad_scan_from_start_sum_tile = torch.where(
-            hl.full([], given_grad_y & (0 < K), torch.bool), sum_d, 0.0
-        )
-        hl.store(
-            grad_scan_from_start_sum, [n, chunk, h, t - t_first], grad_scan_from_start_sum_tile,
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        hl.store(
-            grad_scan_chunk_decay_sum, [n, chunk, h],
-            torch.where(hl.full([], 0 < K, torch.bool), sum_d_2, 0.0),
-            extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
-        )
-
-
-def _scan_grad_scan_scores_skip_kernel_backward(
-    x, grad_y, grad_scan_scores_sum, B, T, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            x.stride(1), x.stride(2), x.stride(3), grad_y.stride(1), grad_y.stride(2),
-            grad_y.stride(3), grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
-            grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4)
-        ))
-    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        p = hl.arange(64)
-        dot_d = hl.zeros([64, 64], torch.float32)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        mask = V % BLOCK_D == 0
-        mask_2 = p - 0 < t_end - t_first
-        for d in hl.tile(V, block_size=BLOCK_D):
-            d_ok = (hl.tile_index(d) < V) | mask
-            x_tile = hl.load(
-                x, [n, t, h, d],
-                extra_mask=t_ok[:, None]
-                & hl.full([], given_grad_y, torch.bool)
-                & hl.full([], 0 < K, torch.bool)
-            )
-            grad_y_tile = hl.load(
-                grad_y, [n, t, h, d],
-                extra_mask=t_ok[:, None]
-                & hl.full([], given_grad_y, torch.bool)
-                & hl.full([], 0 < K, torch.bool)
-            )
-            value = torch.where(
-                d_ok[None, :],
-                torch.where(
-                    mask_2[:, None], grad_y_tile.to(torch.float32), 0.0
-                ).to(X).to(torch.float32),
-                0.0
-            )
-            dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-        grad_scan_scores_sum_tile = torch.where(
-            hl.full([], given_grad_y & (0 < K), torch.bool), dot_d, 0.0
-        )
-        hl.store(
-            grad_scan_scores_sum, [n, chunk, h, t - t_first, p], grad_scan_scores_sum_tile.to(X),
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-
-
-def _scan_grad_scan_scores_kernel_backward(
-    x, grad_y, grad_scan_scores_sum, B, T, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            x.stride(1), x.stride(2), x.stride(3), grad_y.stride(1), grad_y.stride(2),
-            grad_y.stride(3), grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
-            grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4)
-        ))
-    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        p = hl.arange(64)
-        dot_d = hl.zeros([64, 64], torch.float32)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        mask = V % BLOCK_D == 0
-        mask_2 = p - 0 < t_end - t_first
-        for d in hl.tile(V, block_size=BLOCK_D):
-            d_ok = (hl.tile_index(d) < V) | mask
-            x_tile = hl.load(
-                x, [n, t, h, d],
-                extra_mask=t_ok[:, None]
-                & hl.full([], given_grad_y, torch.bool)
-                & hl.full([], 0 < K, torch.bool)
-            )
-            grad_y_tile = hl.load(
-                grad_y, [n, t, h, d],
-                extra_mask=t_ok[:, None]
-                & hl.full([], given_grad_y, torch.bool)
-                & hl.full([], 0 < K, torch.bool)
-            )
-            value = torch.where(
-                d_ok[None, :],
-                torch.where(
-                    mask_2[:, None], grad_y_tile.to(torch.float32), 0.0
-                ).to(X).to(torch.float32),
-                0.0
-            )
-            dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-        grad_scan_scores_sum_tile = torch.where(
-            hl.full([], given_grad_y & (0 < K), torch.bool), dot_d, 0.0
-        )
-        hl.store(
-            grad_scan_scores_sum, [n, chunk, h, t - t_first, p], grad_scan_scores_sum_tile.to(X),
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-
-
-def _scan_grad_x_skip_kernel_backward(
-    x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, B,
-    T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr,
-    want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
-            skip.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3), grad_x.stride(1),
-            grad_x.stride(2), grad_x.stride(3), scan_write_weight.stride(1),
-            scan_write_weight.stride(2), scan_write_weight.stride(3), scan_scores.stride(1),
-            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
-            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
-            scan_sum.stride(2), scan_sum.stride(3)
-        ))
-    for n_tile, h_tile, d, chunk_tile in hl.tile(
-        [B, H, V, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_D, 1]
-    ):
-        n = n_tile.begin
-        h = h_tile.begin
-        chunk = chunk_tile.begin
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
+            dot_d_3 = _dot(x_tile, scan_grad_state_2_tile, dot_d_3, DOT, transpose="b")
         index = t - t_first
-        p = hl.arange(64)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        scan_scores_tile = hl.load(
-            scan_scores, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None]
-            & hl.full([], want_x, torch.bool)
+        scan_from_start_tile = hl.load(
+            scan_from_start, [n, chunk, h, index],
+            extra_mask=t_ok
+            & hl.full([], want_out_of, torch.bool)
+            & hl.full([], given_grad_y, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         scan_write_weight_tile = hl.load(
             scan_write_weight, [n, chunk, h, index],
             extra_mask=t_ok
-            & hl.full([], want_x, torch.bool)
+            & hl.full([], want_into, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        mask = given_grad_y & (0 < K)
-        grad_y_tile = hl.load(
-            grad_y, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+        grad_out_of_each_sum_tile = torch.where(
+            hl.full([], mask, torch.bool), dot_d * scan_from_start_tile[:, None], 0.0
         )
-        value = torch.where(
-            (p - 0 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
-        ).to(X)
-        dot_p = _dot(scan_scores_tile, value, None, DOT)
-        dot_i = hl.zeros([64, d], torch.float32)
+        hl.store(
+            grad_out_of_each_sum, [n, t, h, i], grad_out_of_each_sum_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_out_of, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
         index_2 = H * min(G, 1) // max(G, 1)
         index_3 = h * min(index_2, 1) // max(index_2, 1)
-        in_into = hl.full([], index_3, INDEX) < G
-        for i in hl.tile(K, block_size=BLOCK_I):
-            into_tile = hl.load(
-                into, [n, t, index_3, i],
-                extra_mask=t_ok[:, None] & in_into & hl.full([], want_x, torch.bool)
-            )
-            scan_grad_state_2_tile = hl.load(
-                scan_grad_state_2, [n, h, chunk, i, d],
-                extra_mask=hl.full([], want_x, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
-        value_2 = torch.where(
-            hl.full([], given_grad_y, torch.bool),
-            grad_y_tile.to(torch.float32)
-            * hl.load(
-                skip, [h],
-                extra_mask=hl.full([], want_x, torch.bool)
-                & hl.full([], given_grad_y, torch.bool)
-                & hl.full([], given_skip, torch.bool)
-            ),
+        in_out_of = hl.full([], index_3, INDEX) < G
+        out_of_tile = hl.load(
+            out_of, [n, t, index_3, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & in_out_of
+            & hl.full([], want_dt | want_rate, torch.bool) & hl.full([], given_grad_y, torch.bool)
+        )
+        grad_scan_from_start_sum_tile = torch.where(
+            hl.full([], mask, torch.bool),
+            torch.sum(torch.where(i_ok[None, :], dot_d * out_of_tile.to(torch.float32), 0.0), 1),
             0.0
         )
-        value_3 = torch.where(hl.full([], mask, torch.bool), dot_p, 0.0)
-        value_4 = (
-            torch.where(
-                hl.full([], 0 < K, torch.bool), dot_i * scan_write_weight_tile[:, None], 0.0
-            )
-            + value_2
-            + value_3
-        )
-        grad_x_tile = torch.where((dot_p != 0.0) & mask | ((0 < K) | given_grad_y), value_4, 0.0)
         hl.store(
-            grad_x, [n, t, h, d], grad_x_tile.to(X),
-            extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
+            grad_scan_from_start_sum, [n, chunk, h, index], grad_scan_from_start_sum_tile,
+            extra_mask=t_ok
+            & hl.full([], want_dt | want_rate, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        x_tile = hl.load(
-            x, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], want_skip, torch.bool)
+        grad_scan_scores_sum_tile = torch.where(
+            hl.full([], given_grad_y & (0 < K), torch.bool), dot_d_2, 0.0
         )
-        scan_sum_tile = torch.sum(
-            torch.where(
-                t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
-            ),
-            0
+        mask_4 = (G == H) & (index_2 == 1)
+        mask_5 = ~hl.full([], mask_4, torch.bool) & want_into
+        mask_6 = (
+            ~hl.full([], mask_4, torch.bool) & want_out_of
+            | (want_dt | want_rate)
+            | want_out_of
+            | mask_5
         )
         hl.store(
-            scan_sum, [n, h, chunk, d], scan_sum_tile,
-            extra_mask=hl.full([], want_skip, torch.bool)
+            grad_scan_scores_sum, [n, chunk, h, index, p], grad_scan_scores_sum_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & (mask_6 | want_into)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_chunk_decay_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), sum_d, 0.0)
+        hl.store(
+            grad_scan_chunk_decay_sum, [n, chunk, h], grad_scan_chunk_decay_sum_tile,
+            extra_mask=hl.full([], want_dt | want_rate, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_into_each_sum_tile = torch.where(
+            hl.full([], 0 < V, torch.bool), dot_d_3 * scan_write_weight_tile[:, None], 0.0
+        )
+        hl.store(
+            grad_into_each_sum, [n, t, h, i], grad_into_each_sum_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_into, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        into_tile = hl.load(
+            into, [n, t, index_3, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & in_out_of
+            & hl.full([], want_dt | want_rate, torch.bool)
+        )
+        grad_scan_write_weight_sum_tile = torch.where(
+            hl.full([], 0 < V, torch.bool),
+            torch.sum(torch.where(i_ok[None, :], dot_d_3 * into_tile.to(torch.float32), 0.0), 1),
+            0.0
+        )
+        hl.store(
+            grad_scan_write_weight_sum, [n, chunk, h, index], grad_scan_write_weight_sum_tile,
+            extra_mask=t_ok
+            & hl.full([], want_dt | want_rate, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
-def _scan_grad_x_kernel_backward(
-    x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, B, T,
-    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr,
-    want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+def _scan_sum_kernel_backward(
+    x, grad_y, scan_sum, B, T, H: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
-            grad_y.stride(1), grad_y.stride(2), grad_y.stride(3), grad_x.stride(1),
-            grad_x.stride(2), grad_x.stride(3), scan_write_weight.stride(1),
-            scan_write_weight.stride(2), scan_write_weight.stride(3), scan_scores.stride(1),
-            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
-            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
-            scan_sum.stride(2), scan_sum.stride(3)
+            x.stride(1), x.stride(2), x.stride(3), grad_y.stride(1), grad_y.stride(2),
+            grad_y.stride(3), scan_sum.stride(2), scan_sum.stride(3)
         ))
     for n_tile, h_tile, d, chunk_tile in hl.tile(
         [B, H, V, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_D, 1]
@@ -7354,62 +5510,12 @@ def _scan_grad_x_kernel_backward(
         chunk = chunk_tile.begin
         t_first = chunk * 64
         t = t_first + hl.arange(64)
-        index = t - t_first
-        p = hl.arange(64)
-        t_end = min(t_first + 64, T)
-        t_ok = (t < t_end) | EVEN
-        scan_scores_tile = hl.load(
-            scan_scores, [n, chunk, h, index, p],
-            extra_mask=t_ok[:, None]
-            & hl.full([], want_x, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        scan_write_weight_tile = hl.load(
-            scan_write_weight, [n, chunk, h, index],
-            extra_mask=t_ok
-            & hl.full([], want_x, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        mask = given_grad_y & (0 < K)
+        t_ok = (t < min(t_first + 64, T)) | EVEN
         grad_y_tile = hl.load(
-            grad_y, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            grad_y, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool),
+            eviction_policy="evict_first"
         )
-        value = torch.where(
-            (p - 0 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
-        ).to(X)
-        dot_p = _dot(scan_scores_tile, value, None, DOT)
-        dot_i = hl.zeros([64, d], torch.float32)
-        index_2 = H * min(G, 1) // max(G, 1)
-        index_3 = h * min(index_2, 1) // max(index_2, 1)
-        in_into = hl.full([], index_3, INDEX) < G
-        for i in hl.tile(K, block_size=BLOCK_I):
-            into_tile = hl.load(
-                into, [n, t, index_3, i],
-                extra_mask=t_ok[:, None] & in_into & hl.full([], want_x, torch.bool)
-            )
-            scan_grad_state_2_tile = hl.load(
-                scan_grad_state_2, [n, h, chunk, i, d],
-                extra_mask=hl.full([], want_x, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
-        value_2 = (
-            torch.where(
-                hl.full([], 0 < K, torch.bool), dot_i * scan_write_weight_tile[:, None], 0.0
-            )
-            + torch.where(hl.full([], mask, torch.bool), dot_p, 0.0)
-        )
-        grad_x_tile = torch.where((dot_p != 0.0) & mask | (0 < K), value_2, 0.0)
-        hl.store(
-            grad_x, [n, t, h, d], grad_x_tile.to(X),
-            extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
-        )
-        x_tile = hl.load(
-            x, [n, t, h, d],
-            extra_mask=t_ok[:, None]
-            & hl.full([], want_skip, torch.bool)
-            & hl.full([], given_skip, torch.bool)
-        )
+        x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None], eviction_policy="evict_first")
         scan_sum_tile = torch.sum(
             torch.where(
                 t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
@@ -7418,8 +5524,7 @@ def _scan_grad_x_kernel_backward(
         )
         hl.store(
             scan_sum, [n, h, chunk, d], scan_sum_tile,
-            extra_mask=hl.full([], want_skip & given_skip, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -7459,134 +5564,6 @@ def _scan_grad_skip_kernel_backward(
         )
 
 
-def _scan_grad_into_kernel_backward(
-    x, x_strides, scan_write_weight, scan_write_weight_strides, scan_grad_state_2,
-    scan_grad_state_2_strides, grad_into_sum_2, B, T, H: hl.constexpr, V: hl.constexpr,
-    G: hl.constexpr, K: hl.constexpr, want_into: hl.constexpr, given_cu_seqlens: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            x.stride(0), scan_write_weight.stride(0), scan_grad_state_2.stride(0),
-            grad_into_sum_2.stride(1), grad_into_sum_2.stride(2), grad_into_sum_2.stride(3)
-        ))
-    for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        index = torch.where(
-            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
-        )
-        index_2 = hl.full([], h, INDEX) * index
-        h_2_end = torch.minimum(index, H - index_2)
-        mask = V % BLOCK_D == 0
-        t_ok = (t < min(t_first + 64, T)) | EVEN
-        index_3 = t - t_first
-        mask_2 = K % BLOCK_I == 0
-        for i in hl.tile(K, block_size=BLOCK_I):
-            sum_h_2 = hl.zeros([64, i], torch.float32)
-            i_ok = (hl.tile_index(i) < K) | mask_2
-            for h_2_each in hl.grid(h_2_end):
-                index_4 = index_2 + hl.full([], h_2_each, INDEX)
-                scan_write_weight_tile = hl.load(
-                    scan_write_weight,
-                    [_offset(scan_write_weight_strides, (n, chunk, index_4, index_3))],
-                    extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-                )
-                dot_d = hl.zeros([64, i], torch.float32)
-                for d in hl.tile(V, block_size=BLOCK_D):
-                    d_ok = (hl.tile_index(d) < V) | mask
-                    x_tile = hl.load(
-                        x,
-                        [_offset(x_strides, (n, t[:, None], index_4, hl.tile_index(d)[None, :]))],
-                        extra_mask=t_ok[:, None] & d_ok[None, :]
-                    )
-                    scan_grad_state_2_tile = hl.load(
-                        scan_grad_state_2,
-                        [
-                            _offset(
-                                scan_grad_state_2_strides,
-                                (
-                                    n, index_4, chunk, hl.tile_index(i)[:, None],
-                                    hl.tile_index(d)[None, :]
-                                )
-                            )
-                        ],
-                        extra_mask=i_ok[:, None]
-                        & d_ok[None, :]
-                        & ~hl.full([], given_cu_seqlens, torch.bool)
-                    )
-                    value = torch.where(
-                        d_ok[None, :],
-                        (
-                            x_tile.to(torch.float32) * scan_write_weight_tile[:, None]
-                        ).to(X).to(torch.float32),
-                        0.0
-                    )
-                    dot_d = _dot(value, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
-                sum_h_2 = sum_h_2 + dot_d
-            grad_into_sum_2_tile = torch.where(hl.full([], 0 < V, torch.bool), sum_h_2, 0.0)
-            hl.store(
-                grad_into_sum_2, [n, t, h, i], grad_into_sum_2_tile,
-                extra_mask=t_ok[:, None]
-                & hl.full([], want_into, torch.bool)
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-
-
-def _scan_grad_scan_write_weight_kernel_backward(
-    x, into, scan_grad_state_2, scan_grad_state_2_strides, grad_scan_write_weight_sum, B, T,
-    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
-            scan_grad_state_2.stride(0), grad_scan_write_weight_sum.stride(1),
-            grad_scan_write_weight_sum.stride(2), grad_scan_write_weight_sum.stride(3)
-        ))
-    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        index = H * min(G, 1) // max(G, 1)
-        index_2 = h * min(index, 1) // max(index, 1)
-        i = hl.arange(BLOCK_I)
-        t_ok = (t < min(t_first + 64, T)) | EVEN
-        i_ok = (i < K) | (K == BLOCK_I)
-        into_tile = hl.load(
-            into, [n, t, index_2, i],
-            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.full([], index_2, INDEX) < G)
-        )
-        sum_d = hl.zeros([64], torch.float32)
-        mask = V % BLOCK_D == 0
-        for d in hl.tile(V, block_size=BLOCK_D):
-            d_ok = (hl.tile_index(d) < V) | mask
-            scan_grad_state_2_tile = hl.load(
-                scan_grad_state_2,
-                [
-                    _offset(
-                        scan_grad_state_2_strides,
-                        (n, h, chunk, i[None, :], hl.tile_index(d)[:, None])
-                    )
-                ],
-                extra_mask=i_ok[None, :]
-                & d_ok[:, None]
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None])
-            value = (
-                _dot(scan_grad_state_2_tile, into_tile, None, DOT, transpose="b")
-                * x_tile.to(torch.float32).T
-            )
-            sum_d = sum_d + torch.sum(torch.where(d_ok[:, None], value, 0.0), 0)
-        grad_scan_write_weight_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), sum_d, 0.0)
-        hl.store(
-            grad_scan_write_weight_sum, [n, chunk, h, t - t_first], grad_scan_write_weight_sum_tile,
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-
-
 def _scan_grad_initial_state_kernel_backward(
     grad_initial_state, scan_grad_state_2_first, B, S, H: hl.constexpr, V: hl.constexpr,
     K: hl.constexpr, want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
@@ -7618,23 +5595,32 @@ def _scan_grad_initial_state_kernel_backward(
 
 
 def _scan_prepare_grad_dt_kernel_backward(
-    dt, rate, into, out_of, grad_dt, grad_scan_from_start_sum, grad_scan_chunk_decay_sum,
-    grad_scan_write_weight_sum, grad_scan_scores_sum, scan_prepare_sum, B, T, H: hl.constexpr,
-    G: hl.constexpr, K: hl.constexpr, want_dt: hl.constexpr, want_rate: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    dt, rate, into, out_of, grad_dt, grad_into, grad_out_of, grad_scan_from_start_sum,
+    grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum, scan_prepare_sum,
+    grad_into_each_sum, grad_out_of_each_sum, grad_into_each, grad_out_of_each, B, T,
+    H: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_dt: hl.constexpr,
+    want_rate: hl.constexpr, want_into: hl.constexpr, want_out_of: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             dt.stride(1), dt.stride(2), rate.stride(0), into.stride(1), into.stride(2),
             into.stride(3), out_of.stride(1), out_of.stride(2), out_of.stride(3), grad_dt.stride(1),
-            grad_dt.stride(2), grad_scan_from_start_sum.stride(1),
-            grad_scan_from_start_sum.stride(2), grad_scan_from_start_sum.stride(3),
-            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
-            grad_scan_write_weight_sum.stride(1), grad_scan_write_weight_sum.stride(2),
-            grad_scan_write_weight_sum.stride(3), grad_scan_scores_sum.stride(1),
-            grad_scan_scores_sum.stride(2), grad_scan_scores_sum.stride(3),
-            grad_scan_scores_sum.stride(4), scan_prepare_sum.stride(1), scan_prepare_sum.stride(2)
+            grad_dt.stride(2), grad_into.stride(1), grad_into.stride(2), grad_into.stride(3),
+            grad_out_of.stride(1), grad_out_of.stride(2), grad_out_of.stride(3),
+            grad_scan_from_start_sum.stride(1), grad_scan_from_start_sum.stride(2),
+            grad_scan_from_start_sum.stride(3), grad_scan_chunk_decay_sum.stride(1),
+            grad_scan_chunk_decay_sum.stride(2), grad_scan_write_weight_sum.stride(1),
+            grad_scan_write_weight_sum.stride(2), grad_scan_write_weight_sum.stride(3),
+            grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
+            grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4),
+            scan_prepare_sum.stride(1), scan_prepare_sum.stride(2), grad_into_each_sum.stride(1),
+            grad_into_each_sum.stride(2), grad_into_each_sum.stride(3),
+            grad_out_of_each_sum.stride(1), grad_out_of_each_sum.stride(2),
+            grad_out_of_each_sum.stride(3), grad_into_each.stride(1), grad_into_each.stride(2),
+            grad_into_each.stride(3), grad_out_of_each.stride(1), grad_out_of_each.stride(2),
+            grad_out_of_each.stride(3)
         ))
     for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
         s_first = chunk * 64
@@ -7665,13 +5651,13 @@ def _scan_prepare_grad_dt_kernel_backward(
             grad_scan_from_start_sum, [n, chunk, h, index_3],
             extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
         )
+        mask = (s - s_first)[None, :] >= index_3[:, None]
         p = hl.arange(64)
         grad_scan_scores_sum_tile = hl.load(
             grad_scan_scores_sum, [n, chunk, h, index_3, p],
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         gather_p = grad_scan_scores_sum_tile.to(torch.float32)
-        mask = (gather_p != 0.0) & ((s - s_first)[None, :] >= index_3[:, None])
         dot_i = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
         value = dt_tile * rate_value
         mask_2 = value < -16384.0
@@ -7741,6 +5727,68 @@ def _scan_prepare_grad_dt_kernel_backward(
             extra_mask=hl.full([], want_rate, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
+        grad_out_of_each_sum_tile = hl.load(
+            grad_out_of_each_sum, [n, t, h, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_out_of, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_14 = gather_p * value_4
+        value_15 = torch.where(
+            t_ok[:, None],
+            torch.where(mask, value_14 * dt_tile[:, None], 0.0).to(X).to(torch.float32), 0.0
+        )
+        grad_out_of_each_tile = (
+            grad_out_of_each_sum_tile.to(torch.float32)
+            + _dot(value_15, into_tile, None, DOT, transpose="a")
+        )
+        mask_4 = (G == H) & (index == 1)
+        mask_5 = ~hl.full([], mask_4, torch.bool) & want_out_of
+        hl.store(
+            grad_out_of_each, [n, t, h, i], grad_out_of_each_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & mask_5
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        in_grad_out_of = hl.full([], h, INDEX) < G
+        hl.store(
+            grad_out_of, [n, t, h, i], grad_out_of_each_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_out_of
+            & hl.full([], mask_4 & want_out_of, torch.bool)
+        )
+        grad_into_each_sum_tile = hl.load(
+            grad_into_each_sum, [n, t, h, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_into, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_16 = torch.where(
+            s_ok[None, :], torch.where(mask, value_14, 0.0).to(X).to(torch.float32), 0.0
+        )
+        grad_into_each_tile = (
+            grad_into_each_sum_tile.to(torch.float32)
+            + _dot(value_16, out_of_tile, None, DOT) * dt_tile[:, None]
+        )
+        mask_6 = ~hl.full([], mask_4, torch.bool) & want_into
+        hl.store(
+            grad_into_each, [n, t, h, i], grad_into_each_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & mask_6
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_into, [n, t, h, i], grad_into_each_tile.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_out_of
+            & hl.full([], mask_4 & want_into, torch.bool)
+        )
 
 
 def _scan_prepare_grad_rate_kernel_backward(
@@ -7771,163 +5819,59 @@ def _scan_prepare_grad_rate_kernel_backward(
         )
 
 
-def _scan_prepare_grad_out_of_kernel_backward(
-    dt, dt_strides, rate, into, grad_out_of, grad_scan_scores_sum, grad_scan_scores_sum_strides,
-    grad_out_of_sum_2, B, T, H: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
-    want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+def _heads_grad_into_kernel_backward(
+    grad_into, grad_out_of, grad_into_each, grad_out_of_each, B, T, H: hl.constexpr,
+    G: hl.constexpr, K: hl.constexpr, want_into: hl.constexpr, want_out_of: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I1: hl.constexpr, BLOCK_I2_2: hl.constexpr,
+    BLOCK_I3: hl.constexpr, X: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            dt.stride(0), rate.stride(0), into.stride(1), into.stride(2), into.stride(3),
-            grad_out_of.stride(1), grad_out_of.stride(2), grad_out_of.stride(3),
-            grad_scan_scores_sum.stride(0), grad_out_of_sum_2.stride(1),
-            grad_out_of_sum_2.stride(2), grad_out_of_sum_2.stride(3)
+            grad_into.stride(1), grad_into.stride(2), grad_into.stride(3), grad_out_of.stride(1),
+            grad_out_of.stride(2), grad_out_of.stride(3), grad_into_each.stride(1),
+            grad_into_each.stride(2), grad_into_each.stride(3), grad_out_of_each.stride(1),
+            grad_out_of_each.stride(2), grad_out_of_each.stride(3)
         ))
-    for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        i = hl.arange(BLOCK_I)
-        t_ok = (t < min(t_first + 64, T)) | EVEN
-        i_ok = (i < K) | (K == BLOCK_I)
-        into_tile = hl.load(into, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-        grad_out_of_sum_2_tile = hl.load(
-            grad_out_of_sum_2, [n, t, h, i],
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & hl.full([], want_out_of, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
+    for i0_tile, i1, i2_tile, i3 in hl.tile([B, T, G, K], block_size=[1, BLOCK_I1, 1, BLOCK_I3]):
+        i0 = i0_tile.begin
+        i2 = i2_tile.begin
+        mask = (G == H) & (H // G == 1)
+        mask_2 = ~hl.full([], mask, torch.bool) & want_into
+        sum_i2_2 = hl.zeros([i1, i3], torch.float32)
+        sum_i2_2_2 = hl.zeros([i1, i3], torch.float32)
         index = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        index_2 = hl.full([], h, INDEX) * index
-        s = t_first + hl.arange(64)
-        p = hl.arange(64)
-        index_3 = t - t_first
-        mask = (s - t_first)[None, :] >= index_3[:, None]
-        for h_2_each in hl.grid(torch.minimum(index, H - index_2)):
-            index_4 = index_2 + hl.full([], h_2_each, INDEX)
-            dt_tile = hl.load(dt, [_offset(dt_strides, (n, t, index_4))], extra_mask=t_ok)
-            grad_scan_scores_sum_tile = hl.load(
-                grad_scan_scores_sum,
-                [
-                    _offset(
-                        grad_scan_scores_sum_strides,
-                        (n, chunk, index_4, index_3[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        index_2 = hl.full([], i2, INDEX) * index
+        i2_2_end = torch.minimum(index, H - index_2)
+        for i2_2 in hl.tile(i2_2_end, block_size=BLOCK_I2_2):
+            index_3 = index_2 + hl.tile_index(i2_2)
+            i2_2_ok = hl.tile_index(i2_2) < i2_2_end
+            grad_into_each_tile = hl.load(
+                grad_into_each, [i0, i1, index_3, i3],
+                extra_mask=i2_2_ok[None, :, None]
+                & hl.full([], want_into, torch.bool)
+                & ~hl.full([], mask, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool),
+                eviction_policy="evict_first"
             )
-            gather_p = grad_scan_scores_sum_tile.to(torch.float32)
-            value = dt_tile * rate[index_4]
-            value_2 = torch.where(value < -16384.0, -16384.0, value)
-            value_3 = _round(value_2)
-            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
-            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
-            value_4 = (
-                gather_p
-                * torch.exp2(
-                    (
-                        cumsum_t[None, :]
-                        - cumsum_t[:, None]
-                        + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
-                    )
-                    * 1.4426950408889634
-                )
+            sum_i2_2 = sum_i2_2 + torch.sum(grad_into_each_tile.to(torch.float32), 1)
+            grad_out_of_each_tile = hl.load(
+                grad_out_of_each, [i0, i1, index_3, i3],
+                extra_mask=i2_2_ok[None, :, None]
+                & hl.full([], want_out_of, torch.bool)
+                & ~hl.full([], mask, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool),
+                eviction_policy="evict_first"
             )
-            value_5 = torch.where(
-                t_ok[:, None],
-                torch.where(
-                    (gather_p != 0.0) & mask, value_4 * dt_tile[:, None], 0.0
-                ).to(X).to(torch.float32),
-                0.0
-            )
-            sum_h_2 = sum_h_2 + _dot(value_5, into_tile, None, DOT, transpose="a")
+            sum_i2_2_2 = sum_i2_2_2 + torch.sum(grad_out_of_each_tile.to(torch.float32), 1)
         hl.store(
-            grad_out_of, [n, t, h, i], (grad_out_of_sum_2_tile + sum_h_2).to(X),
-            extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_out_of, torch.bool)
+            grad_into, [i0, i1, i2, i3], torch.where(mask_2, sum_i2_2, 0.0).to(X), extra_mask=mask_2
         )
-
-
-def _scan_prepare_grad_into_kernel_backward(
-    dt, dt_strides, rate, out_of, grad_into, grad_scan_scores_sum, grad_scan_scores_sum_strides,
-    grad_into_sum_2, B, T, H: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
-    want_into: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            dt.stride(0), rate.stride(0), out_of.stride(1), out_of.stride(2), out_of.stride(3),
-            grad_into.stride(1), grad_into.stride(2), grad_into.stride(3),
-            grad_scan_scores_sum.stride(0), grad_into_sum_2.stride(1), grad_into_sum_2.stride(2),
-            grad_into_sum_2.stride(3)
-        ))
-    for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        s = t_first + hl.arange(64)
-        i = hl.arange(BLOCK_I)
-        t_end = min(t_first + 64, T)
-        s_ok = (s < t_end) | EVEN
-        i_ok = (i < K) | (K == BLOCK_I)
-        out_of_tile = hl.load(out_of, [n, s, h, i], extra_mask=s_ok[:, None] & i_ok[None, :])
-        t = t_first + hl.arange(64)
-        t_ok = (t < t_end) | EVEN
-        grad_into_sum_2_tile = hl.load(
-            grad_into_sum_2, [n, t, h, i],
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & hl.full([], want_into, torch.bool)
-            & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
-        index = torch.where(
-            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
-        )
-        index_2 = hl.full([], h, INDEX) * index
-        p = hl.arange(64)
-        index_3 = t - t_first
-        mask = (s - t_first)[None, :] >= index_3[:, None]
-        for h_2_each in hl.grid(torch.minimum(index, H - index_2)):
-            index_4 = index_2 + hl.full([], h_2_each, INDEX)
-            dt_tile = hl.load(dt, [_offset(dt_strides, (n, t, index_4))], extra_mask=t_ok)
-            grad_scan_scores_sum_tile = hl.load(
-                grad_scan_scores_sum,
-                [
-                    _offset(
-                        grad_scan_scores_sum_strides,
-                        (n, chunk, index_4, index_3[:, None], p[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            gather_p = grad_scan_scores_sum_tile.to(torch.float32)
-            value = dt_tile * rate[index_4]
-            value_2 = torch.where(value < -16384.0, -16384.0, value)
-            value_3 = _round(value_2)
-            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
-            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
-            value_4 = (
-                gather_p
-                * torch.exp2(
-                    (
-                        cumsum_t[None, :]
-                        - cumsum_t[:, None]
-                        + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
-                    )
-                    * 1.4426950408889634
-                )
-            )
-            value_5 = torch.where(
-                s_ok[None, :],
-                torch.where((gather_p != 0.0) & mask, value_4, 0.0).to(X).to(torch.float32), 0.0
-            )
-            sum_h_2 = sum_h_2 + _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None]
+        mask_3 = ~hl.full([], mask, torch.bool) & want_out_of
         hl.store(
-            grad_into, [n, t, h, i], (grad_into_sum_2_tile + sum_h_2).to(X),
-            extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_into, torch.bool)
+            grad_out_of, [i0, i1, i2, i3], torch.where(mask_3, sum_i2_2_2, 0.0).to(X),
+            extra_mask=mask_3
         )
 
 
@@ -7944,7 +5888,7 @@ def _scan_cu_seqlens_prepare_launch_backward(
             {
                 "H": H, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
                 "want_rate": want_rate, "want_into": want_into, "want_out_of": want_out_of,
-                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "want_initial_state": want_initial_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
@@ -7953,26 +5897,8 @@ def _scan_cu_seqlens_prepare_launch_backward(
             programs=(_cdiv(T, 64) + N) * H
             if given_cu_seqlens
             and (
-                want_out_of
-                or not given_skip
-                and (
-                    want_dt or want_rate or want_into or not given_skip and want_x
-                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                    or given_skip and (want_dt or want_rate)
-                    or want_initial_state and given_initial_state
-                )
-                or given_skip
-                and (
-                    want_dt or want_rate or want_into or not given_skip and want_x
-                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                    or given_skip and (want_dt or want_rate)
-                    or want_initial_state and given_initial_state
-                )
-                or want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
-                or want_initial_state and given_initial_state or not given_skip and want_out_of
-                or given_skip and want_out_of or want_x
+                want_out_of or want_x or want_dt or want_rate or want_into
+                or want_initial_state and given_initial_state
             )
             else 0,
             held=4096,
@@ -8030,25 +5956,8 @@ def _scan_cu_seqlens_prepare_resize_backward(
         (_cdiv(T, 64) + N) * H
         if given_cu_seqlens
         and (
-            want_out_of
-            or not given_skip
-            and (
-                want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
-                or want_initial_state and given_initial_state
-            )
-            or given_skip
-            and (
-                want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
-                or want_initial_state and given_initial_state
-            )
-            or want_dt or want_rate or want_into or not given_skip and want_x
-            or given_skip and want_x or not given_skip and (want_dt or want_rate)
-            or given_skip and (want_dt or want_rate) or want_initial_state and given_initial_state
-            or not given_skip and want_out_of or given_skip and want_out_of or want_x
+            want_out_of or want_x or want_dt or want_rate or want_into
+            or want_initial_state and given_initial_state
         )
         else 0,
         (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
@@ -8075,12 +5984,7 @@ def _scan_cu_seqlens_states_launch_backward(
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D)
-            if given_cu_seqlens
-            and (
-                want_dt or want_rate or not given_skip and want_out_of
-                or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
-                or given_skip and (want_dt or want_rate)
-            )
+            if given_cu_seqlens and (want_out_of or want_dt or want_rate)
             else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
@@ -8149,127 +6053,9 @@ def _scan_cu_seqlens_states_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         N * H * _cdiv(V, BLOCK_D)
-        if given_cu_seqlens
-        and (
-            want_dt or want_rate or not given_skip and want_out_of
-            or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
-            or given_skip and (want_dt or want_rate)
-        )
+        if given_cu_seqlens and (want_out_of or want_dt or want_rate)
         else 0,
         (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
-    )
-
-
-def _scan_cu_seqlens_backwards_skip_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
-                "want_rate": want_rate, "want_into": want_into,
-                "want_initial_state": want_initial_state, "given_skip": given_skip,
-                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
-                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
-                "_reach": max((T + N * T + N * 64 + 128) // 64, T * 3 + 192)
-            },
-            modes=(DOT,),
-            programs=N * H * _cdiv(V, BLOCK_D)
-            if given_cu_seqlens
-            and given_skip
-            and (
-                want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
-                or want_initial_state and given_initial_state
-            )
-            else 0,
-            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
-            dots=((BLOCK_I, BLOCK_D),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * _cdiv(V, BLOCK_D),
-            (N if given_cu_seqlens else B) * H * V * K * 4 + (N + 1) * 8
-            + B * T * G * K * X.itemsize + B * T * H * V * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * V * K * 4,
-            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    1024, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
-                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 128),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
-        _record.get("scan_cu_seqlens_backwards_skip", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0,), flat=True), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,))
-    )
-    return _Launch(
-        _scan_cu_seqlens_backwards_skip_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX",
-        recurrences=(False, False, True)
-    )
-
-
-def _scan_cu_seqlens_backwards_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    return (
-        N * H * _cdiv(V, BLOCK_D)
-        if given_cu_seqlens
-        and given_skip
-        and (
-            want_dt or want_rate or want_into or not given_skip and want_x or given_skip and want_x
-            or not given_skip and (want_dt or want_rate) or given_skip and (want_dt or want_rate)
-            or want_initial_state and given_initial_state
-        )
-        else 0,
-        (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
     )
 
 
@@ -8288,7 +6074,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
             {
                 "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
                 "want_rate": want_rate, "want_into": want_into,
-                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "want_initial_state": want_initial_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
@@ -8298,11 +6084,8 @@ def _scan_cu_seqlens_backwards_launch_backward(
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D)
             if given_cu_seqlens
-            and not given_skip
             and (
-                want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
+                want_x or want_dt or want_rate or want_into
                 or want_initial_state and given_initial_state
             )
             else 0,
@@ -8374,10 +6157,8 @@ def _scan_cu_seqlens_backwards_resize_backward(
     return (
         N * H * _cdiv(V, BLOCK_D)
         if given_cu_seqlens
-        and not given_skip
         and (
-            want_dt or want_rate or want_into or not given_skip and want_x or given_skip and want_x
-            or not given_skip and (want_dt or want_rate) or given_skip and (want_dt or want_rate)
+            want_x or want_dt or want_rate or want_into
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -8385,52 +6166,63 @@ def _scan_cu_seqlens_backwards_resize_backward(
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "K": K, "want_dt": want_dt, "want_rate": want_rate,
-                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "WANTED": (want_dt or want_rate) and given_cu_seqlens,
+                "H": H, "V": V, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_into": want_into, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": (want_dt or want_rate) and given_cu_seqlens,
+                "WANTED_2": (want_dt or want_rate or want_out_of or want_into) and given_cu_seqlens,
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=N * H * PROGRAMS
-            if given_cu_seqlens and given_skip and (want_out_of or want_dt or want_rate)
+            if given_cu_seqlens and (want_out_of or want_dt or want_rate or want_into)
             else 0,
-            held=BLOCK_I * 64,
-            dots=((BLOCK_I, 64),),
+            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096,
+            dots=((BLOCK_I, 64), (64, 64)),
             plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize,
+                BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
+                64 * BLOCK_D * 2 * X.itemsize
+            ),
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
-            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
+            + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 16
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 8
+            + B * T * G * K * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256, BLOCK_I * X.itemsize),
             (
-                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
+                _Phase(
+                    1, loaded=512 + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_I * 64 * 8 + 512 + 16384,
+                    operations=BLOCK_I * 64 * 10 + 128 + 4096, folds=2, folded=128
+                ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
                     folds=1, folded=1
@@ -8441,36 +6233,42 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
-                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_D * 13 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
+                    dots=((BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_I, 64, BLOCK_D, DOT))
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=64 * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 5, dots=((64, 64, BLOCK_D, DOT),)
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
         "tile i": _Tile("whole", K, 16, 128),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip", {}), _pins,
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_from_start", {}), _pins,
         ("programs", None)
     )
     _layouts = (
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0, 2)), _Layout((0,), flat=True)
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0, 2)), _Layout((0, 2)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True)
     )
     return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward, _gpu,
-        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_resize_backward(
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
@@ -8478,106 +6276,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_resize_backward(
     PROGRAMS = _config["programs"]
     return (
         N * H * PROGRAMS
-        if given_cu_seqlens and given_skip and (want_out_of or want_dt or want_rate)
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "K": K, "want_dt": want_dt, "want_rate": want_rate,
-                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "WANTED": (want_dt or want_rate) and given_cu_seqlens,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS
-            if given_cu_seqlens and not given_skip and (want_out_of or want_dt or want_rate)
-            else 0,
-            held=BLOCK_I * 64,
-            dots=((BLOCK_I, 64),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
-            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
-            (
-                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
-                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 128),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay", {}), _pins,
-        ("programs", None)
-    )
-    _layouts = (
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0, 2)), _Layout((0,), flat=True)
-    )
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward, _gpu,
-        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS
-        if given_cu_seqlens and not given_skip and (want_out_of or want_dt or want_rate)
+        if given_cu_seqlens and (want_out_of or want_dt or want_rate or want_into)
         else 0,
         (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
@@ -8596,10 +6295,11 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
+                "H": H, "V": V, "G": G, "K": K, "want_into": want_into, "want_out_of": want_out_of,
                 "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
                 "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
                 "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_out_of and given_cu_seqlens,
+                "WANTED_2": want_into and given_cu_seqlens,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
@@ -8612,7 +6312,7 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
             )
             * _cdiv(N, 128)
             * G
-            if want_out_of and given_cu_seqlens
+            if given_cu_seqlens and (want_out_of or want_into)
             else 0,
             plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
         )
@@ -8631,27 +6331,28 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
             * _cdiv(N, 128)
             * G,
             (N + 1) * 8
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
-            + B * T * G * K * 4,
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 8
+            + B * T * G * K * 8,
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
                 _Phase(
-                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 8,
+                    operations=BLOCK_T * BLOCK_I * 2
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
-                    folded=BLOCK_T * BLOCK_I
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 4 + BLOCK_T * BLOCK_I * 2, folds=2,
+                    folded=BLOCK_T * BLOCK_I * 2
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
                     * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
-                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
-                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
-                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 8,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 6
+                    + BLOCK_T * BLOCK_H_2 * BLOCK_I * 2,
+                    folds=2, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2
                 )
             )
         )
@@ -8669,7 +6370,10 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("scan_cu_seqlens_grad_out_of", {}), _pins, ("programs", None)
     )
-    _layouts = (_Layout((0,)), _Layout((0, 2), flat=True), _Layout((0, 1), flat=True))
+    _layouts = (
+        _Layout((0,)), _Layout((0, 2), flat=True), _Layout((0, 2), flat=True),
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True)
+    )
     return _Launch(
         _scan_cu_seqlens_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape,
         (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)), _layouts, rank=3, steady="STEADY",
@@ -8688,7 +6392,7 @@ def _scan_cu_seqlens_grad_out_of_resize_backward(
         max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
         * _cdiv(N, 128)
         * G
-        if want_out_of and given_cu_seqlens
+        if given_cu_seqlens and (want_out_of or want_into)
         else 0,
         (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)),
         max(
@@ -8700,266 +6404,7 @@ def _scan_cu_seqlens_grad_out_of_resize_backward(
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "given_skip": given_skip,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "DOT": DOT,
-                "WANTED": given_cu_seqlens,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
-            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * 64 * 8 + BLOCK_D * BLOCK_I * 3 + 64, folds=1, folded=64,
-                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_from_start", {}), _pins,
-        ("programs", None)
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True)
-    )
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
-        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_MEMBER = _config["tile member"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS
-            if given_cu_seqlens
-            and given_skip
-            and (want_into or want_out_of or want_dt or want_rate)
-            else 0,
-            held=4096,
-            dots=((64, 64),),
-            plain=BLOCK_MEMBER,
-            staged=BLOCK_D * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_MEMBER = _config["tile member"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
-            (
-                _Phase(1, stored=16384, operations=4096),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip", {}), _pins,
-        ("programs", None)
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True))
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward, _gpu,
-        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS
-        if given_cu_seqlens and given_skip and (want_into or want_out_of or want_dt or want_rate)
-        else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K), ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_MEMBER = _config["tile member"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS
-            if given_cu_seqlens
-            and not given_skip
-            and (want_into or want_out_of or want_dt or want_rate)
-            else 0,
-            held=4096,
-            dots=((64, 64),),
-            plain=BLOCK_MEMBER,
-            staged=BLOCK_D * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_MEMBER = _config["tile member"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
-            (
-                _Phase(1, stored=16384, operations=4096),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True))
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS
-        if given_cu_seqlens
-        and not given_skip
-        and (want_into or want_out_of or want_dt or want_rate)
-        else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K), ()
-    )
-
-
-def _scan_cu_seqlens_sum_2_skip_launch_backward(
+def _scan_cu_seqlens_sum_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
@@ -8977,16 +6422,19 @@ def _scan_cu_seqlens_sum_2_skip_launch_backward(
                 "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
                 "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
                 "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+                "X": X, "DOT": DOT, "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-            if given_cu_seqlens and given_skip and (want_x or want_skip)
+            if given_cu_seqlens and (want_x or want_skip and given_skip)
             else 0,
             held=BLOCK_D * 64,
             dots=((64, BLOCK_D),),
-            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
-            staged=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=max(
+                BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+                BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize
+            ),
         )
 
     def _work(_config):
@@ -8998,24 +6446,24 @@ def _scan_cu_seqlens_sum_2_skip_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize + B * T * G * K * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + B * T * H * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
             + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
             + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4,
-            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
-                    1, loaded=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize + 256,
-                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 17, folds=1,
+                    1, loaded=256 + BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 16, folds=1,
                     folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
                 ),
                 _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
                     folds=1, folded=1
                 ),
                 _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
                     folds=1, folded=1
                 ),
                 _Phase(
@@ -9035,7 +6483,7 @@ def _scan_cu_seqlens_sum_2_skip_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_sum_2_skip", {}), _pins, ("programs", None)
+        _record.get("scan_cu_seqlens_sum", {}), _pins, ("programs", None)
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0, 1)),
@@ -9043,12 +6491,12 @@ def _scan_cu_seqlens_sum_2_skip_launch_backward(
         _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
-        _scan_cu_seqlens_sum_2_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _scan_cu_seqlens_sum_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
         _layouts, rank=4, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_cu_seqlens_sum_2_skip_resize_backward(
+def _scan_cu_seqlens_sum_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
@@ -9057,112 +6505,9 @@ def _scan_cu_seqlens_sum_2_skip_resize_backward(
     PROGRAMS = _config["programs"]
     return (
         N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-        if given_cu_seqlens and given_skip and (want_x or want_skip)
+        if given_cu_seqlens and (want_x or want_skip and given_skip)
         else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
-    )
-
-
-def _scan_cu_seqlens_sum_2_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
-                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
-            },
-            modes=(DOT,),
-            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-            if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
-            staged=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize + B * T * G * K * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4,
-            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
-            (
-                _Phase(
-                    1, loaded=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize + 256,
-                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 13, folds=1,
-                    folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_sum_2", {}), _pins, ("programs", None)
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0, 2)), _Layout((0, 2))
-    )
-    return _Launch(
-        _scan_cu_seqlens_sum_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, rank=4, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_sum_2_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-        if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
     )
 
 
@@ -9178,13 +6523,14 @@ def _scan_cu_seqlens_grad_x_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "V": V, "want_x": want_x, "given_cu_seqlens": given_cu_seqlens,
+                "H": H, "V": V, "K": K, "want_x": want_x, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
                 "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
                 "BLOCK_T": BLOCK_T, "WANTED": want_x and given_cu_seqlens,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
                 )
             },
             programs=max(
@@ -9218,8 +6564,8 @@ def _scan_cu_seqlens_grad_x_launch_backward(
             BLOCK_D * 4,
             (
                 _Phase(
-                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
-                    folded=3 + 128
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4,
+                    operations=512 + BLOCK_D * BLOCK_T, folds=4, folded=3 + 128
                 ),
                 _Phase(
                     _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
@@ -9267,7 +6613,7 @@ def _scan_cu_seqlens_grad_x_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
         ),
         ()
     )
@@ -9281,8 +6627,8 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
     def _shape(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_CHUNK = _config["tile chunk"]
         return _Shape(
             {
                 "H": H, "V": V, "K": K, "want_skip": want_skip,
@@ -9301,8 +6647,8 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
     def _work(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_CHUNK = _config["tile chunk"]
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
             N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4 + N * H * V * 4
@@ -9329,8 +6675,8 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile i": _Tile("loop", K, 2, 8192, wide=True),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
     }
     _pins = {}
     _choices = _candidates(
@@ -9415,306 +6761,84 @@ def _scan_cu_seqlens_grad_skip_resize_backward(
     return H if want_skip and given_skip and given_cu_seqlens else 0, (B, N), B, ()
 
 
-def _scan_cu_seqlens_sum_4_launch_backward(
+def _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
-                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+                "H": H, "G": G, "K": K, "want_into": want_into, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_out_of and given_cu_seqlens,
+                "WANTED_2": want_into and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * H * PROGRAMS if given_cu_seqlens and want_into else 0,
-            held=BLOCK_I * 64,
-            dots=((BLOCK_I, 64),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 4
-            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
-            (
-                _Phase(1, loaded=256),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_D * 64 * 5,
-                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 16, 128),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_sum_4", {}), _pins, ("programs", None)
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0, 2))
-    )
-    return _Launch(
-        _scan_cu_seqlens_sum_4_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_sum_4_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS if given_cu_seqlens and want_into else 0, (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
-    )
-
-
-def _scan_cu_seqlens_grad_into_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_T = _config["tile t"]
-        BLOCK_H_2 = _config["tile h_2"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
-        PROGRAMS = _config["programs"]
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_into": want_into,
-                "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
-                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I,
-                "BLOCK_T": BLOCK_T, "WANTED": want_into and given_cu_seqlens,
-                "_reach": max(
-                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
-                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
-                )
-            },
-            programs=max(
-                min(N, 128) * PROGRAMS,
-                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
-            )
-            * _cdiv(N, 128)
-            * G
-            if want_into and given_cu_seqlens
+            programs=G * (_cdiv(T, 64) + N)
+            if given_cu_seqlens and (want_out_of or want_into)
             else 0,
-            plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
         )
 
     def _work(_config):
-        BLOCK_T = _config["tile t"]
-        BLOCK_H_2 = _config["tile h_2"]
         BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
-        PROGRAMS = _config["programs"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            max(
-                min(N, 128) * PROGRAMS,
-                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
-            )
-            * _cdiv(N, 128)
-            * G,
-            (N + 1) * 8
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
-            + B * T * G * K * 4,
-            BLOCK_CHUNK * 4,
+            G * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * G * K * 2 * X.itemsize + B * T * H * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 8,
+            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
             (
-                _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
+                _Phase(1, loaded=BLOCK_I * 64 * 2 * X.itemsize, stored=BLOCK_I * 64 * 8),
                 _Phase(
-                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
                 ),
                 _Phase(
-                    _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
-                    folded=BLOCK_T * BLOCK_I
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I)
-                    * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
-                    * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
-                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
-                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
-                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
+                    operations=512 + 73728 + BLOCK_I * 64 * 4, folds=2, folded=128,
+                    dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 )
             )
         )
 
     _tiles = {
-        "tile t": _Tile("grid", None, 2, 1024, wide=True),
-        "tile h_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
-        "tile i": _Tile("loop", K, 2, 8192),
-        "tile chunk": _Tile(
-            "loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192, wide=True
-        ),
-    }
-    _pins = {"tile h_2": 2}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
-        _record.get("scan_cu_seqlens_grad_into", {}), _pins, ("programs", None)
-    )
-    _layouts = (_Layout((0,)), _Layout((0, 2), flat=True), _Layout((0, 1), flat=True))
-    return _Launch(
-        _scan_cu_seqlens_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)), _layouts, rank=3, steady="STEADY",
-        index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_grad_into_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_T = _config["tile t"]
-    PROGRAMS = _config["programs"]
-    return (
-        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
-        * _cdiv(N, 128)
-        * G
-        if want_into and given_cu_seqlens
-        else 0,
-        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)),
-        max(
-            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
-            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
-        ),
-        ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
-                "WANTED": given_cu_seqlens,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
-            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
-                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("whole", K, 8, 256),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_write_weight", {}), _pins,
-        ("programs", None)
+        _record.get("scan_cu_seqlens_prepare_grad_out_of", {}), _pins
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True)
+        _Layout((0, 1), flat=True), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True)
     )
     return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward, _gpu,
-        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+        _scan_cu_seqlens_prepare_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_resize_backward(
+def _scan_cu_seqlens_prepare_grad_out_of_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
 ):
-    PROGRAMS = _config["programs"]
     return (
-        N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        G * (_cdiv(T, 64) + N) if given_cu_seqlens and (want_out_of or want_into) else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128), ()
     )
 
 
@@ -9792,162 +6916,6 @@ def _scan_cu_seqlens_prepare_grad_dt_resize_backward(
     return (
         (_cdiv(T, 64) + N) * H if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
         max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65), ()
-    )
-
-
-def _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
-                "WANTED": want_out_of and given_cu_seqlens,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128)
-            },
-            modes=(DOT,),
-            programs=G * (_cdiv(T, 64) + N) if want_out_of and given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            plain=max(BLOCK_MEMBER, 4096),
-            shared=BLOCK_I * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            G * (_cdiv(T, 64) + N),
-            (N + 1) * 8 + B * T * G * K * X.itemsize + B * T * H * 4
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 4,
-            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
-                    folds=4, folded=BLOCK_MEMBER + 3
-                ),
-                _Phase(
-                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
-                    operations=512 + 57344 + BLOCK_I * 64, folds=2, folded=128,
-                    dots=((64, BLOCK_I, 64, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("whole", K, 8, 256),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_prepare_grad_out_of", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1), flat=True), _Layout(()), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0,), flat=True), _Layout((0, 1), flat=True)
-    )
-    return _Launch(
-        _scan_cu_seqlens_prepare_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_prepare_grad_out_of_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        G * (_cdiv(T, 64) + N) if want_out_of and given_cu_seqlens else 0, (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128), ()
-    )
-
-
-def _scan_cu_seqlens_prepare_grad_into_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "G": G, "K": K, "want_into": want_into,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
-                "WANTED": want_into and given_cu_seqlens,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128)
-            },
-            modes=(DOT,),
-            programs=G * (_cdiv(T, 64) + N) if want_into and given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            plain=max(BLOCK_MEMBER, 4096),
-            shared=BLOCK_I * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            G * (_cdiv(T, 64) + N),
-            (N + 1) * 8 + B * T * G * K * X.itemsize + B * T * H * 4
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 4,
-            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
-                    folds=4, folded=BLOCK_MEMBER + 3
-                ),
-                _Phase(
-                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
-                    operations=512 + 53248 + BLOCK_I * 64 * 3, folds=2, folded=128,
-                    dots=((64, BLOCK_I, 64, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("whole", K, 8, 256),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_prepare_grad_into", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1), flat=True), _Layout(()), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0,), flat=True), _Layout((0, 1), flat=True)
-    )
-    return _Launch(
-        _scan_cu_seqlens_prepare_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_cu_seqlens_prepare_grad_into_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        G * (_cdiv(T, 64) + N) if want_into and given_cu_seqlens else 0, (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128), ()
     )
 
 
@@ -10090,7 +7058,7 @@ def _scan_prepare_launch_backward(
             {
                 "H": H, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
                 "want_rate": want_rate, "want_into": want_into, "want_out_of": want_out_of,
-                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "want_initial_state": want_initial_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
             },
@@ -10098,20 +7066,8 @@ def _scan_prepare_launch_backward(
             programs=B * _cdiv(T, 64) * H
             if not given_cu_seqlens
             and (
-                want_out_of
-                or not given_skip
-                and (
-                    want_dt or want_rate or want_into or want_x and not given_skip
-                    or want_x and given_skip or want_initial_state and given_initial_state
-                )
-                or given_skip
-                and (
-                    want_dt or want_rate or want_into or want_x and not given_skip
-                    or want_x and given_skip or want_initial_state and given_initial_state
-                )
-                or want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
-                or want_out_of and not given_skip or want_out_of and given_skip or want_x
+                want_out_of or want_dt or want_rate or want_into or want_x
+                or want_initial_state and given_initial_state
             )
             else 0,
             held=4096,
@@ -10164,20 +7120,8 @@ def _scan_prepare_resize_backward(
         B * _cdiv(T, 64) * H
         if not given_cu_seqlens
         and (
-            want_out_of
-            or not given_skip
-            and (
-                want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
-            )
-            or given_skip
-            and (
-                want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
-            )
-            or want_dt or want_rate or want_into or want_x and not given_skip
-            or want_x and given_skip or want_initial_state and given_initial_state
-            or want_out_of and not given_skip or want_out_of and given_skip or want_x
+            want_out_of or want_dt or want_rate or want_into or want_x
+            or want_initial_state and given_initial_state
         )
         else 0,
         (B, T), 0, (T % 64 == 0,)
@@ -10201,10 +7145,7 @@ def _scan_states_launch_backward(
             },
             modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_D)
-            if not given_cu_seqlens
-            and (
-                want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip
-            )
+            if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
             else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
@@ -10259,103 +7200,9 @@ def _scan_states_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         B * H * _cdiv(V, BLOCK_D)
-        if not given_cu_seqlens
-        and (want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip)
+        if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
         else 0,
         (B, T, S), 0, (T % 64 == 0,)
-    )
-
-
-def _scan_backwards_skip_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
-                "want_rate": want_rate, "want_into": want_into,
-                "want_initial_state": want_initial_state, "given_skip": given_skip,
-                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "_reach": T * 2 + 192
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(V, BLOCK_D)
-            if not given_cu_seqlens
-            and given_skip
-            and (
-                want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
-            )
-            else 0,
-            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
-            dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(V, BLOCK_D),
-            (N if given_cu_seqlens else B) * H * V * K * 4 + B * T * G * K * X.itemsize
-            + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * V * K * 4,
-            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
-                _Phase(
-                    _cdiv(T, 64),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
-                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 128),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards_skip", {}),
-        _pins
-    )
-    _layouts = (
-        _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
-    )
-    return _Launch(
-        _scan_backwards_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, rank=3, steady="STEADY", index="INDEX", recurrences=(True,)
-    )
-
-
-def _scan_backwards_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    return (
-        B * H * _cdiv(V, BLOCK_D)
-        if not given_cu_seqlens
-        and given_skip
-        and (
-            want_dt or want_rate or want_into or want_x and not given_skip or want_x and given_skip
-            or want_initial_state and given_initial_state
-        )
-        else 0,
-        (B, T, N), T * 2 + 192, (T % 64 == 0,)
     )
 
 
@@ -10381,15 +7228,14 @@ def _scan_backwards_launch_backward(
             modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_D)
             if not given_cu_seqlens
-            and not given_skip
             and (
-                want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
+                want_dt or want_rate or want_into or want_x
+                or want_initial_state and given_initial_state
             )
             else 0,
-            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
-            dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize + 4096 * X.itemsize,
         )
 
     def _work(_config):
@@ -10398,33 +7244,42 @@ def _scan_backwards_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D),
-            (N if given_cu_seqlens else B) * H * V * K * 4 + B * T * G * K * X.itemsize
-            + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * V * K * 4,
-            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + B * T * G * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 8 + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * H * V * K * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
                 _Phase(
                     _cdiv(T, 64),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
-                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + BLOCK_D * 64 * X.itemsize
+                    + 4096 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 18,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
                 )
             )
         )
 
     _tiles = {
         "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards", {}), _pins
     )
     _layouts = (
-        _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout(()), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2)), _Layout((0,))
     )
     return _Launch(
         _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
@@ -10441,9 +7296,8 @@ def _scan_backwards_resize_backward(
     return (
         B * H * _cdiv(V, BLOCK_D)
         if not given_cu_seqlens
-        and not given_skip
         and (
-            want_dt or want_rate or want_into or want_x and not given_skip or want_x and given_skip
+            want_dt or want_rate or want_into or want_x
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -10451,301 +7305,86 @@ def _scan_backwards_resize_backward(
     )
 
 
-def _scan_grad_out_of_skip_launch_backward(
+def _scan_grad_out_of_each_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
+                "H": H, "V": V, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_into": want_into, "want_out_of": want_out_of,
                 "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
-                "_reach": G * H + H
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
             },
             modes=(DOT,),
-            programs=B * G * _cdiv(T, 64)
-            if want_out_of and not given_cu_seqlens and given_skip
-            else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * G * _cdiv(T, 64),
-            B * T * H * V * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 4
-            + B * T * G * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64 * 3
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I)
-                    * (_divide(H, G) if _divide(H, G) > 0 else H)
-                    * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
+            programs=B * H * _cdiv(T, 64)
+            if not given_cu_seqlens
+            and (
+                want_out_of or want_dt or want_rate
+                or want_out_of and not (G == H and _divide(H, G) == 1)
+                or want_into and not (G == H and _divide(H, G) == 1) or want_into
             )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_grad_out_of_skip", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2), flat=True),
-        _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_grad_out_of_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_grad_out_of_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens and given_skip else 0, (B, T),
-        G * H + H, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_out_of_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
-                "_reach": G * H + H
-            },
-            modes=(DOT,),
-            programs=B * G * _cdiv(T, 64)
-            if want_out_of and not given_cu_seqlens and not given_skip
             else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096,
+            dots=((64, BLOCK_I), (64, 64)),
+            staged=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * G * _cdiv(T, 64),
-            B * T * H * V * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 4
-            + B * T * G * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64 * 3
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I)
-                    * (_divide(H, G) if _divide(H, G) > 0 else H)
-                    * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_grad_out_of", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2), flat=True),
-        _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_grad_out_of_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens and not given_skip else 0,
-        (B, T), G * H + H, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_from_start_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
         BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "given_skip": given_skip,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(T, 64),
-            B * T * G * K * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
-            + B * T * H * V * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            B * T * H * V * 2 * X.itemsize + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 16 + B * T * H * K * 2 * X.itemsize
+            + B * T * G * K * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
+                _Phase(
+                    1, loaded=512 + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + 512 + 4096 * X.itemsize,
+                    operations=BLOCK_I * 64 * 14 + 128 + 8192, folds=2, folded=128
+                ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * 64 * 8 + 64 + BLOCK_D * BLOCK_I * 5 + BLOCK_D * 2, folds=3,
-                    folded=64 + BLOCK_D + 1, dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                    loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 5 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
+                    folded=BLOCK_D + 1,
+                    dots=(
+                        (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_scan_from_start", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)),
-        _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_grad_scan_from_start_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
-        _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_grad_scan_from_start_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0, (B, T), 0,
-        (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_scores_skip_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "_reach": K
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64)
-            if not given_cu_seqlens
-            and given_skip
-            and (want_into or want_out_of or want_dt or want_rate)
-            else 0,
-            held=4096,
-            dots=((64, 64),),
-            staged=BLOCK_D * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
-            min(BLOCK_D * X.itemsize, 64 * X.itemsize),
-            (
-                _Phase(1, stored=4096 * X.itemsize, operations=8192),
-                _Phase(
-                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
+        "tile i": _Tile("whole", K, 8, 256),
         "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_scan_scores_skip", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_out_of_each", {}), _pins
     )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
     return _Launch(
-        _scan_grad_scan_scores_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
-        _layouts, rank=3, steady="STEADY"
+        _scan_grad_out_of_each_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_grad_scan_scores_skip_resize_backward(
+def _scan_grad_out_of_each_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
@@ -10753,235 +7392,62 @@ def _scan_grad_scan_scores_skip_resize_backward(
     return (
         B * H * _cdiv(T, 64)
         if not given_cu_seqlens
-        and given_skip
-        and (want_into or want_out_of or want_dt or want_rate)
-        else 0,
-        (B, T), K, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_scores_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "_reach": K
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64)
-            if not given_cu_seqlens
-            and not given_skip
-            and (want_into or want_out_of or want_dt or want_rate)
-            else 0,
-            held=4096,
-            dots=((64, 64),),
-            staged=BLOCK_D * 64 * 2 * X.itemsize,
+        and (
+            want_out_of or want_dt or want_rate
+            or want_out_of and not (G == H and _divide(H, G) == 1)
+            or want_into and not (G == H and _divide(H, G) == 1) or want_into
         )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
-            min(BLOCK_D * X.itemsize, 64 * X.itemsize),
-            (
-                _Phase(1, stored=4096 * X.itemsize, operations=8192),
-                _Phase(
-                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_scan_scores", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=3, steady="STEADY"
-    )
-
-
-def _scan_grad_scan_scores_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64)
-        if not given_cu_seqlens
-        and not given_skip
-        and (want_into or want_out_of or want_dt or want_rate)
-        else 0,
-        (B, T), K, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_x_skip_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
-                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-            if not given_cu_seqlens and given_skip and (want_x or want_skip)
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
-            + B * T * H * V * 3 * X.itemsize + B * T * G * K * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
-            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=4096 * X.itemsize + 256 + BLOCK_D * 64 * 2 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 18,
-                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_x_skip", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
-    )
-    return _Launch(
-        _scan_grad_x_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=4, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_grad_x_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    return (
-        B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-        if not given_cu_seqlens and given_skip and (want_x or want_skip)
         else 0,
         (B, T), 0, (T % 64 == 0,)
     )
 
 
-def _scan_grad_x_launch_backward(
+def _scan_sum_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
-                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0
+                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "EVEN": T % 64 == 0
             },
-            modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-            if not given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+            if not given_cu_seqlens and want_skip and given_skip
             else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+            plain=BLOCK_D * 64,
         )
 
     def _work(_config):
         BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
-            + B * T * H * V * 3 * X.itemsize + B * T * G * K * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
-            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            B * T * H * V * 2 * X.itemsize + B * H * _cdiv(T, 64) * V * 4, BLOCK_D * X.itemsize,
             (
                 _Phase(
-                    1, loaded=4096 * X.itemsize + 256 + BLOCK_D * 64 * 2 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 14,
-                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                    1, loaded=BLOCK_D * 64 * 2 * X.itemsize, stored=BLOCK_D * 4,
+                    operations=BLOCK_D * 64 * 5, folds=1, folded=BLOCK_D
                 ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_x", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_sum", {}), _pins
     )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
-    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)))
     return _Launch(
-        _scan_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
-        steady="STEADY", index="INDEX"
+        _scan_sum_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY"
     )
 
 
-def _scan_grad_x_resize_backward(
+def _scan_sum_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
@@ -10989,7 +7455,7 @@ def _scan_grad_x_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-        if not given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+        if not given_cu_seqlens and want_skip and given_skip
         else 0,
         (B, T), 0, (T % 64 == 0,)
     )
@@ -11057,155 +7523,6 @@ def _scan_grad_skip_resize_backward(
     want_out_of, want_skip, want_initial_state
 ):
     return H if want_skip and given_skip and not given_cu_seqlens else 0, (B, T), T, ()
-
-
-def _scan_grad_into_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_into": want_into,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": G * H + H
-            },
-            modes=(DOT,),
-            programs=B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * G * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 4
-            + B * T * H * V * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * G * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I)
-                    * (_divide(H, G) if _divide(H, G) > 0 else H)
-                    * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * 64 * 5, dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
-        _record.get("scan_grad_into", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2), flat=True),
-        _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
-        rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_grad_into_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0, (B, T), G * H + H,
-        (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_write_weight_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * G * K * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * H * V * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
-                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("scan_grad_scan_write_weight", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2), flat=True), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_scan_write_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
-        _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_grad_scan_write_weight_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0, (B, T), 0,
-        (T % 64 == 0,)
-    )
 
 
 def _scan_grad_initial_state_launch_backward(
@@ -11277,13 +7594,20 @@ def _scan_prepare_grad_dt_launch_backward(
         return _Shape(
             {
                 "H": H, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "DOT": DOT,
+                "want_into": want_into, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
                 "EVEN": T % 64 == 0, "_reach": T * 2 + 65
             },
             modes=(DOT,),
-            programs=B * _cdiv(T, 64) * H if not given_cu_seqlens and (want_dt or want_rate) else 0,
-            held=4096,
-            dots=((64, 64),),
+            programs=B * _cdiv(T, 64) * H
+            if not given_cu_seqlens
+            and (
+                want_dt or want_rate or want_out_of and not (G == H and _divide(H, G) == 1)
+                or want_out_of or want_into and not (G == H and _divide(H, G) == 1) or want_into
+            )
+            else 0,
+            held=4096 + BLOCK_I * 64,
+            dots=((64, 64), (64, BLOCK_I)),
             plain=4096,
             shared=BLOCK_I * 64 * 2 * X.itemsize,
         )
@@ -11293,16 +7617,15 @@ def _scan_prepare_grad_dt_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * _cdiv(T, 64) * H,
-            B * T * G * K * 2 * X.itemsize
-            + B * T * H * 8
-            + B * _cdiv(T, 64) * H * 64 * 8
-            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            B * T * G * K * 4 * X.itemsize + B * T * H * 8 + B * _cdiv(T, 64) * H * 64 * 8
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * K * 4 * X.itemsize,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 768 + 4096 * X.itemsize, stored=256,
-                    operations=98304 + 2880, folds=10, folded=384 + 4,
-                    dots=((64, 64, BLOCK_I, DOT),)
+                    1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 768 + 4096 * X.itemsize,
+                    stored=256 + BLOCK_I * 64 * 4 * X.itemsize,
+                    operations=139264 + 2880 + BLOCK_I * 64 * 9, folds=10, folded=384 + 4,
+                    dots=((64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 ),
             )
         )
@@ -11317,7 +7640,9 @@ def _scan_prepare_grad_dt_launch_backward(
     )
     _layouts = (
         _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_prepare_grad_dt_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
@@ -11331,8 +7656,14 @@ def _scan_prepare_grad_dt_resize_backward(
     want_out_of, want_skip, want_initial_state
 ):
     return (
-        B * _cdiv(T, 64) * H if not given_cu_seqlens and (want_dt or want_rate) else 0, (B, T),
-        T * 2 + 65, (T % 64 == 0,)
+        B * _cdiv(T, 64) * H
+        if not given_cu_seqlens
+        and (
+            want_dt or want_rate or want_out_of and not (G == H and _divide(H, G) == 1)
+            or want_out_of or want_into and not (G == H and _divide(H, G) == 1) or want_into
+        )
+        else 0,
+        (B, T), T * 2 + 65, (T % 64 == 0,)
     )
 
 
@@ -11392,151 +7723,80 @@ def _scan_prepare_grad_rate_resize_backward(
     return H if want_rate and not given_cu_seqlens else 0, (B, T), T, ()
 
 
-def _scan_prepare_grad_out_of_launch_backward(
+def _heads_grad_into_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I3 = _config["tile i3"]
+        BLOCK_I2_2 = _config["tile i2_2"]
         return _Shape(
             {
-                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "_reach": G * H + H
+                "H": H, "G": G, "K": K, "want_into": want_into, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I1": BLOCK_I1,
+                "BLOCK_I2_2": BLOCK_I2_2, "BLOCK_I3": BLOCK_I3, "X": X, "_reach": G * H + H
             },
-            modes=(DOT,),
-            programs=B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            plain=4096,
-            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+            programs=B * _cdiv(T, BLOCK_I1) * G * _cdiv(K, BLOCK_I3)
+            if not (G == H and _divide(H, G) == 1)
+            and not given_cu_seqlens
+            and (want_into or want_out_of)
+            else 0,
+            plain=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2,
         )
 
     def _work(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I3 = _config["tile i3"]
+        BLOCK_I2_2 = _config["tile i2_2"]
         return _Work(
-            B * G * _cdiv(T, 64),
-            B * T * G * K * 2 * X.itemsize
-            + B * T * G * K * 4
-            + B * T * H * 4
-            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            B * _cdiv(T, BLOCK_I1) * G * _cdiv(K, BLOCK_I3),
+            B * T * H * K * 2 * X.itemsize + B * T * G * K * 2 * X.itemsize, BLOCK_I3 * X.itemsize,
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
+                    1, stored=BLOCK_I1 * BLOCK_I3 * 2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I3 * 4
                 ),
                 _Phase(
-                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
-                    operations=61440 + 512 + BLOCK_I * 64, folds=2, folded=128,
-                    dots=((64, BLOCK_I, 64, DOT),)
+                    _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_I2_2),
+                    loaded=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2 * 2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2 * 4 + BLOCK_I1 * BLOCK_I3 * 2,
+                    folds=2, folded=BLOCK_I1 * BLOCK_I3 * 2
                 )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("whole", K, 8, 256),
+        "tile i1": _Tile("grid", T, 2, 1024),
+        "tile i3": _Tile("grid", K, 2, 1024, wide=True),
+        "tile i2_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
     }
-    _pins = {}
+    _pins = {"tile i2_2": 2}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_out_of", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("heads_grad_into", {}), _pins
     )
-    _layouts = (
-        _Layout((0, 1), flat=True), _Layout(()), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1), flat=True), _Layout((0, 1))
-    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
     return _Launch(
-        _scan_prepare_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
-        _layouts, rank=3, steady="STEADY", index="INDEX"
+        _heads_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY", index="INDEX"
     )
 
 
-def _scan_prepare_grad_out_of_resize_backward(
+def _heads_grad_into_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
 ):
+    BLOCK_I1 = _config["tile i1"]
+    BLOCK_I3 = _config["tile i3"]
     return (
-        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens else 0, (B, T), G * H + H,
-        (T % 64 == 0,)
-    )
-
-
-def _scan_prepare_grad_into_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "G": G, "K": K, "want_into": want_into,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "_reach": G * H + H
-            },
-            modes=(DOT,),
-            programs=B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            plain=4096,
-            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * G * _cdiv(T, 64),
-            B * T * G * K * 2 * X.itemsize
-            + B * T * G * K * 4
-            + B * T * H * 4
-            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
-                ),
-                _Phase(
-                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
-                    operations=57344 + 512 + BLOCK_I * 64 * 2, folds=2, folded=128,
-                    dots=((64, BLOCK_I, 64, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("whole", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_into", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1), flat=True), _Layout(()), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1), flat=True), _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_prepare_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
-        _layouts, rank=3, steady="STEADY", index="INDEX"
-    )
-
-
-def _scan_prepare_grad_into_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0, (B, T), G * H + H,
-        (T % 64 == 0,)
+        B * _cdiv(T, BLOCK_I1) * G * _cdiv(K, BLOCK_I3)
+        if not (G == H and _divide(H, G) == 1)
+        and not given_cu_seqlens
+        and (want_into or want_out_of)
+        else 0,
+        (B, T), G * H + H, ()
     )
 
 
@@ -11570,7 +7830,10 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
                 cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
             index = torch.minimum(
-                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                torch.maximum(
+                    torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                    hl.zeros([], torch.int64)
+                ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             index_2 = (
@@ -11631,7 +7894,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 17, folds=1, folded=1
                 ),
             )
         )
@@ -11676,8 +7939,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward(
 
 # `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
 def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
-    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum_2,
-    scan_cu_seqlens_sum_3, scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: hl.constexpr,
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum,
+    scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: hl.constexpr,
     V: hl.constexpr, K: hl.constexpr, want_skip: hl.constexpr, want_initial_state: hl.constexpr,
     given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
     SPLIT_MEMBER_2: hl.constexpr, BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr,
@@ -11689,45 +7952,46 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             grad_initial_state.stride(2), grad_initial_state.stride(3),
             scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
             scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3),
-            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_sum_2.stride(3),
-            scan_cu_seqlens_sum_3.stride(0), scan_cu_seqlens_sum_3.stride(1),
-            scan_cu_seqlens_sum_3.stride(2), scan_cu_seqlens_grad_initial_state_wide_sum.stride(0),
+            scan_cu_seqlens_sum.stride(2), scan_cu_seqlens_sum.stride(3),
+            scan_cu_seqlens_sum_2.stride(0), scan_cu_seqlens_sum_2.stride(1),
+            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_grad_initial_state_wide_sum.stride(0),
             scan_cu_seqlens_grad_initial_state_wide_sum.stride(1)
         ))
     for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
-        scan_cu_seqlens_sum_3_tile = hl.zeros([d], torch.float32)
+        scan_cu_seqlens_sum_2_tile = hl.zeros([d], torch.float32)
         index = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
         )
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        index_2 = torch.maximum(
+            hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+            hl.zeros([], torch.int64)
         )
-        index_2 = torch.minimum(
-            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        index_3 = torch.minimum(
+            torch.maximum(index_2, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
         ).to(INDEX)
-        index_3 = torch.maximum(
+        index_4 = torch.maximum(
             torch.minimum(
                 torch.maximum(index, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
             ).to(INDEX)
-            - index_2,
+            - index_3,
             hl.zeros([], torch.int32)
         )
-        chunk_end = (index_3 + 64 - 1) // 64
+        chunk_end = (index_4 + 64 - 1) // 64
         for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
-            scan_cu_seqlens_sum_2_tile = hl.load(
-                scan_cu_seqlens_sum_2, [n, h, chunk, d],
+            scan_cu_seqlens_sum_tile = hl.load(
+                scan_cu_seqlens_sum, [n, h, chunk, d],
                 extra_mask=hl.full([], want_skip, torch.bool)
                 & hl.full([], given_skip, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_sum_3_tile = (
-                scan_cu_seqlens_sum_3_tile + torch.sum(scan_cu_seqlens_sum_2_tile, 0)
+            scan_cu_seqlens_sum_2_tile = (
+                scan_cu_seqlens_sum_2_tile + torch.sum(scan_cu_seqlens_sum_tile, 0)
             )
         hl.store(
-            scan_cu_seqlens_sum_3, [n, h, d], scan_cu_seqlens_sum_3_tile,
+            scan_cu_seqlens_sum_2, [n, h, d], scan_cu_seqlens_sum_2_tile,
             extra_mask=hl.full([], want_skip & given_skip, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
@@ -11749,7 +8013,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
         mask_2 = (
             sum_part + chunk_end <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
         )
-        mask_3 = (cu_seqlens_value >= 0) & (index <= hl.full([], T, torch.int64)) & mask_2
+        mask_3 = (index_2 >= 0) & (index <= hl.full([], T, torch.int64)) & mask_2
         in_grad_initial_state = hl.full([], n, INDEX) < S
         for i in hl.tile(K, block_size=BLOCK_I):
             scan_cu_seqlens_grad_state_first_tile = hl.load(
@@ -11775,8 +8039,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
     def _shape(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
         BLOCK_PART = _config["tile part"]
+        BLOCK_CHUNK = _config["tile chunk"]
         return _Shape(
             {
                 "H": H, "V": V, "K": K, "want_skip": want_skip,
@@ -11796,8 +8060,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
     def _work(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
         BLOCK_PART = _config["tile part"]
+        BLOCK_CHUNK = _config["tile chunk"]
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
             N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4 + N * H * V * 4
@@ -11824,8 +8088,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile i": _Tile("loop", K, 2, 8192, wide=True),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
         "tile part": _Tile("loop", SPLIT_MEMBER_2, 2, 8192, wide=True),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
     }
     _pins = {}
     _choices = _candidates(
@@ -11853,6 +8117,1052 @@ def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
         and (want_skip and given_skip or want_initial_state and given_initial_state)
         else 0,
         (T, S, N), max((T + N * 64 + 64) // 64, T), ()
+    )
+
+
+# What each part of `scan_states_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_states_wide_parts_kernel_backward(
+    x, into, into_strides, scan_chunk_decay, scan_write_weight, scan_states_wide_state_after,
+    scan_states_wide_state_factor_after, scan_states_wide_state_factor_after_strides, B, T,
+    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_dt: hl.constexpr,
+    want_rate: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(0), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
+            scan_write_weight.stride(3), scan_states_wide_state_after.stride(0),
+            scan_states_wide_state_after.stride(1), scan_states_wide_state_after.stride(2),
+            scan_states_wide_state_after.stride(3), scan_states_wide_state_after.stride(4),
+            scan_states_wide_state_factor_after.stride(0)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        state = hl.zeros([BLOCK_I, d], torch.float32)
+        state_factor = hl.full([], 1.0, torch.float32)
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        index = H * min(G, 1) // max(G, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_into = hl.full([], index_2, INDEX) < G
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, chunk, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            into_tile = hl.load(
+                into, [_offset(into_strides, (n, t[None, :], index_2, i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None] & in_into
+            )
+            x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None])
+            scan_write_weight_tile = hl.load(
+                scan_write_weight, [n, chunk, h, t - t_first],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None],
+                (
+                    x_tile.to(torch.float32) * scan_write_weight_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            state = state * scan_chunk_decay_value + _dot(into_tile, value, None, DOT)
+            state_factor = state_factor * scan_chunk_decay_value
+        mask = want_out_of | want_dt | want_rate
+        hl.store(
+            scan_states_wide_state_after, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None]
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & hl.full([], mask, torch.bool)
+        )
+        hl.store(
+            scan_states_wide_state_factor_after,
+            [
+                hl.zeros([d], INDEX)
+                + _offset(scan_states_wide_state_factor_after_strides, (n, h, part))
+            ],
+            state_factor,
+            extra_mask=d_ok
+            & (hl.tile_index(d) == 0)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & hl.full([], mask, torch.bool)
+        )
+
+
+def _scan_states_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * T * G * K * X.itemsize + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * min(SPLIT_T, 32) * K * V * 4 + B * H * min(SPLIT_T, 32) * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_states_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_states_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_states_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_states_wide` starts with.
+def _scan_states_wide_chain_kernel_backward(
+    initial_state, scan_states_wide_state_after, scan_states_wide_state_factor_after,
+    scan_states_wide_state_start, B, S, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
+    want_dt: hl.constexpr, want_rate: hl.constexpr, want_out_of: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
+            initial_state.stride(3), scan_states_wide_state_after.stride(0),
+            scan_states_wide_state_after.stride(1), scan_states_wide_state_after.stride(2),
+            scan_states_wide_state_after.stride(3), scan_states_wide_state_after.stride(4),
+            scan_states_wide_state_factor_after.stride(0),
+            scan_states_wide_state_factor_after.stride(1),
+            scan_states_wide_state_factor_after.stride(2), scan_states_wide_state_start.stride(0),
+            scan_states_wide_state_start.stride(1), scan_states_wide_state_start.stride(2),
+            scan_states_wide_state_start.stride(3), scan_states_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, d, i],
+            extra_mask=i_ok[None, :]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool),
+            eviction_policy="evict_first"
+        )
+        new_state = initial_state_tile.T
+        state = new_state
+        mask = want_out_of | want_dt | want_rate
+        for part in hl.grid(min(SPLIT_T, 32)):
+            hl.store(
+                scan_states_wide_state_start, [n, h, part, i, d], state,
+                extra_mask=i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+                & hl.full([], mask, torch.bool)
+            )
+            scan_states_wide_state_after_tile = hl.load(
+                scan_states_wide_state_after, [n, h, part, i, d],
+                extra_mask=i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+                & hl.full([], mask, torch.bool),
+                eviction_policy="evict_first"
+            )
+            state = (
+                state
+                * hl.load(
+                    scan_states_wide_state_factor_after, [n, h, part],
+                    extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+                    & hl.full([], mask, torch.bool)
+                )
+                + scan_states_wide_state_after_tile
+            )
+
+
+def _scan_states_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_out_of": want_out_of, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I
+            },
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+            else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D), S * H * V * K * 4 + B * H * min(SPLIT_T, 32) * K * V * 8,
+            min(BLOCK_I * 4, BLOCK_D * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_states_wide_chain", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_states_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (B, S),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_states_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+        else 0,
+        (B, S), 0, ()
+    )
+
+
+# `scan_states` with more programs, for calls at which it has too few.
+def _scan_states_wide_kernel_backward(
+    x, into, into_strides, scan_chunk_decay, scan_write_weight, scan_state,
+    scan_states_wide_state_start, B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, want_dt: hl.constexpr, want_rate: hl.constexpr, want_out_of: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(0), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
+            scan_write_weight.stride(3), scan_state.stride(2), scan_state.stride(3),
+            scan_state.stride(4), scan_states_wide_state_start.stride(0),
+            scan_states_wide_state_start.stride(1), scan_states_wide_state_start.stride(2),
+            scan_states_wide_state_start.stride(3), scan_states_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        mask = want_out_of | want_dt | want_rate
+        scan_states_wide_state_start_tile = hl.load(
+            scan_states_wide_state_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None]
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & hl.full([], mask, torch.bool)
+        )
+        state = scan_states_wide_state_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        index = H * min(G, 1) // max(G, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        in_into = hl.full([], index_2, INDEX) < G
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, chunk, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            into_tile = hl.load(
+                into, [_offset(into_strides, (n, t[None, :], index_2, i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None] & in_into
+            )
+            x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None])
+            scan_write_weight_tile = hl.load(
+                scan_write_weight, [n, chunk, h, t - t_first],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_state, [n, h, chunk, i, d], state.to(X),
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None],
+                (
+                    x_tile.to(torch.float32) * scan_write_weight_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            state = state * scan_chunk_decay_value + _dot(into_tile, value, None, DOT)
+
+
+def _scan_states_wide_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T, 32) * K * V * 4 + B * T * G * K * X.itemsize
+            + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_states_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_states_wide_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+# What each part of `scan_backwards_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_backwards_wide_parts_kernel_backward(
+    out_of, out_of_strides, grad_y, scan_from_start, scan_chunk_decay,
+    scan_backwards_wide_grad_state_2_after, scan_backwards_wide_grad_state_2_factor_after,
+    scan_backwards_wide_grad_state_2_factor_after_strides, B, T, H: hl.constexpr, V: hl.constexpr,
+    G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
+    want_rate: hl.constexpr, want_into: hl.constexpr, want_initial_state: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
+    SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            out_of.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
+            scan_from_start.stride(1), scan_from_start.stride(2), scan_from_start.stride(3),
+            scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_backwards_wide_grad_state_2_after.stride(0),
+            scan_backwards_wide_grad_state_2_after.stride(1),
+            scan_backwards_wide_grad_state_2_after.stride(2),
+            scan_backwards_wide_grad_state_2_after.stride(3),
+            scan_backwards_wide_grad_state_2_after.stride(4),
+            scan_backwards_wide_grad_state_2_factor_after.stride(0)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T_2, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        grad_state_2 = hl.zeros([BLOCK_I, d], torch.float32)
+        grad_state_2_factor = hl.full([], 1.0, torch.float32)
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_back_first = part * share
+        index = H * min(G, 1) // max(G, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_out_of = hl.full([], index_2, INDEX) < G
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        for chunk_back in hl.grid(
+            chunk_back_first, min(chunk_back_first + share, (T + 64 - 1) // 64)
+        ):
+            index_3 = (T + 64 - 1) // 64 - chunk_back - 1
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, index_3, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = index_3 * 64
+            t = t_first + hl.arange(64)
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            out_of_tile = hl.load(
+                out_of, [_offset(out_of_strides, (n, t[None, :], index_2, i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_out_of
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            grad_y_tile = hl.load(
+                grad_y, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            )
+            scan_from_start_tile = hl.load(
+                scan_from_start, [n, index_3, h, t.to(INDEX) - t_first],
+                extra_mask=t_ok
+                & hl.full([], given_grad_y, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None],
+                (
+                    grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_2 = torch.where(
+                hl.full([], given_grad_y, torch.bool), _dot(out_of_tile, value, None, DOT), 0.0
+            )
+            grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_2
+            grad_state_2_factor = grad_state_2_factor * scan_chunk_decay_value
+        mask = want_dt | want_rate | want_into | want_x | want_initial_state & given_initial_state
+        hl.store(
+            scan_backwards_wide_grad_state_2_after, [n, h, part, i, d], grad_state_2,
+            extra_mask=i_ok[:, None]
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & hl.full([], mask, torch.bool)
+        )
+        hl.store(
+            scan_backwards_wide_grad_state_2_factor_after,
+            [
+                hl.zeros([d], INDEX)
+                + _offset(scan_backwards_wide_grad_state_2_factor_after_strides, (n, h, part))
+            ],
+            grad_state_2_factor,
+            extra_mask=d_ok
+            & (hl.tile_index(d) == 0)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & hl.full([], mask, torch.bool)
+        )
+
+
+def _scan_backwards_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_dt or want_rate or want_into or want_x
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * T * G * K * X.itemsize + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * H * min(SPLIT_T_2, 32) * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 4),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_backwards_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_backwards_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_backwards_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            want_dt or want_rate or want_into or want_x
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_backwards_wide` starts with.
+def _scan_backwards_wide_chain_kernel_backward(
+    grad_final_state, scan_backwards_wide_grad_state_2_after,
+    scan_backwards_wide_grad_state_2_factor_after, scan_backwards_wide_grad_state_2_start, B, N,
+    H: hl.constexpr, V: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
+    want_rate: hl.constexpr, want_into: hl.constexpr, want_initial_state: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_final_state: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_final_state.stride(0), grad_final_state.stride(1), grad_final_state.stride(2),
+            grad_final_state.stride(3), scan_backwards_wide_grad_state_2_after.stride(0),
+            scan_backwards_wide_grad_state_2_after.stride(1),
+            scan_backwards_wide_grad_state_2_after.stride(2),
+            scan_backwards_wide_grad_state_2_after.stride(3),
+            scan_backwards_wide_grad_state_2_after.stride(4),
+            scan_backwards_wide_grad_state_2_factor_after.stride(0),
+            scan_backwards_wide_grad_state_2_factor_after.stride(1),
+            scan_backwards_wide_grad_state_2_factor_after.stride(2),
+            scan_backwards_wide_grad_state_2_start.stride(0),
+            scan_backwards_wide_grad_state_2_start.stride(1),
+            scan_backwards_wide_grad_state_2_start.stride(2),
+            scan_backwards_wide_grad_state_2_start.stride(3),
+            scan_backwards_wide_grad_state_2_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_grad_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        grad_final_state_tile = hl.load(
+            grad_final_state, [n, h, d, i],
+            extra_mask=i_ok[None, :]
+            & in_grad_final_state
+            & hl.full([], given_grad_final_state, torch.bool),
+            eviction_policy="evict_first"
+        )
+        new_grad_state_2 = grad_final_state_tile.T
+        grad_state_2 = new_grad_state_2
+        mask = want_dt | want_rate | want_into | want_x | want_initial_state & given_initial_state
+        for part in hl.grid(min(SPLIT_T_2, 32)):
+            hl.store(
+                scan_backwards_wide_grad_state_2_start, [n, h, part, i, d], grad_state_2,
+                extra_mask=i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+                & hl.full([], mask, torch.bool)
+            )
+            scan_backwards_wide_grad_state_2_after_tile = hl.load(
+                scan_backwards_wide_grad_state_2_after, [n, h, part, i, d],
+                extra_mask=i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+                & hl.full([], mask, torch.bool),
+                eviction_policy="evict_first"
+            )
+            grad_state_2 = (
+                grad_state_2
+                * hl.load(
+                    scan_backwards_wide_grad_state_2_factor_after, [n, h, part],
+                    extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+                    & hl.full([], mask, torch.bool)
+                )
+                + scan_backwards_wide_grad_state_2_after_tile
+            )
+
+
+def _scan_backwards_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_final_state": given_grad_final_state, "SPLIT_T_2": SPLIT_T_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I
+            },
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_dt or want_rate or want_into or want_x
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + B * H * min(SPLIT_T_2, 32) * K * V * 8,
+            min(BLOCK_I * 4, BLOCK_D * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_backwards_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_backwards_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (B, N),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_backwards_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            want_dt or want_rate or want_into or want_x
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, N), 0, ()
+    )
+
+
+# `scan_backwards` with more programs, for calls at which it has too few.
+def _scan_backwards_wide_kernel_backward(
+    into, out_of, out_of_strides, skip, grad_y, grad_x, scan_from_start, scan_chunk_decay,
+    scan_write_weight, scan_scores, scan_grad_state_2, scan_grad_state_2_first,
+    scan_backwards_wide_grad_state_2_start, B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr, want_rate: hl.constexpr,
+    want_into: hl.constexpr, want_initial_state: hl.constexpr, given_skip: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
+    SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            into.stride(1), into.stride(2), into.stride(3), out_of.stride(0), skip.stride(0),
+            grad_y.stride(1), grad_y.stride(2), grad_y.stride(3), grad_x.stride(1),
+            grad_x.stride(2), grad_x.stride(3), scan_from_start.stride(1),
+            scan_from_start.stride(2), scan_from_start.stride(3), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
+            scan_write_weight.stride(3), scan_scores.stride(1), scan_scores.stride(2),
+            scan_scores.stride(3), scan_scores.stride(4), scan_grad_state_2.stride(2),
+            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
+            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3),
+            scan_backwards_wide_grad_state_2_start.stride(0),
+            scan_backwards_wide_grad_state_2_start.stride(1),
+            scan_backwards_wide_grad_state_2_start.stride(2),
+            scan_backwards_wide_grad_state_2_start.stride(3),
+            scan_backwards_wide_grad_state_2_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T_2, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        mask = (0 < K) | given_grad_y & given_skip
+        mask_2 = given_grad_y & (0 < K)
+        skip_value = hl.load(
+            skip, [h],
+            extra_mask=hl.full([], want_x, torch.bool)
+            & hl.full([], mask | mask_2, torch.bool)
+            & hl.full([], given_grad_y, torch.bool)
+            & hl.full([], given_skip, torch.bool)
+        )
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        mask_3 = want_dt | want_rate | want_into
+        mask_4 = mask_3 | want_x | want_initial_state & given_initial_state
+        scan_backwards_wide_grad_state_2_start_tile = hl.load(
+            scan_backwards_wide_grad_state_2_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None]
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+            & hl.full([], mask_4, torch.bool)
+        )
+        grad_state_2 = scan_backwards_wide_grad_state_2_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_back_first = part * share
+        index = H * min(G, 1) // max(G, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        in_into = hl.full([], index_2, INDEX) < G
+        p = hl.arange(64)
+        index_3 = p - 0
+        for chunk_back in hl.grid(
+            chunk_back_first, min(chunk_back_first + share, (T + 64 - 1) // 64)
+        ):
+            index_4 = (T + 64 - 1) // 64 - chunk_back - 1
+            t_first = index_4 * 64
+            t = t_first + hl.arange(64)
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            into_tile = hl.load(
+                into, [n, t, index_2, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & in_into & hl.full([], want_x, torch.bool)
+                & hl.full([], mask | mask_2, torch.bool)
+            )
+            index_5 = t.to(INDEX) - t_first
+            scan_write_weight_tile = hl.load(
+                scan_write_weight, [n, index_4, h, index_5],
+                extra_mask=t_ok
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], mask | mask_2, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, index_4, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_from_start_tile = hl.load(
+                scan_from_start, [n, index_4, h, index_5],
+                extra_mask=t_ok
+                & hl.full([], given_grad_y, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_grad_state_2, [n, h, index_4, i, d], grad_state_2.to(X),
+                extra_mask=i_ok[:, None]
+                & hl.full([], mask_3, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(
+                into_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0),
+                None, DOT
+            )
+            grad_y_tile = hl.load(
+                grad_y, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            )
+            value = torch.where(
+                hl.full([], given_grad_y & given_skip, torch.bool),
+                grad_y_tile.to(torch.float32) * skip_value, 0.0
+            )
+            scan_scores_tile = hl.load(
+                scan_scores, [n, index_4, h, index_5, p],
+                extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
+                & hl.full([], mask | mask_2, torch.bool) & hl.full([], given_grad_y, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_2 = torch.where(
+                (index_3 < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX))[:, None],
+                grad_y_tile.to(torch.float32), 0.0
+            ).to(X)
+            value_3 = torch.where(
+                hl.full([], mask_2, torch.bool), _dot(scan_scores_tile, value_2, None, DOT), 0.0
+            )
+            value_4 = (
+                torch.where(
+                    hl.full([], 0 < K, torch.bool), dot_i * scan_write_weight_tile[:, None], 0.0
+                )
+                + value
+                + value_3
+            )
+            grad_x_tile = torch.where(hl.full([], mask | mask_2, torch.bool), value_4, 0.0)
+            hl.store(
+                grad_x, [n, t, h, d], grad_x_tile.to(X),
+                extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
+            )
+            out_of_tile = hl.load(
+                out_of, [_offset(out_of_strides, (n, t[None, :], index_2, i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_into
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            value_5 = torch.where(
+                t_ok[:, None],
+                (
+                    grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_6 = torch.where(
+                hl.full([], given_grad_y, torch.bool), _dot(out_of_tile, value_5, None, DOT), 0.0
+            )
+            grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_6
+        mask_5 = (
+            (hl.full([], part, INDEX) == min(SPLIT_T_2, 32) - 1)
+            & (want_initial_state & given_initial_state)
+        )
+        hl.store(
+            scan_grad_state_2_first, [n, h, d, i], grad_state_2.T,
+            extra_mask=i_ok[None, :] & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_backwards_wide_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_dt or want_rate or want_into or want_x
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize + 4096 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * T * G * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 8 + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * H * V * K * 4,
+            min(
+                BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize,
+                BLOCK_I * 4
+            ),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + BLOCK_D * 64 * X.itemsize
+                    + 4096 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 18,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout(()), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_backwards_wide_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            want_dt or want_rate or want_into or want_x
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T), T * 2 + 192, (T % 64 == 0,)
     )
 
 
@@ -11884,52 +9194,12 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_backwards_skip"] = _scan_cu_seqlens_backwards_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_backwards_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
     _like["scan_cu_seqlens_backwards"] = _scan_cu_seqlens_backwards_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
     _like["scan_cu_seqlens_backwards"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_out_of"] = _scan_cu_seqlens_grad_out_of_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_out_of"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -11944,42 +9214,22 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward(
+    _like["scan_cu_seqlens_grad_out_of"] = _scan_cu_seqlens_grad_out_of_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"].fixed = (
+    _like["scan_cu_seqlens_grad_out_of"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+    _like["scan_cu_seqlens_sum"] = _scan_cu_seqlens_sum_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_sum_2_skip"] = _scan_cu_seqlens_sum_2_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_sum_2_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_sum_2"] = _scan_cu_seqlens_sum_2_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_sum_2"].fixed = (
+    _like["scan_cu_seqlens_sum"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -12059,46 +9309,6 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_sum_4"] = _scan_cu_seqlens_sum_4_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_sum_4"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_into"] = _scan_cu_seqlens_grad_into_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_into"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"] = _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_prepare_grad_dt"] = _scan_cu_seqlens_prepare_grad_dt_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_prepare_grad_dt"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
     _like["scan_cu_seqlens_prepare_grad_out_of"] = _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -12109,12 +9319,12 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_prepare_grad_into"] = _scan_cu_seqlens_prepare_grad_into_launch_backward(
+    _like["scan_cu_seqlens_prepare_grad_dt"] = _scan_cu_seqlens_prepare_grad_dt_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_prepare_grad_into"].fixed = (
+    _like["scan_cu_seqlens_prepare_grad_dt"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -12159,16 +9369,52 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_backwards_skip"] = _scan_backwards_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
+    _recorded = _is_recorded(
+        _record, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"]
     )
-    _like["scan_backwards_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_states"]) and _is_starved(_like["scan_states"])
+    ):
+        _like["scan_states_wide_parts"] = _scan_states_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state
+        )
+        _like["scan_states_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _like["scan_states_wide_chain"] = _scan_states_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide_chain"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"] = _scan_states_wide_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"],
+                "scan_states"
+            )
+        ):
+            del _like["scan_states_wide_parts"]
     _like["scan_backwards"] = _scan_backwards_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -12179,72 +9425,69 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_grad_out_of_skip"] = _scan_grad_out_of_skip_launch_backward(
+    _recorded = _is_recorded(
+        _record, ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_backwards"]) and _is_starved(_like["scan_backwards"])
+    ):
+        _like["scan_backwards_wide_parts"] = _scan_backwards_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state
+        )
+        _like["scan_backwards_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state
+        )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _like["scan_backwards_wide_chain"] = _scan_backwards_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide_chain"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"] = _scan_backwards_wide_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"],
+                "scan_backwards"
+            )
+        ):
+            del _like["scan_backwards_wide_parts"]
+    _like["scan_grad_out_of_each"] = _scan_grad_out_of_each_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_grad_out_of_skip"].fixed = (
+    _like["scan_grad_out_of_each"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_grad_out_of"] = _scan_grad_out_of_launch_backward(
+    _like["scan_sum"] = _scan_sum_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_grad_out_of"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_from_start"] = _scan_grad_scan_from_start_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_from_start"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_scores_skip"] = _scan_grad_scan_scores_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_scores_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_scores"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_x_skip"] = _scan_grad_x_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_x_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_x"] = _scan_grad_x_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_x"].fixed = (
+    _like["scan_sum"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -12255,26 +9498,6 @@ def _plan_backward(
         want_into, want_out_of, want_skip, want_initial_state
     )
     _like["scan_grad_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_into"] = _scan_grad_into_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_into"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_write_weight"] = _scan_grad_scan_write_weight_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_write_weight"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -12309,22 +9532,12 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_prepare_grad_out_of"] = _scan_prepare_grad_out_of_launch_backward(
+    _like["heads_grad_into"] = _heads_grad_into_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_prepare_grad_out_of"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_prepare_grad_into"] = _scan_prepare_grad_into_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_prepare_grad_into"].fixed = (
+    _like["heads_grad_into"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -12449,48 +9662,9 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_backwards_skip"] = _Sized(
-        _like["scan_cu_seqlens_backwards_skip"], _record,
-        _scan_cu_seqlens_backwards_skip_launch_backward,
-        _scan_cu_seqlens_backwards_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
     _launches["scan_cu_seqlens_backwards"] = _Sized(
         _like["scan_cu_seqlens_backwards"], _record, _scan_cu_seqlens_backwards_launch_backward,
         _scan_cu_seqlens_backwards_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_out_of"] = _Sized(
-        _like["scan_cu_seqlens_grad_out_of"], _record, _scan_cu_seqlens_grad_out_of_launch_backward,
-        _scan_cu_seqlens_grad_out_of_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -12507,38 +9681,18 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_resize_backward,
+    _launches["scan_cu_seqlens_grad_out_of"] = _Sized(
+        _like["scan_cu_seqlens_grad_out_of"], _record, _scan_cu_seqlens_grad_out_of_launch_backward,
+        _scan_cu_seqlens_grad_out_of_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_sum_2_skip"] = _Sized(
-        _like["scan_cu_seqlens_sum_2_skip"], _record, _scan_cu_seqlens_sum_2_skip_launch_backward,
-        _scan_cu_seqlens_sum_2_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_sum_2"] = _Sized(
-        _like["scan_cu_seqlens_sum_2"], _record, _scan_cu_seqlens_sum_2_launch_backward,
-        _scan_cu_seqlens_sum_2_resize_backward,
+    _launches["scan_cu_seqlens_sum"] = _Sized(
+        _like["scan_cu_seqlens_sum"], _record, _scan_cu_seqlens_sum_launch_backward,
+        _scan_cu_seqlens_sum_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -12598,44 +9752,6 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_sum_4"] = _Sized(
-        _like["scan_cu_seqlens_sum_4"], _record, _scan_cu_seqlens_sum_4_launch_backward,
-        _scan_cu_seqlens_sum_4_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_into"] = _Sized(
-        _like["scan_cu_seqlens_grad_into"], _record, _scan_cu_seqlens_grad_into_launch_backward,
-        _scan_cu_seqlens_grad_into_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_prepare_grad_dt"] = _Sized(
-        _like["scan_cu_seqlens_prepare_grad_dt"], _record,
-        _scan_cu_seqlens_prepare_grad_dt_launch_backward,
-        _scan_cu_seqlens_prepare_grad_dt_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
     _launches["scan_cu_seqlens_prepare_grad_out_of"] = _Sized(
         _like["scan_cu_seqlens_prepare_grad_out_of"], _record,
         _scan_cu_seqlens_prepare_grad_out_of_launch_backward,
@@ -12646,10 +9762,10 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_prepare_grad_into"] = _Sized(
-        _like["scan_cu_seqlens_prepare_grad_into"], _record,
-        _scan_cu_seqlens_prepare_grad_into_launch_backward,
-        _scan_cu_seqlens_prepare_grad_into_resize_backward,
+    _launches["scan_cu_seqlens_prepare_grad_dt"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_dt"], _record,
+        _scan_cu_seqlens_prepare_grad_dt_launch_backward,
+        _scan_cu_seqlens_prepare_grad_dt_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -12683,88 +9799,95 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_states"] = _Sized(
-        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+    if _scan_states_is_wide := "scan_states_wide_parts" in _like:
+        _launches["scan_states_wide_parts"] = _Sized(
+            _like["scan_states_wide_parts"], _record, _scan_states_wide_parts_launch_backward,
+            _scan_states_wide_parts_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _launches["scan_states_wide_chain"] = _Sized(
+            _like["scan_states_wide_chain"], _record, _scan_states_wide_chain_launch_backward,
+            _scan_states_wide_chain_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T
+            )
+        )
+        _launches["scan_states_wide"] = _Sized(
+            _like["scan_states_wide"], _record, _scan_states_wide_launch_backward,
+            _scan_states_wide_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T
+            )
+        )
+    else:
+        _launches["scan_states"] = _Sized(
+            _like["scan_states"], _record, _scan_states_launch_backward,
+            _scan_states_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+    if _scan_backwards_is_wide := "scan_backwards_wide_parts" in _like:
+        _launches["scan_backwards_wide_parts"] = _Sized(
+            _like["scan_backwards_wide_parts"], _record, _scan_backwards_wide_parts_launch_backward,
+            _scan_backwards_wide_parts_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _launches["scan_backwards_wide_chain"] = _Sized(
+            _like["scan_backwards_wide_chain"], _record, _scan_backwards_wide_chain_launch_backward,
+            _scan_backwards_wide_chain_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T_2
+            )
+        )
+        _launches["scan_backwards_wide"] = _Sized(
+            _like["scan_backwards_wide"], _record, _scan_backwards_wide_launch_backward,
+            _scan_backwards_wide_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan_backwards"] = _Sized(
+            _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+            _scan_backwards_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+    _launches["scan_grad_out_of_each"] = _Sized(
+        _like["scan_grad_out_of_each"], _record, _scan_grad_out_of_each_launch_backward,
+        _scan_grad_out_of_each_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_backwards_skip"] = _Sized(
-        _like["scan_backwards_skip"], _record, _scan_backwards_skip_launch_backward,
-        _scan_backwards_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_backwards"] = _Sized(
-        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
-        _scan_backwards_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_out_of_skip"] = _Sized(
-        _like["scan_grad_out_of_skip"], _record, _scan_grad_out_of_skip_launch_backward,
-        _scan_grad_out_of_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_out_of"] = _Sized(
-        _like["scan_grad_out_of"], _record, _scan_grad_out_of_launch_backward,
-        _scan_grad_out_of_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_from_start"] = _Sized(
-        _like["scan_grad_scan_from_start"], _record, _scan_grad_scan_from_start_launch_backward,
-        _scan_grad_scan_from_start_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_scores_skip"] = _Sized(
-        _like["scan_grad_scan_scores_skip"], _record, _scan_grad_scan_scores_skip_launch_backward,
-        _scan_grad_scan_scores_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_scores"] = _Sized(
-        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
-        _scan_grad_scan_scores_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_x_skip"] = _Sized(
-        _like["scan_grad_x_skip"], _record, _scan_grad_x_skip_launch_backward,
-        _scan_grad_x_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_x"] = _Sized(
-        _like["scan_grad_x"], _record, _scan_grad_x_launch_backward, _scan_grad_x_resize_backward,
+    _launches["scan_sum"] = _Sized(
+        _like["scan_sum"], _record, _scan_sum_launch_backward, _scan_sum_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -12774,24 +9897,6 @@ def _prepare_backward(
     _launches["scan_grad_skip"] = _Sized(
         _like["scan_grad_skip"], _record, _scan_grad_skip_launch_backward,
         _scan_grad_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_into"] = _Sized(
-        _like["scan_grad_into"], _record, _scan_grad_into_launch_backward,
-        _scan_grad_into_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_write_weight"] = _Sized(
-        _like["scan_grad_scan_write_weight"], _record, _scan_grad_scan_write_weight_launch_backward,
-        _scan_grad_scan_write_weight_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -12825,18 +9930,9 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_prepare_grad_out_of"] = _Sized(
-        _like["scan_prepare_grad_out_of"], _record, _scan_prepare_grad_out_of_launch_backward,
-        _scan_prepare_grad_out_of_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_prepare_grad_into"] = _Sized(
-        _like["scan_prepare_grad_into"], _record, _scan_prepare_grad_into_launch_backward,
-        _scan_prepare_grad_into_resize_backward,
+    _launches["heads_grad_into"] = _Sized(
+        _like["heads_grad_into"], _record, _heads_grad_into_launch_backward,
+        _heads_grad_into_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -12885,29 +9981,6 @@ def _prepare_backward(
             grad_y = _stand_in(4, X, _device)
         if grad_final_state is None:
             grad_final_state = _stand_in(4, torch.float32, _device)
-        grad_x = (_lend or _allocate)(
-            "grad_x", (B, T, H, V) if want_x else (2, 2, 2, 2), X, _device, False
-        )
-        grad_dt = (_lend or _allocate)(
-            "grad_dt", (B, T, H) if want_dt else (2, 2, 2), torch.float32, _device, want_dt
-        )
-        grad_rate = (_lend or _allocate)(
-            "grad_rate", (H,) if want_rate else (2,), torch.float32, _device, want_rate
-        )
-        grad_into = (_lend or _allocate)(
-            "grad_into", (B, T, G, K) if want_into else (2, 2, 2, 2), X, _device, False
-        )
-        grad_out_of = (_lend or _allocate)(
-            "grad_out_of", (B, T, G, K) if want_out_of else (2, 2, 2, 2), X, _device, False
-        )
-        grad_skip = (_lend or _allocate)(
-            "grad_skip", (H,) if want_skip and given_skip else (2,), torch.float32, _device, False
-        )
-        grad_initial_state = (_lend or _allocate)(
-            "grad_initial_state",
-            (S, H, V, K) if want_initial_state and given_initial_state else (2, 2, 2, 2),
-            torch.float32, _device, want_initial_state and given_initial_state
-        )
         scan_cu_seqlens_from_start = (_lend or _allocate)(
             "scan_cu_seqlens_from_start",
             (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
@@ -12926,9 +9999,23 @@ def _prepare_backward(
             "scan_cu_seqlens_scores",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores
+            ),
+            ()
+        )
         scan_cu_seqlens_state = (_lend or _allocate)(
             "scan_cu_seqlens_state",
             (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                x, into, initial_state, cu_seqlens, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_state
+            ),
+            ()
         )
         scan_cu_seqlens_grad_state = (_lend or _allocate)(
             "scan_cu_seqlens_grad_state",
@@ -12938,33 +10025,24 @@ def _prepare_backward(
             "scan_cu_seqlens_grad_state_first", (N, H, V, K) if given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_cu_seqlens_sum = (_lend or _allocate)(
-            "scan_cu_seqlens_sum",
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_grad_state_first
+            ),
+            ()
+        )
+        del (scan_cu_seqlens_chunk_decay,)
+        scan_cu_seqlens_value = (_lend or _allocate)(
+            "scan_cu_seqlens_value",
             (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
             if given_cu_seqlens
             else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_cu_seqlens_value = (_lend or _allocate)(
-            "scan_cu_seqlens_value",
-            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
-            if given_cu_seqlens
-            else (2, 2, 2, 2, 2),
-            torch.float32, _device, False
-        )
-        scan_cu_seqlens_sum_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_sum_2",
-            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), V)
-            if given_cu_seqlens
-            else (2, 2, 2, 2),
-            torch.float32, _device, False
-        )
-        scan_cu_seqlens_sum_3 = (_lend or _allocate)(
-            "scan_cu_seqlens_sum_3", (N, H, V) if given_cu_seqlens else (2, 2, 2), torch.float32,
-            _device, False
-        )
-        scan_cu_seqlens_sum_4 = (_lend or _allocate)(
-            "scan_cu_seqlens_sum_4",
+        scan_cu_seqlens_value_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_3",
             (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
             if given_cu_seqlens
             else (2, 2, 2, 2, 2),
@@ -12990,10 +10068,17 @@ def _prepare_backward(
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, given_cu_seqlens
         )
-        grad_x_sum = (_lend or _allocate)(
-            "grad_x_sum", (B, T, H, V) if want_x and given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_x and given_cu_seqlens
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"](
+            (
+                x, into, out_of, cu_seqlens, grad_y, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_value, scan_cu_seqlens_value_3, grad_scan_cu_seqlens_from_start_sum,
+                grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_write_weight_sum,
+                grad_scan_cu_seqlens_scores_sum
+            ),
+            ()
         )
+        del (scan_cu_seqlens_from_start, scan_cu_seqlens_state)
         grad_into_sum = (_lend or _allocate)(
             "grad_into_sum", (B, T, G, K) if want_into and given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, want_into and given_cu_seqlens
@@ -13002,6 +10087,120 @@ def _prepare_backward(
             "grad_out_of_sum", (B, T, G, K) if want_out_of and given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, want_out_of and given_cu_seqlens
         )
+        _launches["scan_cu_seqlens_grad_out_of"](
+            (
+                cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_3, grad_into_sum,
+                grad_out_of_sum
+            ),
+            ()
+        )
+        del (scan_cu_seqlens_value, scan_cu_seqlens_value_3)
+        scan_cu_seqlens_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_2",
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_sum = (_lend or _allocate)(
+            "scan_cu_seqlens_sum",
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        _launches["scan_cu_seqlens_sum"](
+            (
+                x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
+                scan_cu_seqlens_scores, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2,
+                scan_cu_seqlens_sum
+            ),
+            ()
+        )
+        del (scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_grad_state)
+        grad_x_sum = (_lend or _allocate)(
+            "grad_x_sum", (B, T, H, V) if want_x and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_x and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_x"]((cu_seqlens, scan_cu_seqlens_value_2, grad_x_sum), ())
+        del (scan_cu_seqlens_value_2,)
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, H, V, K) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        scan_cu_seqlens_sum_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_sum_2", (N, H, V) if given_cu_seqlens else (2, 2, 2), torch.float32,
+            _device, False
+        )
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_sum, scan_cu_seqlens_sum_2,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_sum, scan_cu_seqlens_sum_2
+                ),
+                ()
+            )
+        del (scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum)
+        grad_skip = (_lend or _allocate)(
+            "grad_skip", (H,) if want_skip and given_skip else (2,), torch.float32, _device, False
+        )
+        _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_2), ())
+        del (scan_cu_seqlens_sum_2,)
+        _launches["scan_cu_seqlens_prepare_grad_out_of"](
+            (
+                dt, rate, into, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum,
+                grad_out_of_sum
+            ),
+            ()
+        )
+        grad_dt = (_lend or _allocate)(
+            "grad_dt", (B, T, H) if want_dt else (2, 2, 2), torch.float32, _device, want_dt
+        )
+        grad_rate = (_lend or _allocate)(
+            "grad_rate", (H,) if want_rate else (2,), torch.float32, _device, want_rate
+        )
+        _launches["scan_cu_seqlens_prepare_grad_dt"](
+            (
+                dt, rate, into, out_of, cu_seqlens, grad_dt, grad_rate,
+                grad_scan_cu_seqlens_from_start_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum
+            ),
+            ()
+        )
+        del (
+            grad_scan_cu_seqlens_from_start_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+            grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum
+        )
+        grad_x = (_lend or _allocate)(
+            "grad_x", (B, T, H, V) if want_x else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_x"]((grad_x, grad_x_sum), ())
+        del (grad_x_sum,)
+        grad_into = (_lend or _allocate)(
+            "grad_into", (B, T, G, K) if want_into else (2, 2, 2, 2), X, _device, False
+        )
+        grad_out_of = (_lend or _allocate)(
+            "grad_out_of", (B, T, G, K) if want_out_of else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_into"]((grad_into, grad_out_of, grad_into_sum, grad_out_of_sum), ())
+        del (grad_into_sum, grad_out_of_sum)
         scan_from_start = (_lend or _allocate)(
             "scan_from_start", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
@@ -13019,10 +10218,64 @@ def _prepare_backward(
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
             False
         )
+        _launches["scan_prepare"](
+            (
+                dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight,
+                scan_scores
+            ),
+            ()
+        )
         scan_state = (_lend or _allocate)(
             "scan_state", (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
         )
+        if _scan_states_is_wide:
+            scan_states_wide_state_after = (_lend or _allocate)(
+                "scan_states_wide_state_after",
+                (B, H, min(SPLIT_T, 32), K, V)
+                if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_states_wide_state_factor_after = (_lend or _allocate)(
+                "scan_states_wide_state_factor_after",
+                (B, H, min(SPLIT_T, 32))
+                if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+                else (2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_states_wide_state_start = (_lend or _allocate)(
+                "scan_states_wide_state_start",
+                (B, H, min(SPLIT_T, 32), K, V)
+                if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_states_wide_parts"](
+                (
+                    x, into, scan_chunk_decay, scan_write_weight, scan_states_wide_state_after,
+                    scan_states_wide_state_factor_after
+                ),
+                ()
+            )
+            _launches["scan_states_wide_chain"](
+                (
+                    initial_state, scan_states_wide_state_after,
+                    scan_states_wide_state_factor_after, scan_states_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_states_wide"](
+                (
+                    x, into, scan_chunk_decay, scan_write_weight, scan_state,
+                    scan_states_wide_state_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan_states"](
+                (x, into, initial_state, scan_chunk_decay, scan_write_weight, scan_state), ()
+            )
         scan_grad_state_2 = (_lend or _allocate)(
             "scan_grad_state_2",
             (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
@@ -13032,14 +10285,78 @@ def _prepare_backward(
             "scan_grad_state_2_first", (B, H, V, K) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_sum = (_lend or _allocate)(
-            "scan_sum", (B, H, _cdiv(T, 64), V) if not given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, False
-        )
+        if _scan_backwards_is_wide:
+            scan_backwards_wide_grad_state_2_after = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_after",
+                (B, H, min(SPLIT_T_2, 32), K, V)
+                if not given_cu_seqlens
+                and (
+                    want_dt or want_rate or want_into or want_x
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_backwards_wide_grad_state_2_factor_after = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_factor_after",
+                (B, H, min(SPLIT_T_2, 32))
+                if not given_cu_seqlens
+                and (
+                    want_dt or want_rate or want_into or want_x
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_backwards_wide_grad_state_2_start = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_start",
+                (B, H, min(SPLIT_T_2, 32), K, V)
+                if not given_cu_seqlens
+                and (
+                    want_dt or want_rate or want_into or want_x
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_backwards_wide_parts"](
+                (
+                    out_of, grad_y, scan_from_start, scan_chunk_decay,
+                    scan_backwards_wide_grad_state_2_after,
+                    scan_backwards_wide_grad_state_2_factor_after
+                ),
+                ()
+            )
+            _launches["scan_backwards_wide_chain"](
+                (
+                    grad_final_state, scan_backwards_wide_grad_state_2_after,
+                    scan_backwards_wide_grad_state_2_factor_after,
+                    scan_backwards_wide_grad_state_2_start
+                ),
+                ()
+            )
+            _launches["scan_backwards_wide"](
+                (
+                    into, out_of, skip, grad_y, grad_x, scan_from_start, scan_chunk_decay,
+                    scan_write_weight, scan_scores, scan_grad_state_2, scan_grad_state_2_first,
+                    scan_backwards_wide_grad_state_2_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan_backwards"](
+                (
+                    into, out_of, skip, grad_y, grad_final_state, grad_x, scan_from_start,
+                    scan_chunk_decay, scan_write_weight, scan_scores, scan_grad_state_2,
+                    scan_grad_state_2_first
+                ),
+                ()
+            )
+        del (scan_chunk_decay, scan_scores)
         grad_scan_from_start_sum = (_lend or _allocate)(
             "grad_scan_from_start_sum",
             (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, not given_cu_seqlens
+            _device, False
         )
         grad_scan_chunk_decay_sum = (_lend or _allocate)(
             "grad_scan_chunk_decay_sum",
@@ -13049,231 +10366,75 @@ def _prepare_backward(
         grad_scan_write_weight_sum = (_lend or _allocate)(
             "grad_scan_write_weight_sum",
             (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, not given_cu_seqlens
+            _device, False
         )
         grad_scan_scores_sum = (_lend or _allocate)(
             "grad_scan_scores_sum",
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
+        grad_into_each_sum = (_lend or _allocate)(
+            "grad_into_each_sum",
+            (B, T, H, K) if want_into and not given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        grad_out_of_each_sum = (_lend or _allocate)(
+            "grad_out_of_each_sum",
+            (B, T, H, K) if want_out_of and not given_cu_seqlens else (2, 2, 2, 2), X, _device,
+            False
+        )
+        _launches["scan_grad_out_of_each"](
+            (
+                x, into, out_of, grad_y, scan_from_start, scan_write_weight, scan_state,
+                scan_grad_state_2, grad_scan_from_start_sum, grad_scan_chunk_decay_sum,
+                grad_scan_write_weight_sum, grad_scan_scores_sum, grad_into_each_sum,
+                grad_out_of_each_sum
+            ),
+            ()
+        )
+        del (scan_from_start, scan_write_weight, scan_state, scan_grad_state_2)
+        scan_sum = (_lend or _allocate)(
+            "scan_sum", (B, H, _cdiv(T, 64), V) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        _launches["scan_sum"]((x, grad_y, scan_sum), ())
+        _launches["scan_grad_skip"]((grad_skip, scan_sum), ())
+        del (scan_sum,)
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        del (scan_grad_state_2_first,)
         scan_prepare_sum = (_lend or _allocate)(
             "scan_prepare_sum", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
             torch.float32, _device, False
         )
-        grad_into_sum_2 = (_lend or _allocate)(
-            "grad_into_sum_2", (B, T, G, K) if want_into and not given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_into and not given_cu_seqlens
+        grad_into_each = (_lend or _allocate)(
+            "grad_into_each",
+            (B, T, H, K)
+            if want_into and not (G == H and _divide(H, G) == 1) and not given_cu_seqlens
+            else (2, 2, 2, 2),
+            X, _device, False
         )
-        grad_out_of_sum_2 = (_lend or _allocate)(
-            "grad_out_of_sum_2",
-            (B, T, G, K) if want_out_of and not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, want_out_of and not given_cu_seqlens
+        grad_out_of_each = (_lend or _allocate)(
+            "grad_out_of_each",
+            (B, T, H, K)
+            if want_out_of and not (G == H and _divide(H, G) == 1) and not given_cu_seqlens
+            else (2, 2, 2, 2),
+            X, _device, False
         )
-        _launches["scan_cu_seqlens_prepare"](
-            (
-                dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_states"](
-            (
-                x, into, initial_state, cu_seqlens, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_state
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_backwards_skip"](
-            (
-                out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
-                scan_cu_seqlens_grad_state_first
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_backwards"](
-            (
-                out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
-                scan_cu_seqlens_grad_state_first
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"](
-            (
-                cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
-                grad_scan_cu_seqlens_chunk_decay_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"](
-            (
-                cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
-                grad_scan_cu_seqlens_chunk_decay_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_out_of"](
-            (cu_seqlens, scan_cu_seqlens_sum, grad_out_of_sum), ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"](
-            (
-                out_of, cu_seqlens, grad_y, scan_cu_seqlens_state,
-                grad_scan_cu_seqlens_from_start_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"](
-            (x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum), ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
-            (x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum), ()
-        )
-        _launches["scan_cu_seqlens_sum_2_skip"](
-            (
-                x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
-                scan_cu_seqlens_scores, scan_cu_seqlens_grad_state, scan_cu_seqlens_value,
-                scan_cu_seqlens_sum_2
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_sum_2"](
-            (
-                x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_x"]((cu_seqlens, scan_cu_seqlens_value, grad_x_sum), ())
-        if _scan_cu_seqlens_grad_initial_state_is_wide:
-            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
-                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
-                _device, False
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
-                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide"](
-                (
-                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_sum_2, scan_cu_seqlens_sum_3,
-                    scan_cu_seqlens_grad_initial_state_wide_sum
-                ),
-                ()
-            )
-        else:
-            _launches["scan_cu_seqlens_grad_initial_state"](
-                (
-                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_sum_2, scan_cu_seqlens_sum_3
-                ),
-                ()
-            )
-        _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_3), ())
-        _launches["scan_cu_seqlens_sum_4"](
-            (
-                x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state,
-                scan_cu_seqlens_sum_4
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_into"](
-            (cu_seqlens, scan_cu_seqlens_sum_4, grad_into_sum), ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"](
-            (
-                x, into, cu_seqlens, scan_cu_seqlens_grad_state,
-                grad_scan_cu_seqlens_write_weight_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_dt"](
-            (
-                dt, rate, into, out_of, cu_seqlens, grad_dt, grad_rate,
-                grad_scan_cu_seqlens_from_start_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_out_of"](
-            (dt, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_out_of_sum), ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_into"](
-            (dt, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum), ()
-        )
-        _launches["finish_grad_x"]((grad_x, grad_x_sum), ())
-        _launches["finish_grad_into"]((grad_into, grad_out_of, grad_into_sum, grad_out_of_sum), ())
-        _launches["scan_prepare"](
-            (
-                dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight,
-                scan_scores
-            ),
-            ()
-        )
-        _launches["scan_states"](
-            (x, into, initial_state, scan_chunk_decay, scan_write_weight, scan_state), ()
-        )
-        _launches["scan_backwards_skip"](
-            (
-                out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
-                scan_grad_state_2, scan_grad_state_2_first
-            ),
-            ()
-        )
-        _launches["scan_backwards"](
-            (
-                out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
-                scan_grad_state_2, scan_grad_state_2_first
-            ),
-            ()
-        )
-        _launches["scan_grad_out_of_skip"](
-            (grad_y, scan_from_start, scan_state, grad_out_of_sum_2), ()
-        )
-        _launches["scan_grad_out_of"]((grad_y, scan_from_start, scan_state, grad_out_of_sum_2), ())
-        _launches["scan_grad_scan_from_start"](
-            (
-                out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
-                grad_scan_chunk_decay_sum
-            ),
-            ()
-        )
-        _launches["scan_grad_scan_scores_skip"]((x, grad_y, grad_scan_scores_sum), ())
-        _launches["scan_grad_scan_scores"]((x, grad_y, grad_scan_scores_sum), ())
-        _launches["scan_grad_x_skip"](
-            (
-                x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2,
-                scan_sum
-            ),
-            ()
-        )
-        _launches["scan_grad_x"](
-            (x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum),
-            ()
-        )
-        _launches["scan_grad_skip"]((grad_skip, scan_sum), ())
-        _launches["scan_grad_into"]((x, scan_write_weight, scan_grad_state_2, grad_into_sum_2), ())
-        _launches["scan_grad_scan_write_weight"](
-            (x, into, scan_grad_state_2, grad_scan_write_weight_sum), ()
-        )
-        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
         _launches["scan_prepare_grad_dt"](
             (
-                dt, rate, into, out_of, grad_dt, grad_scan_from_start_sum,
+                dt, rate, into, out_of, grad_dt, grad_into, grad_out_of, grad_scan_from_start_sum,
                 grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
-                scan_prepare_sum
+                scan_prepare_sum, grad_into_each_sum, grad_out_of_each_sum, grad_into_each,
+                grad_out_of_each
             ),
             ()
         )
+        del (
+            grad_scan_from_start_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+            grad_scan_scores_sum, grad_into_each_sum, grad_out_of_each_sum
+        )
         _launches["scan_prepare_grad_rate"]((grad_rate, scan_prepare_sum), ())
-        _launches["scan_prepare_grad_out_of"](
-            (dt, rate, into, grad_out_of, grad_scan_scores_sum, grad_out_of_sum_2), ()
-        )
-        _launches["scan_prepare_grad_into"](
-            (dt, rate, out_of, grad_into, grad_scan_scores_sum, grad_into_sum_2), ()
-        )
+        del (scan_prepare_sum,)
+        _launches["heads_grad_into"]((grad_into, grad_out_of, grad_into_each, grad_out_of_each), ())
         return (
             grad_x if want_x else None, grad_dt if want_dt else None,
             grad_rate if want_rate else None, grad_into if want_into else None,
@@ -14217,14 +11378,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -14234,13 +11410,36 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -14444,30 +11643,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -14579,6 +11786,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 
@@ -15821,7 +13030,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_cb9aa5bc_out",
+    "mamba2_3eef35ea_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -15829,7 +13038,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_cb9aa5bc",
+    "mamba2_3eef35ea",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -898,11 +898,11 @@ def _scan_resize(
 @triton.jit
 def _scan_cu_seqlens_wide_parts_kernel(
     x, into, cu_seqlens, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
-    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map, B, T, N, H: tl.constexpr,
-    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    STAGES: tl.constexpr
+    scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_factor_after, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
 ):
     if INDEX == tl.int64:
         B, T, N, H, V, G, K = (
@@ -922,7 +922,7 @@ def _scan_cu_seqlens_wide_parts_kernel(
     end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
     i = tl.arange(0, BLOCK_I)
     state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
-    state_map = tl.full((), 1.0, tl.float32)
+    state_factor = tl.full((), 1.0, tl.float32)
     first_slot = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
@@ -983,14 +983,14 @@ def _scan_cu_seqlens_wide_parts_kernel(
             t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
         )
         state = state * chunk_decay + _dot(into_tile, value, None, DOT)
-        state_map = tl.full((), state_map * chunk_decay, tl.float32)
+        state_factor = tl.full((), state_factor * chunk_decay, tl.float32)
     tl.store(
-        _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
+        _at(scan_cu_seqlens_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
         i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
     )
     tl.store(
-        _at(scan_cu_seqlens_wide_state_map, (n, h, part)) + tl.zeros((BLOCK_D,), tl.int32),
-        state_map, d_ok & (d == 0) & given_cu_seqlens
+        _at(scan_cu_seqlens_wide_state_factor_after, (n, h, part)) + tl.zeros((BLOCK_D,), tl.int32),
+        state_factor, d_ok & (d == 0) & given_cu_seqlens
     )
 
 
@@ -1081,7 +1081,7 @@ def _scan_cu_seqlens_wide_parts_resize(
 # The state that each part of `scan_cu_seqlens_wide` starts with.
 @triton.jit
 def _scan_cu_seqlens_wide_chain_kernel(
-    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
+    initial_state, scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_factor_after,
     scan_cu_seqlens_wide_state_start, S, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
     given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
@@ -1109,14 +1109,16 @@ def _scan_cu_seqlens_wide_chain_kernel(
             _at(scan_cu_seqlens_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
             i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
         )
-        scan_cu_seqlens_wide_state_from_zero_tile = tl.load(
-            _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+        scan_cu_seqlens_wide_state_after_tile = tl.load(
+            _at(scan_cu_seqlens_wide_state_after, (n, h, part, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0, eviction_policy="evict_first"
         )
         state = (
             state
-            * tl.load(_at(scan_cu_seqlens_wide_state_map, (n, h, part)), given_cu_seqlens, 0.0)
-            + scan_cu_seqlens_wide_state_from_zero_tile
+            * tl.load(
+                _at(scan_cu_seqlens_wide_state_factor_after, (n, h, part)), given_cu_seqlens, 0.0
+            )
+            + scan_cu_seqlens_wide_state_after_tile
         )
 
 
@@ -1399,11 +1401,11 @@ def _scan_cu_seqlens_wide_resize(
 # What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
 @triton.jit
 def _scan_wide_parts_kernel(
-    x, into, scan_chunk_decay, scan_write_weight, scan_wide_state_from_zero, scan_wide_state_map,
-    into_blocks, x_blocks, T, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+    x, into, scan_chunk_decay, scan_write_weight, scan_wide_state_after,
+    scan_wide_state_factor_after, into_blocks, x_blocks, T, H: tl.constexpr, V: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
 ):
     if INDEX == tl.int64:
         T, H, V, G, K = (
@@ -1423,7 +1425,7 @@ def _scan_wide_parts_kernel(
     i_start = 0
     i = tl.arange(0, BLOCK_I)
     state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
-    state_map = tl.full((), 1.0, tl.float32)
+    state_factor = tl.full((), 1.0, tl.float32)
     share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
     chunk_first = part * share
     index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
@@ -1455,14 +1457,14 @@ def _scan_wide_parts_kernel(
             t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
         )
         state = state * chunk_decay + _dot(into_tile, value, None, DOT)
-        state_map = tl.full((), state_map * chunk_decay, tl.float32)
+        state_factor = tl.full((), state_factor * chunk_decay, tl.float32)
     tl.store(
-        _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
+        _at(scan_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
         i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
     )
     tl.store(
-        _at(scan_wide_state_map, (n, h, part)) + tl.zeros((BLOCK_D,), tl.int32), state_map,
-        d_ok & (d == 0) & (given_cu_seqlens == 0)
+        _at(scan_wide_state_factor_after, (n, h, part)) + tl.zeros((BLOCK_D,), tl.int32),
+        state_factor, d_ok & (d == 0) & (given_cu_seqlens == 0)
     )
 
 
@@ -1544,7 +1546,7 @@ def _scan_wide_parts_resize(
 # The state that each part of `scan_wide` starts with.
 @triton.jit
 def _scan_wide_chain_kernel(
-    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, S,
+    initial_state, scan_wide_state_after, scan_wide_state_factor_after, scan_wide_state_start, S,
     H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_I: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
@@ -1572,14 +1574,15 @@ def _scan_wide_chain_kernel(
             _at(scan_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
         )
-        scan_wide_state_from_zero_tile = tl.load(
-            _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+        scan_wide_state_after_tile = tl.load(
+            _at(scan_wide_state_after, (n, h, part, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0,
             eviction_policy="evict_first"
         )
         state = (
-            state * tl.load(_at(scan_wide_state_map, (n, h, part)), given_cu_seqlens == 0, 0.0)
-            + scan_wide_state_from_zero_tile
+            state
+            * tl.load(_at(scan_wide_state_factor_after, (n, h, part)), given_cu_seqlens == 0, 0.0)
+            + scan_wide_state_after_tile
         )
 
 
@@ -2174,13 +2177,13 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             (x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, y, final_state), ()
         )
         if _scan_cu_seqlens_is_wide:
-            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_from_zero",
+            scan_cu_seqlens_wide_state_after = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_after",
                 (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
-            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
-                "scan_cu_seqlens_wide_state_map",
+            scan_cu_seqlens_wide_state_factor_after = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_factor_after",
                 (N, H, min(SPLIT_T, 32)) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
                 False
             )
@@ -2192,14 +2195,14 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             _launches["scan_cu_seqlens_wide_parts"](
                 (
                     x, into, cu_seqlens, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
-                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                    scan_cu_seqlens_wide_state_after, scan_cu_seqlens_wide_state_factor_after
                 ),
                 ()
             )
             _launches["scan_cu_seqlens_wide_chain"](
                 (
-                    initial_state, scan_cu_seqlens_wide_state_from_zero,
-                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
+                    initial_state, scan_cu_seqlens_wide_state_after,
+                    scan_cu_seqlens_wide_state_factor_after, scan_cu_seqlens_wide_state_start
                 ),
                 ()
             )
@@ -2228,13 +2231,13 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             ()
         )
         if _scan_is_wide:
-            scan_wide_state_from_zero = (_lend or _allocate)(
-                "scan_wide_state_from_zero",
+            scan_wide_state_after = (_lend or _allocate)(
+                "scan_wide_state_after",
                 (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
                 torch.float32, _device, False
             )
-            scan_wide_state_map = (_lend or _allocate)(
-                "scan_wide_state_map",
+            scan_wide_state_factor_after = (_lend or _allocate)(
+                "scan_wide_state_factor_after",
                 (B, H, min(SPLIT_T_2, 32)) if not given_cu_seqlens else (2, 2, 2), torch.float32,
                 _device, False
             )
@@ -2245,14 +2248,14 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             )
             _launches["scan_wide_parts"](
                 (
-                    x, into, scan_chunk_decay, scan_write_weight, scan_wide_state_from_zero,
-                    scan_wide_state_map
+                    x, into, scan_chunk_decay, scan_write_weight, scan_wide_state_after,
+                    scan_wide_state_factor_after
                 ),
                 ()
             )
             _launches["scan_wide_chain"](
                 (
-                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
+                    initial_state, scan_wide_state_after, scan_wide_state_factor_after,
                     scan_wide_state_start
                 ),
                 ()
@@ -2394,9 +2397,9 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, B, T, N, H: tl.constexpr, G: tl.constexpr,
     K: tl.constexpr, want_x: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr,
     want_into: tl.constexpr, want_out_of: tl.constexpr, want_initial_state: tl.constexpr,
-    given_skip: tl.constexpr, given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         B, T, N, H, G, K = (
@@ -2416,7 +2419,9 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -2436,19 +2441,20 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             INDEX
         )
     chunk = tl.minimum(tl.maximum(slot - sum_member, 0), tl.cdiv(T, 64))
+    index = chunk * 64
     start = (
         tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.maximum(tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
         )
-        + chunk * 64
+        + index
     )
     t = start + tl.arange(0, 64)
-    index = n + 1
-    end = tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0)
+    index_2 = n + 1
+    end = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
     stop = tl.minimum(
         start + 64,
         tl.cast(
@@ -2468,36 +2474,29 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     masked_2 = tl.where(t_ok, mild, 0.0)
     mild_sum = tl.cumsum(masked_2, 0)
     from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
-    index_2 = t - start
-    mask = (given_skip == 0) & want_x
-    mask_2 = (given_skip == 0) & (want_dt | want_rate)
-    mask_3 = given_skip & (want_dt | want_rate)
-    mask_4 = want_dt | want_rate | want_into | mask | given_skip & want_x | mask_2 | mask_3
-    mask_5 = mask_4 | want_initial_state & given_initial_state
-    mask_6 = want_out_of | (given_skip == 0) & mask_5 | given_skip & mask_5
+    index_3 = t - start
     tl.store(
-        _at(scan_cu_seqlens_from_start, (slot, h, index_2)), from_start,
-        t_ok & mask_6 & given_cu_seqlens
+        _at(scan_cu_seqlens_from_start, (slot, h, index_3)), from_start, t_ok & given_cu_seqlens
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_7 = (given_skip == 0) & want_out_of
+    mask = want_x | want_dt | want_rate | want_into | want_initial_state & given_initial_state
     tl.store(
         _at(scan_cu_seqlens_chunk_decay, (slot, h)), chunk_decay,
-        (mask_5 | mask_7 | given_skip & want_out_of) & given_cu_seqlens
+        (mask | want_out_of) & given_cu_seqlens
     )
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
-    mask_8 = want_into | mask | given_skip & want_x | want_dt | want_rate | mask_7 | mask_2
+    mask_2 = want_x | want_into | want_out_of | want_dt | want_rate
     tl.store(
-        _at(scan_cu_seqlens_write_weight, (slot, h, index_2)), write_weight,
-        t_ok & (mask_8 | given_skip & want_out_of | mask_3) & given_cu_seqlens
+        _at(scan_cu_seqlens_write_weight, (slot, h, index_3)), write_weight,
+        t_ok & mask_2 & given_cu_seqlens
     )
     p = tl.arange(0, 64)
     s = start + tl.arange(0, 64)
-    index_3 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    group = h * tl.minimum(index_3, 1) // tl.maximum(index_3, 1)
+    index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    group = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
     i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
     in_into = group < G
@@ -2516,10 +2515,10 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         * 1.4426950408889634
     )
     weighted = alike * decay * strength[:, None]
-    gather_s = tl.where((s - start)[None, :] >= index_2[:, None], weighted, 0.0)
+    gather_s = tl.where((s - start)[None, :] >= index_3[:, None], weighted, 0.0)
     scores = tl.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
     tl.store(
-        _at(scan_cu_seqlens_scores, (slot, h, index_2[:, None], p[None, :])), scores,
+        _at(scan_cu_seqlens_scores, (slot, h, index_3[:, None], p[None, :])), scores,
         t_ok[:, None] & want_x & given_cu_seqlens
     )
 
@@ -2567,7 +2566,8 @@ def _scan_cu_seqlens_states_kernel_backward(
     )
     index_2 = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+            tl.maximum(tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), 0),
+            tl.cast(T, tl.int64)
         ),
         INDEX
     )
@@ -2579,7 +2579,9 @@ def _scan_cu_seqlens_states_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_3 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_4 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -2597,7 +2599,9 @@ def _scan_cu_seqlens_states_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_5 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -2651,161 +2655,12 @@ def _scan_cu_seqlens_states_kernel_backward(
 
 
 @triton.jit
-def _scan_cu_seqlens_backwards_skip_kernel_backward(
-    out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
-    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_first, B, T,
-    N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
-    want_dt: tl.constexpr, want_rate: tl.constexpr, want_into: tl.constexpr,
-    want_initial_state: tl.constexpr, given_skip: tl.constexpr, given_initial_state: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
-    given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
-):
-    if INDEX == tl.int64:
-        B, T, N, H, V, G, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
-    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(V, BLOCK_D)
-    h = pid % H
-    pid //= H
-    n = pid
-    i = tl.arange(0, BLOCK_I)
-    d_ok = (d < V) | (V % BLOCK_D == 0)
-    i_ok = (i < K) | (K == BLOCK_I)
-    grad_final_state_tile = tl.load(
-        _at(grad_final_state, (n, h, d[:, None], i[None, :])),
-        d_ok[:, None]
-        & i_ok[None, :]
-        & (n < tl.where(given_cu_seqlens, N, B))
-        & given_grad_final_state,
-        0.0
-    )
-    grad_state = tl.trans(grad_final_state_tile)
-    index = tl.cast(
-        tl.minimum(
-            tl.maximum(
-                tl.minimum(
-                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
-                ),
-                0
-            ),
-            tl.cast(T, tl.int64)
-        ),
-        INDEX
-    )
-    index_2 = tl.cast(
-        tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
-        ),
-        INDEX
-    )
-    chunk_back_end = tl.cdiv(tl.maximum(index - index_2, 0), 64)
-    sum_member_2 = tl.zeros((), INDEX)
-    mask = want_dt | want_rate | want_into | (given_skip == 0) & want_x | given_skip & want_x
-    mask_2 = mask | (given_skip == 0) & (want_dt | want_rate) | given_skip & (want_dt | want_rate)
-    for member_2_start in range(0, N, BLOCK_MEMBER_2):
-        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
-        member_2_ok = member_2 < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & mask_2 & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member_2,)), member_2_ok & mask_2 & given_cu_seqlens, 0
-        )
-        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_4 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_3,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_3 = tl.cdiv(T, 64) + N
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_4,
-            0
-        )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    mask_3 = given_grad_y & (0 < B)
-    index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
-    in_out_of = index_5 < G
-    for chunk_back in tl.range(chunk_back_end, num_stages=STAGES):
-        index_6 = chunk_back_end - chunk_back - 1
-        t_first = index_2 + index_6 * 64
-        t = t_first + tl.arange(0, 64)
-        t_ok = t < tl.minimum(t_first + 64, index)
-        out_of_tile = tl.load(
-            _at(out_of, (0, t[None, :], index_5, i[:, None])),
-            t_ok[None, :] & i_ok[:, None] & (0 < B) & in_out_of & given_grad_y, 0.0
-        )
-        grad_y_tile = tl.load(
-            _at(grad_y, (0, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
-        )
-        index_7 = sum_member_2 + index_6
-        tl.store(
-            _at(scan_cu_seqlens_grad_state, (index_7, h, i[:, None], d[None, :])), grad_state.to(X),
-            i_ok[:, None] & d_ok[None, :] & (index_7 < index_3) & mask_2 & given_cu_seqlens
-        )
-        index_8 = sum_member + index_6
-        in_scan_cu_seqlens_chunk_decay = index_8 < index_3
-        scan_cu_seqlens_from_start_tile = tl.load(
-            _at(scan_cu_seqlens_from_start, (index_8, h, t - t_first)),
-            t_ok & in_scan_cu_seqlens_chunk_decay & given_grad_y & (0 < B) & given_cu_seqlens, 0.0
-        )
-        value = tl.where(
-            t_ok[:, None],
-            (
-                grad_y_tile.to(tl.float32) * scan_cu_seqlens_from_start_tile[:, None]
-            ).to(X).to(tl.float32),
-            0.0
-        )
-        value_2 = tl.where(mask_3, _dot(out_of_tile, value, None, DOT), 0.0)
-        grad_state = (
-            grad_state
-            * tl.load(
-                _at(scan_cu_seqlens_chunk_decay, (index_8, h)),
-                in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
-            )
-            + value_2
-        )
-    tl.store(
-        _at(scan_cu_seqlens_grad_state_first, (n, h, d[:, None], i[None, :])), tl.trans(grad_state),
-        d_ok[:, None]
-        & i_ok[None, :]
-        & (want_initial_state & given_initial_state)
-        & given_cu_seqlens
-    )
-
-
-@triton.jit
 def _scan_cu_seqlens_backwards_kernel_backward(
     out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
     scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_first, B, T,
     N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
     want_dt: tl.constexpr, want_rate: tl.constexpr, want_into: tl.constexpr,
-    want_initial_state: tl.constexpr, given_skip: tl.constexpr, given_initial_state: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
     given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
     BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
@@ -2849,24 +2704,26 @@ def _scan_cu_seqlens_backwards_kernel_backward(
     )
     index_2 = tl.cast(
         tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+            tl.maximum(tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), 0),
+            tl.cast(T, tl.int64)
         ),
         INDEX
     )
     chunk_back_end = tl.cdiv(tl.maximum(index - index_2, 0), 64)
     sum_member_2 = tl.zeros((), INDEX)
-    mask = want_dt | want_rate | want_into | (given_skip == 0) & want_x | given_skip & want_x
-    mask_2 = mask | (given_skip == 0) & (want_dt | want_rate) | given_skip & (want_dt | want_rate)
+    mask = want_x | want_dt | want_rate
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
         member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
         member_2_ok = member_2 < N
         cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & mask_2 & given_cu_seqlens, 0
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & (mask | want_into) & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member_2,)), member_2_ok & mask_2 & given_cu_seqlens, 0
+            _at(cu_seqlens, (member_2,)), member_2_ok & (mask | want_into) & given_cu_seqlens, 0
         )
-        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_3 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_4 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -2884,7 +2741,9 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_5 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -2895,7 +2754,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         )
         masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
         sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    mask_3 = given_grad_y & (0 < B)
+    mask_2 = given_grad_y & (0 < B)
     index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
     index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
     in_out_of = index_5 < G
@@ -2913,9 +2772,11 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
         )
         index_7 = sum_member_2 + index_6
+        in_scan_cu_seqlens_grad_state = index_7 < index_3
         tl.store(
             _at(scan_cu_seqlens_grad_state, (index_7, h, i[:, None], d[None, :])), grad_state.to(X),
-            i_ok[:, None] & d_ok[None, :] & (index_7 < index_3) & mask_2 & given_cu_seqlens
+            i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & (mask | want_into)
+            & given_cu_seqlens
         )
         index_8 = sum_member + index_6
         in_scan_cu_seqlens_chunk_decay = index_8 < index_3
@@ -2930,7 +2791,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             ).to(X).to(tl.float32),
             0.0
         )
-        value_2 = tl.where(mask_3, _dot(out_of_tile, value, None, DOT), 0.0)
+        value_2 = tl.where(mask_2, _dot(out_of_tile, value, None, DOT), 0.0)
         grad_state = (
             grad_state
             * tl.load(
@@ -2949,20 +2810,22 @@ def _scan_cu_seqlens_backwards_kernel_backward(
 
 
 @triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
-    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, B, T, N,
-    H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr,
-    want_rate: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
+    x, into, out_of, cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_state, scan_cu_seqlens_grad_state, scan_cu_seqlens_value,
+    scan_cu_seqlens_value_3, grad_scan_cu_seqlens_from_start_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_write_weight_sum,
+    grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr, want_into: tl.constexpr,
+    want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        B, T, N, H, V, K = (
+        B, T, N, H, V, G, K = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX), tl.cast(K, INDEX)
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
@@ -2971,13 +2834,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
     index = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
     index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
+    index_3 = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_4 = tl.cast(tl.minimum(tl.maximum(index_3, 0), tl.cast(T, tl.int64)), INDEX)
+    index_5 = tl.cdiv(tl.maximum(index_2 - index_4, 0), 64)
     i = tl.arange(0, BLOCK_I)
     mask = V % BLOCK_D == 0
     sum_member_2 = tl.zeros((), INDEX)
@@ -2988,31 +2851,9 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_5 = tl.cdiv(T, 64) + N
-    mask_2 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    i_ok = (i < K) | (K == BLOCK_I)
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_7 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3021,156 +2862,10 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
             - index_6,
             0
         )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    for chunk in range(worker, index_4, PROGRAMS):
-        t_first = index_3 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        dot_d = tl.zeros((BLOCK_I, 64), tl.float32)
-        sum_d = tl.zeros((), tl.float32)
-        index_6 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_6 < index_5
-        t_ok = t < tl.minimum(t_first + 64, index_2)
-        for d_start in range(0, V, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask
-            scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
-            )
-            grad_y_tile = tl.load(
-                _at(grad_y, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & want_out_of & given_grad_y, 0.0
-            )
-            value = tl.where(mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
-            value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
-            dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & (want_dt | want_rate)
-                & given_cu_seqlens,
-                0.0
-            )
-            masked = tl.where(
-                d_ok,
-                tl.sum(
-                    tl.where(
-                        i_ok[:, None],
-                        tl.where(
-                            mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                        )
-                        * value,
-                        0.0
-                    ),
-                    0
-                ),
-                0.0
-            )
-            sum_d = sum_d + tl.sum(masked, 0)
-        index_7 = sum_member + chunk
-        index_8 = t - t_first
-        in_scan_cu_seqlens_from_start = index_7 < index_5
-        scan_cu_seqlens_from_start_tile = tl.load(
-            _at(scan_cu_seqlens_from_start, (index_7, h, index_8)),
-            t_ok & in_scan_cu_seqlens_from_start & want_out_of & given_cu_seqlens, 0.0
-        )
-        scan_cu_seqlens_sum_tile = tl.where(
-            0 < V, dot_d * scan_cu_seqlens_from_start_tile[None, :], 0.0
-        )
-        tl.store(
-            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_8[None, :])),
-            scan_cu_seqlens_sum_tile, i_ok[:, None] & t_ok[None, :] & want_out_of & given_cu_seqlens
-        )
-        if WANTED:
-            tl.atomic_add(
-                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_7, h)),
-                tl.where(0 < K, sum_d, 0.0),
-                tl.cast(
-                    in_scan_cu_seqlens_from_start & (want_dt | want_rate) & given_cu_seqlens,
-                    tl.int1
-                ),
-                sem="relaxed"
-            )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_persistent_backward(
-    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, B, T, N,
-    H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr,
-    want_rate: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
-            cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
-            scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-            B, T, N, H, V, K, want_dt, want_rate, want_out_of, given_cu_seqlens, given_grad_y,
-            PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED, INDEX,
-            OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
-    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, B, T, N,
-    H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr,
-    want_rate: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, V, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX), tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    worker = pid % PROGRAMS
-    pid //= PROGRAMS
-    h = pid % H
-    pid //= H
-    n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.minimum(
-        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
-    )
-    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
-    i = tl.arange(0, BLOCK_I)
-    mask = V % BLOCK_D == 0
-    sum_member_2 = tl.zeros((), INDEX)
-    for member_2_start in range(0, N, BLOCK_MEMBER_2):
-        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
-        member_2_ok = member_2 < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_7, 64), 0), 0)
         sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_5 = tl.cdiv(T, 64) + N
-    mask_2 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
+    index_6 = tl.cdiv(T, 64) + N
+    mask_2 = (index_3 >= 0) & (index <= tl.cast(T, tl.int64)) & (sum_member_2 + index_5 <= index_6)
     i_ok = (i < K) | (K == BLOCK_I)
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
@@ -3178,78 +2873,132 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_7 = tl.maximum(
+        index_7 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_8 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
                 tl.cast(T, tl.int64)
             ).to(INDEX)
-            - index_6,
+            - index_7,
             0
         )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_8, 64), 0), 0)
         sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    for chunk in range(worker, index_4, PROGRAMS):
-        t_first = index_3 + chunk * 64
+    mask_3 = given_grad_y & (0 < B)
+    mask_4 = mask_3 & (0 < V)
+    index_7 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_8 = h * tl.minimum(index_7, 1) // tl.maximum(index_7, 1)
+    in_out_of = index_8 < G
+    mask_5 = mask_3 & (0 < K)
+    p = tl.arange(0, 64)
+    index_9 = p - 0
+    mask_6 = want_dt | want_rate | want_out_of
+    for chunk in range(worker, index_5, PROGRAMS):
+        t_first = index_4 + chunk * 64
         t = t_first + tl.arange(0, 64)
         dot_d = tl.zeros((BLOCK_I, 64), tl.float32)
         sum_d = tl.zeros((), tl.float32)
-        index_6 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_6 < index_5
-        t_ok = t < tl.minimum(t_first + 64, index_2)
+        dot_d_2 = tl.zeros((BLOCK_I, 64), tl.float32)
+        index_10 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_10 < index_6
+        t_end = tl.minimum(t_first + 64, index_2)
+        t_ok = t < t_end
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
             scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
+                _at(scan_cu_seqlens_state, (index_10, h, i[:, None], d[None, :])),
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
             )
             grad_y_tile = tl.load(
                 _at(grad_y, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & want_out_of & given_grad_y, 0.0
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_10, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
+            )
+            x_tile = tl.load(
+                _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
             )
             value = tl.where(mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
             value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
             dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & (want_dt | want_rate)
-                & given_cu_seqlens,
-                0.0
+            value_3 = tl.where(mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan"))
+            sum_d = (
+                sum_d
+                + tl.sum(
+                    tl.where(d_ok, tl.sum(tl.where(i_ok[:, None], value_3 * value, 0.0), 0), 0.0), 0
+                )
             )
-            masked = tl.where(
-                d_ok,
-                tl.sum(
-                    tl.where(
-                        i_ok[:, None],
-                        tl.where(
-                            mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                        )
-                        * value,
-                        0.0
-                    ),
-                    0
-                ),
-                0.0
-            )
-            sum_d = sum_d + tl.sum(masked, 0)
-        index_7 = sum_member + chunk
-        index_8 = t - t_first
-        in_scan_cu_seqlens_from_start = index_7 < index_5
+            value_4 = tl.where(d_ok[None, :], value_3.to(X).to(tl.float32), 0.0)
+            dot_d_2 = _dot(value_4, x_tile, dot_d_2, DOT, transpose="b")
+        index_11 = sum_member + chunk
+        index_12 = t - t_first
+        in_scan_cu_seqlens_from_start = index_11 < index_6
         scan_cu_seqlens_from_start_tile = tl.load(
-            _at(scan_cu_seqlens_from_start, (index_7, h, index_8)),
+            _at(scan_cu_seqlens_from_start, (index_11, h, index_12)),
             t_ok & in_scan_cu_seqlens_from_start & want_out_of & given_cu_seqlens, 0.0
         )
-        scan_cu_seqlens_sum_tile = tl.where(
-            0 < V, dot_d * scan_cu_seqlens_from_start_tile[None, :], 0.0
-        )
         tl.store(
-            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_8[None, :])),
-            scan_cu_seqlens_sum_tile, i_ok[:, None] & t_ok[None, :] & want_out_of & given_cu_seqlens
+            _at(scan_cu_seqlens_value, (n, h, chunk, i[:, None], index_12[None, :])),
+            dot_d * scan_cu_seqlens_from_start_tile[None, :],
+            i_ok[:, None] & t_ok[None, :] & want_out_of & given_cu_seqlens
+        )
+        out_of_tile = tl.load(
+            _at(out_of, (0, t[:, None], index_8, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_out_of & (want_dt | want_rate)
+            & given_grad_y,
+            0.0
+        )
+        grad_scan_cu_seqlens_from_start_sum_tile = tl.where(
+            mask_4,
+            tl.sum(tl.where(i_ok[:, None], dot_d * tl.trans(out_of_tile.to(tl.float32)), 0.0), 0),
+            0.0
         )
         if WANTED:
             tl.atomic_add(
-                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_7, h)),
+                _at(grad_scan_cu_seqlens_from_start_sum, (index_11, h, index_12)),
+                grad_scan_cu_seqlens_from_start_sum_tile,
+                t_ok & in_scan_cu_seqlens_from_start & (want_dt | want_rate) & given_cu_seqlens,
+                sem="relaxed"
+            )
+        dot_d_3 = tl.zeros((64, 64), tl.float32)
+        mask_7 = index_9 < t_end - t_first
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            x_tile = tl.load(
+                _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+            )
+            grad_y_tile = tl.load(
+                _at(grad_y, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+            )
+            value = tl.where(
+                d_ok[None, :],
+                tl.where(mask_7[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
+            )
+            dot_d_3 = _dot(x_tile, value, dot_d_3, DOT, transpose="b")
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_11, h, index_12)),
+            t_ok & in_scan_cu_seqlens_from_start & want_into & given_cu_seqlens, 0.0
+        )
+        if WANTED_2:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_scores_sum, (index_11, h, index_12[:, None], p[None, :])),
+                tl.where(mask_5, dot_d_3, 0.0),
+                t_ok[:, None]
+                & in_scan_cu_seqlens_from_start
+                & (mask_6 | want_into)
+                & given_cu_seqlens,
+                sem="relaxed"
+            )
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_11, h)),
                 tl.where(0 < K, sum_d, 0.0),
                 tl.cast(
                     in_scan_cu_seqlens_from_start & (want_dt | want_rate) & given_cu_seqlens,
@@ -3257,36 +3006,63 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
                 ),
                 sem="relaxed"
             )
+        tl.store(
+            _at(scan_cu_seqlens_value_3, (n, h, chunk, i[:, None], index_12[None, :])),
+            dot_d_2 * scan_cu_seqlens_write_weight_tile[None, :],
+            i_ok[:, None] & t_ok[None, :] & want_into & given_cu_seqlens
+        )
+        into_tile = tl.load(
+            _at(into, (0, t[:, None], index_8, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_out_of & (want_dt | want_rate), 0.0
+        )
+        grad_scan_cu_seqlens_write_weight_sum_tile = tl.where(
+            0 < V,
+            tl.sum(tl.where(i_ok[:, None], dot_d_2 * tl.trans(into_tile.to(tl.float32)), 0.0), 0),
+            0.0
+        )
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_write_weight_sum, (index_11, h, index_12)),
+                grad_scan_cu_seqlens_write_weight_sum_tile,
+                t_ok & in_scan_cu_seqlens_from_start & (want_dt | want_rate) & given_cu_seqlens,
+                sem="relaxed"
+            )
 
 
 @triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_persistent_backward(
-    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, B, T, N,
-    H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr,
-    want_rate: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_persistent_backward(
+    x, into, out_of, cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_state, scan_cu_seqlens_grad_state, scan_cu_seqlens_value,
+    scan_cu_seqlens_value_3, grad_scan_cu_seqlens_from_start_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_write_weight_sum,
+    grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr, want_into: tl.constexpr,
+    want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
-            cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
-            scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-            B, T, N, H, V, K, want_dt, want_rate, want_out_of, given_cu_seqlens, given_grad_y,
-            PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED, INDEX,
-            OVERLAP, _turn
+        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
+            x, into, out_of, cu_seqlens, grad_y, scan_cu_seqlens_from_start,
+            scan_cu_seqlens_write_weight, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+            scan_cu_seqlens_value, scan_cu_seqlens_value_3, grad_scan_cu_seqlens_from_start_sum,
+            grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_write_weight_sum,
+            grad_scan_cu_seqlens_scores_sum, B, T, N, H, V, G, K, want_dt, want_rate, want_into,
+            want_out_of, given_cu_seqlens, given_grad_y, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER,
+            BLOCK_MEMBER_2, X, DOT, WANTED, WANTED_2, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
 def _scan_cu_seqlens_grad_out_of_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_sum, grad_out_of_sum, B, T, N, H: tl.constexpr, V: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_3, grad_into_sum, grad_out_of_sum, B,
+    T, N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
+    want_into: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
     given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr,
     BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         B, T, N, H, V, G, K = (
@@ -3354,63 +3130,103 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
         tiles = tl.cdiv(tl.maximum(index_9 - tl.minimum(0, T), 0), BLOCK_T)
         first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
         t_row = first_row + tl.arange(0, BLOCK_T)
-        index_10 = tl.minimum(
-            tl.maximum(
-                tl.load(
-                    _at(cu_seqlens, (n,)), given_grad_y & (0 < B) & (0 < V) & given_cu_seqlens, 0
+        index_10 = tl.cast(
+            tl.minimum(
+                tl.maximum(
+                    tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < V) & given_cu_seqlens, 0), 0), 0
                 ),
-                0
+                tl.cast(T, tl.int64)
             ),
-            tl.cast(T, tl.int64)
+            INDEX
         )
-        index_11 = tl.cast(index_10, INDEX)
-        chunk_end = tl.cdiv(tl.maximum(index_8 - index_11, 0), 64)
+        chunk_end = tl.cdiv(tl.maximum(index_8 - index_10, 0), 64)
         end_row = tl.minimum(first_row + BLOCK_T, index_9)
         t_row_ok = t_row < end_row
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             sum_h_2 = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
+            sum_h_2_2 = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
             i_ok = (i < K) | mask_2
             for h_2_start in range(0, h_2_end, BLOCK_H_2):
                 h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
                 h_2_ok = h_2 < h_2_end
                 sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
-                index_12 = index_7 + h_2
+                sum_chunk_2 = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
+                index_11 = index_7 + h_2
                 for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
                     chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
                     chunk_ok = chunk < chunk_end
-                    index_13 = index_11 + chunk * 64
-                    index_14 = t_row[:, None] - index_13[None, :]
-                    in_scan_cu_seqlens_sum = (index_14 >= 0) & (index_14 < 64)
-                    scan_cu_seqlens_sum_tile = tl.load(
+                    index_12 = index_10 + chunk * 64
+                    mask_3 = (
+                        (t_row[:, None] >= index_12[None, :])
+                        & (t_row[:, None] < tl.minimum(index_12 + 64, index_8)[None, :])
+                    )
+                    index_13 = t_row[:, None] - index_12[None, :]
+                    in_scan_cu_seqlens_value = (index_13 >= 0) & (index_13 < 64)
+                    scan_cu_seqlens_value_tile = tl.load(
                         _at(
-                            scan_cu_seqlens_sum,
+                            scan_cu_seqlens_value,
                             (
-                                n, index_12[:, None, None, None], chunk[None, :, None, None],
-                                i[None, None, :, None], tl.trans(index_14)[None, :, None, :]
+                                n, index_11[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_13)[None, :, None, :]
                             )
                         ),
                         h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                         & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                        & tl.trans(in_scan_cu_seqlens_sum)[None, :, None, :] & given_grad_y
-                        & (0 < B) & (0 < V) & given_cu_seqlens,
+                        & tl.trans(in_scan_cu_seqlens_value)[None, :, None, :] & want_out_of
+                        & given_grad_y & (0 < B) & (0 < V) & given_cu_seqlens,
                         0.0
-                    )
-                    value = tl.where(
-                        tl.trans(
-                            (t_row[:, None] >= index_13[None, :])
-                            & (t_row[:, None] < tl.minimum(index_13 + 64, index_8)[None, :])
-                        )[None, :, None, :],
-                        scan_cu_seqlens_sum_tile, 0.0
                     )
                     sum_chunk = (
                         sum_chunk
                         + tl.permute(
-                            tl.sum(tl.where(chunk_ok[None, :, None, None], value, 0.0), 1),
+                            tl.sum(
+                                tl.where(
+                                    chunk_ok[None, :, None, None],
+                                    tl.where(
+                                        tl.trans(mask_3)[None, :, None, :],
+                                        scan_cu_seqlens_value_tile, 0.0
+                                    ),
+                                    0.0
+                                ),
+                                1
+                            ),
+                            (2, 0, 1)
+                        )
+                    )
+                    scan_cu_seqlens_value_3_tile = tl.load(
+                        _at(
+                            scan_cu_seqlens_value_3,
+                            (
+                                n, index_11[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_13)[None, :, None, :]
+                            )
+                        ),
+                        h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
+                        & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
+                        & tl.trans(in_scan_cu_seqlens_value)[None, :, None, :] & want_into & (0 < V)
+                        & given_cu_seqlens,
+                        0.0
+                    )
+                    sum_chunk_2 = (
+                        sum_chunk_2
+                        + tl.permute(
+                            tl.sum(
+                                tl.where(
+                                    chunk_ok[None, :, None, None],
+                                    tl.where(
+                                        tl.trans(mask_3)[None, :, None, :],
+                                        scan_cu_seqlens_value_3_tile, 0.0
+                                    ),
+                                    0.0
+                                ),
+                                1
+                            ),
                             (2, 0, 1)
                         )
                     )
                 sum_h_2 = sum_h_2 + tl.sum(tl.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
+                sum_h_2_2 = sum_h_2_2 + tl.sum(tl.where(h_2_ok[None, :, None], sum_chunk_2, 0.0), 1)
             grad_out_of_sum_tile = tl.where(mask, sum_h_2, 0.0)
             if WANTED:
                 tl.atomic_add(
@@ -3418,16 +3234,24 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                     t_row_ok[:, None] & i_ok[None, :] & (0 < B) & want_out_of & given_cu_seqlens,
                     sem="relaxed"
                 )
+            grad_into_sum_tile = tl.where(0 < V, sum_h_2_2, 0.0)
+            if WANTED_2:
+                tl.atomic_add(
+                    _at(grad_into_sum, (0, t_row[:, None], h, i[None, :])), grad_into_sum_tile,
+                    t_row_ok[:, None] & i_ok[None, :] & (0 < B) & want_into & given_cu_seqlens,
+                    sem="relaxed"
+                )
 
 
 @triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
-    out_of, cu_seqlens, grad_y, scan_cu_seqlens_state, grad_scan_cu_seqlens_from_start_sum, B, T, N,
-    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, given_skip: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    BLOCK_MEMBER_2: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
+def _scan_cu_seqlens_sum_kernel_backward(
+    x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2, scan_cu_seqlens_sum, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         B, T, N, H, V, G, K = (
@@ -3438,58 +3262,36 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
     pid = tl.cast(_program(turn), INDEX)
     worker = pid % PROGRAMS
     pid //= PROGRAMS
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
     h = pid % H
     pid //= H
     n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    skip_value = tl.load(_at(skip, (h,)), want_x & given_grad_y & (0 < B) & given_skip, 0.0)
     index = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
     index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
-    mask = given_grad_y & (0 < B) & (0 < K)
-    mask_2 = V % BLOCK_D == 0
-    i = tl.arange(0, BLOCK_I)
-    i_ok = (i < K) | (K == BLOCK_I)
+    index_3 = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_4 = tl.cast(tl.minimum(tl.maximum(index_3, 0), tl.cast(T, tl.int64)), INDEX)
+    index_5 = tl.cdiv(tl.maximum(index_2 - index_4, 0), 64)
+    index_6 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    mask = K % BLOCK_I == 0
+    in_into = index_7 < G
     sum_member_2 = tl.zeros((), INDEX)
     for member_2_start in range(0, N, BLOCK_MEMBER_2):
         member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
         member_2_ok = member_2 < N
         cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)),
-            member_2_ok & given_grad_y & (0 < B) & given_cu_seqlens, 0
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & want_x & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member_2,)), member_2_ok & given_grad_y & (0 < B) & given_cu_seqlens, 0
+            _at(cu_seqlens, (member_2,)), member_2_ok & want_x & given_cu_seqlens, 0
         )
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_5 = tl.cdiv(T, 64) + N
-    mask_3 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    index_6 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
-    in_out_of = index_7 < G
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_8 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_8 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_9 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3498,326 +3300,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
             - index_8,
             0
         )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_9, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    for chunk in range(worker, index_4, PROGRAMS):
-        t_first = index_3 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        t_ok = t < tl.minimum(t_first + 64, index_2)
-        out_of_tile = tl.load(
-            _at(out_of, (0, t[:, None], index_7, i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_out_of & given_grad_y, 0.0
-        )
-        sum_d = tl.zeros((64,), tl.float32)
-        index_8 = sum_member_2 + chunk
-        in_scan_cu_seqlens_state = index_8 < index_5
-        for d_start in range(0, V, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask_2
-            scan_cu_seqlens_state_tile = tl.load(
-                _at(scan_cu_seqlens_state, (index_8, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_grad_y & (0 < B)
-                & given_cu_seqlens,
-                0.0
-            )
-            grad_y_tile = tl.load(
-                _at(grad_y, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
-            )
-            value = tl.where(
-                i_ok[:, None],
-                tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")), 0.0
-            )
-            dot_i = _dot(value, out_of_tile, None, DOT, transpose="ab")
-            value_2 = (
-                tl.trans(
-                    tl.where(given_skip == 0, grad_y_tile.to(tl.float32), 0.0)
-                    + tl.where(given_skip, grad_y_tile.to(tl.float32), 0.0)
-                )
-                * dot_i
-            )
-            sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value_2, 0.0), 0)
-        index_9 = sum_member + chunk
-        if WANTED:
-            tl.atomic_add(
-                _at(grad_scan_cu_seqlens_from_start_sum, (index_9, h, t - t_first)),
-                tl.where(mask, sum_d, 0.0), t_ok & (index_9 < index_5) & given_cu_seqlens,
-                sem="relaxed"
-            )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_persistent_backward(
-    out_of, cu_seqlens, grad_y, scan_cu_seqlens_state, grad_scan_cu_seqlens_from_start_sum, B, T, N,
-    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, given_skip: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    BLOCK_MEMBER_2: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
-            out_of, cu_seqlens, grad_y, scan_cu_seqlens_state, grad_scan_cu_seqlens_from_start_sum,
-            B, T, N, H, V, G, K, given_skip, given_cu_seqlens, given_grad_y, PROGRAMS, BLOCK_D,
-            BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, DOT, WANTED, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
-    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
-    V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, V, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX), tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    worker = pid % PROGRAMS
-    pid //= PROGRAMS
-    h = pid % H
-    pid //= H
-    n = pid
-    index = tl.cast(
-        tl.minimum(
-            tl.maximum(
-                tl.minimum(
-                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
-                ),
-                0
-            ),
-            tl.cast(T, tl.int64)
-        ),
-        INDEX
-    )
-    index_2 = tl.cast(
-        tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
-        ),
-        INDEX
-    )
-    mask = given_grad_y & (0 < B) & (0 < K)
-    p = tl.arange(0, 64)
-    mask_2 = V % BLOCK_D == 0
-    index_3 = p - 0
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_4,
-            0
-        )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_4 = tl.cdiv(T, 64) + N
-    for chunk in range(worker, tl.cdiv(tl.maximum(index - index_2, 0), 64), PROGRAMS):
-        t_first = index_2 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        dot_d = tl.zeros((64, 64), tl.float32)
-        t_end = tl.minimum(t_first + 64, index)
-        t_ok = t < t_end
-        mask_3 = index_3 < t_end - t_first
-        for d_start in range(0, V, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask_2
-            x_tile = tl.load(
-                _at(x, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y & (0 < K), 0.0
-            )
-            grad_y_tile = tl.load(
-                _at(grad_y, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y & (0 < K), 0.0
-            )
-            value = tl.where(
-                d_ok[None, :],
-                tl.where(mask_3[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
-            )
-            dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-        grad_scan_cu_seqlens_scores_sum_tile = tl.where(mask, dot_d, 0.0)
-        index_5 = sum_member + chunk
-        if WANTED:
-            tl.atomic_add(
-                _at(
-                    grad_scan_cu_seqlens_scores_sum,
-                    (index_5, h, (t - t_first)[:, None], p[None, :])
-                ),
-                grad_scan_cu_seqlens_scores_sum_tile,
-                t_ok[:, None] & (index_5 < index_4) & given_cu_seqlens, sem="relaxed"
-            )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_persistent_backward(
-    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
-    V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
-            x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H, V, K,
-            given_cu_seqlens, given_grad_y, PROGRAMS, BLOCK_D, BLOCK_MEMBER, X, DOT, WANTED, INDEX,
-            OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
-    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
-    V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, V, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX), tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    worker = pid % PROGRAMS
-    pid //= PROGRAMS
-    h = pid % H
-    pid //= H
-    n = pid
-    index = tl.cast(
-        tl.minimum(
-            tl.maximum(
-                tl.minimum(
-                    tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
-                ),
-                0
-            ),
-            tl.cast(T, tl.int64)
-        ),
-        INDEX
-    )
-    index_2 = tl.cast(
-        tl.minimum(
-            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
-        ),
-        INDEX
-    )
-    mask = given_grad_y & (0 < B) & (0 < K)
-    p = tl.arange(0, 64)
-    mask_2 = V % BLOCK_D == 0
-    index_3 = p - 0
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_5 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_4,
-            0
-        )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_5, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_4 = tl.cdiv(T, 64) + N
-    for chunk in range(worker, tl.cdiv(tl.maximum(index - index_2, 0), 64), PROGRAMS):
-        t_first = index_2 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        dot_d = tl.zeros((64, 64), tl.float32)
-        t_end = tl.minimum(t_first + 64, index)
-        t_ok = t < t_end
-        mask_3 = index_3 < t_end - t_first
-        for d_start in range(0, V, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask_2
-            x_tile = tl.load(
-                _at(x, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y & (0 < K), 0.0
-            )
-            grad_y_tile = tl.load(
-                _at(grad_y, (0, t[:, None], h, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y & (0 < K), 0.0
-            )
-            value = tl.where(
-                d_ok[None, :],
-                tl.where(mask_3[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
-            )
-            dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-        grad_scan_cu_seqlens_scores_sum_tile = tl.where(mask, dot_d, 0.0)
-        index_5 = sum_member + chunk
-        if WANTED:
-            tl.atomic_add(
-                _at(
-                    grad_scan_cu_seqlens_scores_sum,
-                    (index_5, h, (t - t_first)[:, None], p[None, :])
-                ),
-                grad_scan_cu_seqlens_scores_sum_tile,
-                t_ok[:, None] & (index_5 < index_4) & given_cu_seqlens, sem="relaxed"
-            )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward(
-    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
-    V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
-            x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H, V, K,
-            given_cu_seqlens, given_grad_y, PROGRAMS, BLOCK_D, BLOCK_MEMBER, X, DOT, WANTED, INDEX,
-            OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_sum_2_skip_kernel_backward(
-    x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
-    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
-    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, V, G, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    worker = pid % PROGRAMS
-    pid //= PROGRAMS
-    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(V, BLOCK_D)
-    h = pid % H
-    pid //= H
-    n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    skip_value = tl.load(_at(skip, (h,)), want_x & given_grad_y & (0 < B) & given_skip, 0.0)
-    index = tl.minimum(
-        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
-    )
-    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
-    mask = given_grad_y & (0 < B)
-    mask_2 = (0 < K) | mask
-    mask_3 = mask & (0 < K)
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_9, 64), 0), 0)
+        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
+    index_8 = tl.cdiv(T, 64) + N
+    mask_2 = (index_3 >= 0) & (index <= tl.cast(T, tl.int64)) & (sum_member_2 + index_5 <= index_8)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
     sum_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
@@ -3828,36 +3315,9 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
         cu_seqlens_tile_2 = tl.load(
             _at(cu_seqlens, (member,)), member_ok & want_x & given_cu_seqlens, 0
         )
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_6, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    p = tl.arange(0, 64)
-    index_5 = tl.cdiv(T, 64) + N
-    index_6 = p - 0
-    d_ok = (d < V) | (V % BLOCK_D == 0)
-    index_7 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_8 = h * tl.minimum(index_7, 1) // tl.maximum(index_7, 1)
-    mask_4 = K % BLOCK_I == 0
-    in_into = index_8 < G
-    sum_member_2 = tl.zeros((), INDEX)
-    for member_2_start in range(0, N, BLOCK_MEMBER_2):
-        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
-        member_2_ok = member_2 < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & want_x & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member_2,)), member_2_ok & want_x & given_cu_seqlens, 0
-        )
-        index_9 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_9 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_10 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -3866,265 +3326,89 @@ def _scan_cu_seqlens_sum_2_skip_kernel_backward(
             - index_9,
             0
         )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_10, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    mask_5 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    for chunk in range(worker, index_4, PROGRAMS):
-        index_9 = sum_member + chunk
-        t_first = index_3 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        index_10 = t - t_first
-        t_end = tl.minimum(t_first + 64, index_2)
-        t_ok = t < t_end
-        in_scan_cu_seqlens_scores = index_9 < index_5
-        scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_scores & want_x & given_cu_seqlens, 0.0
-        )
-        grad_y_tile = tl.load(
-            _at(grad_y, (0, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
-        )
-        value = tl.where(
-            (index_6 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0
-        ).to(X)
-        dot_p = _dot(scan_cu_seqlens_scores_tile, value, None, DOT)
-        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-        index_11 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_11 < index_5
-        for i_start in range(0, K, BLOCK_I):
-            i = i_start + tl.arange(0, BLOCK_I)
-            i_ok = (i < K) | mask_4
-            into_tile = tl.load(
-                _at(into, (0, t[:, None], index_8, i[None, :])),
-                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x, 0.0
-            )
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_11, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & want_x
-                & given_cu_seqlens,
-                0.0
-            )
-            value_2 = tl.where(
-                i_ok[:, None],
-                tl.where(
-                    mask_5, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
-            dot_i = _dot(into_tile, value_2, dot_i, DOT)
-        scan_cu_seqlens_write_weight_tile = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
-            t_ok & in_scan_cu_seqlens_scores & want_x & given_cu_seqlens, 0.0
-        )
-        value_2 = tl.where(mask, grad_y_tile.to(tl.float32) * skip_value, 0.0)
-        value_3 = (
-            tl.where(0 < K, dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0)
-            + value_2
-            + tl.where(mask_3, dot_p, 0.0)
-        )
-        scan_cu_seqlens_value_tile = tl.where(mask_2 | mask_3 & (dot_p != 0.0), value_3, 0.0)
-        tl.store(
-            _at(scan_cu_seqlens_value, (n, h, chunk, index_10[:, None], d[None, :])),
-            scan_cu_seqlens_value_tile, t_ok[:, None] & d_ok[None, :] & want_x & given_cu_seqlens
-        )
-        x_tile = tl.load(
-            _at(x, (0, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & want_skip, 0.0
-        )
-        scan_cu_seqlens_sum_2_tile = tl.sum(
-            tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
-        )
-        tl.store(
-            _at(scan_cu_seqlens_sum_2, (n, h, chunk, d)), scan_cu_seqlens_sum_2_tile,
-            d_ok & want_skip & given_cu_seqlens
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_sum_2_skip_persistent_backward(
-    x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
-    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
-    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_sum_2_skip_kernel_backward(
-            x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-            scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N, H, V,
-            G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y, PROGRAMS, BLOCK_D,
-            BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_sum_2_kernel_backward(
-    x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
-    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
-    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, V, G, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    worker = pid % PROGRAMS
-    pid //= PROGRAMS
-    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(V, BLOCK_D)
-    h = pid % H
-    pid //= H
-    n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.minimum(
-        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
-    )
-    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
-    mask = given_grad_y & (0 < B) & (0 < K)
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member + 1,)), member_ok & want_x & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member,)), member_ok & want_x & given_cu_seqlens, 0
-        )
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_6, 64), 0), 0)
+        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_10, 64), 0), 0)
         sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
+    mask_3 = given_grad_y & (0 < B)
+    mask_4 = mask_3 & (0 < K)
     p = tl.arange(0, 64)
-    index_5 = tl.cdiv(T, 64) + N
-    index_6 = p - 0
-    d_ok = (d < V) | (V % BLOCK_D == 0)
-    index_7 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_8 = h * tl.minimum(index_7, 1) // tl.maximum(index_7, 1)
-    mask_2 = K % BLOCK_I == 0
-    in_into = index_8 < G
-    sum_member_2 = tl.zeros((), INDEX)
-    for member_2_start in range(0, N, BLOCK_MEMBER_2):
-        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
-        member_2_ok = member_2 < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & want_x & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(
-            _at(cu_seqlens, (member_2,)), member_2_ok & want_x & given_cu_seqlens, 0
-        )
-        index_9 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_10 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_9,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_10, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    mask_3 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    for chunk in range(worker, index_4, PROGRAMS):
-        index_9 = sum_member + chunk
-        t_first = index_3 + chunk * 64
+    index_9 = p - 0
+    for chunk in range(worker, index_5, PROGRAMS):
+        t_first = index_4 + chunk * 64
         t = t_first + tl.arange(0, 64)
-        index_10 = t - t_first
+        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
         t_end = tl.minimum(t_first + 64, index_2)
         t_ok = t < t_end
-        in_scan_cu_seqlens_scores = index_9 < index_5
-        scan_cu_seqlens_scores_tile = tl.load(
-            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
-            t_ok[:, None] & in_scan_cu_seqlens_scores & want_x & given_cu_seqlens, 0.0
+        index_10 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_10 < index_8
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            into_tile = tl.load(
+                _at(into, (0, t[:, None], index_7, i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_10, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & want_x
+                & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_i = _dot(into_tile, value, dot_i, DOT)
+        index_11 = sum_member + chunk
+        index_12 = t - t_first
+        in_scan_cu_seqlens_write_weight = index_11 < index_8
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_11, h, index_12)),
+            t_ok & in_scan_cu_seqlens_write_weight & want_x & given_cu_seqlens, 0.0
         )
         grad_y_tile = tl.load(
             _at(grad_y, (0, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
         )
-        value = tl.where(
-            (index_6 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0
+        value = tl.where(mask_3 & given_skip, grad_y_tile.to(tl.float32) * skip_value, 0.0)
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_11, h, index_12[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_write_weight & want_x & given_grad_y & (0 < B)
+            & given_cu_seqlens,
+            0.0
+        )
+        value_2 = tl.where(
+            (index_9 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0
         ).to(X)
-        dot_p = _dot(scan_cu_seqlens_scores_tile, value, None, DOT)
-        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-        index_11 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_11 < index_5
-        for i_start in range(0, K, BLOCK_I):
-            i = i_start + tl.arange(0, BLOCK_I)
-            i_ok = (i < K) | mask_2
-            into_tile = tl.load(
-                _at(into, (0, t[:, None], index_8, i[None, :])),
-                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x, 0.0
-            )
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_11, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & want_x
-                & given_cu_seqlens,
-                0.0
-            )
-            value_2 = tl.where(
-                i_ok[:, None],
-                tl.where(
-                    mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
-            dot_i = _dot(into_tile, value_2, dot_i, DOT)
-        scan_cu_seqlens_write_weight_tile = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
-            t_ok & in_scan_cu_seqlens_scores & want_x & given_cu_seqlens, 0.0
-        )
-        value_2 = (
+        value_3 = tl.where(mask_4, _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT), 0.0)
+        scan_cu_seqlens_value_2_tile = (
             tl.where(0 < K, dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0)
-            + tl.where(mask, dot_p, 0.0)
+            + value
+            + value_3
         )
-        scan_cu_seqlens_value_tile = tl.where((0 < K) | mask & (dot_p != 0.0), value_2, 0.0)
         tl.store(
-            _at(scan_cu_seqlens_value, (n, h, chunk, index_10[:, None], d[None, :])),
-            scan_cu_seqlens_value_tile, t_ok[:, None] & d_ok[None, :] & want_x & given_cu_seqlens
+            _at(scan_cu_seqlens_value_2, (n, h, chunk, index_12[:, None], d[None, :])),
+            scan_cu_seqlens_value_2_tile, t_ok[:, None] & d_ok[None, :] & want_x & given_cu_seqlens
         )
         x_tile = tl.load(
             _at(x, (0, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & (0 < B) & want_skip & given_skip, 0.0
         )
-        scan_cu_seqlens_sum_2_tile = tl.sum(
+        scan_cu_seqlens_sum_tile = tl.sum(
             tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
         )
         tl.store(
-            _at(scan_cu_seqlens_sum_2, (n, h, chunk, d)), scan_cu_seqlens_sum_2_tile,
+            _at(scan_cu_seqlens_sum, (n, h, chunk, d)), scan_cu_seqlens_sum_tile,
             d_ok & (want_skip & given_skip) & given_cu_seqlens
         )
 
 
 @triton.jit
-def _scan_cu_seqlens_sum_2_persistent_backward(
-    x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N,
+def _scan_cu_seqlens_sum_persistent_backward(
+    x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2, scan_cu_seqlens_sum, B, T, N,
     H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
     want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
     given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
@@ -4132,9 +3416,9 @@ def _scan_cu_seqlens_sum_2_persistent_backward(
     X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_sum_2_kernel_backward(
-            x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-            scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2, B, T, N, H, V,
+        _scan_cu_seqlens_sum_kernel_backward(
+            x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+            scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2, scan_cu_seqlens_sum, B, T, N, H, V,
             G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y, PROGRAMS, BLOCK_D,
             BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
         )
@@ -4142,15 +3426,16 @@ def _scan_cu_seqlens_sum_2_persistent_backward(
 
 @triton.jit
 def _scan_cu_seqlens_grad_x_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_value, grad_x_sum, B, T, N, H: tl.constexpr, V: tl.constexpr,
-    want_x: tl.constexpr, given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_CHUNK: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    cu_seqlens, scan_cu_seqlens_value_2, grad_x_sum, B, T, N, H: tl.constexpr, V: tl.constexpr,
+    K: tl.constexpr, want_x: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, T, N, H, V = (
+        B, T, N, H, V, K = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX)
+            tl.cast(V, INDEX), tl.cast(K, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
@@ -4182,6 +3467,9 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
         tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_T), INDEX), tl.maximum(tl.cdiv(N, 128), 1))
         + tl.minimum(N, 128)
     )
+    mask = given_grad_y & (0 < B)
+    mask_2 = (0 < K) | mask & given_skip
+    mask_3 = mask & (0 < K)
     ends = tl.cumsum(slots.to(INDEX), 0)
     d_ok = (d < V) | (V % BLOCK_D == 0)
     for turn_2 in range(
@@ -4211,10 +3499,15 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
         tiles = tl.cdiv(tl.maximum(index_7 - tl.minimum(0, T), 0), BLOCK_T)
         first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
         t_row = first_row + tl.arange(0, BLOCK_T)
-        grad_x_sum_tile = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
+        sum_chunk = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
         index_8 = tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.maximum(
+                        tl.load(_at(cu_seqlens, (n,)), (mask_2 | mask_3) & given_cu_seqlens, 0), 0
+                    ),
+                    0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4227,14 +3520,15 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
             chunk_ok = chunk < chunk_end
             index_9 = index_8 + chunk * 64
             index_10 = t_row[:, None] - index_9[None, :]
-            in_scan_cu_seqlens_value = (index_10 >= 0) & (index_10 < 64)
-            scan_cu_seqlens_value_tile = tl.load(
+            in_scan_cu_seqlens_value_2 = (index_10 >= 0) & (index_10 < 64)
+            scan_cu_seqlens_value_2_tile = tl.load(
                 _at(
-                    scan_cu_seqlens_value,
+                    scan_cu_seqlens_value_2,
                     (n, h, chunk[:, None, None], tl.trans(index_10)[:, :, None], d[None, None, :])
                 ),
                 chunk_ok[:, None, None] & t_row_ok[None, :, None] & d_ok[None, None, :]
-                & tl.trans(in_scan_cu_seqlens_value)[:, :, None] & given_cu_seqlens,
+                & tl.trans(in_scan_cu_seqlens_value_2)[:, :, None] & (mask_2 | mask_3)
+                & given_cu_seqlens,
                 0.0
             )
             value = tl.where(
@@ -4242,11 +3536,10 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
                     (t_row[:, None] >= index_9[None, :])
                     & (t_row[:, None] < tl.minimum(index_9 + 64, index_6)[None, :])
                 )[:, :, None],
-                scan_cu_seqlens_value_tile, 0.0
+                scan_cu_seqlens_value_2_tile, 0.0
             )
-            grad_x_sum_tile = (
-                grad_x_sum_tile + tl.sum(tl.where(chunk_ok[:, None, None], value, 0.0), 0)
-            )
+            sum_chunk = sum_chunk + tl.sum(tl.where(chunk_ok[:, None, None], value, 0.0), 0)
+        grad_x_sum_tile = tl.where(mask_2 | mask_3, sum_chunk, 0.0)
         if WANTED:
             tl.atomic_add(
                 _at(grad_x_sum, (0, t_row[:, None], h, d[None, :])), grad_x_sum_tile,
@@ -4257,8 +3550,8 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
 
 @triton.jit
 def _scan_cu_seqlens_grad_initial_state_kernel_backward(
-    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum_2,
-    scan_cu_seqlens_sum_3, T, S, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum,
+    scan_cu_seqlens_sum_2, T, S, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
     want_skip: tl.constexpr, want_initial_state: tl.constexpr, given_skip: tl.constexpr,
     given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_CHUNK: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, INDEX: tl.constexpr,
@@ -4276,15 +3569,15 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    scan_cu_seqlens_sum_3_tile = tl.zeros((BLOCK_D,), tl.float32)
+    scan_cu_seqlens_sum_2_tile = tl.zeros((BLOCK_D,), tl.float32)
     index = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_3 = tl.cast(tl.minimum(tl.maximum(index_2, 0), tl.cast(T, tl.int64)), INDEX)
     chunk_end = tl.cdiv(
         tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
+            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_3, 0
         ),
         64
     )
@@ -4292,15 +3585,15 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
         chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
         chunk_ok = chunk < chunk_end
-        scan_cu_seqlens_sum_2_tile = tl.load(
-            _at(scan_cu_seqlens_sum_2, (n, h, chunk[:, None], d[None, :])),
+        scan_cu_seqlens_sum_tile = tl.load(
+            _at(scan_cu_seqlens_sum, (n, h, chunk[:, None], d[None, :])),
             chunk_ok[:, None] & d_ok[None, :] & want_skip & given_skip & given_cu_seqlens, 0.0
         )
-        scan_cu_seqlens_sum_3_tile = (
-            scan_cu_seqlens_sum_3_tile + tl.sum(scan_cu_seqlens_sum_2_tile, 0)
+        scan_cu_seqlens_sum_2_tile = (
+            scan_cu_seqlens_sum_2_tile + tl.sum(scan_cu_seqlens_sum_tile, 0)
         )
     tl.store(
-        _at(scan_cu_seqlens_sum_3, (n, h, d)), scan_cu_seqlens_sum_3_tile,
+        _at(scan_cu_seqlens_sum_2, (n, h, d)), scan_cu_seqlens_sum_2_tile,
         d_ok & (want_skip & given_skip) & given_cu_seqlens
     )
     sum_member_2 = tl.zeros((), INDEX)
@@ -4315,19 +3608,21 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             _at(cu_seqlens, (member_2,)),
             member_2_ok & want_initial_state & given_initial_state & given_cu_seqlens, 0
         )
-        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_4 = tl.maximum(
+        index_4 = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_5 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
                 tl.cast(T, tl.int64)
             ).to(INDEX)
-            - index_3,
+            - index_4,
             0
         )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_4, 64), 0), 0)
+        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_5, 64), 0), 0)
         sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
     mask = sum_member_2 + chunk_end <= tl.cdiv(T, 64) + N
-    mask_2 = (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask
+    mask_2 = (index_2 >= 0) & (index <= tl.cast(T, tl.int64)) & mask
     mask_3 = K % BLOCK_I == 0
     in_grad_initial_state = n < S
     for i_start in range(0, K, BLOCK_I):
@@ -4351,7 +3646,7 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
 
 @triton.jit
 def _scan_cu_seqlens_grad_skip_kernel_backward(
-    grad_skip, scan_cu_seqlens_sum_3, B, N, V: tl.constexpr, want_skip: tl.constexpr,
+    grad_skip, scan_cu_seqlens_sum_2, B, N, V: tl.constexpr, want_skip: tl.constexpr,
     given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
@@ -4369,428 +3664,169 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
-            scan_cu_seqlens_sum_3_tile = tl.load(
-                _at(scan_cu_seqlens_sum_3, (n[:, None], h, d[None, :])),
+            scan_cu_seqlens_sum_2_tile = tl.load(
+                _at(scan_cu_seqlens_sum_2, (n[:, None], h, d[None, :])),
                 n_ok[:, None] & d_ok[None, :] & given_grad_y & (0 < B) & given_skip
                 & given_cu_seqlens,
                 0.0, eviction_policy="evict_first"
             )
-            sum_d = sum_d + tl.sum(scan_cu_seqlens_sum_3_tile, 1)
+            sum_d = sum_d + tl.sum(scan_cu_seqlens_sum_2_tile, 1)
         sum_n = sum_n + tl.sum(tl.where(n_ok, sum_d, 0.0), 0)
     grad_skip_tile = tl.where(given_grad_y & (0 < B) & given_skip & (0 < V), sum_n, 0.0)
     tl.store(_at(grad_skip, (h,)), grad_skip_tile, want_skip & given_skip)
 
 
 @triton.jit
-def _scan_cu_seqlens_sum_4_kernel_backward(
-    x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_4,
-    B, T, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
+    dt, rate, into, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum,
+    grad_out_of_sum, B, T, N, H: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
+    want_into: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        B, T, N, H, V, K = (
+        B, T, N, H, G, K = (
             tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX), tl.cast(K, INDEX)
+            tl.cast(G, INDEX), tl.cast(K, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
-    worker = pid % PROGRAMS
-    pid //= PROGRAMS
-    h = pid % H
-    pid //= H
-    n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.minimum(
-        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
-    )
-    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
-    mask = V % BLOCK_D == 0
-    sum_member_2 = tl.zeros((), INDEX)
-    for member_2_start in range(0, N, BLOCK_MEMBER_2):
-        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
-        member_2_ok = member_2 < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_5 = tl.cdiv(T, 64) + N
-    mask_2 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
-    )
-    mask_3 = K % BLOCK_I == 0
+    slot = pid % (tl.cdiv(T, 64) + N)
+    pid //= tl.cdiv(T, 64) + N
+    h = pid
     sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_7 = tl.maximum(
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
+        index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
                 tl.cast(T, tl.int64)
             ).to(INDEX)
-            - index_6,
+            - index,
             0
         )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_7, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    for chunk in range(worker, index_4, PROGRAMS):
-        t_first = index_3 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        index_6 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_6 < index_5
-        t_ok = t < tl.minimum(t_first + 64, index_2)
-        index_7 = sum_member + chunk
-        index_8 = t - t_first
-        scan_cu_seqlens_write_weight_tile = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_7, h, index_8)),
-            t_ok & (index_7 < index_5) & given_cu_seqlens, 0.0
+        index_3 = tl.cdiv(index_2, 64)
+        masked = tl.where(member_ok, index_3, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
         )
-        for i_start in range(0, K, BLOCK_I):
-            i = i_start + tl.arange(0, BLOCK_I)
-            scan_cu_seqlens_sum_4_tile = tl.zeros((BLOCK_I, 64), tl.float32)
-            i_ok = (i < K) | mask_3
-            for d_start in range(0, V, BLOCK_D):
-                d = d_start + tl.arange(0, BLOCK_D)
-                d_ok = (d < V) | mask
-                scan_cu_seqlens_grad_state_tile = tl.load(
-                    _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
-                    i_ok[:, None]
-                    & d_ok[None, :]
-                    & in_scan_cu_seqlens_grad_state
-                    & given_cu_seqlens,
-                    0.0
-                )
-                x_tile = tl.load(
-                    _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B),
-                    0.0
-                )
-                value = tl.where(
-                    d_ok[None, :],
-                    tl.where(
-                        mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                    ).to(X).to(tl.float32),
-                    0.0
-                )
-                value_2 = tl.where(
-                    d_ok[None, :],
-                    (
-                        x_tile.to(tl.float32) * scan_cu_seqlens_write_weight_tile[:, None]
-                    ).to(X).to(tl.float32),
-                    0.0
-                )
-                scan_cu_seqlens_sum_4_tile = _dot(
-                    value, value_2, scan_cu_seqlens_sum_4_tile, DOT, transpose="b"
-                )
-            tl.store(
-                _at(scan_cu_seqlens_sum_4, (n, h, chunk, i[:, None], index_8[None, :])),
-                scan_cu_seqlens_sum_4_tile, i_ok[:, None] & t_ok[None, :] & given_cu_seqlens
-            )
-
-
-@triton.jit
-def _scan_cu_seqlens_sum_4_persistent_backward(
-    x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_4,
-    B, T, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_sum_4_kernel_backward(
-            x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state,
-            scan_cu_seqlens_sum_4, B, T, N, H, V, K, given_cu_seqlens, PROGRAMS, BLOCK_D, BLOCK_I,
-            BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
+        sum_member_2 = tl.cast(
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
+            INDEX
         )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_into_kernel_backward(
-    cu_seqlens, scan_cu_seqlens_sum_4, grad_into_sum, B, T, N, H: tl.constexpr, V: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr, BLOCK_H_2: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr
-):
-    if INDEX == tl.int64:
-        B, T, N, H, V, G, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
-    h = pid % G
-    pid //= G
-    group = pid % tl.cdiv(N, 128)
-    pid //= tl.cdiv(N, 128)
-    worker = pid
-    index = group * 128
-    member = tl.arange(0, 128)
-    members = index + member
-    index_2 = members + 1
-    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
-    index_3 = tl.minimum(
-        tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX),
-            0
-        ),
-        T
-    )
-    slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
-    index_4 = tl.minimum(N, 128) * PROGRAMS
-    index_5 = (
-        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_T), INDEX), tl.maximum(tl.cdiv(N, 128), 1))
-        + tl.minimum(N, 128)
-    )
-    ends = tl.cumsum(slots.to(INDEX), 0)
-    index_6 = tl.where(H // G > 0, H // G, H)
-    index_7 = h * index_6
-    h_2_end = tl.minimum(index_6, H - index_7)
-    mask = K % BLOCK_I == 0
-    for turn_2 in range(
-        tl.cdiv(
-            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
-        )
-    ):
-        slot = worker + turn_2 * tl.maximum(index_4, index_5)
-        passed = ends <= slot
-        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
-        members_passed = tl.sum(passed.to(tl.int32), 0)
-        n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
-        index_8 = tl.cast(
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    t_first = (
+        tl.cast(
             tl.minimum(
                 tl.maximum(
-                    tl.minimum(
-                        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0),
-                        tl.cast(T, tl.int64)
-                    ),
-                    0
+                    tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0), 0
                 ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
         )
-        index_9 = tl.minimum(tl.maximum(index_8, 0), T)
-        tiles = tl.cdiv(tl.maximum(index_9 - tl.minimum(0, T), 0), BLOCK_T)
-        first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
-        t_row = first_row + tl.arange(0, BLOCK_T)
-        index_10 = tl.cast(
-            tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (n,)), (0 < V) & given_cu_seqlens, 0), 0),
-                tl.cast(T, tl.int64)
-            ),
-            INDEX
-        )
-        chunk_end = tl.cdiv(tl.maximum(index_8 - index_10, 0), 64)
-        end_row = tl.minimum(first_row + BLOCK_T, index_9)
-        t_row_ok = t_row < end_row
-        for i_start in range(0, K, BLOCK_I):
-            i = i_start + tl.arange(0, BLOCK_I)
-            sum_h_2 = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
-            i_ok = (i < K) | mask
-            for h_2_start in range(0, h_2_end, BLOCK_H_2):
-                h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
-                h_2_ok = h_2 < h_2_end
-                sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
-                index_11 = index_7 + h_2
-                for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
-                    chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
-                    chunk_ok = chunk < chunk_end
-                    index_12 = index_10 + chunk * 64
-                    index_13 = t_row[:, None] - index_12[None, :]
-                    in_scan_cu_seqlens_sum_4 = (index_13 >= 0) & (index_13 < 64)
-                    scan_cu_seqlens_sum_4_tile = tl.load(
-                        _at(
-                            scan_cu_seqlens_sum_4,
-                            (
-                                n, index_11[:, None, None, None], chunk[None, :, None, None],
-                                i[None, None, :, None], tl.trans(index_13)[None, :, None, :]
-                            )
-                        ),
-                        h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
-                        & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                        & tl.trans(in_scan_cu_seqlens_sum_4)[None, :, None, :] & (0 < V)
-                        & given_cu_seqlens,
-                        0.0
-                    )
-                    value = tl.where(
-                        tl.trans(
-                            (t_row[:, None] >= index_12[None, :])
-                            & (t_row[:, None] < tl.minimum(index_12 + 64, index_8)[None, :])
-                        )[None, :, None, :],
-                        scan_cu_seqlens_sum_4_tile, 0.0
-                    )
-                    sum_chunk = (
-                        sum_chunk
-                        + tl.permute(
-                            tl.sum(tl.where(chunk_ok[None, :, None, None], value, 0.0), 1),
-                            (2, 0, 1)
-                        )
-                    )
-                sum_h_2 = sum_h_2 + tl.sum(tl.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
-            grad_into_sum_tile = tl.where(0 < V, sum_h_2, 0.0)
-            if WANTED:
-                tl.atomic_add(
-                    _at(grad_into_sum, (0, t_row[:, None], h, i[None, :])), grad_into_sum_tile,
-                    t_row_ok[:, None] & i_ok[None, :] & (0 < B) & want_into & given_cu_seqlens,
-                    sem="relaxed"
-                )
-
-
-@triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
-    x, into, cu_seqlens, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_write_weight_sum, B, T, N,
-    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, V, G, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    worker = pid % PROGRAMS
-    pid //= PROGRAMS
-    h = pid % H
-    pid //= H
-    n = pid
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index = tl.minimum(
-        tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
+        + index
     )
-    index_2 = tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX)
-    index_3 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
-    index_4 = tl.cdiv(tl.maximum(index_2 - index_3, 0), 64)
-    mask = V % BLOCK_D == 0
+    t = t_first + tl.arange(0, 64)
     i = tl.arange(0, BLOCK_I)
-    i_ok = (i < K) | (K == BLOCK_I)
-    sum_member_2 = tl.zeros((), INDEX)
-    for member_2_start in range(0, N, BLOCK_MEMBER_2):
-        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
-        member_2_ok = member_2 < N
-        cu_seqlens_tile = tl.load(
-            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
-        )
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_6 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_5,
-            0
-        )
-        masked = tl.where(member_2_ok, tl.where(member_2 < n, tl.cdiv(index_6, 64), 0), 0)
-        sum_member_2 = tl.cast(sum_member_2 + tl.sum(masked.to(INDEX), 0), INDEX)
-    index_5 = tl.cdiv(T, 64) + N
-    mask_2 = (
-        (cu_seqlens_value >= 0)
-        & (index <= tl.cast(T, tl.int64))
-        & (sum_member_2 + index_4 <= index_5)
+    grad_out_of_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
+    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    index_2 = tl.where(H // G > 0, H // G, H)
+    index_3 = h * index_2
+    s = t_first + tl.arange(0, 64)
+    index_4 = sum_member + 1
+    index_5 = tl.maximum(
+        tl.minimum(
+            tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0),
+            tl.cast(T, tl.int64)
+        ),
+        0
     )
-    index_6 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
-    in_into = index_7 < G
-    sum_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index_8 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_9 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index_8,
-            0
+    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_5, tl.cast(T, tl.int64)), INDEX))
+    t_ok = t < t_end
+    index_6 = t - t_first
+    mask = (s - t_first)[None, :] >= index_6[:, None]
+    p = tl.arange(0, 64)
+    i_ok = (i < K) | (K == BLOCK_I)
+    into_tile = tl.load(
+        _at(into, (0, t[:, None], h, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & want_out_of, 0.0
+    )
+    mask_2 = t_first < t_end
+    s_ok = s < t_end
+    out_of_tile = tl.load(
+        _at(out_of, (0, s[:, None], h, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & want_into, 0.0
+    )
+    for h_2_each in range(tl.minimum(index_2, H - index_3)):
+        index_7 = index_3 + h_2_each
+        dt_tile = tl.load(_at(dt, (0, t, index_7)), t_ok & (0 < B), 0.0)
+        grad_scan_cu_seqlens_scores_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_7, index_6[:, None], p[None, :])),
+            t_ok[:, None] & given_cu_seqlens, 0.0
         )
-        masked = tl.where(member_ok, tl.where(member < n, tl.cdiv(index_9, 64), 0), 0)
-        sum_member = tl.cast(sum_member + tl.sum(masked.to(INDEX), 0), INDEX)
-    for chunk in range(worker, index_4, PROGRAMS):
-        t_first = index_3 + chunk * 64
-        t = t_first + tl.arange(0, 64)
-        t_ok = t < tl.minimum(t_first + 64, index_2)
-        into_tile = tl.load(
-            _at(into, (0, t[:, None], index_7, i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into, 0.0
+        value = dt_tile * tl.load(_at(rate, (index_7,)))
+        value_2 = tl.where(value < -16384.0, -16384.0, value)
+        value_3 = _round(value_2)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
+        value_4 = (
+            grad_scan_cu_seqlens_scores_sum_tile
+            * tl.exp2(
+                (
+                    cumsum_t[None, :]
+                    - cumsum_t[:, None]
+                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                )
+                * 1.4426950408889634
+            )
         )
-        sum_d = tl.zeros((64,), tl.float32)
-        index_8 = sum_member_2 + chunk
-        in_scan_cu_seqlens_grad_state = index_8 < index_5
-        for d_start in range(0, V, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask
-            scan_cu_seqlens_grad_state_tile = tl.load(
-                _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
-                0.0
-            )
-            value = tl.where(
-                i_ok[:, None],
-                tl.where(
-                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
-            x_tile = tl.load(
-                _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
-            )
-            value_2 = (
-                _dot(value, into_tile, None, DOT, transpose="ab") * tl.trans(x_tile.to(tl.float32))
-            )
-            sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value_2, 0.0), 0)
-        grad_scan_cu_seqlens_write_weight_sum_tile = tl.where(0 < K, sum_d, 0.0)
-        index_9 = sum_member + chunk
-        if WANTED:
-            tl.atomic_add(
-                _at(grad_scan_cu_seqlens_write_weight_sum, (index_9, h, t - t_first)),
-                grad_scan_cu_seqlens_write_weight_sum_tile,
-                t_ok & (index_9 < index_5) & given_cu_seqlens, sem="relaxed"
-            )
+        value_5 = tl.where(
+            t_ok[:, None], tl.where(mask, value_4 * dt_tile[:, None], 0.0).to(X).to(tl.float32), 0.0
+        )
+        grad_out_of_sum_tile = (
+            grad_out_of_sum_tile + _dot(value_5, into_tile, None, DOT, transpose="a")
+        )
+        value_6 = tl.where(s_ok[None, :], tl.where(mask, value_4, 0.0).to(X).to(tl.float32), 0.0)
+        value_7 = tl.where(mask_2, _dot(value_6, out_of_tile, None, DOT) * dt_tile[:, None], 0.0)
+        sum_h_2 = sum_h_2 + value_7
+    if WANTED:
+        tl.atomic_add(
+            _at(grad_out_of_sum, (0, t[:, None], h, i[None, :])), grad_out_of_sum_tile,
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_out_of & given_cu_seqlens, sem="relaxed"
+        )
+    if WANTED_2:
+        tl.atomic_add(
+            _at(grad_into_sum, (0, t[:, None], h, i[None, :])), sum_h_2,
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_into & given_cu_seqlens, sem="relaxed"
+        )
 
 
 @triton.jit
-def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_persistent_backward(
-    x, into, cu_seqlens, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_write_weight_sum, B, T, N,
-    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
+def _scan_cu_seqlens_prepare_grad_out_of_persistent_backward(
+    dt, rate, into, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum,
+    grad_out_of_sum, B, T, N, H: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
+    want_into: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
-            x, into, cu_seqlens, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_write_weight_sum,
-            B, T, N, H, V, G, K, given_cu_seqlens, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER,
-            BLOCK_MEMBER_2, X, DOT, WANTED, INDEX, OVERLAP, _turn
+        _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
+            dt, rate, into, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum,
+            grad_out_of_sum, B, T, N, H, G, K, want_into, want_out_of, given_cu_seqlens, BLOCK_I,
+            BLOCK_MEMBER, X, DOT, WANTED, WANTED_2, INDEX, OVERLAP, _turn
         )
 
 
@@ -4822,7 +3858,9 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -4847,7 +3885,9 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
     s_first = (
         tl.cast(
             tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.maximum(
+                    tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0), 0
+                ),
                 tl.cast(T, tl.int64)
             ),
             INDEX
@@ -4865,16 +3905,16 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
     )
     s_end = tl.minimum(s_first + 64, tl.cast(tl.minimum(index_3, tl.cast(T, tl.int64)), INDEX))
     s_ok = s < s_end
-    p = tl.arange(0, 64)
     t = s_first + tl.arange(0, 64)
     index_4 = t - s_first
+    mask = (s - s_first)[None, :] >= index_4[:, None]
+    p = tl.arange(0, 64)
     t_ok = t < s_end
     grad_scan_cu_seqlens_scores_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_4[:, None], p[None, :])),
         t_ok[:, None] & given_cu_seqlens, 0.0
     )
     gather_p = grad_scan_cu_seqlens_scores_sum_tile
-    mask = (gather_p != 0.0) & ((s - s_first)[None, :] >= index_4[:, None])
     index_5 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
     index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
     i = tl.arange(0, BLOCK_I)
@@ -4949,279 +3989,6 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
             _at(grad_rate, (h,)),
             tl.sum(tl.where(t_ok, tl.where(mask_3, value_13 * dt_tile, 0.0), 0.0), 0),
             tl.cast(want_rate, tl.int1), sem="relaxed"
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
-    dt, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_out_of_sum, B, T, N,
-    H: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, G, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(G, INDEX), tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    slot = pid % (tl.cdiv(T, 64) + N)
-    pid //= tl.cdiv(T, 64) + N
-    h = pid
-    sum_member = tl.zeros((), INDEX)
-    sum_member_2 = tl.zeros((), INDEX)
-    before_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index,
-            0
-        )
-        index_3 = tl.cdiv(index_2, 64)
-        masked = tl.where(member_ok, index_3, 0)
-        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
-        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
-        mask = cumsum_member <= slot
-        sum_member = tl.cast(
-            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
-        )
-        sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
-    t_first = (
-        tl.cast(
-            tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
-                tl.cast(T, tl.int64)
-            ),
-            INDEX
-        )
-        + index
-    )
-    t = t_first + tl.arange(0, 64)
-    i = tl.arange(0, BLOCK_I)
-    grad_out_of_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
-    index_2 = tl.where(H // G > 0, H // G, H)
-    index_3 = h * index_2
-    s = t_first + tl.arange(0, 64)
-    index_4 = sum_member + 1
-    index_5 = tl.maximum(
-        tl.minimum(
-            tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0),
-            tl.cast(T, tl.int64)
-        ),
-        0
-    )
-    t_ok = t < tl.minimum(t_first + 64, tl.cast(tl.minimum(index_5, tl.cast(T, tl.int64)), INDEX))
-    p = tl.arange(0, 64)
-    index_6 = t - t_first
-    mask = (s - t_first)[None, :] >= index_6[:, None]
-    i_ok = (i < K) | (K == BLOCK_I)
-    into_tile = tl.load(
-        _at(into, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-    )
-    for h_2_each in range(tl.minimum(index_2, H - index_3)):
-        index_7 = index_3 + h_2_each
-        dt_tile = tl.load(_at(dt, (0, t, index_7)), t_ok & (0 < B), 0.0)
-        grad_scan_cu_seqlens_scores_sum_tile = tl.load(
-            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_7, index_6[:, None], p[None, :])),
-            t_ok[:, None] & given_cu_seqlens, 0.0
-        )
-        gather_p = grad_scan_cu_seqlens_scores_sum_tile
-        value = dt_tile * tl.load(_at(rate, (index_7,)))
-        value_2 = tl.where(value < -16384.0, -16384.0, value)
-        value_3 = _round(value_2)
-        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
-        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
-        value_4 = (
-            gather_p
-            * tl.exp2(
-                (
-                    cumsum_t[None, :]
-                    - cumsum_t[:, None]
-                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
-                )
-                * 1.4426950408889634
-            )
-        )
-        value_5 = tl.where(
-            t_ok[:, None],
-            tl.where(
-                (gather_p != 0.0) & mask, value_4 * dt_tile[:, None], 0.0
-            ).to(X).to(tl.float32),
-            0.0
-        )
-        grad_out_of_sum_tile = (
-            grad_out_of_sum_tile + _dot(value_5, into_tile, None, DOT, transpose="a")
-        )
-    if WANTED:
-        tl.atomic_add(
-            _at(grad_out_of_sum, (0, t[:, None], h, i[None, :])), grad_out_of_sum_tile,
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_out_of & given_cu_seqlens, sem="relaxed"
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_prepare_grad_out_of_persistent_backward(
-    dt, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_out_of_sum, B, T, N,
-    H: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
-            dt, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_out_of_sum, B, T, N,
-            H, G, K, want_out_of, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X, DOT, WANTED, INDEX,
-            OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
-    dt, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum, B, T, N,
-    H: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        B, T, N, H, G, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(G, INDEX), tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    slot = pid % (tl.cdiv(T, 64) + N)
-    pid //= tl.cdiv(T, 64) + N
-    h = pid
-    sum_member = tl.zeros((), INDEX)
-    sum_member_2 = tl.zeros((), INDEX)
-    before_member = tl.zeros((), INDEX)
-    for member_start in range(0, N, BLOCK_MEMBER):
-        member = member_start + tl.arange(0, BLOCK_MEMBER)
-        member_ok = member < N
-        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
-        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
-        index_2 = tl.maximum(
-            tl.minimum(
-                tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
-                tl.cast(T, tl.int64)
-            ).to(INDEX)
-            - index,
-            0
-        )
-        index_3 = tl.cdiv(index_2, 64)
-        masked = tl.where(member_ok, index_3, 0)
-        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
-        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
-        mask = cumsum_member <= slot
-        sum_member = tl.cast(
-            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
-        )
-        sum_member_2 = tl.cast(
-            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_3, 0), 0).to(INDEX), 0),
-            INDEX
-        )
-    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
-    t_first = (
-        tl.cast(
-            tl.minimum(
-                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
-                tl.cast(T, tl.int64)
-            ),
-            INDEX
-        )
-        + index
-    )
-    t = t_first + tl.arange(0, 64)
-    i = tl.arange(0, BLOCK_I)
-    grad_into_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
-    index_2 = tl.where(H // G > 0, H // G, H)
-    index_3 = h * index_2
-    index_4 = sum_member + 1
-    index_5 = tl.maximum(
-        tl.minimum(
-            tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0),
-            tl.cast(T, tl.int64)
-        ),
-        0
-    )
-    t_end = tl.minimum(t_first + 64, tl.cast(tl.minimum(index_5, tl.cast(T, tl.int64)), INDEX))
-    mask = t_first < t_end
-    s = t_first + tl.arange(0, 64)
-    s_ok = s < t_end
-    p = tl.arange(0, 64)
-    index_6 = t - t_first
-    t_ok = t < t_end
-    mask_2 = (s - t_first)[None, :] >= index_6[:, None]
-    i_ok = (i < K) | (K == BLOCK_I)
-    out_of_tile = tl.load(
-        _at(out_of, (0, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
-    )
-    for h_2_each in range(tl.minimum(index_2, H - index_3)):
-        index_7 = index_3 + h_2_each
-        dt_tile = tl.load(_at(dt, (0, t, index_7)), t_ok & (0 < B), 0.0)
-        grad_scan_cu_seqlens_scores_sum_tile = tl.load(
-            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_7, index_6[:, None], p[None, :])),
-            t_ok[:, None] & given_cu_seqlens, 0.0
-        )
-        gather_p = grad_scan_cu_seqlens_scores_sum_tile
-        value = dt_tile * tl.load(_at(rate, (index_7,)))
-        value_2 = tl.where(value < -16384.0, -16384.0, value)
-        value_3 = _round(value_2)
-        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
-        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
-        value_4 = (
-            gather_p
-            * tl.exp2(
-                (
-                    cumsum_t[None, :]
-                    - cumsum_t[:, None]
-                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
-                )
-                * 1.4426950408889634
-            )
-        )
-        value_5 = tl.where(
-            s_ok[None, :], tl.where((gather_p != 0.0) & mask_2, value_4, 0.0).to(X).to(tl.float32),
-            0.0
-        )
-        value_6 = tl.where(mask, _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None], 0.0)
-        grad_into_sum_tile = grad_into_sum_tile + value_6
-    if WANTED:
-        tl.atomic_add(
-            _at(grad_into_sum, (0, t[:, None], h, i[None, :])), grad_into_sum_tile,
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_into & given_cu_seqlens, sem="relaxed"
-        )
-
-
-@triton.jit
-def _scan_cu_seqlens_prepare_grad_into_persistent_backward(
-    dt, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum, B, T, N,
-    H: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_cu_seqlens_prepare_grad_into_kernel_backward(
-            dt, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum, B, T, N,
-            H, G, K, want_into, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X, DOT, WANTED, INDEX,
-            OVERLAP, _turn
         )
 
 
@@ -5301,7 +4068,7 @@ def _scan_prepare_kernel_backward(
     dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight, scan_scores, T,
     H: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr, want_dt: tl.constexpr,
     want_rate: tl.constexpr, want_into: tl.constexpr, want_out_of: tl.constexpr,
-    want_initial_state: tl.constexpr, given_skip: tl.constexpr, given_initial_state: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
@@ -5345,31 +4112,23 @@ def _scan_prepare_kernel_backward(
     mild_sum = tl.cumsum(masked_2, 0)
     from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
     index_2 = t - start
-    mask = want_x & (given_skip == 0)
-    mask_2 = (
-        want_dt | want_rate | want_into | mask | want_x & given_skip
-        | want_initial_state & given_initial_state
-    )
-    mask_3 = want_out_of | (given_skip == 0) & mask_2 | given_skip & mask_2
     tl.store(
-        _at(scan_from_start, (n, chunk, h, index_2)), from_start,
-        t_ok & mask_3 & (given_cu_seqlens == 0)
+        _at(scan_from_start, (n, chunk, h, index_2)), from_start, t_ok & (given_cu_seqlens == 0)
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_4 = want_out_of & (given_skip == 0)
+    mask = want_dt | want_rate | want_into | want_x | want_initial_state & given_initial_state
     tl.store(
         _at(scan_chunk_decay, (n, chunk, h)), chunk_decay,
-        (mask_2 | mask_4 | want_out_of & given_skip) & (given_cu_seqlens == 0)
+        (mask | want_out_of) & (given_cu_seqlens == 0)
     )
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
-    mask_5 = want_into | mask | want_x & given_skip | want_dt | want_rate
-    mask_6 = mask_5 | mask_4 | want_out_of & given_skip
+    mask_2 = want_into | want_x | want_out_of | want_dt | want_rate
     tl.store(
         _at(scan_write_weight, (n, chunk, h, index_2)), write_weight,
-        t_ok & mask_6 & (given_cu_seqlens == 0)
+        t_ok & mask_2 & (given_cu_seqlens == 0)
     )
     p = tl.arange(0, 64)
     alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
@@ -5450,90 +4209,13 @@ def _scan_states_kernel_backward(
 
 
 @triton.jit
-def _scan_backwards_skip_kernel_backward(
-    out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay, scan_grad_state_2,
-    scan_grad_state_2_first, B, T, N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
-    K: tl.constexpr, want_x: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr,
-    want_into: tl.constexpr, want_initial_state: tl.constexpr, given_skip: tl.constexpr,
-    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
-    given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, STAGES: tl.constexpr
-):
-    if INDEX == tl.int64:
-        B, T, N, H, V, G, K = (
-            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
-            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
-    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(V, BLOCK_D)
-    h = pid % H
-    pid //= H
-    n = pid
-    i = tl.arange(0, BLOCK_I)
-    d_ok = (d < V) | (V % BLOCK_D == 0)
-    i_ok = (i < K) | (K == BLOCK_I)
-    grad_final_state_tile = tl.load(
-        _at(grad_final_state, (n, h, d[:, None], i[None, :])),
-        d_ok[:, None]
-        & i_ok[None, :]
-        & (n < tl.where(given_cu_seqlens, N, B))
-        & given_grad_final_state,
-        0.0
-    )
-    grad_state_2 = tl.trans(grad_final_state_tile)
-    mask = want_dt | want_rate | want_into | want_x & (given_skip == 0) | want_x & given_skip
-    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
-    in_out_of = index_2 < G
-    for chunk_back in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
-        index_3 = tl.cdiv(T, 64) - chunk_back - 1
-        scan_chunk_decay_value = tl.load(
-            _at(scan_chunk_decay, (n, index_3, h)), given_cu_seqlens == 0, 0.0
-        )
-        t_first = index_3 * 64
-        t = t_first + tl.arange(0, 64)
-        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-        out_of_tile = tl.load(
-            _at(out_of, (n, t[None, :], index_2, i[:, None])),
-            t_ok[None, :] & i_ok[:, None] & in_out_of & given_grad_y, 0.0
-        )
-        grad_y_tile = tl.load(
-            _at(grad_y, (n, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
-        )
-        scan_from_start_tile = tl.load(
-            _at(scan_from_start, (n, index_3, h, t.to(INDEX) - t_first)),
-            t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
-        )
-        tl.store(
-            _at(scan_grad_state_2, (n, h, index_3, i[:, None], d[None, :])), grad_state_2.to(X),
-            i_ok[:, None] & d_ok[None, :] & mask & (given_cu_seqlens == 0)
-        )
-        value = tl.where(
-            t_ok[:, None],
-            (grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
-        value_2 = tl.where(given_grad_y, _dot(out_of_tile, value, None, DOT), 0.0)
-        grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_2
-    tl.store(
-        _at(scan_grad_state_2_first, (n, h, d[:, None], i[None, :])), tl.trans(grad_state_2),
-        d_ok[:, None]
-        & i_ok[None, :]
-        & (want_initial_state & given_initial_state)
-        & (given_cu_seqlens == 0)
-    )
-
-
-@triton.jit
 def _scan_backwards_kernel_backward(
-    out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay, scan_grad_state_2,
-    scan_grad_state_2_first, B, T, N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
-    K: tl.constexpr, want_x: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr,
-    want_into: tl.constexpr, want_initial_state: tl.constexpr, given_skip: tl.constexpr,
-    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    into, out_of, skip, grad_y, grad_final_state, grad_x, scan_from_start, scan_chunk_decay,
+    scan_write_weight, scan_scores, scan_grad_state_2, scan_grad_state_2_first, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_dt: tl.constexpr, want_rate: tl.constexpr, want_into: tl.constexpr,
+    want_initial_state: tl.constexpr, given_skip: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
     given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, STAGES: tl.constexpr
@@ -5550,6 +4232,9 @@ def _scan_backwards_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
+    mask = (0 < K) | given_grad_y & given_skip
+    mask_2 = given_grad_y & (0 < K)
+    skip_value = tl.load(_at(skip, (h,)), want_x & (mask | mask_2) & given_grad_y & given_skip, 0.0)
     i = tl.arange(0, BLOCK_I)
     d_ok = (d < V) | (V % BLOCK_D == 0)
     i_ok = (i < K) | (K == BLOCK_I)
@@ -5562,40 +4247,69 @@ def _scan_backwards_kernel_backward(
         0.0
     )
     grad_state_2 = tl.trans(grad_final_state_tile)
-    mask = want_dt | want_rate | want_into | want_x & (given_skip == 0) | want_x & given_skip
+    mask_3 = want_dt | want_rate | want_into
     index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
     index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
-    in_out_of = index_2 < G
+    in_into = index_2 < G
+    p = tl.arange(0, 64)
+    index_3 = p - 0
     for chunk_back in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
-        index_3 = tl.cdiv(T, 64) - chunk_back - 1
-        scan_chunk_decay_value = tl.load(
-            _at(scan_chunk_decay, (n, index_3, h)), given_cu_seqlens == 0, 0.0
-        )
-        t_first = index_3 * 64
+        index_4 = tl.cdiv(T, 64) - chunk_back - 1
+        t_first = index_4 * 64
         t = t_first + tl.arange(0, 64)
-        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-        out_of_tile = tl.load(
-            _at(out_of, (n, t[None, :], index_2, i[:, None])),
-            t_ok[None, :] & i_ok[:, None] & in_out_of & given_grad_y, 0.0
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        into_tile = tl.load(
+            _at(into, (n, t[:, None], index_2, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_into & want_x & (mask | mask_2), 0.0
+        )
+        index_5 = t.to(INDEX) - t_first
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, index_4, h, index_5)),
+            t_ok & want_x & (mask | mask_2) & (given_cu_seqlens == 0), 0.0
+        )
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, index_4, h)), given_cu_seqlens == 0, 0.0
+        )
+        scan_from_start_tile = tl.load(
+            _at(scan_from_start, (n, index_4, h, index_5)),
+            t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_grad_state_2, (n, h, index_4, i[:, None], d[None, :])), grad_state_2.to(X),
+            i_ok[:, None] & d_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
+        )
+        dot_i = _dot(
+            into_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
         )
         grad_y_tile = tl.load(
             _at(grad_y, (n, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
         )
-        scan_from_start_tile = tl.load(
-            _at(scan_from_start, (n, index_3, h, t.to(INDEX) - t_first)),
-            t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
+        value = tl.where(given_grad_y & given_skip, grad_y_tile.to(tl.float32) * skip_value, 0.0)
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (n, index_4, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & want_x & (mask | mask_2) & given_grad_y & (given_cu_seqlens == 0), 0.0
         )
+        value_2 = tl.where(
+            (index_3 < tl.cast(t_end, INDEX) - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0
+        ).to(X)
+        value_3 = tl.where(mask_2, _dot(scan_scores_tile, value_2, None, DOT), 0.0)
+        value_4 = tl.where(0 < K, dot_i * scan_write_weight_tile[:, None], 0.0) + value + value_3
         tl.store(
-            _at(scan_grad_state_2, (n, h, index_3, i[:, None], d[None, :])), grad_state_2.to(X),
-            i_ok[:, None] & d_ok[None, :] & mask & (given_cu_seqlens == 0)
+            _at(grad_x, (n, t[:, None], h, d[None, :])),
+            tl.where(mask | mask_2, value_4, 0.0).to(X), t_ok[:, None] & d_ok[None, :] & want_x
         )
-        value = tl.where(
+        out_of_tile = tl.load(
+            _at(out_of, (n, t[None, :], index_2, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_into & given_grad_y, 0.0
+        )
+        value_5 = tl.where(
             t_ok[:, None],
             (grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None]).to(X).to(tl.float32), 0.0
         )
-        value_2 = tl.where(given_grad_y, _dot(out_of_tile, value, None, DOT), 0.0)
-        grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_2
+        value_6 = tl.where(given_grad_y, _dot(out_of_tile, value_5, None, DOT), 0.0)
+        grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_6
     tl.store(
         _at(scan_grad_state_2_first, (n, h, d[:, None], i[None, :])), tl.trans(grad_state_2),
         d_ok[:, None]
@@ -5606,158 +4320,15 @@ def _scan_backwards_kernel_backward(
 
 
 @triton.jit
-def _scan_grad_out_of_skip_kernel_backward(
-    grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H: tl.constexpr, V: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, V, G, K = (
-            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
-            tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % G
-    pid //= G
-    n = pid
-    mask = given_grad_y & (0 < V)
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    index = tl.where(H // G > 0, H // G, H)
-    index_2 = h * index
-    h_2_end = tl.minimum(index, H - index_2)
-    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    mask_2 = V % BLOCK_D == 0
-    mask_3 = K % BLOCK_I == 0
-    index_3 = t - t_first
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-        i_ok = (i < K) | mask_3
-        for h_2_each in range(h_2_end):
-            dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-            index_4 = index_2 + h_2_each
-            for d_start in range(0, V, BLOCK_D):
-                d = d_start + tl.arange(0, BLOCK_D)
-                d_ok = (d < V) | mask_2
-                grad_y_tile = tl.load(
-                    _at(grad_y, (n, t[:, None], index_4, d[None, :])),
-                    t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
-                )
-                scan_state_tile = tl.load(
-                    _at(scan_state, (n, index_4, chunk, i[:, None], d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & given_grad_y & (given_cu_seqlens == 0), 0.0
-                )
-                dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
-            scan_from_start_tile = tl.load(
-                _at(scan_from_start, (n, chunk, index_4, index_3)),
-                t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
-            )
-            sum_h_2 = sum_h_2 + tl.where(0 < V, dot_d * scan_from_start_tile[:, None], 0.0)
-        tl.store(
-            _at(grad_out_of_sum_2, (n, t[:, None], h, i[None, :])), tl.where(mask, sum_h_2, 0.0),
-            t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0)
-        )
-
-
-@triton.jit
-def _scan_grad_out_of_skip_persistent_backward(
-    grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H: tl.constexpr, V: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_grad_out_of_skip_kernel_backward(
-            grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H, V, G, K, want_out_of,
-            given_cu_seqlens, given_grad_y, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_out_of_kernel_backward(
-    grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H: tl.constexpr, V: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, V, G, K = (
-            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
-            tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % G
-    pid //= G
-    n = pid
-    mask = given_grad_y & (0 < V)
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    index = tl.where(H // G > 0, H // G, H)
-    index_2 = h * index
-    h_2_end = tl.minimum(index, H - index_2)
-    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    mask_2 = V % BLOCK_D == 0
-    mask_3 = K % BLOCK_I == 0
-    index_3 = t - t_first
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-        i_ok = (i < K) | mask_3
-        for h_2_each in range(h_2_end):
-            dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-            index_4 = index_2 + h_2_each
-            for d_start in range(0, V, BLOCK_D):
-                d = d_start + tl.arange(0, BLOCK_D)
-                d_ok = (d < V) | mask_2
-                grad_y_tile = tl.load(
-                    _at(grad_y, (n, t[:, None], index_4, d[None, :])),
-                    t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
-                )
-                scan_state_tile = tl.load(
-                    _at(scan_state, (n, index_4, chunk, i[:, None], d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & given_grad_y & (given_cu_seqlens == 0), 0.0
-                )
-                dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
-            scan_from_start_tile = tl.load(
-                _at(scan_from_start, (n, chunk, index_4, index_3)),
-                t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
-            )
-            sum_h_2 = sum_h_2 + tl.where(0 < V, dot_d * scan_from_start_tile[:, None], 0.0)
-        tl.store(
-            _at(grad_out_of_sum_2, (n, t[:, None], h, i[None, :])), tl.where(mask, sum_h_2, 0.0),
-            t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0)
-        )
-
-
-@triton.jit
-def _scan_grad_out_of_persistent_backward(
-    grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H: tl.constexpr, V: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_grad_out_of_kernel_backward(
-            grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H, V, G, K, want_out_of,
-            given_cu_seqlens, given_grad_y, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_scan_from_start_kernel_backward(
-    out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
-    grad_scan_chunk_decay_sum, T, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
-    K: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+def _scan_grad_out_of_each_kernel_backward(
+    x, into, out_of, grad_y, scan_from_start, scan_write_weight, scan_state, scan_grad_state_2,
+    grad_scan_from_start_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+    grad_scan_scores_sum, grad_into_each_sum, grad_out_of_each_sum, x_blocks, T, H: tl.constexpr,
+    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr,
+    want_rate: tl.constexpr, want_into: tl.constexpr, want_out_of: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, H, V, G, K = (
@@ -5771,46 +4342,48 @@ def _scan_grad_scan_from_start_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
+    mask = given_grad_y & (0 < V)
     t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    t_start = t_first
+    t = t_start + tl.arange(0, 64)
     i = tl.arange(0, BLOCK_I)
-    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+    dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+    p = tl.arange(0, 64)
+    dot_d_2 = tl.zeros((64, 64), tl.float32)
+    sum_d = tl.zeros((), tl.float32)
+    dot_d_3 = tl.zeros((64, BLOCK_I), tl.float32)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    mask_2 = V % BLOCK_D == 0
     i_ok = (i < K) | (K == BLOCK_I)
-    out_of_tile = tl.load(
-        _at(out_of, (n, t[:, None], index_2, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (index_2 < G) & given_grad_y, 0.0
-    )
-    sum_d = tl.zeros((64,), tl.float32)
-    sum_d_2 = tl.zeros((), tl.float32)
-    mask = V % BLOCK_D == 0
+    mask_3 = p - 0 < t_end - t_first
     for d_start in range(0, V, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)
-        d_ok = (d < V) | mask
+        d_ok = (d < V) | mask_2
+        grad_y_tile = tl.load(
+            _at(grad_y, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
+        )
         scan_state_tile = tl.load(
             _at(scan_state, (n, h, chunk, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        grad_y_tile = tl.load(
-            _at(grad_y, (n, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
+        x_tile = _load(
+            x, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], x_blocks,
+            (n, t_start, h, d_start)
         )
-        dot_i = _dot(scan_state_tile, out_of_tile, None, DOT, transpose="ab")
-        value = (
-            tl.trans(
-                tl.where(given_skip == 0, grad_y_tile.to(tl.float32), 0.0)
-                + tl.where(given_skip, grad_y_tile.to(tl.float32), 0.0)
-            )
-            * dot_i
-        )
-        sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value, 0.0), 0)
         scan_grad_state_2_tile = tl.load(
             _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        sum_d_2 = (
-            sum_d_2
+        dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
+        value = tl.where(
+            d_ok[None, :],
+            tl.where(mask_3[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
+        )
+        dot_d_2 = _dot(x_tile, value, dot_d_2, DOT, transpose="b")
+        sum_d = (
+            sum_d
             + tl.sum(
                 tl.where(
                     d_ok,
@@ -5827,170 +4400,99 @@ def _scan_grad_scan_from_start_kernel_backward(
                 0
             )
         )
-    grad_scan_from_start_sum_tile = tl.where(given_grad_y & (0 < K), sum_d, 0.0)
+        dot_d_3 = _dot(x_tile, scan_grad_state_2_tile, dot_d_3, DOT, transpose="b")
+    index = t - t_first
+    scan_from_start_tile = tl.load(
+        _at(scan_from_start, (n, chunk, h, index)),
+        t_ok & want_out_of & given_grad_y & (given_cu_seqlens == 0), 0.0
+    )
+    scan_write_weight_tile = tl.load(
+        _at(scan_write_weight, (n, chunk, h, index)), t_ok & want_into & (given_cu_seqlens == 0),
+        0.0
+    )
+    grad_out_of_each_sum_tile = tl.where(mask, dot_d * scan_from_start_tile[:, None], 0.0)
     tl.store(
-        _at(grad_scan_from_start_sum, (n, chunk, h, t - t_first)), grad_scan_from_start_sum_tile,
-        t_ok & (given_cu_seqlens == 0)
+        _at(grad_out_of_each_sum, (n, t[:, None], h, i[None, :])), grad_out_of_each_sum_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0)
+    )
+    index_2 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    in_out_of = index_3 < G
+    out_of_tile = tl.load(
+        _at(out_of, (n, t[:, None], index_3, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & in_out_of & (want_dt | want_rate) & given_grad_y, 0.0
+    )
+    grad_scan_from_start_sum_tile = tl.where(
+        mask, tl.sum(tl.where(i_ok[None, :], dot_d * out_of_tile.to(tl.float32), 0.0), 1), 0.0
     )
     tl.store(
-        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), tl.where(0 < K, sum_d_2, 0.0),
-        given_cu_seqlens == 0
+        _at(grad_scan_from_start_sum, (n, chunk, h, index)), grad_scan_from_start_sum_tile,
+        t_ok & (want_dt | want_rate) & (given_cu_seqlens == 0)
+    )
+    grad_scan_scores_sum_tile = tl.where(given_grad_y & (0 < K), dot_d_2, 0.0)
+    mask_4 = (G == H) & (index_2 == 1)
+    mask_5 = (
+        want_dt | want_rate | want_out_of & (mask_4 == 0) | want_out_of | want_into & (mask_4 == 0)
+    )
+    tl.store(
+        _at(grad_scan_scores_sum, (n, chunk, h, index[:, None], p[None, :])),
+        grad_scan_scores_sum_tile.to(X),
+        t_ok[:, None] & (mask_5 | want_into) & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), tl.where(0 < K, sum_d, 0.0),
+        (want_dt | want_rate) & (given_cu_seqlens == 0)
+    )
+    grad_into_each_sum_tile = tl.where(0 < V, dot_d_3 * scan_write_weight_tile[:, None], 0.0)
+    tl.store(
+        _at(grad_into_each_sum, (n, t[:, None], h, i[None, :])), grad_into_each_sum_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & want_into & (given_cu_seqlens == 0)
+    )
+    into_tile = tl.load(
+        _at(into, (n, t[:, None], index_3, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & in_out_of & (want_dt | want_rate), 0.0
+    )
+    grad_scan_write_weight_sum_tile = tl.where(
+        0 < V, tl.sum(tl.where(i_ok[None, :], dot_d_3 * into_tile.to(tl.float32), 0.0), 1), 0.0
+    )
+    tl.store(
+        _at(grad_scan_write_weight_sum, (n, chunk, h, index)), grad_scan_write_weight_sum_tile,
+        t_ok & (want_dt | want_rate) & (given_cu_seqlens == 0)
     )
 
 
 @triton.jit
-def _scan_grad_scan_from_start_persistent_backward(
-    out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
-    grad_scan_chunk_decay_sum, T, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
-    K: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+def _scan_grad_out_of_each_persistent_backward(
+    x, into, out_of, grad_y, scan_from_start, scan_write_weight, scan_state, scan_grad_state_2,
+    grad_scan_from_start_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+    grad_scan_scores_sum, grad_into_each_sum, grad_out_of_each_sum, x_blocks, T, H: tl.constexpr,
+    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr,
+    want_rate: tl.constexpr, want_into: tl.constexpr, want_out_of: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_scan_from_start_kernel_backward(
-            out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
-            grad_scan_chunk_decay_sum, T, H, V, G, K, given_skip, given_cu_seqlens, given_grad_y,
-            BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
+        _scan_grad_out_of_each_kernel_backward(
+            x, into, out_of, grad_y, scan_from_start, scan_write_weight, scan_state,
+            scan_grad_state_2, grad_scan_from_start_sum, grad_scan_chunk_decay_sum,
+            grad_scan_write_weight_sum, grad_scan_scores_sum, grad_into_each_sum,
+            grad_out_of_each_sum, x_blocks, T, H, V, G, K, want_dt, want_rate, want_into,
+            want_out_of, given_cu_seqlens, given_grad_y, BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX,
+            OVERLAP, _turn
         )
 
 
 @triton.jit
-def _scan_grad_scan_scores_skip_kernel_backward(
-    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
+def _scan_sum_kernel_backward(
+    x, grad_y, scan_sum, T, H: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        T, H, V, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(K, INDEX)
+        T, H, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX)
     _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % H
-    pid //= H
-    n = pid
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    p = tl.arange(0, 64)
-    dot_d = tl.zeros((64, 64), tl.float32)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    mask = V % BLOCK_D == 0
-    mask_2 = p - 0 < t_end - t_first
-    for d_start in range(0, V, BLOCK_D):
-        d = d_start + tl.arange(0, BLOCK_D)
-        d_ok = (d < V) | mask
-        x_tile = tl.load(
-            _at(x, (n, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & given_grad_y & (0 < K), 0.0
-        )
-        grad_y_tile = tl.load(
-            _at(grad_y, (n, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & given_grad_y & (0 < K), 0.0
-        )
-        value = tl.where(
-            d_ok[None, :],
-            tl.where(mask_2[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
-        )
-        dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-    grad_scan_scores_sum_tile = tl.where(given_grad_y & (0 < K), dot_d, 0.0)
-    tl.store(
-        _at(grad_scan_scores_sum, (n, chunk, h, (t - t_first)[:, None], p[None, :])),
-        grad_scan_scores_sum_tile.to(X), t_ok[:, None] & (given_cu_seqlens == 0)
-    )
-
-
-@triton.jit
-def _scan_grad_scan_scores_skip_persistent_backward(
-    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_scan_scores_skip_kernel_backward(
-            x, grad_y, grad_scan_scores_sum, T, H, V, K, given_cu_seqlens, given_grad_y, BLOCK_D, X,
-            DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_scan_scores_kernel_backward(
-    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, V, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(K, INDEX)
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % H
-    pid //= H
-    n = pid
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    p = tl.arange(0, 64)
-    dot_d = tl.zeros((64, 64), tl.float32)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    mask = V % BLOCK_D == 0
-    mask_2 = p - 0 < t_end - t_first
-    for d_start in range(0, V, BLOCK_D):
-        d = d_start + tl.arange(0, BLOCK_D)
-        d_ok = (d < V) | mask
-        x_tile = tl.load(
-            _at(x, (n, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & given_grad_y & (0 < K), 0.0
-        )
-        grad_y_tile = tl.load(
-            _at(grad_y, (n, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & given_grad_y & (0 < K), 0.0
-        )
-        value = tl.where(
-            d_ok[None, :],
-            tl.where(mask_2[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
-        )
-        dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
-    grad_scan_scores_sum_tile = tl.where(given_grad_y & (0 < K), dot_d, 0.0)
-    tl.store(
-        _at(grad_scan_scores_sum, (n, chunk, h, (t - t_first)[:, None], p[None, :])),
-        grad_scan_scores_sum_tile.to(X), t_ok[:, None] & (given_cu_seqlens == 0)
-    )
-
-
-@triton.jit
-def _scan_grad_scan_scores_persistent_backward(
-    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_scan_scores_kernel_backward(
-            x, grad_y, grad_scan_scores_sum, T, H, V, K, given_cu_seqlens, given_grad_y, BLOCK_D, X,
-            DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_x_skip_kernel_backward(
-    x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, T,
-    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
-    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, V, G, K = (
-            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
-            tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
+    pid = tl.program_id(0).to(INDEX)
     chunk = pid % tl.cdiv(T, 64)
     pid //= tl.cdiv(T, 64)
     d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
@@ -6000,180 +4502,20 @@ def _scan_grad_x_skip_kernel_backward(
     n = pid
     t_first = chunk * 64
     t = t_first + tl.arange(0, 64)
-    index = t - t_first
-    p = tl.arange(0, 64)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    scan_scores_tile = tl.load(
-        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & want_x & (given_cu_seqlens == 0), 0.0
-    )
-    scan_write_weight_tile = tl.load(
-        _at(scan_write_weight, (n, chunk, h, index)), t_ok & want_x & (given_cu_seqlens == 0), 0.0
-    )
-    mask = given_grad_y & (0 < K)
+    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
     d_ok = (d < V) | (V % BLOCK_D == 0)
     grad_y_tile = tl.load(
         _at(grad_y, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
-        0.0
-    )
-    value = tl.where((p - 0 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0).to(X)
-    dot_p = _dot(scan_scores_tile, value, None, DOT)
-    dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-    index_2 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
-    mask_2 = K % BLOCK_I == 0
-    in_into = index_3 < G
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        i_ok = (i < K) | mask_2
-        into_tile = tl.load(
-            _at(into, (n, t[:, None], index_3, i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & in_into & want_x, 0.0
-        )
-        scan_grad_state_2_tile = tl.load(
-            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & want_x & (given_cu_seqlens == 0), 0.0
-        )
-        dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
-    value_2 = tl.where(
-        given_grad_y,
-        grad_y_tile.to(tl.float32)
-        * tl.load(_at(skip, (h,)), want_x & given_grad_y & given_skip, 0.0),
-        0.0
-    )
-    value_3 = (
-        tl.where(0 < K, dot_i * scan_write_weight_tile[:, None], 0.0)
-        + value_2
-        + tl.where(mask, dot_p, 0.0)
-    )
-    grad_x_tile = tl.where((0 < K) | given_grad_y | mask & (dot_p != 0.0), value_3, 0.0)
-    tl.store(
-        _at(grad_x, (n, t[:, None], h, d[None, :])), grad_x_tile.to(X),
-        t_ok[:, None] & d_ok[None, :] & want_x
+        0.0, eviction_policy="evict_first"
     )
     x_tile = tl.load(
-        _at(x, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & want_skip, 0.0
+        _at(x, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :], 0.0,
+        eviction_policy="evict_first"
     )
     scan_sum_tile = tl.sum(
         tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
     )
-    tl.store(
-        _at(scan_sum, (n, h, chunk, d)), scan_sum_tile, d_ok & want_skip & (given_cu_seqlens == 0)
-    )
-
-
-@triton.jit
-def _scan_grad_x_skip_persistent_backward(
-    x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, T,
-    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
-    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_x_skip_kernel_backward(
-            x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2,
-            scan_sum, T, H, V, G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y,
-            BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_x_kernel_backward(
-    x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, T,
-    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
-    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, V, G, K = (
-            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
-            tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(V, BLOCK_D)
-    h = pid % H
-    pid //= H
-    n = pid
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    index = t - t_first
-    p = tl.arange(0, 64)
-    t_end = tl.minimum(t_first + 64, T)
-    t_ok = (t < t_end) | EVEN
-    scan_scores_tile = tl.load(
-        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
-        t_ok[:, None] & want_x & (given_cu_seqlens == 0), 0.0
-    )
-    scan_write_weight_tile = tl.load(
-        _at(scan_write_weight, (n, chunk, h, index)), t_ok & want_x & (given_cu_seqlens == 0), 0.0
-    )
-    mask = given_grad_y & (0 < K)
-    d_ok = (d < V) | (V % BLOCK_D == 0)
-    grad_y_tile = tl.load(
-        _at(grad_y, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
-        0.0
-    )
-    value = tl.where((p - 0 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0).to(X)
-    dot_p = _dot(scan_scores_tile, value, None, DOT)
-    dot_i = tl.zeros((64, BLOCK_D), tl.float32)
-    index_2 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
-    mask_2 = K % BLOCK_I == 0
-    in_into = index_3 < G
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        i_ok = (i < K) | mask_2
-        into_tile = tl.load(
-            _at(into, (n, t[:, None], index_3, i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & in_into & want_x, 0.0
-        )
-        scan_grad_state_2_tile = tl.load(
-            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & want_x & (given_cu_seqlens == 0), 0.0
-        )
-        dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
-    value_2 = (
-        tl.where(0 < K, dot_i * scan_write_weight_tile[:, None], 0.0) + tl.where(mask, dot_p, 0.0)
-    )
-    grad_x_tile = tl.where((0 < K) | mask & (dot_p != 0.0), value_2, 0.0)
-    tl.store(
-        _at(grad_x, (n, t[:, None], h, d[None, :])), grad_x_tile.to(X),
-        t_ok[:, None] & d_ok[None, :] & want_x
-    )
-    x_tile = tl.load(
-        _at(x, (n, t[:, None], h, d[None, :])),
-        t_ok[:, None] & d_ok[None, :] & want_skip & given_skip, 0.0
-    )
-    scan_sum_tile = tl.sum(
-        tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
-    )
-    tl.store(
-        _at(scan_sum, (n, h, chunk, d)), scan_sum_tile,
-        d_ok & (want_skip & given_skip) & (given_cu_seqlens == 0)
-    )
-
-
-@triton.jit
-def _scan_grad_x_persistent_backward(
-    x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, T,
-    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
-    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_x_kernel_backward(
-            x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, T,
-            H, V, G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y, BLOCK_D,
-            BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
+    tl.store(_at(scan_sum, (n, h, chunk, d)), scan_sum_tile, d_ok & (given_cu_seqlens == 0))
 
 
 @triton.jit
@@ -6214,155 +4556,6 @@ def _scan_grad_skip_kernel_backward(
 
 
 @triton.jit
-def _scan_grad_into_kernel_backward(
-    x, scan_write_weight, scan_grad_state_2, grad_into_sum_2, x_blocks, T, H: tl.constexpr,
-    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, V, G, K = (
-            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
-            tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % G
-    pid //= G
-    n = pid
-    t_first = chunk * 64
-    t_start = t_first
-    t = t_start + tl.arange(0, 64)
-    index = tl.where(H // G > 0, H // G, H)
-    index_2 = h * index
-    h_2_end = tl.minimum(index, H - index_2)
-    mask = V % BLOCK_D == 0
-    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    index_3 = t - t_first
-    mask_2 = K % BLOCK_I == 0
-    for i_start in range(0, K, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)
-        sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-        i_ok = (i < K) | mask_2
-        for h_2_each in range(h_2_end):
-            index_4 = index_2 + h_2_each
-            scan_write_weight_tile = tl.load(
-                _at(scan_write_weight, (n, chunk, index_4, index_3)),
-                t_ok & (given_cu_seqlens == 0), 0.0
-            )
-            dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-            for d_start in range(0, V, BLOCK_D):
-                d = d_start + tl.arange(0, BLOCK_D)
-                d_ok = (d < V) | mask
-                x_tile = _load(
-                    x, (n, t[:, None], index_4, d[None, :]), t_ok[:, None] & d_ok[None, :],
-                    x_blocks, (n, t_start, index_4, d_start)
-                )
-                scan_grad_state_2_tile = tl.load(
-                    _at(scan_grad_state_2, (n, index_4, chunk, i[:, None], d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
-                )
-                value = tl.where(
-                    d_ok[None, :],
-                    (x_tile.to(tl.float32) * scan_write_weight_tile[:, None]).to(X).to(tl.float32),
-                    0.0
-                )
-                dot_d = _dot(value, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
-            sum_h_2 = sum_h_2 + dot_d
-        grad_into_sum_2_tile = tl.where(0 < V, sum_h_2, 0.0)
-        tl.store(
-            _at(grad_into_sum_2, (n, t[:, None], h, i[None, :])), grad_into_sum_2_tile,
-            t_ok[:, None] & i_ok[None, :] & want_into & (given_cu_seqlens == 0)
-        )
-
-
-@triton.jit
-def _scan_grad_into_persistent_backward(
-    x, scan_write_weight, scan_grad_state_2, grad_into_sum_2, x_blocks, T, H: tl.constexpr,
-    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
-        _scan_grad_into_kernel_backward(
-            x, scan_write_weight, scan_grad_state_2, grad_into_sum_2, x_blocks, T, H, V, G, K,
-            want_into, given_cu_seqlens, BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_grad_scan_write_weight_kernel_backward(
-    x, into, scan_grad_state_2, grad_scan_write_weight_sum, x_blocks, T, H: tl.constexpr,
-    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, V, G, K = (
-            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
-            tl.cast(K, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % H
-    pid //= H
-    n = pid
-    t_first = chunk * 64
-    t_start = t_first
-    t = t_start + tl.arange(0, 64)
-    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
-    i = tl.arange(0, BLOCK_I)
-    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    i_ok = (i < K) | (K == BLOCK_I)
-    into_tile = tl.load(
-        _at(into, (n, t[:, None], index_2, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (index_2 < G), 0.0
-    )
-    sum_d = tl.zeros((64,), tl.float32)
-    mask = V % BLOCK_D == 0
-    for d_start in range(0, V, BLOCK_D):
-        d = d_start + tl.arange(0, BLOCK_D)
-        d_ok = (d < V) | mask
-        scan_grad_state_2_tile = tl.load(
-            _at(scan_grad_state_2, (n, h, chunk, i[None, :], d[:, None])),
-            i_ok[None, :] & d_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
-        x_tile = _load(
-            x, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], x_blocks,
-            (n, t_start, h, d_start)
-        )
-        value = (
-            _dot(scan_grad_state_2_tile, into_tile, None, DOT, transpose="b")
-            * tl.trans(x_tile.to(tl.float32))
-        )
-        sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value, 0.0), 0)
-    grad_scan_write_weight_sum_tile = tl.where(0 < K, sum_d, 0.0)
-    tl.store(
-        _at(grad_scan_write_weight_sum, (n, chunk, h, t - t_first)),
-        grad_scan_write_weight_sum_tile, t_ok & (given_cu_seqlens == 0)
-    )
-
-
-@triton.jit
-def _scan_grad_scan_write_weight_persistent_backward(
-    x, into, scan_grad_state_2, grad_scan_write_weight_sum, x_blocks, T, H: tl.constexpr,
-    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_grad_scan_write_weight_kernel_backward(
-            x, into, scan_grad_state_2, grad_scan_write_weight_sum, x_blocks, T, H, V, G, K,
-            given_cu_seqlens, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
 def _scan_grad_initial_state_kernel_backward(
     grad_initial_state, scan_grad_state_2_first, S, H: tl.constexpr, V: tl.constexpr,
     K: tl.constexpr, want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
@@ -6398,10 +4591,12 @@ def _scan_grad_initial_state_kernel_backward(
 
 @triton.jit
 def _scan_prepare_grad_dt_kernel_backward(
-    dt, rate, into, out_of, grad_dt, grad_scan_from_start_sum, grad_scan_chunk_decay_sum,
-    grad_scan_write_weight_sum, grad_scan_scores_sum, scan_prepare_sum, T, H: tl.constexpr,
+    dt, rate, into, out_of, grad_dt, grad_into, grad_out_of, grad_scan_from_start_sum,
+    grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum, scan_prepare_sum,
+    grad_into_each_sum, grad_out_of_each_sum, grad_into_each, grad_out_of_each, T, H: tl.constexpr,
     G: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    want_into: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
@@ -6441,13 +4636,13 @@ def _scan_prepare_grad_dt_kernel_backward(
     grad_scan_from_start_sum_tile = tl.load(
         _at(grad_scan_from_start_sum, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
     )
+    mask = (s - s_first)[None, :] >= index_3[:, None]
     p = tl.arange(0, 64)
     grad_scan_scores_sum_tile = tl.load(
         _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
         t_ok[:, None] & (given_cu_seqlens == 0), 0.0
     )
     gather_p = grad_scan_scores_sum_tile.to(tl.float32)
-    mask = (gather_p != 0.0) & ((s - s_first)[None, :] >= index_3[:, None])
     dot_i = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
     value = dt_tile * rate_value
     mask_2 = value < -16384.0
@@ -6502,6 +4697,45 @@ def _scan_prepare_grad_dt_kernel_backward(
         _at(scan_prepare_sum, (n, chunk, h)), scan_prepare_sum_tile,
         want_rate & (given_cu_seqlens == 0)
     )
+    grad_out_of_each_sum_tile = tl.load(
+        _at(grad_out_of_each_sum, (n, t[:, None], h, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0), 0.0
+    )
+    value_14 = gather_p * value_4
+    value_15 = tl.where(
+        t_ok[:, None], tl.where(mask, value_14 * dt_tile[:, None], 0.0).to(X).to(tl.float32), 0.0
+    )
+    grad_out_of_each_tile = (
+        grad_out_of_each_sum_tile.to(tl.float32)
+        + _dot(value_15, into_tile, None, DOT, transpose="a")
+    )
+    mask_4 = (G == H) & (index == 1)
+    tl.store(
+        _at(grad_out_of_each, (n, t[:, None], h, i[None, :])), grad_out_of_each_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & (want_out_of & (mask_4 == 0)) & (given_cu_seqlens == 0)
+    )
+    in_grad_out_of = h < G
+    tl.store(
+        _at(grad_out_of, (n, t[:, None], h, i[None, :])), grad_out_of_each_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & in_grad_out_of & (mask_4 & want_out_of)
+    )
+    grad_into_each_sum_tile = tl.load(
+        _at(grad_into_each_sum, (n, t[:, None], h, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & want_into & (given_cu_seqlens == 0), 0.0
+    )
+    value_16 = tl.where(s_ok[None, :], tl.where(mask, value_14, 0.0).to(X).to(tl.float32), 0.0)
+    grad_into_each_tile = (
+        grad_into_each_sum_tile.to(tl.float32)
+        + _dot(value_16, out_of_tile, None, DOT) * dt_tile[:, None]
+    )
+    tl.store(
+        _at(grad_into_each, (n, t[:, None], h, i[None, :])), grad_into_each_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & (want_into & (mask_4 == 0)) & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_into, (n, t[:, None], h, i[None, :])), grad_into_each_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & in_grad_out_of & (mask_4 & want_into)
+    )
 
 
 @triton.jit
@@ -6533,176 +4767,61 @@ def _scan_prepare_grad_rate_kernel_backward(
 
 
 @triton.jit
-def _scan_prepare_grad_out_of_kernel_backward(
-    dt, rate, into, grad_out_of, grad_scan_scores_sum, grad_out_of_sum_2, T, H: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+def _heads_grad_into_kernel_backward(
+    grad_into, grad_out_of, grad_into_each, grad_out_of_each, T, H: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, want_into: tl.constexpr, want_out_of: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2_2: tl.constexpr,
+    BLOCK_I3: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         T, H, G, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
     _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % G
+    pid = tl.program_id(0).to(INDEX)
+    i3 = pid % tl.cdiv(K, BLOCK_I3) * BLOCK_I3 + tl.arange(0, BLOCK_I3)
+    pid //= tl.cdiv(K, BLOCK_I3)
+    i2 = pid % G
     pid //= G
-    n = pid
-    t_first = chunk * 64
-    t = t_first + tl.arange(0, 64)
-    i = tl.arange(0, BLOCK_I)
-    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    i_ok = (i < K) | (K == BLOCK_I)
-    into_tile = tl.load(
-        _at(into, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0
-    )
-    grad_out_of_sum_2_tile = tl.load(
-        _at(grad_out_of_sum_2, (n, t[:, None], h, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0), 0.0
-    )
-    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    i1 = pid % tl.cdiv(T, BLOCK_I1) * BLOCK_I1 + tl.arange(0, BLOCK_I1)
+    pid //= tl.cdiv(T, BLOCK_I1)
+    i0 = pid
+    mask = (G == H) & (H // G == 1)
+    mask_2 = want_into & (mask == 0)
+    sum_i2_2 = tl.zeros((BLOCK_I1, BLOCK_I3), tl.float32)
+    sum_i2_2_2 = tl.zeros((BLOCK_I1, BLOCK_I3), tl.float32)
     index = tl.where(H // G > 0, H // G, H)
-    index_2 = h * index
-    s = t_first + tl.arange(0, 64)
-    p = tl.arange(0, 64)
-    index_3 = t - t_first
-    mask = (s - t_first)[None, :] >= index_3[:, None]
-    for h_2_each in range(tl.minimum(index, H - index_2)):
-        index_4 = index_2 + h_2_each
-        dt_tile = tl.load(_at(dt, (n, t, index_4)), t_ok, 0.0)
-        grad_scan_scores_sum_tile = tl.load(
-            _at(grad_scan_scores_sum, (n, chunk, index_4, index_3[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    index_2 = i2 * index
+    i2_2_end = tl.minimum(index, H - index_2)
+    i1_ok = i1 < T
+    i3_ok = (i3 < K) | (K % BLOCK_I3 == 0)
+    for i2_2_start in range(0, i2_2_end, BLOCK_I2_2):
+        i2_2 = i2_2_start + tl.arange(0, BLOCK_I2_2)
+        index_3 = index_2 + i2_2
+        i2_2_ok = i2_2 < i2_2_end
+        grad_into_each_tile = tl.load(
+            _at(grad_into_each, (i0, i1[:, None, None], index_3[None, :, None], i3[None, None, :])),
+            i1_ok[:, None, None] & i2_2_ok[None, :, None] & i3_ok[None, None, :] & want_into
+            & (mask == 0) & (given_cu_seqlens == 0),
+            0.0, eviction_policy="evict_first"
         )
-        gather_p = grad_scan_scores_sum_tile.to(tl.float32)
-        value = dt_tile * tl.load(_at(rate, (index_4,)))
-        value_2 = tl.where(value < -16384.0, -16384.0, value)
-        value_3 = _round(value_2)
-        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
-        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
-        value_4 = (
-            gather_p
-            * tl.exp2(
-                (
-                    cumsum_t[None, :]
-                    - cumsum_t[:, None]
-                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
-                )
-                * 1.4426950408889634
-            )
+        sum_i2_2 = sum_i2_2 + tl.sum(grad_into_each_tile.to(tl.float32), 1)
+        grad_out_of_each_tile = tl.load(
+            _at(
+                grad_out_of_each, (i0, i1[:, None, None], index_3[None, :, None], i3[None, None, :])
+            ),
+            i1_ok[:, None, None] & i2_2_ok[None, :, None] & i3_ok[None, None, :] & want_out_of
+            & (mask == 0) & (given_cu_seqlens == 0),
+            0.0, eviction_policy="evict_first"
         )
-        value_5 = tl.where(
-            t_ok[:, None],
-            tl.where(
-                (gather_p != 0.0) & mask, value_4 * dt_tile[:, None], 0.0
-            ).to(X).to(tl.float32),
-            0.0
-        )
-        sum_h_2 = sum_h_2 + _dot(value_5, into_tile, None, DOT, transpose="a")
+        sum_i2_2_2 = sum_i2_2_2 + tl.sum(grad_out_of_each_tile.to(tl.float32), 1)
     tl.store(
-        _at(grad_out_of, (n, t[:, None], h, i[None, :])), (grad_out_of_sum_2_tile + sum_h_2).to(X),
-        t_ok[:, None] & i_ok[None, :] & want_out_of
+        _at(grad_into, (i0, i1[:, None], i2, i3[None, :])), tl.where(mask_2, sum_i2_2, 0.0).to(X),
+        i1_ok[:, None] & i3_ok[None, :] & mask_2
     )
-
-
-@triton.jit
-def _scan_prepare_grad_out_of_persistent_backward(
-    dt, rate, into, grad_out_of, grad_scan_scores_sum, grad_out_of_sum_2, T, H: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_prepare_grad_out_of_kernel_backward(
-            dt, rate, into, grad_out_of, grad_scan_scores_sum, grad_out_of_sum_2, T, H, G, K,
-            want_out_of, given_cu_seqlens, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _scan_prepare_grad_into_kernel_backward(
-    dt, rate, out_of, grad_into, grad_scan_scores_sum, grad_into_sum_2, T, H: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
-):
-    if INDEX == tl.int64:
-        T, H, G, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
-    _follow(OVERLAP)
-    pid = tl.cast(_program(turn), INDEX)
-    chunk = pid % tl.cdiv(T, 64)
-    pid //= tl.cdiv(T, 64)
-    h = pid % G
-    pid //= G
-    n = pid
-    t_first = chunk * 64
-    s = t_first + tl.arange(0, 64)
-    i = tl.arange(0, BLOCK_I)
-    t_end = tl.minimum(t_first + 64, T)
-    s_ok = (s < t_end) | EVEN
-    i_ok = (i < K) | (K == BLOCK_I)
-    out_of_tile = tl.load(
-        _at(out_of, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0
-    )
-    t = t_first + tl.arange(0, 64)
-    t_ok = (t < t_end) | EVEN
-    grad_into_sum_2_tile = tl.load(
-        _at(grad_into_sum_2, (n, t[:, None], h, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & want_into & (given_cu_seqlens == 0), 0.0
-    )
-    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    index = tl.where(H // G > 0, H // G, H)
-    index_2 = h * index
-    p = tl.arange(0, 64)
-    index_3 = t - t_first
-    mask = (s - t_first)[None, :] >= index_3[:, None]
-    for h_2_each in range(tl.minimum(index, H - index_2)):
-        index_4 = index_2 + h_2_each
-        dt_tile = tl.load(_at(dt, (n, t, index_4)), t_ok, 0.0)
-        grad_scan_scores_sum_tile = tl.load(
-            _at(grad_scan_scores_sum, (n, chunk, index_4, index_3[:, None], p[None, :])),
-            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
-        )
-        gather_p = grad_scan_scores_sum_tile.to(tl.float32)
-        value = dt_tile * tl.load(_at(rate, (index_4,)))
-        value_2 = tl.where(value < -16384.0, -16384.0, value)
-        value_3 = _round(value_2)
-        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
-        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
-        value_4 = (
-            gather_p
-            * tl.exp2(
-                (
-                    cumsum_t[None, :]
-                    - cumsum_t[:, None]
-                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
-                )
-                * 1.4426950408889634
-            )
-        )
-        value_5 = tl.where(
-            s_ok[None, :], tl.where((gather_p != 0.0) & mask, value_4, 0.0).to(X).to(tl.float32),
-            0.0
-        )
-        sum_h_2 = sum_h_2 + _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None]
+    mask_3 = want_out_of & (mask == 0)
     tl.store(
-        _at(grad_into, (n, t[:, None], h, i[None, :])), (grad_into_sum_2_tile + sum_h_2).to(X),
-        t_ok[:, None] & i_ok[None, :] & want_into
+        _at(grad_out_of, (i0, i1[:, None], i2, i3[None, :])),
+        tl.where(mask_3, sum_i2_2_2, 0.0).to(X), i1_ok[:, None] & i3_ok[None, :] & mask_3
     )
-
-
-@triton.jit
-def _scan_prepare_grad_into_persistent_backward(
-    dt, rate, out_of, grad_into, grad_scan_scores_sum, grad_into_sum_2, T, H: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
-):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
-        _scan_prepare_grad_into_kernel_backward(
-            dt, rate, out_of, grad_into, grad_scan_scores_sum, grad_into_sum_2, T, H, G, K,
-            want_into, given_cu_seqlens, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
-        )
 
 
 def _scan_cu_seqlens_prepare_launch_backward(
@@ -6718,7 +4837,7 @@ def _scan_cu_seqlens_prepare_launch_backward(
             {
                 "H": H, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
                 "want_rate": want_rate, "want_into": want_into, "want_out_of": want_out_of,
-                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "want_initial_state": want_initial_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
                 "OVERLAP": _gpu.since_hopper,
@@ -6728,26 +4847,8 @@ def _scan_cu_seqlens_prepare_launch_backward(
             programs=(_cdiv(T, 64) + N) * H
             if given_cu_seqlens
             and (
-                want_out_of
-                or not given_skip
-                and (
-                    want_dt or want_rate or want_into or not given_skip and want_x
-                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                    or given_skip and (want_dt or want_rate)
-                    or want_initial_state and given_initial_state
-                )
-                or given_skip
-                and (
-                    want_dt or want_rate or want_into or not given_skip and want_x
-                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                    or given_skip and (want_dt or want_rate)
-                    or want_initial_state and given_initial_state
-                )
-                or want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
-                or want_initial_state and given_initial_state or not given_skip and want_out_of
-                or given_skip and want_out_of or want_x
+                want_out_of or want_x or want_dt or want_rate or want_into
+                or want_initial_state and given_initial_state
             )
             else 0,
             held=4096,
@@ -6805,25 +4906,8 @@ def _scan_cu_seqlens_prepare_resize_backward(
         (_cdiv(T, 64) + N) * H
         if given_cu_seqlens
         and (
-            want_out_of
-            or not given_skip
-            and (
-                want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
-                or want_initial_state and given_initial_state
-            )
-            or given_skip
-            and (
-                want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
-                or want_initial_state and given_initial_state
-            )
-            or want_dt or want_rate or want_into or not given_skip and want_x
-            or given_skip and want_x or not given_skip and (want_dt or want_rate)
-            or given_skip and (want_dt or want_rate) or want_initial_state and given_initial_state
-            or not given_skip and want_out_of or given_skip and want_out_of or want_x
+            want_out_of or want_x or want_dt or want_rate or want_into
+            or want_initial_state and given_initial_state
         )
         else 0,
         (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
@@ -6851,12 +4935,7 @@ def _scan_cu_seqlens_states_launch_backward(
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D)
-            if given_cu_seqlens
-            and (
-                want_dt or want_rate or not given_skip and want_out_of
-                or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
-                or given_skip and (want_dt or want_rate)
-            )
+            if given_cu_seqlens and (want_out_of or want_dt or want_rate)
             else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
@@ -6925,126 +5004,9 @@ def _scan_cu_seqlens_states_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         N * H * _cdiv(V, BLOCK_D)
-        if given_cu_seqlens
-        and (
-            want_dt or want_rate or not given_skip and want_out_of
-            or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
-            or given_skip and (want_dt or want_rate)
-        )
+        if given_cu_seqlens and (want_out_of or want_dt or want_rate)
         else 0,
         (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
-    )
-
-
-def _scan_cu_seqlens_backwards_skip_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
-                "want_rate": want_rate, "want_into": want_into,
-                "want_initial_state": want_initial_state, "given_skip": given_skip,
-                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
-                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "_reach": max((T + N * T + N * 64 + 128) // 64, T * 3 + 192)
-            },
-            modes=(DOT,),
-            programs=N * H * _cdiv(V, BLOCK_D)
-            if given_cu_seqlens
-            and given_skip
-            and (
-                want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
-                or want_initial_state and given_initial_state
-            )
-            else 0,
-            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
-            dots=((BLOCK_I, BLOCK_D),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * _cdiv(V, BLOCK_D),
-            (N if given_cu_seqlens else B) * H * V * K * 4 + (N + 1) * 8
-            + B * T * G * K * X.itemsize + B * T * H * V * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * V * K * 4,
-            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    1024, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
-                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 128),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
-        _record.get("scan_cu_seqlens_backwards_skip", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,))
-    )
-    return _Launch(
-        _scan_cu_seqlens_backwards_skip_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, T, N), _layouts, index="INDEX", stages="STAGES", follows=True
-    )
-
-
-def _scan_cu_seqlens_backwards_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    return (
-        N * H * _cdiv(V, BLOCK_D)
-        if given_cu_seqlens
-        and given_skip
-        and (
-            want_dt or want_rate or want_into or not given_skip and want_x or given_skip and want_x
-            or not given_skip and (want_dt or want_rate) or given_skip and (want_dt or want_rate)
-            or want_initial_state and given_initial_state
-        )
-        else 0,
-        (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
     )
 
 
@@ -7063,7 +5025,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
             {
                 "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
                 "want_rate": want_rate, "want_into": want_into,
-                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "want_initial_state": want_initial_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
@@ -7073,11 +5035,8 @@ def _scan_cu_seqlens_backwards_launch_backward(
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D)
             if given_cu_seqlens
-            and not given_skip
             and (
-                want_dt or want_rate or want_into or not given_skip and want_x
-                or given_skip and want_x or not given_skip and (want_dt or want_rate)
-                or given_skip and (want_dt or want_rate)
+                want_x or want_dt or want_rate or want_into
                 or want_initial_state and given_initial_state
             )
             else 0,
@@ -7149,10 +5108,8 @@ def _scan_cu_seqlens_backwards_resize_backward(
     return (
         N * H * _cdiv(V, BLOCK_D)
         if given_cu_seqlens
-        and not given_skip
         and (
-            want_dt or want_rate or want_into or not given_skip and want_x or given_skip and want_x
-            or not given_skip and (want_dt or want_rate) or given_skip and (want_dt or want_rate)
+            want_x or want_dt or want_rate or want_into
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -7160,53 +5117,64 @@ def _scan_cu_seqlens_backwards_resize_backward(
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "K": K, "want_dt": want_dt, "want_rate": want_rate,
-                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "WANTED": (want_dt or want_rate) and given_cu_seqlens,
+                "H": H, "V": V, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_into": want_into, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": (want_dt or want_rate) and given_cu_seqlens,
+                "WANTED_2": (want_dt or want_rate or want_out_of or want_into) and given_cu_seqlens,
                 "OVERLAP": _gpu.since_hopper,
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=N * H * PROGRAMS
-            if given_cu_seqlens and given_skip and (want_out_of or want_dt or want_rate)
+            if given_cu_seqlens and (want_out_of or want_dt or want_rate or want_into)
             else 0,
-            held=BLOCK_I * 64,
-            dots=((BLOCK_I, 64),),
+            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096,
+            dots=((BLOCK_I, 64), (64, 64)),
             plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            staged=max(
+                BLOCK_I * 64 * 2 * X.itemsize,
+                BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
+                64 * BLOCK_D * 2 * X.itemsize
+            ),
         )
 
     def _work(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * PROGRAMS,
             (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
-            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
+            + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 16
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 8
+            + B * T * G * K * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256, BLOCK_I * X.itemsize),
             (
-                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
+                _Phase(
+                    1, loaded=512 + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_I * 64 * 8 + 512 + 16384,
+                    operations=BLOCK_I * 64 * 10 + 128 + 4096, folds=2, folded=128
+                ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
                     folds=1, folded=1
@@ -7217,37 +5185,42 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
-                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_D * 13 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
+                    dots=((BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_I, 64, BLOCK_D, DOT))
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=64 * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 5, dots=((64, 64, BLOCK_D, DOT),)
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
         "tile i": _Tile("whole", K, 16, 128),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip", {}), _pins,
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_from_start", {}), _pins,
         ("programs", None)
     )
     _layouts = (
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0, 2)), _Layout((0,))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)),
+        _Layout((0, 2)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
     )
     return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward, _gpu,
-        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_persistent_backward
+        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_from_start_persistent_backward
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_resize_backward(
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
@@ -7255,108 +5228,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_resize_backward(
     PROGRAMS = _config["programs"]
     return (
         N * H * PROGRAMS
-        if given_cu_seqlens and given_skip and (want_out_of or want_dt or want_rate)
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "K": K, "want_dt": want_dt, "want_rate": want_rate,
-                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "WANTED": (want_dt or want_rate) and given_cu_seqlens,
-                "OVERLAP": _gpu.since_hopper,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS
-            if given_cu_seqlens and not given_skip and (want_out_of or want_dt or want_rate)
-            else 0,
-            held=BLOCK_I * 64,
-            dots=((BLOCK_I, 64),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
-            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
-            (
-                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
-                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("whole", K, 16, 128),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay", {}), _pins,
-        ("programs", None)
-    )
-    _layouts = (
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0, 2)), _Layout((0,))
-    )
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward, _gpu,
-        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS
-        if given_cu_seqlens and not given_skip and (want_out_of or want_dt or want_rate)
+        if given_cu_seqlens and (want_out_of or want_dt or want_rate or want_into)
         else 0,
         (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
@@ -7375,11 +5247,11 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
+                "H": H, "V": V, "G": G, "K": K, "want_into": want_into, "want_out_of": want_out_of,
                 "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
                 "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
                 "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_out_of and given_cu_seqlens,
-                "OVERLAP": _gpu.since_hopper,
+                "WANTED_2": want_into and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
@@ -7392,7 +5264,7 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
             )
             * _cdiv(N, 128)
             * G
-            if want_out_of and given_cu_seqlens
+            if given_cu_seqlens and (want_out_of or want_into)
             else 0,
             plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
         )
@@ -7411,27 +5283,28 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
             * _cdiv(N, 128)
             * G,
             (N + 1) * 8
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
-            + B * T * G * K * 4,
+            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 8
+            + B * T * G * K * 8,
             BLOCK_CHUNK * 4,
             (
                 _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
                 _Phase(
-                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 8,
+                    operations=BLOCK_T * BLOCK_I * 2
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
-                    folded=BLOCK_T * BLOCK_I
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 4 + BLOCK_T * BLOCK_I * 2, folds=2,
+                    folded=BLOCK_T * BLOCK_I * 2
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
                     * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
-                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
-                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
-                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 8,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 6
+                    + BLOCK_T * BLOCK_H_2 * BLOCK_I * 2,
+                    folds=2, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2
                 )
             )
         )
@@ -7449,7 +5322,7 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("scan_cu_seqlens_grad_out_of", {}), _pins, ("programs", None)
     )
-    _layouts = (_Layout((0,)), _Layout((0, 2)), _Layout((0, 1)))
+    _layouts = (_Layout((0,)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)))
     return _Launch(
         _scan_cu_seqlens_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
         _layouts, index="INDEX", follows=True
@@ -7467,7 +5340,7 @@ def _scan_cu_seqlens_grad_out_of_resize_backward(
         max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
         * _cdiv(N, 128)
         * G
-        if want_out_of and given_cu_seqlens
+        if given_cu_seqlens and (want_out_of or want_into)
         else 0,
         (B, T, N),
         max(
@@ -7479,268 +5352,7 @@ def _scan_cu_seqlens_grad_out_of_resize_backward(
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "given_skip": given_skip,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "DOT": DOT,
-                "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
-            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * 64 * 8 + BLOCK_D * BLOCK_I * 3 + 64, folds=1, folded=64,
-                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_from_start", {}), _pins,
-        ("programs", None)
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)))
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_from_start_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
-        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_MEMBER = _config["tile member"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
-                "OVERLAP": _gpu.since_hopper,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS
-            if given_cu_seqlens
-            and given_skip
-            and (want_into or want_out_of or want_dt or want_rate)
-            else 0,
-            held=4096,
-            dots=((64, 64),),
-            plain=BLOCK_MEMBER,
-            staged=BLOCK_D * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_MEMBER = _config["tile member"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
-            (
-                _Phase(1, stored=16384, operations=4096),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip", {}), _pins,
-        ("programs", None)
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)))
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward, _gpu,
-        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS
-        if given_cu_seqlens and given_skip and (want_into or want_out_of or want_dt or want_rate)
-        else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K), ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_MEMBER = _config["tile member"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
-                "OVERLAP": _gpu.since_hopper,
-                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS
-            if given_cu_seqlens
-            and not given_skip
-            and (want_into or want_out_of or want_dt or want_rate)
-            else 0,
-            held=4096,
-            dots=((64, 64),),
-            plain=BLOCK_MEMBER,
-            staged=BLOCK_D * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_MEMBER = _config["tile member"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
-            (
-                _Phase(1, stored=16384, operations=4096),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)))
-    return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
-        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS
-        if given_cu_seqlens
-        and not given_skip
-        and (want_into or want_out_of or want_dt or want_rate)
-        else 0,
-        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64, K), ()
-    )
-
-
-def _scan_cu_seqlens_sum_2_skip_launch_backward(
+def _scan_cu_seqlens_sum_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
@@ -7759,16 +5371,19 @@ def _scan_cu_seqlens_sum_2_skip_launch_backward(
                 "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
                 "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
                 "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-            if given_cu_seqlens and given_skip and (want_x or want_skip)
+            if given_cu_seqlens and (want_x or want_skip and given_skip)
             else 0,
             held=BLOCK_D * 64,
             dots=((64, BLOCK_D),),
-            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
-            staged=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=max(
+                BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+                BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize
+            ),
         )
 
     def _work(_config):
@@ -7780,24 +5395,24 @@ def _scan_cu_seqlens_sum_2_skip_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize + B * T * G * K * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + B * T * H * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
             + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
             + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4,
-            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
-                    1, loaded=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize + 256,
-                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 17, folds=1,
+                    1, loaded=256 + BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 16, folds=1,
                     folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
                 ),
                 _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
                     folds=1, folded=1
                 ),
                 _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
                     folds=1, folded=1
                 ),
                 _Phase(
@@ -7817,20 +5432,19 @@ def _scan_cu_seqlens_sum_2_skip_launch_backward(
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_sum_2_skip", {}), _pins, ("programs", None)
+        _record.get("scan_cu_seqlens_sum", {}), _pins, ("programs", None)
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0, 1)),
         _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
-        _scan_cu_seqlens_sum_2_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_sum_2_skip_persistent_backward
+        _scan_cu_seqlens_sum_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True, persistent=_scan_cu_seqlens_sum_persistent_backward
     )
 
 
-def _scan_cu_seqlens_sum_2_skip_resize_backward(
+def _scan_cu_seqlens_sum_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
@@ -7839,113 +5453,9 @@ def _scan_cu_seqlens_sum_2_skip_resize_backward(
     PROGRAMS = _config["programs"]
     return (
         N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-        if given_cu_seqlens and given_skip and (want_x or want_skip)
+        if given_cu_seqlens and (want_x or want_skip and given_skip)
         else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
-    )
-
-
-def _scan_cu_seqlens_sum_2_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
-                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
-                "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
-            },
-            modes=(DOT,),
-            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-            if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
-            staged=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize + B * T * G * K * X.itemsize
-            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * 64 * V * 4
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4,
-            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * 4),
-            (
-                _Phase(
-                    1, loaded=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize + 256,
-                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 13, folds=1,
-                    folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_sum_2", {}), _pins, ("programs", None)
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0, 2)), _Layout((0, 2))
-    )
-    return _Launch(
-        _scan_cu_seqlens_sum_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, index="INDEX", follows=True, persistent=_scan_cu_seqlens_sum_2_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_sum_2_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * _cdiv(V, BLOCK_D) * PROGRAMS
-        if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
-        else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
     )
 
 
@@ -7961,14 +5471,15 @@ def _scan_cu_seqlens_grad_x_launch_backward(
         PROGRAMS = _config["programs"]
         return _Shape(
             {
-                "H": H, "V": V, "want_x": want_x, "given_cu_seqlens": given_cu_seqlens,
+                "H": H, "V": V, "K": K, "want_x": want_x, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
                 "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
                 "BLOCK_T": BLOCK_T, "WANTED": want_x and given_cu_seqlens,
                 "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
                     (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
                 )
             },
             programs=max(
@@ -8002,8 +5513,8 @@ def _scan_cu_seqlens_grad_x_launch_backward(
             BLOCK_D * 4,
             (
                 _Phase(
-                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
-                    folded=3 + 128
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4,
+                    operations=512 + BLOCK_D * BLOCK_T, folds=4, folded=3 + 128
                 ),
                 _Phase(
                     _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
@@ -8050,7 +5561,7 @@ def _scan_cu_seqlens_grad_x_resize_backward(
         max(
             PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
             (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, K
         ),
         ()
     )
@@ -8064,8 +5575,8 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
     def _shape(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_CHUNK = _config["tile chunk"]
         return _Shape(
             {
                 "H": H, "V": V, "K": K, "want_skip": want_skip,
@@ -8085,8 +5596,8 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
     def _work(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
         BLOCK_MEMBER_2 = _config["tile member_2"]
+        BLOCK_CHUNK = _config["tile chunk"]
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
             N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4 + N * H * V * 4
@@ -8113,8 +5624,8 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile i": _Tile("loop", K, 2, 8192, wide=True),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
         "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
     }
     _pins = {}
     _choices = _candidates(
@@ -8199,301 +5710,85 @@ def _scan_cu_seqlens_grad_skip_resize_backward(
     return H if want_skip and given_skip and given_cu_seqlens else 0, (B, N), B, ()
 
 
-def _scan_cu_seqlens_sum_4_launch_backward(
+def _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
         BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
-                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+                "H": H, "G": G, "K": K, "want_into": want_into, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_out_of and given_cu_seqlens,
+                "WANTED_2": want_into and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=N * H * PROGRAMS if given_cu_seqlens and want_into else 0,
-            held=BLOCK_I * 64,
-            dots=((BLOCK_I, 64),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 4
-            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4,
-            min(BLOCK_D * X.itemsize, 256),
-            (
-                _Phase(1, loaded=256),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_D * 64 * 5,
-                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 16, 128),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_sum_4", {}), _pins, ("programs", None)
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)))
-    return _Launch(
-        _scan_cu_seqlens_sum_4_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, index="INDEX", follows=True, persistent=_scan_cu_seqlens_sum_4_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_sum_4_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    PROGRAMS = _config["programs"]
-    return (
-        N * H * PROGRAMS if given_cu_seqlens and want_into else 0, (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
-    )
-
-
-def _scan_cu_seqlens_grad_into_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_T = _config["tile t"]
-        BLOCK_H_2 = _config["tile h_2"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
-        PROGRAMS = _config["programs"]
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_into": want_into,
-                "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
-                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I,
-                "BLOCK_T": BLOCK_T, "WANTED": want_into and given_cu_seqlens,
-                "OVERLAP": _gpu.since_hopper,
-                "_reach": max(
-                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
-                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
-                )
-            },
-            programs=max(
-                min(N, 128) * PROGRAMS,
-                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
-            )
-            * _cdiv(N, 128)
-            * G
-            if want_into and given_cu_seqlens
+            programs=G * (_cdiv(T, 64) + N)
+            if given_cu_seqlens and (want_out_of or want_into)
             else 0,
-            plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
         )
 
     def _work(_config):
-        BLOCK_T = _config["tile t"]
-        BLOCK_H_2 = _config["tile h_2"]
         BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
-        PROGRAMS = _config["programs"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
-            max(
-                min(N, 128) * PROGRAMS,
-                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
-            )
-            * _cdiv(N, 128)
-            * G,
-            (N + 1) * 8
-            + N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * K * 64 * 4
-            + B * T * G * K * 4,
-            BLOCK_CHUNK * 4,
+            G * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * G * K * 2 * X.itemsize + B * T * H * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 8,
+            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
             (
-                _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
+                _Phase(1, loaded=BLOCK_I * 64 * 2 * X.itemsize, stored=BLOCK_I * 64 * 8),
                 _Phase(
-                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
                 ),
                 _Phase(
-                    _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
-                    folded=BLOCK_T * BLOCK_I
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I)
-                    * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
-                    * _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
-                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
-                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
-                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
+                    operations=512 + 73728 + BLOCK_I * 64 * 4, folds=2, folded=128,
+                    dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 )
             )
         )
 
     _tiles = {
-        "tile t": _Tile("grid", None, 2, 1024, wide=True),
-        "tile h_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
-        "tile i": _Tile("loop", K, 2, 8192),
-        "tile chunk": _Tile(
-            "loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192, wide=True
-        ),
-    }
-    _pins = {"tile h_2": 2}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
-        _record.get("scan_cu_seqlens_grad_into", {}), _pins, ("programs", None)
-    )
-    _layouts = (_Layout((0,)), _Layout((0, 2)), _Layout((0, 1)))
-    return _Launch(
-        _scan_cu_seqlens_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, index="INDEX", follows=True
-    )
-
-
-def _scan_cu_seqlens_grad_into_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_T = _config["tile t"]
-    PROGRAMS = _config["programs"]
-    return (
-        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
-        * _cdiv(N, 128)
-        * G
-        if want_into and given_cu_seqlens
-        else 0,
-        (B, T, N),
-        max(
-            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
-            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
-            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T, V
-        ),
-        ()
-    )
-
-
-def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
-                "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
-            },
-            modes=(DOT,),
-            programs=N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
-            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        BLOCK_MEMBER_2 = _config["tile member_2"]
-        PROGRAMS = _config["programs"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            N * H * PROGRAMS,
-            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
-            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
-                    folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
-                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("whole", K, 8, 256),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
-        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_write_weight", {}), _pins,
-        ("programs", None)
+        _record.get("scan_cu_seqlens_prepare_grad_out_of", {}), _pins
     )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0, 1)), _Layout((0, 1))
+    )
     return _Launch(
-        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward, _gpu,
-        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_persistent_backward
+        _scan_cu_seqlens_prepare_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_grad_out_of_persistent_backward
     )
 
 
-def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_resize_backward(
+def _scan_cu_seqlens_prepare_grad_out_of_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
 ):
-    PROGRAMS = _config["programs"]
     return (
-        N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        G * (_cdiv(T, 64) + N) if given_cu_seqlens and (want_out_of or want_into) else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128), ()
     )
 
 
@@ -8571,162 +5866,6 @@ def _scan_cu_seqlens_prepare_grad_dt_resize_backward(
     return (
         (_cdiv(T, 64) + N) * H if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
         max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65), ()
-    )
-
-
-def _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
-                "WANTED": want_out_of and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128)
-            },
-            modes=(DOT,),
-            programs=G * (_cdiv(T, 64) + N) if want_out_of and given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            plain=max(BLOCK_MEMBER, 4096),
-            shared=BLOCK_I * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            G * (_cdiv(T, 64) + N),
-            (N + 1) * 8 + B * T * G * K * X.itemsize + B * T * H * 4
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 4,
-            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
-                    folds=4, folded=BLOCK_MEMBER + 3
-                ),
-                _Phase(
-                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
-                    operations=512 + 57344 + BLOCK_I * 64, folds=2, folded=128,
-                    dots=((64, BLOCK_I, 64, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("whole", K, 8, 256),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_prepare_grad_out_of", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_cu_seqlens_prepare_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_prepare_grad_out_of_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_prepare_grad_out_of_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        G * (_cdiv(T, 64) + N) if want_out_of and given_cu_seqlens else 0, (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128), ()
-    )
-
-
-def _scan_cu_seqlens_prepare_grad_into_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "G": G, "K": K, "want_into": want_into,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
-                "WANTED": want_into and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128)
-            },
-            modes=(DOT,),
-            programs=G * (_cdiv(T, 64) + N) if want_into and given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            plain=max(BLOCK_MEMBER, 4096),
-            shared=BLOCK_I * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        BLOCK_MEMBER = _config["tile member"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            G * (_cdiv(T, 64) + N),
-            (N + 1) * 8 + B * T * G * K * X.itemsize + B * T * H * 4
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 4,
-            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
-                _Phase(
-                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
-                    folds=4, folded=BLOCK_MEMBER + 3
-                ),
-                _Phase(
-                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
-                    operations=512 + 53248 + BLOCK_I * 64 * 3, folds=2, folded=128,
-                    dots=((64, BLOCK_I, 64, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("whole", K, 8, 256),
-        "tile member": _Tile("loop", N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_cu_seqlens_prepare_grad_into", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_cu_seqlens_prepare_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, T, N), _layouts, index="INDEX", follows=True,
-        persistent=_scan_cu_seqlens_prepare_grad_into_persistent_backward
-    )
-
-
-def _scan_cu_seqlens_prepare_grad_into_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        G * (_cdiv(T, 64) + N) if want_into and given_cu_seqlens else 0, (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128), ()
     )
 
 
@@ -8869,7 +6008,7 @@ def _scan_prepare_launch_backward(
             {
                 "H": H, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
                 "want_rate": want_rate, "want_into": want_into, "want_out_of": want_out_of,
-                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "want_initial_state": want_initial_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
                 "OVERLAP": _gpu.since_hopper
@@ -8878,20 +6017,8 @@ def _scan_prepare_launch_backward(
             programs=B * _cdiv(T, 64) * H
             if not given_cu_seqlens
             and (
-                want_out_of
-                or not given_skip
-                and (
-                    want_dt or want_rate or want_into or want_x and not given_skip
-                    or want_x and given_skip or want_initial_state and given_initial_state
-                )
-                or given_skip
-                and (
-                    want_dt or want_rate or want_into or want_x and not given_skip
-                    or want_x and given_skip or want_initial_state and given_initial_state
-                )
-                or want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
-                or want_out_of and not given_skip or want_out_of and given_skip or want_x
+                want_out_of or want_dt or want_rate or want_into or want_x
+                or want_initial_state and given_initial_state
             )
             else 0,
             held=4096,
@@ -8944,20 +6071,8 @@ def _scan_prepare_resize_backward(
         B * _cdiv(T, 64) * H
         if not given_cu_seqlens
         and (
-            want_out_of
-            or not given_skip
-            and (
-                want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
-            )
-            or given_skip
-            and (
-                want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
-            )
-            or want_dt or want_rate or want_into or want_x and not given_skip
-            or want_x and given_skip or want_initial_state and given_initial_state
-            or want_out_of and not given_skip or want_out_of and given_skip or want_x
+            want_out_of or want_dt or want_rate or want_into or want_x
+            or want_initial_state and given_initial_state
         )
         else 0,
         (T,), 0, (T % 64 == 0,)
@@ -8981,10 +6096,7 @@ def _scan_states_launch_backward(
             },
             modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_D)
-            if not given_cu_seqlens
-            and (
-                want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip
-            )
+            if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
             else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
@@ -9040,103 +6152,9 @@ def _scan_states_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         B * H * _cdiv(V, BLOCK_D)
-        if not given_cu_seqlens
-        and (want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip)
+        if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
         else 0,
         (T, S), 0, (T % 64 == 0,)
-    )
-
-
-def _scan_backwards_skip_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
-                "want_rate": want_rate, "want_into": want_into,
-                "want_initial_state": want_initial_state, "given_skip": given_skip,
-                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(V, BLOCK_D)
-            if not given_cu_seqlens
-            and given_skip
-            and (
-                want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
-            )
-            else 0,
-            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
-            dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(V, BLOCK_D),
-            (N if given_cu_seqlens else B) * H * V * K * 4 + B * T * G * K * X.itemsize
-            + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * V * K * 4,
-            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
-                _Phase(
-                    _cdiv(T, 64),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
-                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 128),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards_skip", {}),
-        _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 2)), _Layout((0,))
-    )
-    return _Launch(
-        _scan_backwards_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
-        _layouts, index="INDEX", stages="STAGES", follows=True
-    )
-
-
-def _scan_backwards_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_D = _config["tile d"]
-    return (
-        B * H * _cdiv(V, BLOCK_D)
-        if not given_cu_seqlens
-        and given_skip
-        and (
-            want_dt or want_rate or want_into or want_x and not given_skip or want_x and given_skip
-            or want_initial_state and given_initial_state
-        )
-        else 0,
-        (B, T, N), T * 2 + 192, (T % 64 == 0,)
     )
 
 
@@ -9162,15 +6180,14 @@ def _scan_backwards_launch_backward(
             modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_D)
             if not given_cu_seqlens
-            and not given_skip
             and (
-                want_dt or want_rate or want_into or want_x and not given_skip
-                or want_x and given_skip or want_initial_state and given_initial_state
+                want_dt or want_rate or want_into or want_x
+                or want_initial_state and given_initial_state
             )
             else 0,
-            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
-            dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize + 4096 * X.itemsize,
         )
 
     def _work(_config):
@@ -9179,32 +6196,41 @@ def _scan_backwards_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D),
-            (N if given_cu_seqlens else B) * H * V * K * 4 + B * T * G * K * X.itemsize
-            + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * V * K * 4,
-            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + B * T * G * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 8 + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * H * V * K * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
                 _Phase(
                     _cdiv(T, 64),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
-                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + BLOCK_D * 64 * X.itemsize
+                    + 4096 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 18,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
                 )
             )
         )
 
     _tiles = {
         "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
         _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards", {}), _pins
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 2)), _Layout((0,))
     )
     return _Launch(
@@ -9222,9 +6248,8 @@ def _scan_backwards_resize_backward(
     return (
         B * H * _cdiv(V, BLOCK_D)
         if not given_cu_seqlens
-        and not given_skip
         and (
-            want_dt or want_rate or want_into or want_x and not given_skip or want_x and given_skip
+            want_dt or want_rate or want_into or want_x
             or want_initial_state and given_initial_state
         )
         else 0,
@@ -9232,534 +6257,151 @@ def _scan_backwards_resize_backward(
     )
 
 
-def _scan_grad_out_of_skip_launch_backward(
+def _scan_grad_out_of_each_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
+                "H": H, "V": V, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_into": want_into, "want_out_of": want_out_of,
                 "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": G * H + H
-            },
-            modes=(DOT,),
-            programs=B * G * _cdiv(T, 64)
-            if want_out_of and not given_cu_seqlens and given_skip
-            else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * G * _cdiv(T, 64),
-            B * T * H * V * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 4
-            + B * T * G * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64 * 3
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I)
-                    * (_divide(H, G) if _divide(H, G) > 0 else H)
-                    * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_grad_out_of_skip", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_out_of_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_out_of_skip_persistent_backward
-    )
-
-
-def _scan_grad_out_of_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens and given_skip else 0, (T,),
-        G * H + H, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_out_of_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": G * H + H
-            },
-            modes=(DOT,),
-            programs=B * G * _cdiv(T, 64)
-            if want_out_of and not given_cu_seqlens and not given_skip
-            else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * G * _cdiv(T, 64),
-            B * T * H * V * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 4
-            + B * T * G * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64 * 3
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I)
-                    * (_divide(H, G) if _divide(H, G) > 0 else H)
-                    * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_grad_out_of", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_out_of_persistent_backward
-    )
-
-
-def _scan_grad_out_of_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens and not given_skip else 0,
-        (T,), G * H + H, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_from_start_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "given_skip": given_skip,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
                 "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * G * K * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
-            + B * T * H * V * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * 64 * 8 + 64 + BLOCK_D * BLOCK_I * 5 + BLOCK_D * 2, folds=3,
-                    folded=64 + BLOCK_D + 1, dots=((BLOCK_D, 64, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_scan_from_start", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)),
-        _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_grad_scan_from_start_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
-        _layouts, index="INDEX", follows=True,
-        persistent=_scan_grad_scan_from_start_persistent_backward
-    )
-
-
-def _scan_grad_scan_from_start_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0, (T,), 0,
-        (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_scores_skip_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": K
-            },
-            modes=(DOT,),
             programs=B * H * _cdiv(T, 64)
             if not given_cu_seqlens
-            and given_skip
-            and (want_into or want_out_of or want_dt or want_rate)
+            and (
+                want_out_of or want_dt or want_rate
+                or want_out_of and not (G == H and _divide(H, G) == 1)
+                or want_into and not (G == H and _divide(H, G) == 1) or want_into
+            )
             else 0,
-            held=4096,
-            dots=((64, 64),),
-            staged=BLOCK_D * 64 * 2 * X.itemsize,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096,
+            dots=((64, BLOCK_I), (64, 64)),
+            staged=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
         )
 
     def _work(_config):
+        BLOCK_I = _config["tile i"]
         BLOCK_D = _config["tile d"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(T, 64),
-            B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
-            min(BLOCK_D * X.itemsize, 64 * X.itemsize),
-            (
-                _Phase(1, stored=4096 * X.itemsize, operations=8192),
-                _Phase(
-                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_scan_scores_skip", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_scan_scores_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
-        _layouts, index="INDEX", follows=True,
-        persistent=_scan_grad_scan_scores_skip_persistent_backward
-    )
-
-
-def _scan_grad_scan_scores_skip_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64)
-        if not given_cu_seqlens
-        and given_skip
-        and (want_into or want_out_of or want_dt or want_rate)
-        else 0,
-        (T,), K, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_scores_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": K
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64)
-            if not given_cu_seqlens
-            and not given_skip
-            and (want_into or want_out_of or want_dt or want_rate)
-            else 0,
-            held=4096,
-            dots=((64, 64),),
-            staged=BLOCK_D * 64 * 2 * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
-            min(BLOCK_D * X.itemsize, 64 * X.itemsize),
-            (
-                _Phase(1, stored=4096 * X.itemsize, operations=8192),
-                _Phase(
-                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
-                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_scan_scores", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_scan_scores_persistent_backward
-    )
-
-
-def _scan_grad_scan_scores_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64)
-        if not given_cu_seqlens
-        and not given_skip
-        and (want_into or want_out_of or want_dt or want_rate)
-        else 0,
-        (T,), K, (T % 64 == 0,)
-    )
-
-
-def _scan_grad_x_skip_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
-                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-            if not given_cu_seqlens and given_skip and (want_x or want_skip)
-            else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
-            + B * T * H * V * 3 * X.itemsize + B * T * G * K * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
-            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            B * T * H * V * 2 * X.itemsize + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 16 + B * T * H * K * 2 * X.itemsize
+            + B * T * G * K * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=4096 * X.itemsize + 256 + BLOCK_D * 64 * 2 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 18,
-                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                    1, loaded=512 + BLOCK_I * 64 * 2 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + 512 + 4096 * X.itemsize,
+                    operations=BLOCK_I * 64 * 14 + 128 + 8192, folds=2, folded=128
                 ),
                 _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                    _cdiv(V, BLOCK_D),
+                    loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=64 * BLOCK_D * 5 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
+                    folded=BLOCK_D + 1,
+                    dots=(
+                        (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
+        "tile i": _Tile("whole", K, 8, 256),
+        "tile d": _Tile("loop", V, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_x_skip", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_out_of_each", {}), _pins
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_grad_x_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_x_skip_persistent_backward
+        _scan_grad_out_of_each_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_out_of_each_persistent_backward
     )
 
 
-def _scan_grad_x_skip_resize_backward(
+def _scan_grad_out_of_each_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
 ):
-    BLOCK_D = _config["tile d"]
     return (
-        B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-        if not given_cu_seqlens and given_skip and (want_x or want_skip)
+        B * H * _cdiv(T, 64)
+        if not given_cu_seqlens
+        and (
+            want_out_of or want_dt or want_rate
+            or want_out_of and not (G == H and _divide(H, G) == 1)
+            or want_into and not (G == H and _divide(H, G) == 1) or want_into
+        )
         else 0,
         (T,), 0, (T % 64 == 0,)
     )
 
 
-def _scan_grad_x_launch_backward(
+def _scan_sum_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
-                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
-                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
             },
-            modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-            if not given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+            if not given_cu_seqlens and want_skip and given_skip
             else 0,
-            held=BLOCK_D * 64,
-            dots=((64, BLOCK_D),),
-            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+            plain=BLOCK_D * 64,
         )
 
     def _work(_config):
         BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
-            + B * T * H * V * 3 * X.itemsize + B * T * G * K * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
-            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            B * T * H * V * 2 * X.itemsize + B * H * _cdiv(T, 64) * V * 4, BLOCK_D * X.itemsize,
             (
                 _Phase(
-                    1, loaded=4096 * X.itemsize + 256 + BLOCK_D * 64 * 2 * X.itemsize,
-                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 14,
-                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                    1, loaded=BLOCK_D * 64 * 2 * X.itemsize, stored=BLOCK_D * 4,
+                    operations=BLOCK_D * 64 * 5, folds=1, folded=BLOCK_D
                 ),
-                _Phase(
-                    _cdiv(K, BLOCK_I),
-                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
-                )
             )
         )
 
     _tiles = {
-        "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("loop", K, 16, 64),
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
-        _record.get("scan_grad_x", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_sum", {}), _pins
     )
-    _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
-    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)))
     return _Launch(
-        _scan_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_x_persistent_backward
+        _scan_sum_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        follows=True
     )
 
 
-def _scan_grad_x_resize_backward(
+def _scan_sum_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
@@ -9767,7 +6409,7 @@ def _scan_grad_x_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
-        if not given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+        if not given_cu_seqlens and want_skip and given_skip
         else 0,
         (T,), 0, (T % 64 == 0,)
     )
@@ -9836,157 +6478,6 @@ def _scan_grad_skip_resize_backward(
     want_out_of, want_skip, want_initial_state
 ):
     return H if want_skip and given_skip and not given_cu_seqlens else 0, (B, T), T, ()
-
-
-def _scan_grad_into_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "want_into": want_into,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper,
-                "_reach": G * H + H
-            },
-            modes=(DOT,),
-            programs=B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-            blocks={0: (1, 64, 1, BLOCK_D)},
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * G * _cdiv(T, 64),
-            B * _cdiv(T, 64) * H * 64 * 4
-            + B * T * H * V * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * G * K * 4,
-            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
-            (
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
-                _Phase(
-                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64
-                ),
-                _Phase(
-                    _cdiv(K, BLOCK_I)
-                    * (_divide(H, G) if _divide(H, G) > 0 else H)
-                    * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * 64 * 5, dots=((64, BLOCK_I, BLOCK_D, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 64),
-        "tile i": _Tile("loop", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
-        _record.get("scan_grad_into", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_grad_into_persistent_backward
-    )
-
-
-def _scan_grad_into_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0, (T,), G * H + H,
-        (T % 64 == 0,)
-    )
-
-
-def _scan_grad_scan_write_weight_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
-                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper
-            },
-            modes=(DOT,),
-            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0,
-            held=BLOCK_D * 64,
-            dots=((BLOCK_D, 64),),
-            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-            blocks={0: (1, 64, 1, BLOCK_D)},
-        )
-
-    def _work(_config):
-        BLOCK_D = _config["tile d"]
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * H * _cdiv(T, 64),
-            B * T * G * K * X.itemsize
-            + B * H * _cdiv(T, 64) * K * V * X.itemsize
-            + B * T * H * V * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 4,
-            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
-            (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
-                _Phase(
-                    _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
-                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile d": _Tile("loop", V, 16, 128),
-        "tile i": _Tile("whole", K, 16, 64),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("scan_grad_scan_write_weight", {}), _pins
-    )
-    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
-    return _Launch(
-        _scan_grad_scan_write_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
-        _layouts, index="INDEX", follows=True,
-        persistent=_scan_grad_scan_write_weight_persistent_backward
-    )
-
-
-def _scan_grad_scan_write_weight_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0, (T,), 0,
-        (T % 64 == 0,)
-    )
 
 
 def _scan_grad_initial_state_launch_backward(
@@ -10058,13 +6549,20 @@ def _scan_prepare_grad_dt_launch_backward(
         return _Shape(
             {
                 "H": H, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "DOT": DOT,
+                "want_into": want_into, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
                 "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 65
             },
             modes=(DOT,),
-            programs=B * _cdiv(T, 64) * H if not given_cu_seqlens and (want_dt or want_rate) else 0,
-            held=4096,
-            dots=((64, 64),),
+            programs=B * _cdiv(T, 64) * H
+            if not given_cu_seqlens
+            and (
+                want_dt or want_rate or want_out_of and not (G == H and _divide(H, G) == 1)
+                or want_out_of or want_into and not (G == H and _divide(H, G) == 1) or want_into
+            )
+            else 0,
+            held=4096 + BLOCK_I * 64,
+            dots=((64, 64), (64, BLOCK_I)),
             plain=4096,
             shared=BLOCK_I * 64 * 2 * X.itemsize,
         )
@@ -10074,16 +6572,15 @@ def _scan_prepare_grad_dt_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * _cdiv(T, 64) * H,
-            B * T * G * K * 2 * X.itemsize
-            + B * T * H * 8
-            + B * _cdiv(T, 64) * H * 64 * 8
-            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            B * T * G * K * 4 * X.itemsize + B * T * H * 8 + B * _cdiv(T, 64) * H * 64 * 8
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * K * 4 * X.itemsize,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 768 + 4096 * X.itemsize, stored=256,
-                    operations=98304 + 2880, folds=10, folded=384 + 4,
-                    dots=((64, 64, BLOCK_I, DOT),)
+                    1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 768 + 4096 * X.itemsize,
+                    stored=256 + BLOCK_I * 64 * 4 * X.itemsize,
+                    operations=139264 + 2880 + BLOCK_I * 64 * 9, folds=10, folded=384 + 4,
+                    dots=((64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 ),
             )
         )
@@ -10098,7 +6595,9 @@ def _scan_prepare_grad_dt_launch_backward(
     )
     _layouts = (
         _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
     )
     return _Launch(
         _scan_prepare_grad_dt_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
@@ -10112,8 +6611,14 @@ def _scan_prepare_grad_dt_resize_backward(
     want_out_of, want_skip, want_initial_state
 ):
     return (
-        B * _cdiv(T, 64) * H if not given_cu_seqlens and (want_dt or want_rate) else 0, (T,),
-        T * 2 + 65, (T % 64 == 0,)
+        B * _cdiv(T, 64) * H
+        if not given_cu_seqlens
+        and (
+            want_dt or want_rate or want_out_of and not (G == H and _divide(H, G) == 1)
+            or want_out_of or want_into and not (G == H and _divide(H, G) == 1) or want_into
+        )
+        else 0,
+        (T,), T * 2 + 65, (T % 64 == 0,)
     )
 
 
@@ -10174,152 +6679,81 @@ def _scan_prepare_grad_rate_resize_backward(
     return H if want_rate and not given_cu_seqlens else 0, (B, T), T, ()
 
 
-def _scan_prepare_grad_out_of_launch_backward(
+def _heads_grad_into_launch_backward(
     _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state, *, _chosen=None
 ):
     def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I3 = _config["tile i3"]
+        BLOCK_I2_2 = _config["tile i2_2"]
         return _Shape(
             {
-                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": G * H + H
+                "H": H, "G": G, "K": K, "want_into": want_into, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I1": BLOCK_I1,
+                "BLOCK_I2_2": BLOCK_I2_2, "BLOCK_I3": BLOCK_I3, "X": X,
+                "OVERLAP": _gpu.since_hopper, "_reach": G * H + H
             },
-            modes=(DOT,),
-            programs=B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            plain=4096,
-            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+            programs=B * _cdiv(T, BLOCK_I1) * G * _cdiv(K, BLOCK_I3)
+            if not (G == H and _divide(H, G) == 1)
+            and not given_cu_seqlens
+            and (want_into or want_out_of)
+            else 0,
+            plain=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2,
         )
 
     def _work(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I3 = _config["tile i3"]
+        BLOCK_I2_2 = _config["tile i2_2"]
         return _Work(
-            B * G * _cdiv(T, 64),
-            B * T * G * K * 2 * X.itemsize
-            + B * T * G * K * 4
-            + B * T * H * 4
-            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            B * _cdiv(T, BLOCK_I1) * G * _cdiv(K, BLOCK_I3),
+            B * T * H * K * 2 * X.itemsize + B * T * G * K * 2 * X.itemsize, BLOCK_I3 * X.itemsize,
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
+                    1, stored=BLOCK_I1 * BLOCK_I3 * 2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I3 * 4
                 ),
                 _Phase(
-                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
-                    operations=61440 + 512 + BLOCK_I * 64, folds=2, folded=128,
-                    dots=((64, BLOCK_I, 64, DOT),)
+                    _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_I2_2),
+                    loaded=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2 * 2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I3 * BLOCK_I2_2 * 4 + BLOCK_I1 * BLOCK_I3 * 2,
+                    folds=2, folded=BLOCK_I1 * BLOCK_I3 * 2
                 )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("whole", K, 8, 256),
+        "tile i1": _Tile("grid", T, 2, 1024),
+        "tile i3": _Tile("grid", K, 2, 1024, wide=True),
+        "tile i2_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
     }
-    _pins = {}
+    _pins = {"tile i2_2": 2}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_out_of", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("heads_grad_into", {}), _pins
     )
-    _layouts = (
-        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1))
-    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
     return _Launch(
-        _scan_prepare_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
-        _layouts, index="INDEX", follows=True,
-        persistent=_scan_prepare_grad_out_of_persistent_backward
+        _heads_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
     )
 
 
-def _scan_prepare_grad_out_of_resize_backward(
+def _heads_grad_into_resize_backward(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
 ):
+    BLOCK_I1 = _config["tile i1"]
+    BLOCK_I3 = _config["tile i3"]
     return (
-        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens else 0, (T,), G * H + H,
-        (T % 64 == 0,)
-    )
-
-
-def _scan_prepare_grad_into_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Shape(
-            {
-                "H": H, "G": G, "K": K, "want_into": want_into,
-                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": G * H + H
-            },
-            modes=(DOT,),
-            programs=B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + BLOCK_I * 64,
-            dots=((64, BLOCK_I),),
-            plain=4096,
-            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
-        )
-
-    def _work(_config):
-        BLOCK_I = _config["tile i"]
-        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
-        return _Work(
-            B * G * _cdiv(T, 64),
-            B * T * G * K * 2 * X.itemsize
-            + B * T * G * K * 4
-            + B * T * H * 4
-            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
-            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
-            (
-                _Phase(
-                    1, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
-                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
-                ),
-                _Phase(
-                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
-                    operations=57344 + 512 + BLOCK_I * 64 * 2, folds=2, folded=128,
-                    dots=((64, BLOCK_I, 64, DOT),)
-                )
-            )
-        )
-
-    _tiles = {
-        "tile i": _Tile("whole", K, 8, 256),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("scan_prepare_grad_into", {}), _pins
-    )
-    _layouts = (
-        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 1))
-    )
-    return _Launch(
-        _scan_prepare_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
-        index="INDEX", follows=True, persistent=_scan_prepare_grad_into_persistent_backward
-    )
-
-
-def _scan_prepare_grad_into_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    return (
-        B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0, (T,), G * H + H,
-        (T % 64 == 0,)
+        B * _cdiv(T, BLOCK_I1) * G * _cdiv(K, BLOCK_I3)
+        if not (G == H and _divide(H, G) == 1)
+        and not given_cu_seqlens
+        and (want_into or want_out_of)
+        else 0,
+        (T,), G * H + H, ()
     )
 
 
@@ -10349,7 +6783,9 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
             _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
         )
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
-        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index = tl.minimum(
+            tl.maximum(tl.maximum(cu_seqlens_tile_2, 0), 0), tl.cast(T, tl.int64)
+        ).to(INDEX)
         index_2 = tl.maximum(
             tl.minimum(
                 tl.maximum(tl.minimum(cu_seqlens_tile, tl.cast(T, tl.int64)), 0),
@@ -10401,7 +6837,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
             (
                 _Phase(
                     _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
-                    operations=BLOCK_MEMBER_2 * 16, folds=1, folded=1
+                    operations=BLOCK_MEMBER_2 * 17, folds=1, folded=1
                 ),
             )
         )
@@ -10447,8 +6883,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward(
 # `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
 @triton.jit
 def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
-    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum_2,
-    scan_cu_seqlens_sum_3, scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: tl.constexpr,
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum,
+    scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: tl.constexpr,
     V: tl.constexpr, K: tl.constexpr, want_skip: tl.constexpr, want_initial_state: tl.constexpr,
     given_skip: tl.constexpr, given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr,
     SPLIT_MEMBER_2: tl.constexpr, BLOCK_CHUNK: tl.constexpr, BLOCK_D: tl.constexpr,
@@ -10466,15 +6902,15 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    scan_cu_seqlens_sum_3_tile = tl.zeros((BLOCK_D,), tl.float32)
+    scan_cu_seqlens_sum_2_tile = tl.zeros((BLOCK_D,), tl.float32)
     index = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
-    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0)
+    index_3 = tl.cast(tl.minimum(tl.maximum(index_2, 0), tl.cast(T, tl.int64)), INDEX)
     chunk_end = tl.cdiv(
         tl.maximum(
-            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_2, 0
+            tl.cast(tl.minimum(tl.maximum(index, 0), tl.cast(T, tl.int64)), INDEX) - index_3, 0
         ),
         64
     )
@@ -10482,15 +6918,15 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
     for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
         chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
         chunk_ok = chunk < chunk_end
-        scan_cu_seqlens_sum_2_tile = tl.load(
-            _at(scan_cu_seqlens_sum_2, (n, h, chunk[:, None], d[None, :])),
+        scan_cu_seqlens_sum_tile = tl.load(
+            _at(scan_cu_seqlens_sum, (n, h, chunk[:, None], d[None, :])),
             chunk_ok[:, None] & d_ok[None, :] & want_skip & given_skip & given_cu_seqlens, 0.0
         )
-        scan_cu_seqlens_sum_3_tile = (
-            scan_cu_seqlens_sum_3_tile + tl.sum(scan_cu_seqlens_sum_2_tile, 0)
+        scan_cu_seqlens_sum_2_tile = (
+            scan_cu_seqlens_sum_2_tile + tl.sum(scan_cu_seqlens_sum_tile, 0)
         )
     tl.store(
-        _at(scan_cu_seqlens_sum_3, (n, h, d)), scan_cu_seqlens_sum_3_tile,
+        _at(scan_cu_seqlens_sum_2, (n, h, d)), scan_cu_seqlens_sum_2_tile,
         d_ok & (want_skip & given_skip) & given_cu_seqlens
     )
     sum_part = tl.full((), tl.cast(0, tl.int64), tl.int64)
@@ -10508,7 +6944,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             tl.int64
         )
     mask_2 = sum_part + chunk_end <= tl.cdiv(T, 64) + N
-    mask_3 = (cu_seqlens_value >= 0) & (index <= tl.cast(T, tl.int64)) & mask_2
+    mask_3 = (index_2 >= 0) & (index <= tl.cast(T, tl.int64)) & mask_2
     mask_4 = K % BLOCK_I == 0
     in_grad_initial_state = n < S
     for i_start in range(0, K, BLOCK_I):
@@ -10538,8 +6974,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
     def _shape(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
         BLOCK_PART = _config["tile part"]
+        BLOCK_CHUNK = _config["tile chunk"]
         return _Shape(
             {
                 "H": H, "V": V, "K": K, "want_skip": want_skip,
@@ -10559,8 +6995,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
     def _work(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
-        BLOCK_CHUNK = _config["tile chunk"]
         BLOCK_PART = _config["tile part"]
+        BLOCK_CHUNK = _config["tile chunk"]
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
             N * H * max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0) * V * 4 + N * H * V * 4
@@ -10587,8 +7023,8 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
     _tiles = {
         "tile d": _Tile("grid", V, 2, 1024, wide=True),
         "tile i": _Tile("loop", K, 2, 8192, wide=True),
-        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
         "tile part": _Tile("loop", SPLIT_MEMBER_2, 2, 8192, wide=True),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0), 2, 8192),
     }
     _pins = {}
     _choices = _candidates(
@@ -10616,6 +7052,949 @@ def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
         and (want_skip and given_skip or want_initial_state and given_initial_state)
         else 0,
         (T, S, N), max((T + N * 64 + 64) // 64, T), ()
+    )
+
+
+# What each part of `scan_states_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_states_wide_parts_kernel_backward(
+    x, into, scan_chunk_decay, scan_write_weight, scan_states_wide_state_after,
+    scan_states_wide_state_factor_after, into_blocks, x_blocks, T, H: tl.constexpr, V: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr,
+    want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    state_factor = tl.full((), 1.0, tl.float32)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_into = index_2 < G
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0
+        )
+        t_first = chunk * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        into_tile = _load(
+            into, (n, t[None, :], index_2, i[:, None]), t_ok[None, :] & i_ok[:, None] & in_into,
+            into_blocks, (n, t_start, index_2, i_start), TRANSPOSE=True
+        )
+        x_tile = _load(
+            x, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], x_blocks,
+            (n, t_start, h, d_start)
+        )
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, chunk, h, t - t_first)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        value = tl.where(
+            t_ok[:, None],
+            (x_tile.to(tl.float32) * scan_write_weight_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        state = state * scan_chunk_decay_value + _dot(into_tile, value, None, DOT)
+        state_factor = tl.full((), state_factor * scan_chunk_decay_value, tl.float32)
+    mask = want_out_of | want_dt | want_rate
+    tl.store(
+        _at(scan_states_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask
+    )
+    tl.store(
+        _at(scan_states_wide_state_factor_after, (n, h, part)) + tl.zeros((BLOCK_D,), tl.int32),
+        state_factor, d_ok & (d == 0) & (given_cu_seqlens == 0) & mask
+    )
+
+
+def _scan_states_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={1: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * T * G * K * X.itemsize + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * min(SPLIT_T, 32) * K * V * 4 + B * H * min(SPLIT_T, 32) * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_states_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_states_wide` starts with.
+@triton.jit
+def _scan_states_wide_chain_kernel_backward(
+    initial_state, scan_states_wide_state_after, scan_states_wide_state_factor_after,
+    scan_states_wide_state_start, S, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
+    want_dt: tl.constexpr, want_rate: tl.constexpr, want_out_of: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, H, V, K = tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    i_ok = (i < K) | (K == BLOCK_I)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, d[:, None], i[None, :])),
+        d_ok[:, None] & i_ok[None, :] & (n < S) & given_initial_state, 0.0,
+        eviction_policy="evict_first"
+    )
+    state = tl.trans(initial_state_tile)
+    mask = want_out_of | want_dt | want_rate
+    for part in range(tl.minimum(SPLIT_T, 32)):
+        tl.store(
+            _at(scan_states_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask
+        )
+        scan_states_wide_state_after_tile = tl.load(
+            _at(scan_states_wide_state_after, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask, 0.0,
+            eviction_policy="evict_first"
+        )
+        state = (
+            state
+            * tl.load(
+                _at(scan_states_wide_state_factor_after, (n, h, part)),
+                (given_cu_seqlens == 0) & mask, 0.0
+            )
+            + scan_states_wide_state_after_tile
+        )
+
+
+def _scan_states_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_out_of": want_out_of, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+            else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D), S * H * V * K * 4 + B * H * min(SPLIT_T, 32) * K * V * 8,
+            min(BLOCK_I * 4, BLOCK_D * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_states_wide_chain", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_states_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (S,), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+        else 0,
+        (S,), 0, ()
+    )
+
+
+# `scan_states` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_states_wide_kernel_backward(
+    x, into, scan_chunk_decay, scan_write_weight, scan_state, scan_states_wide_state_start,
+    into_blocks, x_blocks, T, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
+    want_dt: tl.constexpr, want_rate: tl.constexpr, want_out_of: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    scan_states_wide_state_start_tile = tl.load(
+        _at(scan_states_wide_state_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None]
+        & d_ok[None, :]
+        & (given_cu_seqlens == 0)
+        & (want_out_of | want_dt | want_rate),
+        0.0
+    )
+    state = scan_states_wide_state_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    in_into = index_2 < G
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0
+        )
+        t_first = chunk * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        into_tile = _load(
+            into, (n, t[None, :], index_2, i[:, None]), t_ok[None, :] & i_ok[:, None] & in_into,
+            into_blocks, (n, t_start, index_2, i_start), TRANSPOSE=True
+        )
+        x_tile = _load(
+            x, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], x_blocks,
+            (n, t_start, h, d_start)
+        )
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, chunk, h, t - t_first)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])), state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        value = tl.where(
+            t_ok[:, None],
+            (x_tile.to(tl.float32) * scan_write_weight_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        state = state * scan_chunk_decay_value + _dot(into_tile, value, None, DOT)
+
+
+def _scan_states_wide_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={1: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T, 32) * K * V * 4 + B * T * G * K * X.itemsize
+            + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_states_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_states_wide_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+# What each part of `scan_backwards_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_backwards_wide_parts_kernel_backward(
+    out_of, grad_y, scan_from_start, scan_chunk_decay, scan_backwards_wide_grad_state_2_after,
+    scan_backwards_wide_grad_state_2_factor_after, T, H: tl.constexpr, V: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr, want_dt: tl.constexpr,
+    want_rate: tl.constexpr, want_into: tl.constexpr, want_initial_state: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    grad_state_2 = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    grad_state_2_factor = tl.full((), 1.0, tl.float32)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_back_first = part * share
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_out_of = index_2 < G
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for chunk_back in tl.range(
+        chunk_back_first, tl.minimum(chunk_back_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        index_3 = tl.cdiv(T, 64) - chunk_back - 1
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, index_3, h)), given_cu_seqlens == 0, 0.0
+        )
+        t_first = index_3 * 64
+        t = t_first + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        out_of_tile = tl.load(
+            _at(out_of, (n, t[None, :], index_2, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_out_of & given_grad_y, 0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
+        )
+        scan_from_start_tile = tl.load(
+            _at(scan_from_start, (n, index_3, h, t.to(INDEX) - t_first)),
+            t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
+        )
+        value = tl.where(
+            t_ok[:, None],
+            (grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        value_2 = tl.where(given_grad_y, _dot(out_of_tile, value, None, DOT), 0.0)
+        grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_2
+        grad_state_2_factor = tl.full((), grad_state_2_factor * scan_chunk_decay_value, tl.float32)
+    mask = want_dt | want_rate | want_into | want_x | want_initial_state & given_initial_state
+    tl.store(
+        _at(scan_backwards_wide_grad_state_2_after, (n, h, part, i[:, None], d[None, :])),
+        grad_state_2, i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask
+    )
+    tl.store(
+        _at(scan_backwards_wide_grad_state_2_factor_after, (n, h, part))
+        + tl.zeros((BLOCK_D,), tl.int32),
+        grad_state_2_factor, d_ok & (d == 0) & (given_cu_seqlens == 0) & mask
+    )
+
+
+def _scan_backwards_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_dt or want_rate or want_into or want_x
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * T * G * K * X.itemsize + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * H * min(SPLIT_T_2, 32) * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 4),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_backwards_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            want_dt or want_rate or want_into or want_x
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (T,), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_backwards_wide` starts with.
+@triton.jit
+def _scan_backwards_wide_chain_kernel_backward(
+    grad_final_state, scan_backwards_wide_grad_state_2_after,
+    scan_backwards_wide_grad_state_2_factor_after, scan_backwards_wide_grad_state_2_start, B, N,
+    H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr, want_dt: tl.constexpr,
+    want_rate: tl.constexpr, want_into: tl.constexpr, want_initial_state: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_final_state: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, N, H, V, K = (
+            tl.cast(B, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    i_ok = (i < K) | (K == BLOCK_I)
+    grad_final_state_tile = tl.load(
+        _at(grad_final_state, (n, h, d[:, None], i[None, :])),
+        d_ok[:, None]
+        & i_ok[None, :]
+        & (n < tl.where(given_cu_seqlens, N, B))
+        & given_grad_final_state,
+        0.0, eviction_policy="evict_first"
+    )
+    grad_state_2 = tl.trans(grad_final_state_tile)
+    mask = want_dt | want_rate | want_into | want_x | want_initial_state & given_initial_state
+    for part in range(tl.minimum(SPLIT_T_2, 32)):
+        tl.store(
+            _at(scan_backwards_wide_grad_state_2_start, (n, h, part, i[:, None], d[None, :])),
+            grad_state_2, i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask
+        )
+        scan_backwards_wide_grad_state_2_after_tile = tl.load(
+            _at(scan_backwards_wide_grad_state_2_after, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask, 0.0,
+            eviction_policy="evict_first"
+        )
+        grad_state_2 = (
+            grad_state_2
+            * tl.load(
+                _at(scan_backwards_wide_grad_state_2_factor_after, (n, h, part)),
+                (given_cu_seqlens == 0) & mask, 0.0
+            )
+            + scan_backwards_wide_grad_state_2_after_tile
+        )
+
+
+def _scan_backwards_wide_chain_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_final_state": given_grad_final_state, "SPLIT_T_2": SPLIT_T_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_dt or want_rate or want_into or want_x
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + B * H * min(SPLIT_T_2, 32) * K * V * 8,
+            min(BLOCK_I * 4, BLOCK_D * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_backwards_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_backwards_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (B, N),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_chain_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            want_dt or want_rate or want_into or want_x
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, N), 0, ()
+    )
+
+
+# `scan_backwards` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_backwards_wide_kernel_backward(
+    into, out_of, skip, grad_y, grad_x, scan_from_start, scan_chunk_decay, scan_write_weight,
+    scan_scores, scan_grad_state_2, scan_grad_state_2_first, scan_backwards_wide_grad_state_2_start,
+    T, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_dt: tl.constexpr, want_rate: tl.constexpr, want_into: tl.constexpr,
+    want_initial_state: tl.constexpr, given_skip: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, SPLIT_T_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    mask = (0 < K) | given_grad_y & given_skip
+    mask_2 = given_grad_y & (0 < K)
+    skip_value = tl.load(_at(skip, (h,)), want_x & (mask | mask_2) & given_grad_y & given_skip, 0.0)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    mask_3 = want_dt | want_rate | want_into
+    mask_4 = mask_3 | want_x | want_initial_state & given_initial_state
+    scan_backwards_wide_grad_state_2_start_tile = tl.load(
+        _at(scan_backwards_wide_grad_state_2_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0) & mask_4, 0.0
+    )
+    grad_state_2 = scan_backwards_wide_grad_state_2_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_back_first = part * share
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    in_into = index_2 < G
+    p = tl.arange(0, 64)
+    index_3 = p - 0
+    for chunk_back in tl.range(
+        chunk_back_first, tl.minimum(chunk_back_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        index_4 = tl.cdiv(T, 64) - chunk_back - 1
+        t_first = index_4 * 64
+        t = t_first + tl.arange(0, 64)
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        into_tile = tl.load(
+            _at(into, (n, t[:, None], index_2, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_into & want_x & (mask | mask_2), 0.0
+        )
+        index_5 = t.to(INDEX) - t_first
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, index_4, h, index_5)),
+            t_ok & want_x & (mask | mask_2) & (given_cu_seqlens == 0), 0.0
+        )
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, index_4, h)), given_cu_seqlens == 0, 0.0
+        )
+        scan_from_start_tile = tl.load(
+            _at(scan_from_start, (n, index_4, h, index_5)),
+            t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_grad_state_2, (n, h, index_4, i[:, None], d[None, :])), grad_state_2.to(X),
+            i_ok[:, None] & d_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
+        )
+        dot_i = _dot(
+            into_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
+        )
+        value = tl.where(given_grad_y & given_skip, grad_y_tile.to(tl.float32) * skip_value, 0.0)
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (n, index_4, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & want_x & (mask | mask_2) & given_grad_y & (given_cu_seqlens == 0), 0.0
+        )
+        value_2 = tl.where(
+            (index_3 < tl.cast(t_end, INDEX) - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0
+        ).to(X)
+        value_3 = tl.where(mask_2, _dot(scan_scores_tile, value_2, None, DOT), 0.0)
+        value_4 = tl.where(0 < K, dot_i * scan_write_weight_tile[:, None], 0.0) + value + value_3
+        tl.store(
+            _at(grad_x, (n, t[:, None], h, d[None, :])),
+            tl.where(mask | mask_2, value_4, 0.0).to(X), t_ok[:, None] & d_ok[None, :] & want_x
+        )
+        out_of_tile = tl.load(
+            _at(out_of, (n, t[None, :], index_2, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_into & given_grad_y, 0.0
+        )
+        value_5 = tl.where(
+            t_ok[:, None],
+            (grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        value_6 = tl.where(given_grad_y, _dot(out_of_tile, value_5, None, DOT), 0.0)
+        grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_6
+    mask_5 = want_initial_state & given_initial_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
+    tl.store(
+        _at(scan_grad_state_2_first, (n, h, d[:, None], i[None, :])), tl.trans(grad_state_2),
+        d_ok[:, None] & i_ok[None, :] & mask_5 & (given_cu_seqlens == 0)
+    )
+
+
+def _scan_backwards_wide_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_dt or want_rate or want_into or want_x
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize + 4096 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * T * G * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 8 + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * H * V * K * 4,
+            min(
+                BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize,
+                BLOCK_I * 4
+            ),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + BLOCK_D * 64 * X.itemsize
+                    + 4096 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 18,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", stages="STAGES", follows=True, wide=True
+    )
+
+
+def _scan_backwards_wide_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            want_dt or want_rate or want_into or want_x
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (T,), T * 2 + 192, (T % 64 == 0,)
     )
 
 
@@ -10647,52 +8026,12 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_backwards_skip"] = _scan_cu_seqlens_backwards_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_backwards_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
     _like["scan_cu_seqlens_backwards"] = _scan_cu_seqlens_backwards_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
     _like["scan_cu_seqlens_backwards"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_out_of"] = _scan_cu_seqlens_grad_out_of_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_out_of"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -10707,42 +8046,22 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward(
+    _like["scan_cu_seqlens_grad_out_of"] = _scan_cu_seqlens_grad_out_of_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"].fixed = (
+    _like["scan_cu_seqlens_grad_out_of"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+    _like["scan_cu_seqlens_sum"] = _scan_cu_seqlens_sum_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_sum_2_skip"] = _scan_cu_seqlens_sum_2_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_sum_2_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_sum_2"] = _scan_cu_seqlens_sum_2_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_sum_2"].fixed = (
+    _like["scan_cu_seqlens_sum"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -10822,46 +8141,6 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_sum_4"] = _scan_cu_seqlens_sum_4_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_sum_4"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_into"] = _scan_cu_seqlens_grad_into_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_into"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"] = _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_prepare_grad_dt"] = _scan_cu_seqlens_prepare_grad_dt_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_cu_seqlens_prepare_grad_dt"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
     _like["scan_cu_seqlens_prepare_grad_out_of"] = _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -10872,12 +8151,12 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_prepare_grad_into"] = _scan_cu_seqlens_prepare_grad_into_launch_backward(
+    _like["scan_cu_seqlens_prepare_grad_dt"] = _scan_cu_seqlens_prepare_grad_dt_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_cu_seqlens_prepare_grad_into"].fixed = (
+    _like["scan_cu_seqlens_prepare_grad_dt"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -10922,16 +8201,52 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_backwards_skip"] = _scan_backwards_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
+    _recorded = _is_recorded(
+        _record, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"]
     )
-    _like["scan_backwards_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_states"]) and _is_starved(_like["scan_states"])
+    ):
+        _like["scan_states_wide_parts"] = _scan_states_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state
+        )
+        _like["scan_states_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _like["scan_states_wide_chain"] = _scan_states_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide_chain"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"] = _scan_states_wide_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"],
+                "scan_states"
+            )
+        ):
+            del _like["scan_states_wide_parts"]
     _like["scan_backwards"] = _scan_backwards_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -10942,72 +8257,69 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_grad_out_of_skip"] = _scan_grad_out_of_skip_launch_backward(
+    _recorded = _is_recorded(
+        _record, ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_backwards"]) and _is_starved(_like["scan_backwards"])
+    ):
+        _like["scan_backwards_wide_parts"] = _scan_backwards_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state
+        )
+        _like["scan_backwards_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state
+        )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _like["scan_backwards_wide_chain"] = _scan_backwards_wide_chain_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide_chain"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"] = _scan_backwards_wide_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T_2
+        )
+        _like["scan_backwards_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                ["scan_backwards_wide_parts", "scan_backwards_wide_chain", "scan_backwards_wide"],
+                "scan_backwards"
+            )
+        ):
+            del _like["scan_backwards_wide_parts"]
+    _like["scan_grad_out_of_each"] = _scan_grad_out_of_each_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_grad_out_of_skip"].fixed = (
+    _like["scan_grad_out_of_each"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_grad_out_of"] = _scan_grad_out_of_launch_backward(
+    _like["scan_sum"] = _scan_sum_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_grad_out_of"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_from_start"] = _scan_grad_scan_from_start_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_from_start"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_scores_skip"] = _scan_grad_scan_scores_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_scores_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_scores"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_x_skip"] = _scan_grad_x_skip_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_x_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_x"] = _scan_grad_x_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_x"].fixed = (
+    _like["scan_sum"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -11018,26 +8330,6 @@ def _plan_backward(
         want_into, want_out_of, want_skip, want_initial_state
     )
     _like["scan_grad_skip"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_into"] = _scan_grad_into_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_into"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_write_weight"] = _scan_grad_scan_write_weight_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_grad_scan_write_weight"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -11072,22 +8364,12 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _like["scan_prepare_grad_out_of"] = _scan_prepare_grad_out_of_launch_backward(
+    _like["heads_grad_into"] = _heads_grad_into_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
         want_into, want_out_of, want_skip, want_initial_state
     )
-    _like["scan_prepare_grad_out_of"].fixed = (
-        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-        want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_prepare_grad_into"] = _scan_prepare_grad_into_launch_backward(
-        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-        want_into, want_out_of, want_skip, want_initial_state
-    )
-    _like["scan_prepare_grad_into"].fixed = (
+    _like["heads_grad_into"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
@@ -11212,48 +8494,9 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_backwards_skip"] = _Sized(
-        _like["scan_cu_seqlens_backwards_skip"], _record,
-        _scan_cu_seqlens_backwards_skip_launch_backward,
-        _scan_cu_seqlens_backwards_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
     _launches["scan_cu_seqlens_backwards"] = _Sized(
         _like["scan_cu_seqlens_backwards"], _record, _scan_cu_seqlens_backwards_launch_backward,
         _scan_cu_seqlens_backwards_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_out_of"] = _Sized(
-        _like["scan_cu_seqlens_grad_out_of"], _record, _scan_cu_seqlens_grad_out_of_launch_backward,
-        _scan_cu_seqlens_grad_out_of_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -11270,38 +8513,18 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_resize_backward,
+    _launches["scan_cu_seqlens_grad_out_of"] = _Sized(
+        _like["scan_cu_seqlens_grad_out_of"], _record, _scan_cu_seqlens_grad_out_of_launch_backward,
+        _scan_cu_seqlens_grad_out_of_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_sum_2_skip"] = _Sized(
-        _like["scan_cu_seqlens_sum_2_skip"], _record, _scan_cu_seqlens_sum_2_skip_launch_backward,
-        _scan_cu_seqlens_sum_2_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_sum_2"] = _Sized(
-        _like["scan_cu_seqlens_sum_2"], _record, _scan_cu_seqlens_sum_2_launch_backward,
-        _scan_cu_seqlens_sum_2_resize_backward,
+    _launches["scan_cu_seqlens_sum"] = _Sized(
+        _like["scan_cu_seqlens_sum"], _record, _scan_cu_seqlens_sum_launch_backward,
+        _scan_cu_seqlens_sum_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -11361,44 +8584,6 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_sum_4"] = _Sized(
-        _like["scan_cu_seqlens_sum_4"], _record, _scan_cu_seqlens_sum_4_launch_backward,
-        _scan_cu_seqlens_sum_4_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_into"] = _Sized(
-        _like["scan_cu_seqlens_grad_into"], _record, _scan_cu_seqlens_grad_into_launch_backward,
-        _scan_cu_seqlens_grad_into_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"] = _Sized(
-        _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"], _record,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward,
-        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_cu_seqlens_prepare_grad_dt"] = _Sized(
-        _like["scan_cu_seqlens_prepare_grad_dt"], _record,
-        _scan_cu_seqlens_prepare_grad_dt_launch_backward,
-        _scan_cu_seqlens_prepare_grad_dt_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
     _launches["scan_cu_seqlens_prepare_grad_out_of"] = _Sized(
         _like["scan_cu_seqlens_prepare_grad_out_of"], _record,
         _scan_cu_seqlens_prepare_grad_out_of_launch_backward,
@@ -11409,10 +8594,10 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_cu_seqlens_prepare_grad_into"] = _Sized(
-        _like["scan_cu_seqlens_prepare_grad_into"], _record,
-        _scan_cu_seqlens_prepare_grad_into_launch_backward,
-        _scan_cu_seqlens_prepare_grad_into_resize_backward,
+    _launches["scan_cu_seqlens_prepare_grad_dt"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_dt"], _record,
+        _scan_cu_seqlens_prepare_grad_dt_launch_backward,
+        _scan_cu_seqlens_prepare_grad_dt_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -11446,88 +8631,95 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_states"] = _Sized(
-        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+    if _scan_states_is_wide := "scan_states_wide_parts" in _like:
+        _launches["scan_states_wide_parts"] = _Sized(
+            _like["scan_states_wide_parts"], _record, _scan_states_wide_parts_launch_backward,
+            _scan_states_wide_parts_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _launches["scan_states_wide_chain"] = _Sized(
+            _like["scan_states_wide_chain"], _record, _scan_states_wide_chain_launch_backward,
+            _scan_states_wide_chain_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T
+            )
+        )
+        _launches["scan_states_wide"] = _Sized(
+            _like["scan_states_wide"], _record, _scan_states_wide_launch_backward,
+            _scan_states_wide_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T
+            )
+        )
+    else:
+        _launches["scan_states"] = _Sized(
+            _like["scan_states"], _record, _scan_states_launch_backward,
+            _scan_states_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+    if _scan_backwards_is_wide := "scan_backwards_wide_parts" in _like:
+        _launches["scan_backwards_wide_parts"] = _Sized(
+            _like["scan_backwards_wide_parts"], _record, _scan_backwards_wide_parts_launch_backward,
+            _scan_backwards_wide_parts_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+        SPLIT_T_2 = _like["scan_backwards_wide_parts"].config["split t"]
+        _launches["scan_backwards_wide_chain"] = _Sized(
+            _like["scan_backwards_wide_chain"], _record, _scan_backwards_wide_chain_launch_backward,
+            _scan_backwards_wide_chain_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T_2
+            )
+        )
+        _launches["scan_backwards_wide"] = _Sized(
+            _like["scan_backwards_wide"], _record, _scan_backwards_wide_launch_backward,
+            _scan_backwards_wide_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan_backwards"] = _Sized(
+            _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+            _scan_backwards_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+    _launches["scan_grad_out_of_each"] = _Sized(
+        _like["scan_grad_out_of_each"], _record, _scan_grad_out_of_each_launch_backward,
+        _scan_grad_out_of_each_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_backwards_skip"] = _Sized(
-        _like["scan_backwards_skip"], _record, _scan_backwards_skip_launch_backward,
-        _scan_backwards_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_backwards"] = _Sized(
-        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
-        _scan_backwards_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_out_of_skip"] = _Sized(
-        _like["scan_grad_out_of_skip"], _record, _scan_grad_out_of_skip_launch_backward,
-        _scan_grad_out_of_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_out_of"] = _Sized(
-        _like["scan_grad_out_of"], _record, _scan_grad_out_of_launch_backward,
-        _scan_grad_out_of_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_from_start"] = _Sized(
-        _like["scan_grad_scan_from_start"], _record, _scan_grad_scan_from_start_launch_backward,
-        _scan_grad_scan_from_start_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_scores_skip"] = _Sized(
-        _like["scan_grad_scan_scores_skip"], _record, _scan_grad_scan_scores_skip_launch_backward,
-        _scan_grad_scan_scores_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_scores"] = _Sized(
-        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
-        _scan_grad_scan_scores_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_x_skip"] = _Sized(
-        _like["scan_grad_x_skip"], _record, _scan_grad_x_skip_launch_backward,
-        _scan_grad_x_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_x"] = _Sized(
-        _like["scan_grad_x"], _record, _scan_grad_x_launch_backward, _scan_grad_x_resize_backward,
+    _launches["scan_sum"] = _Sized(
+        _like["scan_sum"], _record, _scan_sum_launch_backward, _scan_sum_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -11537,24 +8729,6 @@ def _prepare_backward(
     _launches["scan_grad_skip"] = _Sized(
         _like["scan_grad_skip"], _record, _scan_grad_skip_launch_backward,
         _scan_grad_skip_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_into"] = _Sized(
-        _like["scan_grad_into"], _record, _scan_grad_into_launch_backward,
-        _scan_grad_into_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_grad_scan_write_weight"] = _Sized(
-        _like["scan_grad_scan_write_weight"], _record, _scan_grad_scan_write_weight_launch_backward,
-        _scan_grad_scan_write_weight_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -11588,18 +8762,9 @@ def _prepare_backward(
             want_into, want_out_of, want_skip, want_initial_state
         )
     )
-    _launches["scan_prepare_grad_out_of"] = _Sized(
-        _like["scan_prepare_grad_out_of"], _record, _scan_prepare_grad_out_of_launch_backward,
-        _scan_prepare_grad_out_of_resize_backward,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
-            want_into, want_out_of, want_skip, want_initial_state
-        )
-    )
-    _launches["scan_prepare_grad_into"] = _Sized(
-        _like["scan_prepare_grad_into"], _record, _scan_prepare_grad_into_launch_backward,
-        _scan_prepare_grad_into_resize_backward,
+    _launches["heads_grad_into"] = _Sized(
+        _like["heads_grad_into"], _record, _heads_grad_into_launch_backward,
+        _heads_grad_into_resize_backward,
         (
             B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
             given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -11648,29 +8813,6 @@ def _prepare_backward(
             grad_y = _stand_in(4, X, _device)
         if grad_final_state is None:
             grad_final_state = _stand_in(4, torch.float32, _device)
-        grad_x = (_lend or _allocate)(
-            "grad_x", (B, T, H, V) if want_x else (2, 2, 2, 2), X, _device, False
-        )
-        grad_dt = (_lend or _allocate)(
-            "grad_dt", (B, T, H) if want_dt else (2, 2, 2), torch.float32, _device, want_dt
-        )
-        grad_rate = (_lend or _allocate)(
-            "grad_rate", (H,) if want_rate else (2,), torch.float32, _device, want_rate
-        )
-        grad_into = (_lend or _allocate)(
-            "grad_into", (B, T, G, K) if want_into else (2, 2, 2, 2), X, _device, False
-        )
-        grad_out_of = (_lend or _allocate)(
-            "grad_out_of", (B, T, G, K) if want_out_of else (2, 2, 2, 2), X, _device, False
-        )
-        grad_skip = (_lend or _allocate)(
-            "grad_skip", (H,) if want_skip and given_skip else (2,), torch.float32, _device, False
-        )
-        grad_initial_state = (_lend or _allocate)(
-            "grad_initial_state",
-            (S, H, V, K) if want_initial_state and given_initial_state else (2, 2, 2, 2),
-            torch.float32, _device, want_initial_state and given_initial_state
-        )
         scan_cu_seqlens_from_start = (_lend or _allocate)(
             "scan_cu_seqlens_from_start",
             (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
@@ -11689,9 +8831,23 @@ def _prepare_backward(
             "scan_cu_seqlens_scores",
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores
+            ),
+            ()
+        )
         scan_cu_seqlens_state = (_lend or _allocate)(
             "scan_cu_seqlens_state",
             (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                x, into, initial_state, cu_seqlens, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_state
+            ),
+            ()
         )
         scan_cu_seqlens_grad_state = (_lend or _allocate)(
             "scan_cu_seqlens_grad_state",
@@ -11701,33 +8857,24 @@ def _prepare_backward(
             "scan_cu_seqlens_grad_state_first", (N, H, V, K) if given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_cu_seqlens_sum = (_lend or _allocate)(
-            "scan_cu_seqlens_sum",
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_grad_state_first
+            ),
+            ()
+        )
+        del (scan_cu_seqlens_chunk_decay,)
+        scan_cu_seqlens_value = (_lend or _allocate)(
+            "scan_cu_seqlens_value",
             (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
             if given_cu_seqlens
             else (2, 2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_cu_seqlens_value = (_lend or _allocate)(
-            "scan_cu_seqlens_value",
-            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
-            if given_cu_seqlens
-            else (2, 2, 2, 2, 2),
-            torch.float32, _device, False
-        )
-        scan_cu_seqlens_sum_2 = (_lend or _allocate)(
-            "scan_cu_seqlens_sum_2",
-            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), V)
-            if given_cu_seqlens
-            else (2, 2, 2, 2),
-            torch.float32, _device, False
-        )
-        scan_cu_seqlens_sum_3 = (_lend or _allocate)(
-            "scan_cu_seqlens_sum_3", (N, H, V) if given_cu_seqlens else (2, 2, 2), torch.float32,
-            _device, False
-        )
-        scan_cu_seqlens_sum_4 = (_lend or _allocate)(
-            "scan_cu_seqlens_sum_4",
+        scan_cu_seqlens_value_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_3",
             (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), K, 64)
             if given_cu_seqlens
             else (2, 2, 2, 2, 2),
@@ -11753,10 +8900,17 @@ def _prepare_backward(
             (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, given_cu_seqlens
         )
-        grad_x_sum = (_lend or _allocate)(
-            "grad_x_sum", (B, T, H, V) if want_x and given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_x and given_cu_seqlens
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"](
+            (
+                x, into, out_of, cu_seqlens, grad_y, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_value, scan_cu_seqlens_value_3, grad_scan_cu_seqlens_from_start_sum,
+                grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_write_weight_sum,
+                grad_scan_cu_seqlens_scores_sum
+            ),
+            ()
         )
+        del (scan_cu_seqlens_from_start, scan_cu_seqlens_state)
         grad_into_sum = (_lend or _allocate)(
             "grad_into_sum", (B, T, G, K) if want_into and given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, want_into and given_cu_seqlens
@@ -11765,6 +8919,120 @@ def _prepare_backward(
             "grad_out_of_sum", (B, T, G, K) if want_out_of and given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, want_out_of and given_cu_seqlens
         )
+        _launches["scan_cu_seqlens_grad_out_of"](
+            (
+                cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_3, grad_into_sum,
+                grad_out_of_sum
+            ),
+            ()
+        )
+        del (scan_cu_seqlens_value, scan_cu_seqlens_value_3)
+        scan_cu_seqlens_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_2",
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), 64, V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_sum = (_lend or _allocate)(
+            "scan_cu_seqlens_sum",
+            (N, H, max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), V)
+            if given_cu_seqlens
+            else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        _launches["scan_cu_seqlens_sum"](
+            (
+                x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
+                scan_cu_seqlens_scores, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2,
+                scan_cu_seqlens_sum
+            ),
+            ()
+        )
+        del (scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_grad_state)
+        grad_x_sum = (_lend or _allocate)(
+            "grad_x_sum", (B, T, H, V) if want_x and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_x and given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_grad_x"]((cu_seqlens, scan_cu_seqlens_value_2, grad_x_sum), ())
+        del (scan_cu_seqlens_value_2,)
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, H, V, K) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        scan_cu_seqlens_sum_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_sum_2", (N, H, V) if given_cu_seqlens else (2, 2, 2), torch.float32,
+            _device, False
+        )
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_sum, scan_cu_seqlens_sum_2,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_sum, scan_cu_seqlens_sum_2
+                ),
+                ()
+            )
+        del (scan_cu_seqlens_grad_state_first, scan_cu_seqlens_sum)
+        grad_skip = (_lend or _allocate)(
+            "grad_skip", (H,) if want_skip and given_skip else (2,), torch.float32, _device, False
+        )
+        _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_2), ())
+        del (scan_cu_seqlens_sum_2,)
+        _launches["scan_cu_seqlens_prepare_grad_out_of"](
+            (
+                dt, rate, into, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum,
+                grad_out_of_sum
+            ),
+            ()
+        )
+        grad_dt = (_lend or _allocate)(
+            "grad_dt", (B, T, H) if want_dt else (2, 2, 2), torch.float32, _device, want_dt
+        )
+        grad_rate = (_lend or _allocate)(
+            "grad_rate", (H,) if want_rate else (2,), torch.float32, _device, want_rate
+        )
+        _launches["scan_cu_seqlens_prepare_grad_dt"](
+            (
+                dt, rate, into, out_of, cu_seqlens, grad_dt, grad_rate,
+                grad_scan_cu_seqlens_from_start_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum
+            ),
+            ()
+        )
+        del (
+            grad_scan_cu_seqlens_from_start_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+            grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum
+        )
+        grad_x = (_lend or _allocate)(
+            "grad_x", (B, T, H, V) if want_x else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_x"]((grad_x, grad_x_sum), ())
+        del (grad_x_sum,)
+        grad_into = (_lend or _allocate)(
+            "grad_into", (B, T, G, K) if want_into else (2, 2, 2, 2), X, _device, False
+        )
+        grad_out_of = (_lend or _allocate)(
+            "grad_out_of", (B, T, G, K) if want_out_of else (2, 2, 2, 2), X, _device, False
+        )
+        _launches["finish_grad_into"]((grad_into, grad_out_of, grad_into_sum, grad_out_of_sum), ())
+        del (grad_into_sum, grad_out_of_sum)
         scan_from_start = (_lend or _allocate)(
             "scan_from_start", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
@@ -11782,10 +9050,64 @@ def _prepare_backward(
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
             False
         )
+        _launches["scan_prepare"](
+            (
+                dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight,
+                scan_scores
+            ),
+            ()
+        )
         scan_state = (_lend or _allocate)(
             "scan_state", (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
         )
+        if _scan_states_is_wide:
+            scan_states_wide_state_after = (_lend or _allocate)(
+                "scan_states_wide_state_after",
+                (B, H, min(SPLIT_T, 32), K, V)
+                if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_states_wide_state_factor_after = (_lend or _allocate)(
+                "scan_states_wide_state_factor_after",
+                (B, H, min(SPLIT_T, 32))
+                if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+                else (2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_states_wide_state_start = (_lend or _allocate)(
+                "scan_states_wide_state_start",
+                (B, H, min(SPLIT_T, 32), K, V)
+                if not given_cu_seqlens and (want_out_of or want_dt or want_rate)
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_states_wide_parts"](
+                (
+                    x, into, scan_chunk_decay, scan_write_weight, scan_states_wide_state_after,
+                    scan_states_wide_state_factor_after
+                ),
+                ()
+            )
+            _launches["scan_states_wide_chain"](
+                (
+                    initial_state, scan_states_wide_state_after,
+                    scan_states_wide_state_factor_after, scan_states_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_states_wide"](
+                (
+                    x, into, scan_chunk_decay, scan_write_weight, scan_state,
+                    scan_states_wide_state_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan_states"](
+                (x, into, initial_state, scan_chunk_decay, scan_write_weight, scan_state), ()
+            )
         scan_grad_state_2 = (_lend or _allocate)(
             "scan_grad_state_2",
             (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
@@ -11795,14 +9117,78 @@ def _prepare_backward(
             "scan_grad_state_2_first", (B, H, V, K) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
         )
-        scan_sum = (_lend or _allocate)(
-            "scan_sum", (B, H, _cdiv(T, 64), V) if not given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, False
-        )
+        if _scan_backwards_is_wide:
+            scan_backwards_wide_grad_state_2_after = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_after",
+                (B, H, min(SPLIT_T_2, 32), K, V)
+                if not given_cu_seqlens
+                and (
+                    want_dt or want_rate or want_into or want_x
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_backwards_wide_grad_state_2_factor_after = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_factor_after",
+                (B, H, min(SPLIT_T_2, 32))
+                if not given_cu_seqlens
+                and (
+                    want_dt or want_rate or want_into or want_x
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_backwards_wide_grad_state_2_start = (_lend or _allocate)(
+                "scan_backwards_wide_grad_state_2_start",
+                (B, H, min(SPLIT_T_2, 32), K, V)
+                if not given_cu_seqlens
+                and (
+                    want_dt or want_rate or want_into or want_x
+                    or want_initial_state and given_initial_state
+                )
+                else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_backwards_wide_parts"](
+                (
+                    out_of, grad_y, scan_from_start, scan_chunk_decay,
+                    scan_backwards_wide_grad_state_2_after,
+                    scan_backwards_wide_grad_state_2_factor_after
+                ),
+                ()
+            )
+            _launches["scan_backwards_wide_chain"](
+                (
+                    grad_final_state, scan_backwards_wide_grad_state_2_after,
+                    scan_backwards_wide_grad_state_2_factor_after,
+                    scan_backwards_wide_grad_state_2_start
+                ),
+                ()
+            )
+            _launches["scan_backwards_wide"](
+                (
+                    into, out_of, skip, grad_y, grad_x, scan_from_start, scan_chunk_decay,
+                    scan_write_weight, scan_scores, scan_grad_state_2, scan_grad_state_2_first,
+                    scan_backwards_wide_grad_state_2_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan_backwards"](
+                (
+                    into, out_of, skip, grad_y, grad_final_state, grad_x, scan_from_start,
+                    scan_chunk_decay, scan_write_weight, scan_scores, scan_grad_state_2,
+                    scan_grad_state_2_first
+                ),
+                ()
+            )
+        del (scan_chunk_decay, scan_scores)
         grad_scan_from_start_sum = (_lend or _allocate)(
             "grad_scan_from_start_sum",
             (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, not given_cu_seqlens
+            _device, False
         )
         grad_scan_chunk_decay_sum = (_lend or _allocate)(
             "grad_scan_chunk_decay_sum",
@@ -11812,231 +9198,75 @@ def _prepare_backward(
         grad_scan_write_weight_sum = (_lend or _allocate)(
             "grad_scan_write_weight_sum",
             (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, not given_cu_seqlens
+            _device, False
         )
         grad_scan_scores_sum = (_lend or _allocate)(
             "grad_scan_scores_sum",
             (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            not given_cu_seqlens
+            False
         )
+        grad_into_each_sum = (_lend or _allocate)(
+            "grad_into_each_sum",
+            (B, T, H, K) if want_into and not given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        grad_out_of_each_sum = (_lend or _allocate)(
+            "grad_out_of_each_sum",
+            (B, T, H, K) if want_out_of and not given_cu_seqlens else (2, 2, 2, 2), X, _device,
+            False
+        )
+        _launches["scan_grad_out_of_each"](
+            (
+                x, into, out_of, grad_y, scan_from_start, scan_write_weight, scan_state,
+                scan_grad_state_2, grad_scan_from_start_sum, grad_scan_chunk_decay_sum,
+                grad_scan_write_weight_sum, grad_scan_scores_sum, grad_into_each_sum,
+                grad_out_of_each_sum
+            ),
+            ()
+        )
+        del (scan_from_start, scan_write_weight, scan_state, scan_grad_state_2)
+        scan_sum = (_lend or _allocate)(
+            "scan_sum", (B, H, _cdiv(T, 64), V) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        _launches["scan_sum"]((x, grad_y, scan_sum), ())
+        _launches["scan_grad_skip"]((grad_skip, scan_sum), ())
+        del (scan_sum,)
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        del (scan_grad_state_2_first,)
         scan_prepare_sum = (_lend or _allocate)(
             "scan_prepare_sum", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
             torch.float32, _device, False
         )
-        grad_into_sum_2 = (_lend or _allocate)(
-            "grad_into_sum_2", (B, T, G, K) if want_into and not given_cu_seqlens else (2, 2, 2, 2),
-            torch.float32, _device, want_into and not given_cu_seqlens
+        grad_into_each = (_lend or _allocate)(
+            "grad_into_each",
+            (B, T, H, K)
+            if want_into and not (G == H and _divide(H, G) == 1) and not given_cu_seqlens
+            else (2, 2, 2, 2),
+            X, _device, False
         )
-        grad_out_of_sum_2 = (_lend or _allocate)(
-            "grad_out_of_sum_2",
-            (B, T, G, K) if want_out_of and not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
-            _device, want_out_of and not given_cu_seqlens
+        grad_out_of_each = (_lend or _allocate)(
+            "grad_out_of_each",
+            (B, T, H, K)
+            if want_out_of and not (G == H and _divide(H, G) == 1) and not given_cu_seqlens
+            else (2, 2, 2, 2),
+            X, _device, False
         )
-        _launches["scan_cu_seqlens_prepare"](
-            (
-                dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_states"](
-            (
-                x, into, initial_state, cu_seqlens, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight, scan_cu_seqlens_state
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_backwards_skip"](
-            (
-                out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
-                scan_cu_seqlens_grad_state_first
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_backwards"](
-            (
-                out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
-                scan_cu_seqlens_grad_state_first
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"](
-            (
-                cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
-                grad_scan_cu_seqlens_chunk_decay_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"](
-            (
-                cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
-                grad_scan_cu_seqlens_chunk_decay_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_out_of"](
-            (cu_seqlens, scan_cu_seqlens_sum, grad_out_of_sum), ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"](
-            (
-                out_of, cu_seqlens, grad_y, scan_cu_seqlens_state,
-                grad_scan_cu_seqlens_from_start_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"](
-            (x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum), ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
-            (x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum), ()
-        )
-        _launches["scan_cu_seqlens_sum_2_skip"](
-            (
-                x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
-                scan_cu_seqlens_scores, scan_cu_seqlens_grad_state, scan_cu_seqlens_value,
-                scan_cu_seqlens_sum_2
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_sum_2"](
-            (
-                x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
-                scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_sum_2
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_x"]((cu_seqlens, scan_cu_seqlens_value, grad_x_sum), ())
-        if _scan_cu_seqlens_grad_initial_state_is_wide:
-            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
-                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
-                _device, False
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
-                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
-            )
-            _launches["scan_cu_seqlens_grad_initial_state_wide"](
-                (
-                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_sum_2, scan_cu_seqlens_sum_3,
-                    scan_cu_seqlens_grad_initial_state_wide_sum
-                ),
-                ()
-            )
-        else:
-            _launches["scan_cu_seqlens_grad_initial_state"](
-                (
-                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
-                    scan_cu_seqlens_sum_2, scan_cu_seqlens_sum_3
-                ),
-                ()
-            )
-        _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_3), ())
-        _launches["scan_cu_seqlens_sum_4"](
-            (
-                x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state,
-                scan_cu_seqlens_sum_4
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_grad_into"](
-            (cu_seqlens, scan_cu_seqlens_sum_4, grad_into_sum), ()
-        )
-        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"](
-            (
-                x, into, cu_seqlens, scan_cu_seqlens_grad_state,
-                grad_scan_cu_seqlens_write_weight_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_dt"](
-            (
-                dt, rate, into, out_of, cu_seqlens, grad_dt, grad_rate,
-                grad_scan_cu_seqlens_from_start_sum, grad_scan_cu_seqlens_chunk_decay_sum,
-                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum
-            ),
-            ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_out_of"](
-            (dt, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_out_of_sum), ()
-        )
-        _launches["scan_cu_seqlens_prepare_grad_into"](
-            (dt, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum), ()
-        )
-        _launches["finish_grad_x"]((grad_x, grad_x_sum), ())
-        _launches["finish_grad_into"]((grad_into, grad_out_of, grad_into_sum, grad_out_of_sum), ())
-        _launches["scan_prepare"](
-            (
-                dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight,
-                scan_scores
-            ),
-            ()
-        )
-        _launches["scan_states"](
-            (x, into, initial_state, scan_chunk_decay, scan_write_weight, scan_state), ()
-        )
-        _launches["scan_backwards_skip"](
-            (
-                out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
-                scan_grad_state_2, scan_grad_state_2_first
-            ),
-            ()
-        )
-        _launches["scan_backwards"](
-            (
-                out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
-                scan_grad_state_2, scan_grad_state_2_first
-            ),
-            ()
-        )
-        _launches["scan_grad_out_of_skip"](
-            (grad_y, scan_from_start, scan_state, grad_out_of_sum_2), ()
-        )
-        _launches["scan_grad_out_of"]((grad_y, scan_from_start, scan_state, grad_out_of_sum_2), ())
-        _launches["scan_grad_scan_from_start"](
-            (
-                out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
-                grad_scan_chunk_decay_sum
-            ),
-            ()
-        )
-        _launches["scan_grad_scan_scores_skip"]((x, grad_y, grad_scan_scores_sum), ())
-        _launches["scan_grad_scan_scores"]((x, grad_y, grad_scan_scores_sum), ())
-        _launches["scan_grad_x_skip"](
-            (
-                x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2,
-                scan_sum
-            ),
-            ()
-        )
-        _launches["scan_grad_x"](
-            (x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum),
-            ()
-        )
-        _launches["scan_grad_skip"]((grad_skip, scan_sum), ())
-        _launches["scan_grad_into"]((x, scan_write_weight, scan_grad_state_2, grad_into_sum_2), ())
-        _launches["scan_grad_scan_write_weight"](
-            (x, into, scan_grad_state_2, grad_scan_write_weight_sum), ()
-        )
-        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
         _launches["scan_prepare_grad_dt"](
             (
-                dt, rate, into, out_of, grad_dt, grad_scan_from_start_sum,
+                dt, rate, into, out_of, grad_dt, grad_into, grad_out_of, grad_scan_from_start_sum,
                 grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
-                scan_prepare_sum
+                scan_prepare_sum, grad_into_each_sum, grad_out_of_each_sum, grad_into_each,
+                grad_out_of_each
             ),
             ()
         )
+        del (
+            grad_scan_from_start_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+            grad_scan_scores_sum, grad_into_each_sum, grad_out_of_each_sum
+        )
         _launches["scan_prepare_grad_rate"]((grad_rate, scan_prepare_sum), ())
-        _launches["scan_prepare_grad_out_of"](
-            (dt, rate, into, grad_out_of, grad_scan_scores_sum, grad_out_of_sum_2), ()
-        )
-        _launches["scan_prepare_grad_into"](
-            (dt, rate, out_of, grad_into, grad_scan_scores_sum, grad_into_sum_2), ()
-        )
+        del (scan_prepare_sum,)
+        _launches["heads_grad_into"]((grad_into, grad_out_of, grad_into_each, grad_out_of_each), ())
         return (
             grad_x if want_x else None, grad_dt if want_dt else None,
             grad_rate if want_rate else None, grad_into if want_into else None,
@@ -12934,14 +10164,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -12951,13 +10196,36 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -13161,30 +10429,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -13296,6 +10572,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 
@@ -14538,7 +11816,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_cb9aa5bc_out",
+    "mamba2_3eef35ea_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -14546,7 +11824,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_cb9aa5bc",
+    "mamba2_3eef35ea",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -28,7 +28,8 @@ def _import_gluon():
     found.__dict__.update(jit=triton.jit, archs=())
     if triton.__version__.startswith("3.6."):
         homes = {x: importlib.import_module(f"triton.experimental.gluon{x}") for x in _GLUON_NAMES}
-        names = {n: getattr(homes[x], n, None) for x in homes for n in _GLUON_NAMES[x].split()}
+        listed = ((x, n.split("=")) for x in homes for n in _GLUON_NAMES[x].split())
+        names = {n[0]: getattr(homes[x], n[-1], None) for x, n in listed}
         if all(names.values()):
             found.__dict__.update(names, archs=("sm90",))
     if triton.knobs.runtime.interpret:  # Gluon has no interpreter
@@ -42,6 +43,9 @@ _GLUON_NAMES = {
     ".language": (
         "BlockedLayout DotOperandLayout NVMMADistributedLayout NVMMASharedLayout SliceLayout "
         "allocate_shared_memory arange convert_layout full thread_barrier warp_specialize"
+    ),
+    ".language.nvidia.ampere.async_copy": (
+        "copy_by_threads=async_copy_global_to_shared mbarrier_arrive"
     ),
     ".language.nvidia.hopper": "fence_async_shared warpgroup_mma warpgroup_mma_wait",
     ".language.nvidia.hopper.mbarrier": "MBarrierLayout arrive expect init wait",
@@ -58,10 +62,11 @@ _gl = _import_gluon()
 @_gl.jit
 def _multiply_loader(
     a_blocks, b_blocks, M, K: tl.constexpr, N: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, GROUP: tl.constexpr, _programs, a_ring, b_ring
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, GROUP: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _programs, a_ring, b_ring
 ):
     k_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, n_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(N, BLOCK_N), GROUP)
         m_start = m_tile * BLOCK_M
@@ -75,12 +80,12 @@ def _multiply_loader(
 @_gl.jit
 def _multiply_consumer(
     c_blocks, M, K: tl.constexpr, N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
-    BLOCK_N: tl.constexpr, X: tl.constexpr, GROUP: tl.constexpr, _programs, a_ring, b_ring, c_out,
-    _HALF: tl.constexpr
+    BLOCK_N: tl.constexpr, X: tl.constexpr, GROUP: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _programs, a_ring, b_ring, c_out, _HALF: tl.constexpr
 ):
     BY_N: tl.constexpr = _result_layout(BLOCK_N)
     k_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, n_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(N, BLOCK_N), GROUP)
         m_start = m_tile * BLOCK_M
@@ -107,8 +112,8 @@ def _multiply_pipeline(
     a, b, c, a_blocks, b_blocks, c_blocks, M, K: tl.constexpr, N: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, _STAGES: tl.constexpr,
-    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr,
-    _TURNED: tl.constexpr, _programs
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     a_ring = _ring(a_blocks, _STAGES, 2, _TURNED & 1)
     b_ring = _ring(b_blocks, _STAGES, 1, _TURNED & 2)
@@ -119,22 +124,22 @@ def _multiply_pipeline(
             (
                 _multiply_consumer,
                 (
-                    c_blocks, M, K, N, BLOCK_K, BLOCK_M, BLOCK_N, X, GROUP, _programs, a_ring,
-                    b_ring, c_out, tl.constexpr(0)
+                    c_blocks, M, K, N, BLOCK_K, BLOCK_M, BLOCK_N, X, GROUP, _PERSISTENT, _programs,
+                    a_ring, b_ring, c_out, tl.constexpr(0)
                 )
             ),
             (
                 _multiply_consumer,
                 (
-                    c_blocks, M, K, N, BLOCK_K, BLOCK_M, BLOCK_N, X, GROUP, _programs, a_ring,
-                    b_ring, c_out, tl.constexpr(1)
+                    c_blocks, M, K, N, BLOCK_K, BLOCK_M, BLOCK_N, X, GROUP, _PERSISTENT, _programs,
+                    a_ring, b_ring, c_out, tl.constexpr(1)
                 )
             ),
             (
                 _multiply_loader,
                 (
-                    a_blocks, b_blocks, M, K, N, BLOCK_K, BLOCK_M, BLOCK_N, GROUP, _programs,
-                    a_ring, b_ring
+                    a_blocks, b_blocks, M, K, N, BLOCK_K, BLOCK_M, BLOCK_N, GROUP, _PERSISTENT,
+                    _programs, a_ring, b_ring
                 )
             )
         ],
@@ -606,11 +611,11 @@ def matmul(a, b, *, out=None):
 def _multiply_grad_a_loader_backward(
     grad_c_blocks, b_blocks, M, K: tl.constexpr, N: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, grad_c_ring, b_ring
+    _PERSISTENT: tl.constexpr, _programs, grad_c_ring, b_ring
 ):
     _follow(OVERLAP)
     n_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, k_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(K, BLOCK_K), GROUP)
         m_start = m_tile * BLOCK_M
@@ -625,24 +630,21 @@ def _multiply_grad_a_loader_backward(
 def _multiply_grad_a_consumer_backward(
     grad_a, grad_a_blocks, M, K: tl.constexpr, N: tl.constexpr, want_a: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, grad_c_ring, b_ring, grad_a_out,
-    _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, grad_c_ring,
+    b_ring, grad_a_out, _HALF: tl.constexpr
 ):
     BY_K: tl.constexpr = _result_layout(BLOCK_K)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_K)
-    ALONG_K: tl.constexpr = _gl.SliceLayout(0, BY_K)
     _follow(OVERLAP)
     n_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, k_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(K, BLOCK_K), GROUP)
         m_start = m_tile * BLOCK_M
         m = m_start + (_gl.arange(0, BLOCK_M // 2, ALONG_M) + _HALF * (BLOCK_M // 2))
         k_start = k_tile * BLOCK_K
-        k = k_start + _gl.arange(0, BLOCK_K, ALONG_K)
         grad_a_tile = _gl.full((BLOCK_M // 2, BLOCK_K), 0.0, tl.float32, BY_K)
         m_ok = m < M
-        k_ok = (k < K) | (K % BLOCK_K == 0)
         first_count = n_count
         for _ in range(0, N, BLOCK_N):
             grad_c_tile = _filled(grad_c_ring, n_count, _HALF)
@@ -659,10 +661,7 @@ def _multiply_grad_a_consumer_backward(
         if want_a:
             _put(grad_a_out, grad_a_blocks, _HALF, (m_start, k_start), stored)
         else:
-            tl.store(
-                _at(grad_a, (m[:, None], k[None, :])), stored,
-                m_ok[:, None] & k_ok[None, :] & want_a
-            )
+            _scatter(grad_a, _at(grad_a, (m, k_start)), m_ok & want_a, K - k_start, stored)
     _gl.store_wait(0)
 
 
@@ -672,7 +671,8 @@ def _multiply_grad_a_pipeline_backward(
     want_a: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
+    _programs
 ):
     grad_c_ring = _ring(grad_c_blocks, _STAGES, 2, _TURNED & 1)
     b_ring = _ring(b_blocks, _STAGES, 1, _TURNED & 2)
@@ -684,21 +684,23 @@ def _multiply_grad_a_pipeline_backward(
                 _multiply_grad_a_consumer_backward,
                 (
                     grad_a, grad_a_blocks, M, K, N, want_a, BLOCK_K, BLOCK_M, BLOCK_N, X, GROUP,
-                    OVERLAP, _programs, grad_c_ring, b_ring, grad_a_out, tl.constexpr(0)
+                    OVERLAP, _PERSISTENT, _programs, grad_c_ring, b_ring, grad_a_out,
+                    tl.constexpr(0)
                 )
             ),
             (
                 _multiply_grad_a_consumer_backward,
                 (
                     grad_a, grad_a_blocks, M, K, N, want_a, BLOCK_K, BLOCK_M, BLOCK_N, X, GROUP,
-                    OVERLAP, _programs, grad_c_ring, b_ring, grad_a_out, tl.constexpr(1)
+                    OVERLAP, _PERSISTENT, _programs, grad_c_ring, b_ring, grad_a_out,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _multiply_grad_a_loader_backward,
                 (
                     grad_c_blocks, b_blocks, M, K, N, BLOCK_K, BLOCK_M, BLOCK_N, GROUP, OVERLAP,
-                    _programs, grad_c_ring, b_ring
+                    _PERSISTENT, _programs, grad_c_ring, b_ring
                 )
             )
         ],
@@ -710,11 +712,11 @@ def _multiply_grad_a_pipeline_backward(
 def _multiply_grad_b_loader_backward(
     a_blocks, grad_c_blocks, M, K: tl.constexpr, N: tl.constexpr, BLOCK_K: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, a_ring, grad_c_ring
+    _PERSISTENT: tl.constexpr, _programs, a_ring, grad_c_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, k_tile, n_tile = _grouped(pid, tl.cdiv(K, BLOCK_K), tl.cdiv(N, BLOCK_N), GROUP)
         k_start = k_tile * BLOCK_K
@@ -729,24 +731,21 @@ def _multiply_grad_b_loader_backward(
 def _multiply_grad_b_consumer_backward(
     grad_b, grad_b_blocks, M, K: tl.constexpr, N: tl.constexpr, want_b: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, a_ring, grad_c_ring, grad_b_out,
-    _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, a_ring,
+    grad_c_ring, grad_b_out, _HALF: tl.constexpr
 ):
     BY_N: tl.constexpr = _result_layout(BLOCK_N)
     ALONG_K: tl.constexpr = _gl.SliceLayout(1, BY_N)
-    ALONG_N: tl.constexpr = _gl.SliceLayout(0, BY_N)
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, k_tile, n_tile = _grouped(pid, tl.cdiv(K, BLOCK_K), tl.cdiv(N, BLOCK_N), GROUP)
         k_start = k_tile * BLOCK_K
         k = k_start + (_gl.arange(0, BLOCK_K // 2, ALONG_K) + _HALF * (BLOCK_K // 2))
         n_start = n_tile * BLOCK_N
-        n = n_start + _gl.arange(0, BLOCK_N, ALONG_N)
         grad_b_tile = _gl.full((BLOCK_K // 2, BLOCK_N), 0.0, tl.float32, BY_N)
         k_ok = (k < K) | (K % BLOCK_K == 0)
-        n_ok = (n < N) | (N % BLOCK_N == 0)
         first_count = m_count
         for _ in range(0, M, BLOCK_M):
             a_tile = _filled(a_ring, m_count, _HALF)
@@ -763,10 +762,7 @@ def _multiply_grad_b_consumer_backward(
         if want_b:
             _put(grad_b_out, grad_b_blocks, _HALF, (k_start, n_start), stored)
         else:
-            tl.store(
-                _at(grad_b, (k[:, None], n[None, :])), stored,
-                k_ok[:, None] & n_ok[None, :] & want_b
-            )
+            _scatter(grad_b, _at(grad_b, (k, n_start)), k_ok & want_b, N - n_start, stored)
     _gl.store_wait(0)
 
 
@@ -776,7 +772,8 @@ def _multiply_grad_b_pipeline_backward(
     want_b: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
+    _programs
 ):
     a_ring = _ring(a_blocks, _STAGES, 2, _TURNED & 1)
     grad_c_ring = _ring(grad_c_blocks, _STAGES, 1, _TURNED & 2)
@@ -788,21 +785,23 @@ def _multiply_grad_b_pipeline_backward(
                 _multiply_grad_b_consumer_backward,
                 (
                     grad_b, grad_b_blocks, M, K, N, want_b, BLOCK_K, BLOCK_M, BLOCK_N, X, GROUP,
-                    OVERLAP, _programs, a_ring, grad_c_ring, grad_b_out, tl.constexpr(0)
+                    OVERLAP, _PERSISTENT, _programs, a_ring, grad_c_ring, grad_b_out,
+                    tl.constexpr(0)
                 )
             ),
             (
                 _multiply_grad_b_consumer_backward,
                 (
                     grad_b, grad_b_blocks, M, K, N, want_b, BLOCK_K, BLOCK_M, BLOCK_N, X, GROUP,
-                    OVERLAP, _programs, a_ring, grad_c_ring, grad_b_out, tl.constexpr(1)
+                    OVERLAP, _PERSISTENT, _programs, a_ring, grad_c_ring, grad_b_out,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _multiply_grad_b_loader_backward,
                 (
                     a_blocks, grad_c_blocks, M, K, N, BLOCK_K, BLOCK_M, BLOCK_N, GROUP, OVERLAP,
-                    _programs, a_ring, grad_c_ring
+                    _PERSISTENT, _programs, a_ring, grad_c_ring
                 )
             )
         ],
@@ -1623,7 +1622,6 @@ def _prepare_backward(a, b, grad_c, want_a, want_b):
         want_a = _want_a_default if want_a is None else _check_number("want_a", want_a, bool)
         want_b = _want_b_default if want_b is None else _check_number("want_b", want_b, bool)
         grad_a = (_lend or _allocate)("grad_a", (M, K) if want_a else (2, 2), X, _device, False)
-        grad_b = (_lend or _allocate)("grad_b", (K, N) if want_b else (2, 2), X, _device, False)
         if _multiply_grad_a_is_wide:
             multiply_grad_a_wide_sum = (_lend or _allocate)(
                 "multiply_grad_a_wide_sum", (M, K, SPLIT_N), torch.float32, _device, False
@@ -1634,6 +1632,7 @@ def _prepare_backward(a, b, grad_c, want_a, want_b):
             _launches["multiply_grad_a_wide"]((grad_a, multiply_grad_a_wide_sum), ())
         else:
             _launches["multiply_grad_a"]((b, grad_c, grad_a), ())
+        grad_b = (_lend or _allocate)("grad_b", (K, N) if want_b else (2, 2), X, _device, False)
         if _multiply_grad_b_is_wide:
             multiply_grad_b_wide_sum = (_lend or _allocate)(
                 "multiply_grad_b_wide_sum", (K, N, SPLIT_M), torch.float32, _device, False
@@ -1765,6 +1764,7 @@ def _fill(ring, blocks, count, corner):
     PARTS: tl.constexpr = buffers.shape[0] // full.shape[0]
     slot, phase = _slot(ring, count)
     _gl.wait(free.index(slot), phase ^ 1)  # a new barrier counts as past the phase before its first
+    _gl.thread_barrier()  # a warp that came late could find the next phase
     _gl.expect(full.index(slot), PARTS * blocks.block_type.nbytes)
     for part in tl.static_range(PARTS):
         buffer = buffers.index(slot * PARTS + part)
@@ -1817,6 +1817,19 @@ def _put(buffers, blocks, HALF: tl.constexpr, corner, tile):
 
 
 @_gl.jit
+def _scatter(tensor, starts, exists, kept, tile):
+    """Stores the rows that exist, up to column `kept`. Four threads share a row, and first exchange
+    their pairs, so that each has 16 bytes that are neighbours."""
+    COLUMNS: tl.constexpr = tile.shape[1]
+    RUN: tl.constexpr = 8 if tile.dtype.primitive_bitwidth == 16 and COLUMNS >= 32 else 2
+    RUNS: tl.constexpr = _gl.DotOperandLayout(0, _result_layout(COLUMNS), RUN)
+    columns = _gl.arange(0, COLUMNS, _gl.SliceLayout(0, RUNS))[None, :]
+    pointers = _down(starts, RUNS) + columns * tensor[-1]
+    mask = _down(exists, RUNS) & (columns < kept)
+    tl.store(pointers, _gl.convert_layout(tile, RUNS), mask)
+
+
+@_gl.jit
 def _issue(a, b, start=None):
     """Starts `start + a @ b`, which only `warpgroup_mma_wait` may turn into a tile."""
     if start is None:
@@ -1826,6 +1839,12 @@ def _issue(a, b, start=None):
     else:
         running = _gl.warpgroup_mma(a, b, start, is_async=True)
     return running
+
+
+@_gl.jit
+def _down(rows, RESULT: tl.constexpr):
+    """A value for each row, beside a tile of this layout. No data moves."""
+    return _gl.convert_layout(rows, _gl.SliceLayout(1, RESULT))[:, None]
 
 
 @_gl.jit
@@ -1854,11 +1873,26 @@ _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thr
 _SPARE_BYTES = 2048  # of shared memory, for barriers and reductions
 
 
+_COMPILED_IN = "stages", "ahead", "turns", "beside", "persistent"
+
+
 _UNPIPELINED = set()  # why kernels ran in their Triton form
 
 
-def _precisions(config):
-    return {knob: x for knob, x in config.items() if knob.startswith("precision")}
+def _settled(config):
+    """What both forms must agree on. The merge of the parts is planned for their count."""
+    return {knob: x for knob, x in config.items() if knob.startswith(("precision", "split"))}
+
+
+def _split(gpu, shape, config, usual):
+    """As many parts as run at once, but no more programs than the Triton form finds work for."""
+    for knob in (x for x in config if x.startswith("split")):
+        ours, theirs = (
+            shape(x | {knob: 2}).programs - shape(x | {knob: 1}).programs for x in (config, usual)
+        )
+        parts = min(gpu.sms, theirs * usual[knob]) // max(ours, 1)
+        config = config | {knob: 1 << max(parts.bit_length() - 1, 0)}
+    return config
 
 
 def _longest(tiles):
@@ -1877,8 +1911,10 @@ class _Box(typing.NamedTuple):
 
     at: int  # the tensor's place among the arguments
     dtype: torch.dtype
-    use: str  # "looped", "held" for one that is loaded outside the loop, or "stored"
-    dims: tuple[int, int]
+    use: (
+        str  # "looped", "held" if it is loaded outside the loop, "stored", or "staged" by consumers
+    )
+    dims: tuple[int, ...]  # only the second, if the loader gathers rows that lie anywhere
     sizes: tuple[int, int]
     steps: tuple[tuple[int, ...], ...] = ((), ())  # that a tile's start along each is made of
     halved: bool = False  # each consumer has half of the first dimension
@@ -1892,11 +1928,18 @@ class _Box(typing.NamedTuple):
         return self.sizes[0] // (1 + self.halved), min(self.sizes[1], most)
 
     def shared_bytes(self, config):
-        slots = {"looped": config["stages"], "held": config["ahead"], "stored": 1}[self.use]
-        return slots * (1 + self.halved) * math.prod(self.block) * self.dtype.itemsize
+        slots = {"looped": config["stages"], "held": config["ahead"]}.get(self.use, 1)
+        parts = 1 + (self.halved or self.use == "staged")
+        return slots * parts * math.prod(self.block) * self.dtype.itemsize
 
     def placed(self, tensor, gpu):
         """How the copy engine (TMA) can address a tensor that is laid out like this one."""
+        if self.use == "staged":
+            return _Copy((), (), False)
+        if len(self.dims) == 1:
+            whole = [*self.steps[0], tensor.shape[-1]]
+            aligned = not any(n * self.dtype.itemsize % 16 for n in whole)
+            return _Copy((), (), False) if aligned and _copyable(tensor, gpu) else None
         others = [dim for dim in range(tensor.ndim) if dim not in self.dims]
         along = 1 if self.use == "stored" else self.along
         for turned in (False, True) if along is None else (along == 0,):
@@ -1911,7 +1954,7 @@ class _Box(typing.NamedTuple):
 
 
 class _Copy(typing.NamedTuple):
-    order: tuple[int, ...]  # of the tensor's dimensions, as the copy engine is given them
+    order: tuple[int, ...]  # of the tensor's dimensions for the copy engine, if that is used
     block: tuple[int, ...]
     turned: bool
 
@@ -1934,25 +1977,30 @@ class _Pipeline(typing.NamedTuple):
     overlapped: bool = False  # arithmetic runs beside its dots
     even: bool = False  # its programs all take as long
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
+    by_columns: bool = False  # each consumer has all of the rows after all
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
-        plain = self.plain(_precisions(recorded) if recorded.get("pipelined") else recorded)
+        plain = self.plain(_settled(recorded) if recorded.get("pipelined") else recorded)
         usual = next(plain)
         if gpu.arch not in _gl.archs:
             _UNPIPELINED.add("pipelines need a Hopper GPU and Triton 3.6")
         elif recorded.get("pipelined", 1):
-            pins = {k: x for k, x in pins.items() if k in tiles or k in ("group", "persistent")}
+            pins = {k: x for k, x in pins.items() if k not in ("warps", "stages", "tma")}
+            pins |= _settled(recorded) if recorded.get("pipelined") else {}
             found = self._candidates(gpu, tiles, shape, usual, pins)[:3]
             if found and recorded.get("pipelined"):
                 whole = {k: usual[k] for k, tile in tiles.items() if tile.role == "whole"}
                 if theirs := self._fitted(gpu, shape, found[0] | recorded | whole | pins):
                     yield theirs
-            for config in (x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)):
+            found = [x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)]
+            for config in (x for x in found if _settled(x) == _settled(found[0])):
                 guess = _Guess(config)  # so it is refused if it spills
                 guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
                 yield guess
             _UNPIPELINED.add("no config of a pipeline suits these types and sizes")
+            if found and _settled(found[0]) != _settled(usual):
+                usual = next(plain := self.plain(_settled(found[0])))
         yield usual
         yield from plain
 
@@ -1965,37 +2013,52 @@ class _Pipeline(typing.NamedTuple):
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
             ]
-            return [128] if knob == self.rows else usable
+            return [64 if self.by_columns else 128] if knob == self.rows else usable
 
         def cost(config):
             """Whole waves of programs, each of which pays for its edges."""
             time = math.ceil(shape(config).programs / gpu.sms)
             for knob, tile in tiles.items():
                 time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
-            return time
+            return time * (1.5 if config["stages"] < 3 and not self.overlapped else 1)
 
-        longest = _longest(tiles)
+        def area(config):
+            return math.prod(config[knob] for knob, tile in tiles.items() if tile.role == "grid")
+
+        longest, is_split = _longest(tiles), any(knob.startswith("split") for knob in usual)
+        rows = tiles[self.rows].extent
+        is_thin = is_split or self.by_columns or longest > 1024 and not self.overlapped
+        if is_thin and rows and rows <= (32 if self.by_columns else 64):
+            return []  # memory sets the time, and most of each product would be padding
         # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
         short = self.banded and longest <= 2048
         band = max(gpu.sms // 4, 1) if short else 2 if 8192 < longest < math.inf else 8
         config = usual | {"pipelined": 1, "warps": 4, "stages": 6}
-        config |= {"persistent": int(self.even or short), "group": band if self.banded else 8}
+        config |= {
+            "persistent": int((self.even or short) and not is_split),
+            "group": band if self.banded else 8,
+        }
         config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
-        fitted = (
-            self._fitted(gpu, shape, config | dict(zip(tiles, x, strict=True))) for x in options
-        )
-        return sorted((x for x in fitted if x), key=cost)
+        tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
+        fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
+        least = 0 if self.overlapped else min(area(usual), 128 * 128)  # or memory sets the time
+        return sorted((x for x in fitted if x and area(x) >= least), key=cost)
 
     def _fitted(self, gpu, shape, config):
         """With no more stages than there is room for. None if it cannot run."""
-        (boxes, held), modes, rows = self.needs(config), shape(config).modes, config[self.rows]
-        types = {*map(_MULTIPLIED.get, modes), *(box.dtype for box in boxes if box.multiplied)}
-        if not boxes or len(types) > 1 or rows not in (128, 256) or held * rows / 1024 > _MOST_HELD:
+        (boxes, held), modes = self.needs(config), shape(config).modes
+        rows, widest = (
+            (config[self.rows], 512) if self.by_columns else (config[self.rows] // 2, 256)
+        )
+        types = {box.dtype for box in boxes if box.multiplied}
+        is_uniform = len(types - {_MULTIPLIED["fp8"]}) < 2
+        if not (boxes and is_uniform and types == set(map(_MULTIPLIED.get, modes))):
             return None
-        if not all(
-            max(32 // box.dtype.itemsize, 16) <= size <= 256 for box in boxes for size in box.sizes
-        ):
+        if rows not in (64, 128) or held * rows / 512 > _MOST_HELD:
+            return None
+        sizes = ((size, box.dtype.itemsize) for box in boxes for size in box.sizes)
+        if not all(max(32 // item, 16) <= size <= widest for size, item in sizes):
             return None
         depths = itertools.product(
             range(2, config["stages"] + 1), (1, 1 + bool(config["persistent"]))
@@ -2019,17 +2082,17 @@ class _Pipeline(typing.NamedTuple):
         def plainly(tensors, scalars):
             if not others:
                 _UNPIPELINED.add("the copy engine (TMA) cannot address these tensors")
-                choices = self.plain(_precisions(config))
+                choices = self.plain(_settled(config))
                 others.append(_Launch(launch.kernel, launch.gpu, choices, *same, **options))
             others[0](tensors, scalars)
 
         if not (copies and all(copies)) or _is_wide(tensors) or _reaches_far(shape):
             return plainly
-        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True)]
+        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True) if x and x.order]
         own = _Launch(
             self.kernel, launch.gpu, itertools.repeat(config), *same, **options, copies=placed
         )
-        constants = {f"_{k.upper()}": config[k] for k in ("stages", "ahead", "turns", "beside")}
+        constants = {f"_{k.upper()}": config[k] for k in _COMPILED_IN}
         constants["_BAND"] = config["group"]
         constants["_TURNED"] = sum(x.turned << n for n, x in enumerate(copies) if x)
         start = _bind(
@@ -2743,14 +2806,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -2760,18 +2838,40 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
-        if self.config.get("pipelined"):  # it places its own waits
+        if self.config.get("pipelined"):
             # What the roles have in common waits on the stack, outside their loops.
             if isinstance(self.config, _Guess) and (spills := _spills(binary)) > 128:
                 raise triton.OutOfResources(spills, 128, "spilled registers")
-            return self.kernel.run(*args, **options)
-        if hasattr(self.config, "spills"):
+        elif hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -2975,30 +3075,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -3110,6 +3218,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 

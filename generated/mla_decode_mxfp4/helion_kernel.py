@@ -39,13 +39,16 @@ def _attend_parts_kernel(
         part = part_tile.begin
         kv_indptr_value = kv_indptr[b]
         kv_indptr_value_2 = kv_indptr[b + 1]
-        c = hl.arange(512)
+        c = hl.arange(256)
         q_tile = hl.load(q, [b, hd, c], extra_mask=(c < D)[None, :])
+        c_2 = 256 + hl.arange(256)
+        q_tile_2 = hl.load(q, [b, hd, c_2], extra_mask=(c_2 < D)[None, :])
         r = L + hl.arange(BLOCK_R)
         r_ok = (r < D) | (max(D - L, 0) == BLOCK_R)
-        q_tile_2 = hl.load(q, [b, hd, r], extra_mask=r_ok[None, :])
+        q_tile_3 = hl.load(q, [b, hd, r], extra_mask=r_ok[None, :])
         max_t = hl.full([hd], float("-inf"), torch.float32)
-        attend_sum_tile = hl.zeros([512, hd], torch.float32)
+        attend_sum_tile = hl.zeros([256, hd], torch.float32)
+        attend_sum_tile_2 = hl.zeros([256, hd], torch.float32)
         sum_t_terms = hl.zeros([BLOCK_T, hd], torch.float32)
         share = (
             (
@@ -61,59 +64,119 @@ def _attend_parts_kernel(
         index = kv_indptr_value + hl.full([], part, INDEX) * share
         t_first = torch.minimum(index, kv_indptr_value_2).to(INDEX)
         t_end = torch.minimum(index + share, kv_indptr_value_2).to(INDEX)
-        c_pair = hl.arange(256)
+        c_pair = hl.arange(128)
         index_2 = torch.maximum(
             torch.minimum(t_end, hl.full([], N, INDEX)), hl.zeros([], torch.int32)
         )
         in_kv = c_pair < D // 2
-        c_group = hl.arange(16)
+        c_group = hl.arange(8)
         in_kv_scale = c_group < D // 32
         r_pair = 256 + hl.arange(BLOCK_R // 2)
         r_groups_ok = r_pair < D // 2
         r_group = 16 + hl.arange((BLOCK_R + 31) // 32)
         r_groups_ok_2 = r_group < D // 32
+        c_pair_2 = 128 + hl.arange(128)
+        in_kv_2 = c_pair_2 < D // 2
+        c_group_2 = 8 + hl.arange(8)
+        in_kv_scale_2 = c_group_2 < D // 32
+        has_next = t_first.to(INDEX) < t_end.to(INDEX)
+        next_t = t_first.to(INDEX) + hl.arange(BLOCK_T)
+        next_in_kv = (next_t >= 0) & (next_t < index_2)
+        next_kv_scale_tile = hl.load(
+            kv_scale, [next_t, c_group],
+            extra_mask=next_in_kv[:, None] & in_kv_scale[None, :] & has_next
+        )
+        next_kv_scale_tile_2 = hl.load(
+            kv_scale, [next_t, c_group_2],
+            extra_mask=next_in_kv[:, None] & in_kv_scale_2[None, :] & has_next
+        )
+        next_kv_scale_tile_3 = hl.load(
+            kv_scale, [next_t, r_group],
+            extra_mask=r_groups_ok_2[None, :]
+            & next_in_kv[:, None]
+            & r_groups_ok_2[None, :]
+            & has_next
+        )
         for t_start_past in hl.grid(
             0, torch.maximum(t_end.to(INDEX), t_first.to(INDEX)) - t_first.to(INDEX), BLOCK_T
         ):
             t_past = t_start_past + hl.arange(BLOCK_T)
+            t_start = t_first.to(INDEX) + hl.full([], t_start_past, INDEX)
             t = t_first.to(INDEX) + t_past
-            t_ok = t - t_end < 0
-            in_kv_2 = (t >= 0) & (t < index_2)
-            kv_tile = hl.load(kv, [t, 0, c_pair], extra_mask=in_kv_2[:, None] & in_kv[None, :])
-            kv_scale_tile = hl.load(
-                kv_scale, [t, c_group], extra_mask=in_kv_2[:, None] & in_kv_scale[None, :]
+            kv_scale_tile = next_kv_scale_tile
+            kv_scale_tile_2 = next_kv_scale_tile_2
+            kv_scale_tile_3 = next_kv_scale_tile_3
+            has_next_2 = t_end.to(INDEX) - t_start > BLOCK_T
+            next_t_2 = t_start + BLOCK_T + hl.arange(BLOCK_T)
+            next_in_kv_2 = (next_t_2 >= 0) & (next_t_2 < index_2)
+            next_kv_scale_tile = hl.load(
+                kv_scale, [next_t_2, c_group],
+                extra_mask=next_in_kv_2[:, None] & in_kv_scale[None, :] & has_next_2
             )
-            kv_scale_each = _from_e8m0(
-                kv_scale_tile.to(torch.int32)
-            ).to(torch.bfloat16)[:, :, None].expand((BLOCK_T, 16, 512 // 16)).reshape((BLOCK_T, 512))
+            next_kv_scale_tile_2 = hl.load(
+                kv_scale, [next_t_2, c_group_2],
+                extra_mask=next_in_kv_2[:, None] & in_kv_scale_2[None, :] & has_next_2
+            )
+            next_kv_scale_tile_3 = hl.load(
+                kv_scale, [next_t_2, r_group],
+                extra_mask=r_groups_ok_2[None, :]
+                & next_in_kv_2[:, None]
+                & r_groups_ok_2[None, :]
+                & has_next_2
+            )
+            t_ok = t - t_end < 0
+            in_kv_3 = (t >= 0) & (t < index_2)
+            kv_tile = hl.load(kv, [t, 0, c_pair], extra_mask=in_kv_3[:, None] & in_kv[None, :])
+            kv_tile_2 = hl.load(
+                kv, [t, 0, c_pair_2], extra_mask=in_kv_3[:, None] & in_kv_2[None, :]
+            )
+            kv_scale_each = _powers(kv_scale_tile, PAIRS)[:, :, None].expand((BLOCK_T, 8, 256 // 8)).reshape((BLOCK_T, 256))
             latent = _fma(
-                _halves_of(kv_tile, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, 512)),
+                _halves_of(kv_tile, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, 256)),
                 kv_scale_each, None
             ).to(torch.bfloat16)
             dot_c = _unpacked_dot(latent, q_tile, None, DOT, SHUFFLE, "terms", transpose="b")
-            kv_tile_2 = hl.load(
-                kv, [t, 0, r_pair], extra_mask=r_groups_ok[None, :] & in_kv_2[:, None]
+            kv_scale_each_2 = _powers(kv_scale_tile_2, PAIRS)[:, :, None].expand((BLOCK_T, 8, 256 // 8)).reshape((BLOCK_T, 256))
+            latent_2 = _fma(
+                _halves_of(kv_tile_2, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, 256)),
+                kv_scale_each_2, None
+            ).to(torch.bfloat16)
+            dot_c_2 = _unpacked_dot(latent_2, q_tile_2, dot_c, DOT, SHUFFLE, "terms", transpose="b")
+            kv_tile_3 = hl.load(
+                kv, [t, 0, r_pair], extra_mask=r_groups_ok[None, :] & in_kv_3[:, None]
             )
-            kv_scale_tile_2 = hl.load(
-                kv_scale, [t, r_group],
-                extra_mask=r_groups_ok_2[None, :] & in_kv_2[:, None] & r_groups_ok_2[None, :]
-            )
-            kv_scale_each_2 = _from_e8m0(kv_scale_tile_2.to(torch.int32)).to(torch.bfloat16)[:, :, None].expand(
+            kv_scale_each_3 = _powers(kv_scale_tile_3, PAIRS)[:, :, None].expand(
                 (BLOCK_T, (BLOCK_R + 31) // 32, BLOCK_R // ((BLOCK_R + 31) // 32))
             ).reshape((BLOCK_T, BLOCK_R))
             rotary = _fma(
-                _halves_of(kv_tile_2, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, BLOCK_R)),
-                kv_scale_each_2, None
+                _halves_of(kv_tile_3, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, BLOCK_R)),
+                kv_scale_each_3, None
             ).to(torch.bfloat16)
-            score = _unpacked_dot(rotary, q_tile_2, dot_c, DOT, SHUFFLE, "terms", transpose="b")
+            score = _unpacked_dot(rotary, q_tile_3, dot_c_2, DOT, SHUFFLE, "terms", transpose="b")
             masked = torch.where(t_ok[:, None], score * scale, float("-inf"))
             new_max = torch.maximum(max_t, torch.amax(masked, 0))
             shift = torch.where(new_max == float("-inf"), 0.0, new_max)
             rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
             weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
             max_t = new_max
+            latent_3 = _fma(
+                _halves_across(
+                    kv_tile, "fp4", torch.bfloat16, PAIRS, SHUFFLE
+                ).reshape((BLOCK_T, 256)),
+                kv_scale_each, None
+            ).to(torch.bfloat16)
             attend_sum_tile = _unpacked_dot(
-                latent, weight_t, attend_sum_tile * rescale[None, :], DOT, SHUFFLE, "rows",
+                latent_3, weight_t, attend_sum_tile * rescale[None, :], DOT, SHUFFLE, "rows",
+                transpose="a"
+            )
+            latent_4 = _fma(
+                _halves_across(
+                    kv_tile_2, "fp4", torch.bfloat16, PAIRS, SHUFFLE
+                ).reshape((BLOCK_T, 256)),
+                kv_scale_each_2, None
+            ).to(torch.bfloat16)
+            attend_sum_tile_2 = _unpacked_dot(
+                latent_4, weight_t, attend_sum_tile_2 * rescale[None, :], DOT, SHUFFLE, "rows",
                 transpose="a"
             )
             sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
@@ -122,13 +185,21 @@ def _attend_parts_kernel(
             attend_sum, [b, hd, part, c], attend_sum_tile.T,
             extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
         )
+        hl.store(
+            attend_sum, [b, hd, part, c_2], attend_sum_tile_2.T,
+            extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
+        )
         hl.store(attend_max, [b, part, hd], max_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool))
         hl.store(
             attend_sum_2, [b, part, hd], sum_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
         )
-        o_tile = attend_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+        value = torch.where(sum_t == 0.0, 1.0, sum_t)
         hl.store(
-            o, [b, hd, c], o_tile.to(torch.bfloat16).T,
+            o, [b, hd, c], (attend_sum_tile / value[None, :]).to(torch.bfloat16).T,
+            extra_mask=hl.full([], SPLIT_T == 1, torch.bool)
+        )
+        hl.store(
+            o, [b, hd, c_2], (attend_sum_tile_2 / value[None, :]).to(torch.bfloat16).T,
             extra_mask=hl.full([], SPLIT_T == 1, torch.bool)
         )
 
@@ -232,9 +303,8 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
                     + BLOCK_T * 16
                     + BLOCK_T * (BLOCK_R // 2)
                     + BLOCK_T * ((BLOCK_R + 31) // 32),
-                    operations=BLOCK_T * 512 * 4 + BLOCK_T * 16 * 2 + BLOCK_T * BLOCK_R * 4
-                    + BLOCK_T * ((BLOCK_R + 31) // 32) * 2 + BLOCK_HD * BLOCK_T * 11 + BLOCK_HD * 8
-                    + BLOCK_HD * 512,
+                    operations=BLOCK_T * 512 * 4 + BLOCK_T * BLOCK_R * 4 + BLOCK_HD * BLOCK_T * 11
+                    + BLOCK_HD * 8 + BLOCK_HD * 512,
                     folds=1, folded=BLOCK_HD,
                     dots=(
                         (BLOCK_T, BLOCK_HD, 512, DOT), (BLOCK_T, BLOCK_HD, BLOCK_R, DOT),
@@ -246,8 +316,8 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
 
     _tiles = {
         "tile hd": _Tile("grid", H, 8, 256),
-        "tile t": _Tile("loop", None, 16, 64),
-        "tile r": _Tile("whole", max(D - L, 0), 16, 64),
+        "tile t": _Tile("loop", None, 32, 64),
+        "tile r": _Tile("whole", max(D - L, 0), 32, 64),
     }
     _pins = {"tile hd": 16}
     if _gpu.arch == "sm90":
@@ -409,16 +479,21 @@ def _attend_wide_parts_kernel(
                 kv_indptr, [index_10], extra_mask=index_10 < hl.full([], B + 1, INDEX)
             )
             kv_indptr_value_2 = kv_indptr[b]
-            c = hl.arange(512)
+            c = hl.arange(256)
             hd_ok = (hl.tile_index(hd) < H) | (H % BLOCK_HD == 0)
             in_attend_wide_spans = b < hl.full([], B, INDEX)
             q_tile = hl.load(
                 q, [_offset(q_strides, (b, hl.tile_index(hd)[:, None], c[None, :]))],
                 extra_mask=hd_ok[:, None] & in_attend_wide_spans & (c < D)[None, :]
             )
+            c_2 = 256 + hl.arange(256)
+            q_tile_2 = hl.load(
+                q, [_offset(q_strides, (b, hl.tile_index(hd)[:, None], c_2[None, :]))],
+                extra_mask=hd_ok[:, None] & in_attend_wide_spans & (c_2 < D)[None, :]
+            )
             r = L + hl.arange(BLOCK_R)
             r_ok = (r < D) | (max(D - L, 0) == BLOCK_R)
-            q_tile_2 = hl.load(
+            q_tile_3 = hl.load(
                 q, [_offset(q_strides, (b, hl.tile_index(hd)[:, None], r[None, :]))],
                 extra_mask=hd_ok[:, None] & r_ok[None, :] & in_attend_wide_spans
             )
@@ -454,78 +529,150 @@ def _attend_wide_parts_kernel(
                 extra_mask=hd_ok & in_attend_wide_spans
             )
             max_t = hl.full([hd], float("-inf"), torch.float32)
-            attend_wide_sum_tile = hl.zeros([512, hd], torch.float32)
+            attend_wide_sum_tile = hl.zeros([256, hd], torch.float32)
+            attend_wide_sum_tile_2 = hl.zeros([256, hd], torch.float32)
             sum_t_terms = hl.zeros([BLOCK_T, hd], torch.float32)
             share = (last_tile // parts + 1).to(torch.int64) * BLOCK_T
             index_12 = kv_indptr_value_2 + place * share
             t_first = torch.minimum(index_12, kv_indptr_value).to(INDEX)
             t_end = torch.minimum(index_12 + share, kv_indptr_value).to(INDEX)
-            c_pair = hl.arange(256)
+            c_pair = hl.arange(128)
             index_13 = torch.maximum(
                 torch.minimum(t_end, hl.full([], N, INDEX)), hl.zeros([], torch.int32)
             )
             in_kv = c_pair < D // 2
-            c_group = hl.arange(16)
+            c_group = hl.arange(8)
             in_kv_scale = c_group < D // 32
             r_pair = 256 + hl.arange(BLOCK_R // 2)
             r_groups_ok = r_pair < D // 2
             r_group = 16 + hl.arange((BLOCK_R + 31) // 32)
             r_groups_ok_2 = r_group < D // 32
+            c_pair_2 = 128 + hl.arange(128)
+            in_kv_2 = c_pair_2 < D // 2
+            c_group_2 = 8 + hl.arange(8)
+            in_kv_scale_2 = c_group_2 < D // 32
+            has_next = t_first.to(INDEX) < t_end.to(INDEX)
+            next_t = t_first.to(INDEX) + hl.arange(BLOCK_T)
+            next_in_kv = (next_t >= 0) & (next_t < index_13)
+            next_kv_scale_tile = hl.load(
+                kv_scale, [next_t, c_group],
+                extra_mask=next_in_kv[:, None] & in_kv_scale[None, :] & has_next
+            )
+            next_kv_scale_tile_2 = hl.load(
+                kv_scale, [next_t, c_group_2],
+                extra_mask=next_in_kv[:, None] & in_kv_scale_2[None, :] & has_next
+            )
+            next_kv_scale_tile_3 = hl.load(
+                kv_scale, [next_t, r_group],
+                extra_mask=r_groups_ok_2[None, :]
+                & next_in_kv[:, None]
+                & r_groups_ok_2[None, :]
+                & has_next
+            )
             for t_start_past in hl.grid(
                 0, torch.maximum(t_end.to(INDEX), t_first.to(INDEX)) - t_first.to(INDEX), BLOCK_T
             ):
                 t_past = t_start_past + hl.arange(BLOCK_T)
+                t_start = t_first.to(INDEX) + hl.full([], t_start_past, INDEX)
                 t = t_first.to(INDEX) + t_past
-                t_ok = t - t_end < 0
-                in_kv_2 = (t >= 0) & (t < index_13)
-                kv_tile = hl.load(kv, [t, 0, c_pair], extra_mask=in_kv_2[:, None] & in_kv[None, :])
-                kv_scale_tile = hl.load(
-                    kv_scale, [t, c_group], extra_mask=in_kv_2[:, None] & in_kv_scale[None, :]
+                kv_scale_tile = next_kv_scale_tile
+                kv_scale_tile_2 = next_kv_scale_tile_2
+                kv_scale_tile_3 = next_kv_scale_tile_3
+                has_next_2 = t_end.to(INDEX) - t_start > BLOCK_T
+                next_t_2 = t_start + BLOCK_T + hl.arange(BLOCK_T)
+                next_in_kv_2 = (next_t_2 >= 0) & (next_t_2 < index_13)
+                next_kv_scale_tile = hl.load(
+                    kv_scale, [next_t_2, c_group],
+                    extra_mask=next_in_kv_2[:, None] & in_kv_scale[None, :] & has_next_2
                 )
-                kv_scale_each = _from_e8m0(
-                    kv_scale_tile.to(torch.int32)
-                ).to(torch.bfloat16)[:, :, None].expand((BLOCK_T, 16, 512 // 16)).reshape((BLOCK_T, 512))
+                next_kv_scale_tile_2 = hl.load(
+                    kv_scale, [next_t_2, c_group_2],
+                    extra_mask=next_in_kv_2[:, None] & in_kv_scale_2[None, :] & has_next_2
+                )
+                next_kv_scale_tile_3 = hl.load(
+                    kv_scale, [next_t_2, r_group],
+                    extra_mask=r_groups_ok_2[None, :]
+                    & next_in_kv_2[:, None]
+                    & r_groups_ok_2[None, :]
+                    & has_next_2
+                )
+                t_ok = t - t_end < 0
+                in_kv_3 = (t >= 0) & (t < index_13)
+                kv_tile = hl.load(kv, [t, 0, c_pair], extra_mask=in_kv_3[:, None] & in_kv[None, :])
+                kv_tile_2 = hl.load(
+                    kv, [t, 0, c_pair_2], extra_mask=in_kv_3[:, None] & in_kv_2[None, :]
+                )
+                kv_scale_each = _powers(kv_scale_tile, PAIRS)[:, :, None].expand((BLOCK_T, 8, 256 // 8)).reshape((BLOCK_T, 256))
                 latent = _fma(
-                    _halves_of(kv_tile, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, 512)),
+                    _halves_of(kv_tile, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, 256)),
                     kv_scale_each, None
                 ).to(torch.bfloat16)
                 dot_c = _unpacked_dot(latent, q_tile, None, DOT, SHUFFLE, "terms", transpose="b")
-                kv_tile_2 = hl.load(
-                    kv, [t, 0, r_pair], extra_mask=r_groups_ok[None, :] & in_kv_2[:, None]
+                kv_scale_each_2 = _powers(kv_scale_tile_2, PAIRS)[:, :, None].expand((BLOCK_T, 8, 256 // 8)).reshape((BLOCK_T, 256))
+                latent_2 = _fma(
+                    _halves_of(kv_tile_2, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, 256)),
+                    kv_scale_each_2, None
+                ).to(torch.bfloat16)
+                dot_c_2 = _unpacked_dot(
+                    latent_2, q_tile_2, dot_c, DOT, SHUFFLE, "terms", transpose="b"
                 )
-                kv_scale_tile_2 = hl.load(
-                    kv_scale, [t, r_group],
-                    extra_mask=r_groups_ok_2[None, :] & in_kv_2[:, None] & r_groups_ok_2[None, :]
+                kv_tile_3 = hl.load(
+                    kv, [t, 0, r_pair], extra_mask=r_groups_ok[None, :] & in_kv_3[:, None]
                 )
-                kv_scale_each_2 = _from_e8m0(kv_scale_tile_2.to(torch.int32)).to(torch.bfloat16)[:, :, None].expand(
+                kv_scale_each_3 = _powers(kv_scale_tile_3, PAIRS)[:, :, None].expand(
                     (BLOCK_T, (BLOCK_R + 31) // 32, BLOCK_R // ((BLOCK_R + 31) // 32))
                 ).reshape((BLOCK_T, BLOCK_R))
                 rotary = _fma(
-                    _halves_of(kv_tile_2, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, BLOCK_R)),
-                    kv_scale_each_2, None
+                    _halves_of(kv_tile_3, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, BLOCK_R)),
+                    kv_scale_each_3, None
                 ).to(torch.bfloat16)
-                score = _unpacked_dot(rotary, q_tile_2, dot_c, DOT, SHUFFLE, "terms", transpose="b")
+                score = _unpacked_dot(
+                    rotary, q_tile_3, dot_c_2, DOT, SHUFFLE, "terms", transpose="b"
+                )
                 masked = torch.where(t_ok[:, None], score * scale, float("-inf"))
                 new_max = torch.maximum(max_t, torch.amax(masked, 0))
                 shift = torch.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
                 weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
                 max_t = new_max
+                latent_3 = _fma(
+                    _halves_across(
+                        kv_tile, "fp4", torch.bfloat16, PAIRS, SHUFFLE
+                    ).reshape((BLOCK_T, 256)),
+                    kv_scale_each, None
+                ).to(torch.bfloat16)
                 attend_wide_sum_tile = _unpacked_dot(
-                    latent, weight_t, attend_wide_sum_tile * rescale[None, :], DOT, SHUFFLE, "rows",
-                    transpose="a"
+                    latent_3, weight_t, attend_wide_sum_tile * rescale[None, :], DOT, SHUFFLE,
+                    "rows", transpose="a"
+                )
+                latent_4 = _fma(
+                    _halves_across(
+                        kv_tile_2, "fp4", torch.bfloat16, PAIRS, SHUFFLE
+                    ).reshape((BLOCK_T, 256)),
+                    kv_scale_each_2, None
+                ).to(torch.bfloat16)
+                attend_wide_sum_tile_2 = _unpacked_dot(
+                    latent_4, weight_t, attend_wide_sum_tile_2 * rescale[None, :], DOT, SHUFFLE,
+                    "rows", transpose="a"
                 )
                 sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
             sum_t = torch.sum(sum_t_terms, 0)
             mask_2 = parts > 1
             hl.store(attend_wide_sum, [hd, part, c], attend_wide_sum_tile.T, extra_mask=mask_2)
+            hl.store(attend_wide_sum, [hd, part, c_2], attend_wide_sum_tile_2.T, extra_mask=mask_2)
             hl.store(attend_wide_max, [hd, part], max_t, extra_mask=mask_2)
             hl.store(attend_wide_sum_2, [hd, part], sum_t, extra_mask=mask_2)
-            o_tile = attend_wide_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+            value = torch.where(sum_t == 0.0, 1.0, sum_t)
+            mask_3 = parts == 1
             hl.store(
                 o, [_offset(o_strides, (b, hl.tile_index(hd)[:, None], c[None, :]))],
-                o_tile.to(torch.bfloat16).T,
-                extra_mask=hd_ok[:, None] & in_attend_wide_spans & (parts == 1)
+                (attend_wide_sum_tile / value[None, :]).to(torch.bfloat16).T,
+                extra_mask=hd_ok[:, None] & in_attend_wide_spans & mask_3
+            )
+            hl.store(
+                o, [_offset(o_strides, (b, hl.tile_index(hd)[:, None], c_2[None, :]))],
+                (attend_wide_sum_tile_2 / value[None, :]).to(torch.bfloat16).T,
+                extra_mask=hd_ok[:, None] & in_attend_wide_spans & mask_3
             )
 
 
@@ -583,9 +730,8 @@ def _attend_wide_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
                     + BLOCK_T * 16
                     + BLOCK_T * (BLOCK_R // 2)
                     + BLOCK_T * ((BLOCK_R + 31) // 32),
-                    operations=BLOCK_T * 512 * 4 + BLOCK_T * 16 * 2 + BLOCK_T * BLOCK_R * 4
-                    + BLOCK_T * ((BLOCK_R + 31) // 32) * 2 + BLOCK_HD * BLOCK_T * 11 + BLOCK_HD * 8
-                    + BLOCK_HD * 512,
+                    operations=BLOCK_T * 512 * 4 + BLOCK_T * BLOCK_R * 4 + BLOCK_HD * BLOCK_T * 11
+                    + BLOCK_HD * 8 + BLOCK_HD * 512,
                     folds=1, folded=BLOCK_HD,
                     dots=(
                         (BLOCK_T, BLOCK_HD, 512, DOT), (BLOCK_T, BLOCK_HD, BLOCK_R, DOT),
@@ -597,8 +743,8 @@ def _attend_wide_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
 
     _tiles = {
         "tile hd": _Tile("grid", H, 8, 256),
-        "tile t": _Tile("loop", None, 16, 64),
-        "tile r": _Tile("whole", max(D - L, 0), 16, 64),
+        "tile t": _Tile("loop", None, 32, 64),
+        "tile r": _Tile("whole", max(D - L, 0), 32, 64),
     }
     _pins = {"tile hd": 16}
     if _gpu.arch == "sm90":
@@ -964,6 +1110,23 @@ def _from_e8m0(code):
     return power * 0.0 + power
 
 
+def _powers(code, PAIRS):
+    """`_from_e8m0` in bf16, which has the same exponents."""
+    if PAIRS:
+        code = hl.inline_asm_elementwise(
+            "{ .reg .b32 c, e; shl.b32 c, $1, 7; mov.b32 e, 0x00400040; max.bf16x2 c, c, e; "
+            "mov.b32 e, 0; fma.rn.bf16x2 $0, c, e, c; }",
+            "=r,r",
+            [code.to(torch.int16)],
+            torch.bfloat16,
+            True,
+            2,
+        )
+    else:
+        code = _from_e8m0(code).to(torch.bfloat16)
+    return code
+
+
 def _from_fp4(code):
     """With its bits at the foot of an f32's exponent, it is 2**126 times too small."""
     return (code.to(torch.int32) * 0x10400000 & -0x7E400000).view(torch.float32) * 2.0**126
@@ -1037,6 +1200,70 @@ def _halves_of(x, CODE, TYPE, PAIRS):
         x = (
             _nibbles(x) << 16 & 0xF0000 ^ (0x43080000 if CODE == "i4" else 0x43000000)
         ).view(torch.float32)
+    return x
+
+
+def _for_each_nibble(low, high, rest):
+    """PTX from two 16-bit integers in $1 to a pair of floats, once for each of their nibbles."""
+    start = "{ .reg .b32 c, e, f; mov.b32 f, 0x80008000; shr.u32 c, $1,"
+    texts = (f"{start} {byte}; {move} {rest} }}" for byte in (0, 8) for move in (low, high))
+    return tuple(texts)
+
+
+def _integers_across(left, base):
+    rest = f"lop3.b32 $0, c, {0x10001 * 15 << left:#x}, {0x10001 * base:#x}, 0x6A;"
+    return _for_each_nibble(f"shl.b32 c, c, {left};", f"shr.u32 c, c, {4 - left};", rest)
+
+
+_U4_BF16_ACROSS = _integers_across(0, 0x4300)
+
+
+_I4_BF16_ACROSS = _integers_across(0, 0x4308)
+
+
+_U4_F16_ACROSS = _integers_across(3, 0x5800)
+
+
+_I4_F16_ACROSS = _integers_across(3, 0x5840)
+
+
+_FP4_BF16_ACROSS = _for_each_nibble(
+    "and.b32 c, c, 0x000F000F; mul.lo.u32 c, c, 0x1040;",
+    "and.b32 c, c, 0x00F000F0; mul.lo.u32 c, c, 0x104;",
+    "and.b32 c, c, 0x81C081C0; mov.b32 e, 0x7E807E80; fma.rn.bf16x2 $0, c, e, f;",
+)
+
+
+_FP4_F16_ACROSS = _for_each_nibble(
+    "shl.b32 c, c, 12;",
+    "shl.b32 c, c, 8;",
+    "shr.u32 e, c, 3; and.b32 e, e, 0x0E000E00; lop3.b32 c, c, f, e, 0xEA; "
+    "mov.b32 e, 0x74007400; fma.rn.f16x2 $0, c, e, f;",
+)
+
+
+def _nibble_of(x, AT, CODE, TYPE):
+    if torch.bfloat16 == TYPE:
+        INTEGER = _I4_BF16_ACROSS[AT] if CODE == "i4" else _U4_BF16_ACROSS[AT]
+        BF16 = _FP4_BF16_ACROSS[AT] if CODE == "fp4" else INTEGER
+        x = hl.inline_asm_elementwise(BF16, "=r,r", [x], torch.bfloat16, True, 2)
+    else:
+        WHOLE = _I4_F16_ACROSS[AT] if CODE == "i4" else _U4_F16_ACROSS[AT]
+        F16 = _FP4_F16_ACROSS[AT] if CODE == "fp4" else WHOLE
+        x = hl.inline_asm_elementwise(F16, "=r,r", [x], torch.float16, True, 2)
+    return x
+
+
+def _halves_across(x, CODE, TYPE, PAIRS, SHUFFLE):
+    """The elements of `_halves_of`, for a matrix that Hopper takes in pairs down its columns."""
+    if PAIRS and SHUFFLE and TYPE.itemsize == 2 and x.shape[1] > 1:
+        low, high = hl.split(x.reshape(x.shape[0], x.shape[1] // 2, 2))
+        x = low.to(torch.int16) | high.to(torch.int16) << 8
+        even = hl.join(_nibble_of(x, 0, CODE, TYPE), _nibble_of(x, 2, CODE, TYPE))
+        odd = hl.join(_nibble_of(x, 1, CODE, TYPE), _nibble_of(x, 3, CODE, TYPE))
+        x = hl.join(even, odd)
+    else:
+        x = _halves_of(x, CODE, TYPE, PAIRS)
     return x
 
 
@@ -1805,14 +2032,55 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _refills_too_soon(ttgir):
+    """Whether a loop copies into the very buffer that a product may still be reading. Triton gives
+    a tile's ring a spare buffer for that only if the product is its one use."""
+    for ring, depth in re.findall(r"(%\w+) = ttg.local_alloc : \(\) -> \S+<(\d+)x", ttgir):
+        if ttgir.count(f"memdesc_index {ring}[") < int(depth) + 2:  # those ahead, one more, a read
+            continue
+        views, is_read = {ring}, False
+        for line in ttgir.splitlines():
+            names = re.findall(r"%\w+", line)
+            if "warp_group_dot_wait" in line:
+                is_read = is_read and "pendings = 0" not in line
+            elif views.intersection(names):
+                if is_read and "global_to_local" in line:
+                    return True
+                is_read = is_read or "isAsync = true" in line
+                views.update(names[:1] if "= ttg.memdesc_" in line else ())
+    return False
+
+
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high = int(step) + 2**31 >> 32
+        low = int(step) - (high << 32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and "ptx" in (stages := given[1]):
+        lower, print_out, seen = stages["llir"], stages["ptx"], [""]
+
+        def lowered(module, metadata):
+            seen[0] = str(module)
+            return lower(module, metadata)
+
+        stages["llir"], stages["ptx"] = lowered, lambda *code: mend(seen[0], print_out(*code))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -1822,13 +2090,39 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ttgir, ptx):
+        if not self.config.get("pipelined"):  # that places its own waits
+            ptx = _with_waits(ptx)
+            if _refills_too_soon(ttgir):
+                ptx = re.sub(f"({_COMMIT})(?:{_WAIT})?", rf"\1{_WAIT}", ptx)
+        return _with_narrow_sums(ptx)
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(binary.asm.get("ttgir", ""), ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -2032,30 +2326,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -2167,6 +2469,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 

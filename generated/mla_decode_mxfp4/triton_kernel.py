@@ -37,14 +37,19 @@ def _attend_parts_kernel(
     b = pid
     kv_indptr_value = tl.load(_at(kv_indptr, (b,)))
     kv_indptr_value_2 = tl.load(_at(kv_indptr, (b + 1,)))
-    c = tl.arange(0, 512)
+    c = tl.arange(0, 256)
     hd_ok = (hd < H) | (H % BLOCK_HD == 0)
     q_tile = tl.load(_at(q, (b, hd[:, None], c[None, :])), hd_ok[:, None] & (c < D)[None, :], 0.0)
+    c_2 = 256 + tl.arange(0, 256)
+    q_tile_2 = tl.load(
+        _at(q, (b, hd[:, None], c_2[None, :])), hd_ok[:, None] & (c_2 < D)[None, :], 0.0
+    )
     r = L + tl.arange(0, BLOCK_R)
     r_ok = (r < D) | (tl.maximum(D - L, 0) == BLOCK_R)
-    q_tile_2 = tl.load(_at(q, (b, hd[:, None], r[None, :])), hd_ok[:, None] & r_ok[None, :], 0.0)
+    q_tile_3 = tl.load(_at(q, (b, hd[:, None], r[None, :])), hd_ok[:, None] & r_ok[None, :], 0.0)
     max_t = tl.full((BLOCK_HD,), float("-inf"), tl.float32)
-    attend_sum_tile = tl.zeros((512, BLOCK_HD), tl.float32)
+    attend_sum_tile = tl.zeros((256, BLOCK_HD), tl.float32)
+    attend_sum_tile_2 = tl.zeros((256, BLOCK_HD), tl.float32)
     sum_t_terms = tl.zeros((BLOCK_T, BLOCK_HD), tl.float32)
     share = (
         tl.cdiv(
@@ -55,59 +60,102 @@ def _attend_parts_kernel(
     index = kv_indptr_value + part * share
     t_first = tl.cast(tl.minimum(index, kv_indptr_value_2), INDEX)
     t_end = tl.cast(tl.minimum(index + share, kv_indptr_value_2), INDEX)
-    c_pair = tl.arange(0, 256)
+    c_pair = tl.arange(0, 128)
     index_2 = tl.maximum(tl.minimum(t_end, N), 0)
     in_kv = c_pair < D // 2
-    c_group = tl.arange(0, 16)
+    c_group = tl.arange(0, 8)
     in_kv_scale = c_group < D // 32
     r_pair = 256 + tl.arange(0, BLOCK_R // 2)
     r_groups_ok = r_pair < D // 2
     r_group = 16 + tl.arange(0, (BLOCK_R + 31) // 32)
     r_groups_ok_2 = r_group < D // 32
+    c_pair_2 = 128 + tl.arange(0, 128)
+    in_kv_2 = c_pair_2 < D // 2
+    c_group_2 = 8 + tl.arange(0, 8)
+    in_kv_scale_2 = c_group_2 < D // 32
+    has_next = tl.cast(t_first, INDEX) < tl.cast(t_end, INDEX)
+    next_t = tl.cast(t_first, INDEX) + tl.arange(0, BLOCK_T)
+    next_in_kv = (next_t >= 0) & (next_t < index_2)
+    next_kv_scale_tile = tl.load(
+        _at(kv_scale, (next_t[:, None], c_group[None, :])),
+        next_in_kv[:, None] & in_kv_scale[None, :] & has_next, 0
+    )
+    next_kv_scale_tile_2 = tl.load(
+        _at(kv_scale, (next_t[:, None], c_group_2[None, :])),
+        next_in_kv[:, None] & in_kv_scale_2[None, :] & has_next, 0
+    )
+    next_kv_scale_tile_3 = tl.load(
+        _at(kv_scale, (next_t[:, None], r_group[None, :])),
+        r_groups_ok_2[None, :] & next_in_kv[:, None] & r_groups_ok_2[None, :] & has_next, 0
+    )
     for t_start_past in range(
         0, tl.maximum(tl.cast(t_end, INDEX), tl.cast(t_first, INDEX)) - tl.cast(t_first, INDEX),
         BLOCK_T
     ):
         t_past = t_start_past + tl.arange(0, BLOCK_T)
+        t_start = tl.cast(t_first, INDEX) + t_start_past
         t = tl.cast(t_first, INDEX) + t_past
-        t_ok = t - t_end < 0
-        in_kv_2 = (t >= 0) & (t < index_2)
-        kv_tile = tl.load(
-            _at(kv, (t[:, None], 0, c_pair[None, :])), in_kv_2[:, None] & in_kv[None, :], 0
+        kv_scale_tile = next_kv_scale_tile
+        kv_scale_tile_2 = next_kv_scale_tile_2
+        kv_scale_tile_3 = next_kv_scale_tile_3
+        has_next_2 = tl.cast(t_end, INDEX) - t_start > BLOCK_T
+        next_t_2 = t_start + BLOCK_T + tl.arange(0, BLOCK_T)
+        next_in_kv_2 = (next_t_2 >= 0) & (next_t_2 < index_2)
+        next_kv_scale_tile = tl.load(
+            _at(kv_scale, (next_t_2[:, None], c_group[None, :])),
+            next_in_kv_2[:, None] & in_kv_scale[None, :] & has_next_2, 0
         )
-        kv_scale_tile = tl.load(
-            _at(kv_scale, (t[:, None], c_group[None, :])), in_kv_2[:, None] & in_kv_scale[None, :],
-            0
+        next_kv_scale_tile_2 = tl.load(
+            _at(kv_scale, (next_t_2[:, None], c_group_2[None, :])),
+            next_in_kv_2[:, None] & in_kv_scale_2[None, :] & has_next_2, 0
+        )
+        next_kv_scale_tile_3 = tl.load(
+            _at(kv_scale, (next_t_2[:, None], r_group[None, :])),
+            r_groups_ok_2[None, :] & next_in_kv_2[:, None] & r_groups_ok_2[None, :] & has_next_2, 0
+        )
+        t_ok = t - t_end < 0
+        in_kv_3 = (t >= 0) & (t < index_2)
+        kv_tile = tl.load(
+            _at(kv, (t[:, None], 0, c_pair[None, :])), in_kv_3[:, None] & in_kv[None, :], 0
+        )
+        kv_tile_2 = tl.load(
+            _at(kv, (t[:, None], 0, c_pair_2[None, :])), in_kv_3[:, None] & in_kv_2[None, :], 0
         )
         kv_scale_each = tl.broadcast_to(
-            _from_e8m0(kv_scale_tile.to(tl.int32)).to(tl.bfloat16)[:, :, None],
-            (BLOCK_T, 16, 512 // 16)
-        ).reshape((BLOCK_T, 512))
+            _powers(kv_scale_tile, PAIRS)[:, :, None], (BLOCK_T, 8, 256 // 8)
+        ).reshape((BLOCK_T, 256))
         latent = _fma(
-            _halves_of(kv_tile, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, 512)), kv_scale_each,
+            _halves_of(kv_tile, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, 256)), kv_scale_each,
             None
         ).to(tl.bfloat16)
         dot_c = _scaled_dot(
             latent, q_tile, None, DOT, SHUFFLE, SCALED, (kv_tile, kv_scale_tile), None,
             transpose="b"
         )
-        kv_tile_2 = tl.load(
-            _at(kv, (t[:, None], 0, r_pair[None, :])), r_groups_ok[None, :] & in_kv_2[:, None], 0
-        )
-        kv_scale_tile_2 = tl.load(
-            _at(kv_scale, (t[:, None], r_group[None, :])),
-            r_groups_ok_2[None, :] & in_kv_2[:, None] & r_groups_ok_2[None, :], 0
-        )
         kv_scale_each_2 = tl.broadcast_to(
-            _from_e8m0(kv_scale_tile_2.to(tl.int32)).to(tl.bfloat16)[:, :, None],
+            _powers(kv_scale_tile_2, PAIRS)[:, :, None], (BLOCK_T, 8, 256 // 8)
+        ).reshape((BLOCK_T, 256))
+        latent_2 = _fma(
+            _halves_of(kv_tile_2, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, 256)),
+            kv_scale_each_2, None
+        ).to(tl.bfloat16)
+        dot_c_2 = _scaled_dot(
+            latent_2, q_tile_2, dot_c, DOT, SHUFFLE, SCALED, (kv_tile_2, kv_scale_tile_2), None,
+            transpose="b"
+        )
+        kv_tile_3 = tl.load(
+            _at(kv, (t[:, None], 0, r_pair[None, :])), r_groups_ok[None, :] & in_kv_3[:, None], 0
+        )
+        kv_scale_each_3 = tl.broadcast_to(
+            _powers(kv_scale_tile_3, PAIRS)[:, :, None],
             (BLOCK_T, (BLOCK_R + 31) // 32, BLOCK_R // ((BLOCK_R + 31) // 32))
         ).reshape((BLOCK_T, BLOCK_R))
         rotary = _fma(
-            _halves_of(kv_tile_2, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, BLOCK_R)),
-            kv_scale_each_2, None
+            _halves_of(kv_tile_3, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, BLOCK_R)),
+            kv_scale_each_3, None
         ).to(tl.bfloat16)
         score = _scaled_dot(
-            rotary, q_tile_2, dot_c, DOT, SHUFFLE, SCALED, (kv_tile_2, kv_scale_tile_2), None,
+            rotary, q_tile_3, dot_c_2, DOT, SHUFFLE, SCALED, (kv_tile_3, kv_scale_tile_3), None,
             transpose="b"
         )
         masked = tl.where(t_ok[:, None], score * scale, float("-inf"))
@@ -116,8 +164,20 @@ def _attend_parts_kernel(
         rescale = tl.exp2((max_t - shift) * 1.4426950408889634)
         weight_t = tl.exp2((masked - shift[None, :]) * 1.4426950408889634)
         max_t = new_max
+        latent_3 = _fma(
+            _halves_across(kv_tile, "fp4", tl.bfloat16, PAIRS, SHUFFLE).reshape((BLOCK_T, 256)),
+            kv_scale_each, None
+        ).to(tl.bfloat16)
         attend_sum_tile = _unpacked_dot(
-            latent, weight_t, attend_sum_tile * rescale[None, :], DOT, SHUFFLE, "rows",
+            latent_3, weight_t, attend_sum_tile * rescale[None, :], DOT, SHUFFLE, "rows",
+            transpose="a"
+        )
+        latent_4 = _fma(
+            _halves_across(kv_tile_2, "fp4", tl.bfloat16, PAIRS, SHUFFLE).reshape((BLOCK_T, 256)),
+            kv_scale_each_2, None
+        ).to(tl.bfloat16)
+        attend_sum_tile_2 = _unpacked_dot(
+            latent_4, weight_t, attend_sum_tile_2 * rescale[None, :], DOT, SHUFFLE, "rows",
             transpose="a"
         )
         sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
@@ -126,11 +186,21 @@ def _attend_parts_kernel(
         _at(attend_sum, (b, hd[:, None], part, c[None, :])), tl.trans(attend_sum_tile),
         hd_ok[:, None] & (SPLIT_T > 1)
     )
+    tl.store(
+        _at(attend_sum, (b, hd[:, None], part, c_2[None, :])), tl.trans(attend_sum_tile_2),
+        hd_ok[:, None] & (SPLIT_T > 1)
+    )
     tl.store(_at(attend_max, (b, part, hd)), max_t, hd_ok & (SPLIT_T > 1))
     tl.store(_at(attend_sum_2, (b, part, hd)), sum_t, hd_ok & (SPLIT_T > 1))
-    o_tile = attend_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+    value = tl.where(sum_t == 0.0, 1.0, sum_t)
     tl.store(
-        _at(o, (b, hd[:, None], c[None, :])), tl.trans(o_tile.to(tl.bfloat16)),
+        _at(o, (b, hd[:, None], c[None, :])),
+        tl.trans((attend_sum_tile / value[None, :]).to(tl.bfloat16)),
+        hd_ok[:, None] & (SPLIT_T == 1)
+    )
+    tl.store(
+        _at(o, (b, hd[:, None], c_2[None, :])),
+        tl.trans((attend_sum_tile_2 / value[None, :]).to(tl.bfloat16)),
         hd_ok[:, None] & (SPLIT_T == 1)
     )
 
@@ -253,9 +323,8 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
                     + BLOCK_T * 16
                     + BLOCK_T * (BLOCK_R // 2)
                     + BLOCK_T * ((BLOCK_R + 31) // 32),
-                    operations=BLOCK_T * 512 * 4 + BLOCK_T * 16 * 2 + BLOCK_T * BLOCK_R * 4
-                    + BLOCK_T * ((BLOCK_R + 31) // 32) * 2 + BLOCK_HD * BLOCK_T * 11 + BLOCK_HD * 8
-                    + BLOCK_HD * 512,
+                    operations=BLOCK_T * 512 * 4 + BLOCK_T * BLOCK_R * 4 + BLOCK_HD * BLOCK_T * 11
+                    + BLOCK_HD * 8 + BLOCK_HD * 512,
                     folds=1, folded=BLOCK_HD,
                     dots=(
                         (BLOCK_T, BLOCK_HD, 512, DOT), (BLOCK_T, BLOCK_HD, BLOCK_R, DOT),
@@ -267,8 +336,8 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
 
     _tiles = {
         "tile hd": _Tile("grid", H, 8, 256),
-        "tile t": _Tile("loop", None, 16, 64),
-        "tile r": _Tile("whole", max(D - L, 0), 16, 64),
+        "tile t": _Tile("loop", None, 32, 64),
+        "tile r": _Tile("whole", max(D - L, 0), 32, 64),
     }
     _pins = {"tile hd": 16}
     if _gpu.arch == "sm90":
@@ -396,16 +465,21 @@ def _attend_wide_parts_kernel(
         index_11 = b + 1
         kv_indptr_value = tl.load(_at(kv_indptr, (index_11,)), index_11 < B + 1, 0)
         kv_indptr_value_2 = tl.load(_at(kv_indptr, (b,)))
-        c = tl.arange(0, 512)
+        c = tl.arange(0, 256)
         hd_ok = (hd < H) | (H % BLOCK_HD == 0)
         in_attend_wide_spans = b < B
         q_tile = tl.load(
             _at(q, (b, hd[:, None], c[None, :])),
             hd_ok[:, None] & in_attend_wide_spans & (c < D)[None, :], 0.0
         )
+        c_2 = 256 + tl.arange(0, 256)
+        q_tile_2 = tl.load(
+            _at(q, (b, hd[:, None], c_2[None, :])),
+            hd_ok[:, None] & in_attend_wide_spans & (c_2 < D)[None, :], 0.0
+        )
         r = L + tl.arange(0, BLOCK_R)
         r_ok = (r < D) | (tl.maximum(D - L, 0) == BLOCK_R)
-        q_tile_2 = tl.load(
+        q_tile_3 = tl.load(
             _at(q, (b, hd[:, None], r[None, :])),
             hd_ok[:, None] & r_ok[None, :] & in_attend_wide_spans, 0.0
         )
@@ -433,66 +507,114 @@ def _attend_wide_parts_kernel(
             hd_ok & in_attend_wide_spans
         )
         max_t = tl.full((BLOCK_HD,), float("-inf"), tl.float32)
-        attend_wide_sum_tile = tl.zeros((512, BLOCK_HD), tl.float32)
+        attend_wide_sum_tile = tl.zeros((256, BLOCK_HD), tl.float32)
+        attend_wide_sum_tile_2 = tl.zeros((256, BLOCK_HD), tl.float32)
         sum_t_terms = tl.zeros((BLOCK_T, BLOCK_HD), tl.float32)
         share = tl.cast(last_tile // parts + 1, tl.int64) * BLOCK_T
         index_12 = kv_indptr_value_2 + place * share
         t_first = tl.cast(tl.minimum(index_12, kv_indptr_value), INDEX)
         t_end = tl.cast(tl.minimum(index_12 + share, kv_indptr_value), INDEX)
-        c_pair = tl.arange(0, 256)
+        c_pair = tl.arange(0, 128)
         index_13 = tl.maximum(tl.minimum(t_end, N), 0)
         in_kv = c_pair < D // 2
-        c_group = tl.arange(0, 16)
+        c_group = tl.arange(0, 8)
         in_kv_scale = c_group < D // 32
         r_pair = 256 + tl.arange(0, BLOCK_R // 2)
         r_groups_ok = r_pair < D // 2
         r_group = 16 + tl.arange(0, (BLOCK_R + 31) // 32)
         r_groups_ok_2 = r_group < D // 32
+        c_pair_2 = 128 + tl.arange(0, 128)
+        in_kv_2 = c_pair_2 < D // 2
+        c_group_2 = 8 + tl.arange(0, 8)
+        in_kv_scale_2 = c_group_2 < D // 32
+        has_next = tl.cast(t_first, INDEX) < tl.cast(t_end, INDEX)
+        next_t = tl.cast(t_first, INDEX) + tl.arange(0, BLOCK_T)
+        next_in_kv = (next_t >= 0) & (next_t < index_13)
+        next_kv_scale_tile = tl.load(
+            _at(kv_scale, (next_t[:, None], c_group[None, :])),
+            next_in_kv[:, None] & in_kv_scale[None, :] & has_next, 0
+        )
+        next_kv_scale_tile_2 = tl.load(
+            _at(kv_scale, (next_t[:, None], c_group_2[None, :])),
+            next_in_kv[:, None] & in_kv_scale_2[None, :] & has_next, 0
+        )
+        next_kv_scale_tile_3 = tl.load(
+            _at(kv_scale, (next_t[:, None], r_group[None, :])),
+            r_groups_ok_2[None, :] & next_in_kv[:, None] & r_groups_ok_2[None, :] & has_next, 0
+        )
         for t_start_past in range(
             0, tl.maximum(tl.cast(t_end, INDEX), tl.cast(t_first, INDEX)) - tl.cast(t_first, INDEX),
             BLOCK_T
         ):
             t_past = t_start_past + tl.arange(0, BLOCK_T)
+            t_start = tl.cast(t_first, INDEX) + t_start_past
             t = tl.cast(t_first, INDEX) + t_past
-            t_ok = t - t_end < 0
-            in_kv_2 = (t >= 0) & (t < index_13)
-            kv_tile = tl.load(
-                _at(kv, (t[:, None], 0, c_pair[None, :])), in_kv_2[:, None] & in_kv[None, :], 0
+            kv_scale_tile = next_kv_scale_tile
+            kv_scale_tile_2 = next_kv_scale_tile_2
+            kv_scale_tile_3 = next_kv_scale_tile_3
+            has_next_2 = tl.cast(t_end, INDEX) - t_start > BLOCK_T
+            next_t_2 = t_start + BLOCK_T + tl.arange(0, BLOCK_T)
+            next_in_kv_2 = (next_t_2 >= 0) & (next_t_2 < index_13)
+            next_kv_scale_tile = tl.load(
+                _at(kv_scale, (next_t_2[:, None], c_group[None, :])),
+                next_in_kv_2[:, None] & in_kv_scale[None, :] & has_next_2, 0
             )
-            kv_scale_tile = tl.load(
-                _at(kv_scale, (t[:, None], c_group[None, :])),
-                in_kv_2[:, None] & in_kv_scale[None, :], 0
+            next_kv_scale_tile_2 = tl.load(
+                _at(kv_scale, (next_t_2[:, None], c_group_2[None, :])),
+                next_in_kv_2[:, None] & in_kv_scale_2[None, :] & has_next_2, 0
+            )
+            next_kv_scale_tile_3 = tl.load(
+                _at(kv_scale, (next_t_2[:, None], r_group[None, :])),
+                r_groups_ok_2[None, :]
+                & next_in_kv_2[:, None]
+                & r_groups_ok_2[None, :]
+                & has_next_2,
+                0
+            )
+            t_ok = t - t_end < 0
+            in_kv_3 = (t >= 0) & (t < index_13)
+            kv_tile = tl.load(
+                _at(kv, (t[:, None], 0, c_pair[None, :])), in_kv_3[:, None] & in_kv[None, :], 0
+            )
+            kv_tile_2 = tl.load(
+                _at(kv, (t[:, None], 0, c_pair_2[None, :])), in_kv_3[:, None] & in_kv_2[None, :], 0
             )
             kv_scale_each = tl.broadcast_to(
-                _from_e8m0(kv_scale_tile.to(tl.int32)).to(tl.bfloat16)[:, :, None],
-                (BLOCK_T, 16, 512 // 16)
-            ).reshape((BLOCK_T, 512))
+                _powers(kv_scale_tile, PAIRS)[:, :, None], (BLOCK_T, 8, 256 // 8)
+            ).reshape((BLOCK_T, 256))
             latent = _fma(
-                _halves_of(kv_tile, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, 512)),
+                _halves_of(kv_tile, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, 256)),
                 kv_scale_each, None
             ).to(tl.bfloat16)
             dot_c = _scaled_dot(
                 latent, q_tile, None, DOT, SHUFFLE, SCALED, (kv_tile, kv_scale_tile), None,
                 transpose="b"
             )
-            kv_tile_2 = tl.load(
-                _at(kv, (t[:, None], 0, r_pair[None, :])), r_groups_ok[None, :] & in_kv_2[:, None],
+            kv_scale_each_2 = tl.broadcast_to(
+                _powers(kv_scale_tile_2, PAIRS)[:, :, None], (BLOCK_T, 8, 256 // 8)
+            ).reshape((BLOCK_T, 256))
+            latent_2 = _fma(
+                _halves_of(kv_tile_2, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, 256)),
+                kv_scale_each_2, None
+            ).to(tl.bfloat16)
+            dot_c_2 = _scaled_dot(
+                latent_2, q_tile_2, dot_c, DOT, SHUFFLE, SCALED, (kv_tile_2, kv_scale_tile_2), None,
+                transpose="b"
+            )
+            kv_tile_3 = tl.load(
+                _at(kv, (t[:, None], 0, r_pair[None, :])), r_groups_ok[None, :] & in_kv_3[:, None],
                 0
             )
-            kv_scale_tile_2 = tl.load(
-                _at(kv_scale, (t[:, None], r_group[None, :])),
-                r_groups_ok_2[None, :] & in_kv_2[:, None] & r_groups_ok_2[None, :], 0
-            )
-            kv_scale_each_2 = tl.broadcast_to(
-                _from_e8m0(kv_scale_tile_2.to(tl.int32)).to(tl.bfloat16)[:, :, None],
+            kv_scale_each_3 = tl.broadcast_to(
+                _powers(kv_scale_tile_3, PAIRS)[:, :, None],
                 (BLOCK_T, (BLOCK_R + 31) // 32, BLOCK_R // ((BLOCK_R + 31) // 32))
             ).reshape((BLOCK_T, BLOCK_R))
             rotary = _fma(
-                _halves_of(kv_tile_2, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, BLOCK_R)),
-                kv_scale_each_2, None
+                _halves_of(kv_tile_3, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, BLOCK_R)),
+                kv_scale_each_3, None
             ).to(tl.bfloat16)
             score = _scaled_dot(
-                rotary, q_tile_2, dot_c, DOT, SHUFFLE, SCALED, (kv_tile_2, kv_scale_tile_2), None,
+                rotary, q_tile_3, dot_c_2, DOT, SHUFFLE, SCALED, (kv_tile_3, kv_scale_tile_3), None,
                 transpose="b"
             )
             masked = tl.where(t_ok[:, None], score * scale, float("-inf"))
@@ -501,8 +623,22 @@ def _attend_wide_parts_kernel(
             rescale = tl.exp2((max_t - shift) * 1.4426950408889634)
             weight_t = tl.exp2((masked - shift[None, :]) * 1.4426950408889634)
             max_t = new_max
+            latent_3 = _fma(
+                _halves_across(kv_tile, "fp4", tl.bfloat16, PAIRS, SHUFFLE).reshape((BLOCK_T, 256)),
+                kv_scale_each, None
+            ).to(tl.bfloat16)
             attend_wide_sum_tile = _unpacked_dot(
-                latent, weight_t, attend_wide_sum_tile * rescale[None, :], DOT, SHUFFLE, "rows",
+                latent_3, weight_t, attend_wide_sum_tile * rescale[None, :], DOT, SHUFFLE, "rows",
+                transpose="a"
+            )
+            latent_4 = _fma(
+                _halves_across(
+                    kv_tile_2, "fp4", tl.bfloat16, PAIRS, SHUFFLE
+                ).reshape((BLOCK_T, 256)),
+                kv_scale_each_2, None
+            ).to(tl.bfloat16)
+            attend_wide_sum_tile_2 = _unpacked_dot(
+                latent_4, weight_t, attend_wide_sum_tile_2 * rescale[None, :], DOT, SHUFFLE, "rows",
                 transpose="a"
             )
             sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
@@ -512,12 +648,23 @@ def _attend_wide_parts_kernel(
             _at(attend_wide_sum, (hd[:, None], part, c[None, :])), tl.trans(attend_wide_sum_tile),
             hd_ok[:, None] & mask_2
         )
+        tl.store(
+            _at(attend_wide_sum, (hd[:, None], part, c_2[None, :])),
+            tl.trans(attend_wide_sum_tile_2), hd_ok[:, None] & mask_2
+        )
         tl.store(_at(attend_wide_max, (hd, part)), max_t, hd_ok & mask_2)
         tl.store(_at(attend_wide_sum_2, (hd, part)), sum_t, hd_ok & mask_2)
-        o_tile = attend_wide_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+        value = tl.where(sum_t == 0.0, 1.0, sum_t)
+        mask_3 = parts == 1
         tl.store(
-            _at(o, (b, hd[:, None], c[None, :])), tl.trans(o_tile.to(tl.bfloat16)),
-            hd_ok[:, None] & in_attend_wide_spans & (parts == 1)
+            _at(o, (b, hd[:, None], c[None, :])),
+            tl.trans((attend_wide_sum_tile / value[None, :]).to(tl.bfloat16)),
+            hd_ok[:, None] & in_attend_wide_spans & mask_3
+        )
+        tl.store(
+            _at(o, (b, hd[:, None], c_2[None, :])),
+            tl.trans((attend_wide_sum_tile_2 / value[None, :]).to(tl.bfloat16)),
+            hd_ok[:, None] & in_attend_wide_spans & mask_3
         )
 
 
@@ -575,9 +722,8 @@ def _attend_wide_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
                     + BLOCK_T * 16
                     + BLOCK_T * (BLOCK_R // 2)
                     + BLOCK_T * ((BLOCK_R + 31) // 32),
-                    operations=BLOCK_T * 512 * 4 + BLOCK_T * 16 * 2 + BLOCK_T * BLOCK_R * 4
-                    + BLOCK_T * ((BLOCK_R + 31) // 32) * 2 + BLOCK_HD * BLOCK_T * 11 + BLOCK_HD * 8
-                    + BLOCK_HD * 512,
+                    operations=BLOCK_T * 512 * 4 + BLOCK_T * BLOCK_R * 4 + BLOCK_HD * BLOCK_T * 11
+                    + BLOCK_HD * 8 + BLOCK_HD * 512,
                     folds=1, folded=BLOCK_HD,
                     dots=(
                         (BLOCK_T, BLOCK_HD, 512, DOT), (BLOCK_T, BLOCK_HD, BLOCK_R, DOT),
@@ -589,8 +735,8 @@ def _attend_wide_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
 
     _tiles = {
         "tile hd": _Tile("grid", H, 8, 256),
-        "tile t": _Tile("loop", None, 16, 64),
-        "tile r": _Tile("whole", max(D - L, 0), 16, 64),
+        "tile t": _Tile("loop", None, 32, 64),
+        "tile r": _Tile("whole", max(D - L, 0), 32, 64),
     }
     _pins = {"tile hd": 16}
     if _gpu.arch == "sm90":
@@ -1007,6 +1153,24 @@ def _from_e8m0(code):
 
 
 @triton.jit
+def _powers(code, PAIRS: tl.constexpr):
+    """`_from_e8m0` in bf16, which has the same exponents."""
+    if PAIRS:
+        code = tl.inline_asm_elementwise(
+            "{ .reg .b32 c, e; shl.b32 c, $1, 7; mov.b32 e, 0x00400040; max.bf16x2 c, c, e; "
+            "mov.b32 e, 0; fma.rn.bf16x2 $0, c, e, c; }",
+            "=r,r",
+            [code.to(tl.int16)],
+            tl.bfloat16,
+            True,
+            2,
+        )
+    else:
+        code = _from_e8m0(code).to(tl.bfloat16)
+    return code
+
+
+@triton.jit
 def _from_fp4(code):
     """With its bits at the foot of an f32's exponent, it is 2**126 times too small."""
     return (
@@ -1087,6 +1251,74 @@ def _halves_of(x, CODE: tl.constexpr, TYPE: tl.constexpr, PAIRS: tl.constexpr):
         x = (
             _nibbles(x) << 16 & 0xF0000 ^ (0x43080000 if CODE == "i4" else 0x43000000)
         ).to(tl.float32, bitcast=True)
+    return x
+
+
+def _for_each_nibble(low, high, rest):
+    """PTX from two 16-bit integers in $1 to a pair of floats, once for each of their nibbles."""
+    start = "{ .reg .b32 c, e, f; mov.b32 f, 0x80008000; shr.u32 c, $1,"
+    texts = (f"{start} {byte}; {move} {rest} }}" for byte in (0, 8) for move in (low, high))
+    return tl.constexpr(tuple(texts))
+
+
+def _integers_across(left, base):
+    rest = f"lop3.b32 $0, c, {0x10001 * 15 << left:#x}, {0x10001 * base:#x}, 0x6A;"
+    return _for_each_nibble(f"shl.b32 c, c, {left};", f"shr.u32 c, c, {4 - left};", rest)
+
+
+_U4_BF16_ACROSS = _integers_across(0, 0x4300)
+
+
+_I4_BF16_ACROSS = _integers_across(0, 0x4308)
+
+
+_U4_F16_ACROSS = _integers_across(3, 0x5800)
+
+
+_I4_F16_ACROSS = _integers_across(3, 0x5840)
+
+
+_FP4_BF16_ACROSS = _for_each_nibble(
+    "and.b32 c, c, 0x000F000F; mul.lo.u32 c, c, 0x1040;",
+    "and.b32 c, c, 0x00F000F0; mul.lo.u32 c, c, 0x104;",
+    "and.b32 c, c, 0x81C081C0; mov.b32 e, 0x7E807E80; fma.rn.bf16x2 $0, c, e, f;",
+)
+
+
+_FP4_F16_ACROSS = _for_each_nibble(
+    "shl.b32 c, c, 12;",
+    "shl.b32 c, c, 8;",
+    "shr.u32 e, c, 3; and.b32 e, e, 0x0E000E00; lop3.b32 c, c, f, e, 0xEA; "
+    "mov.b32 e, 0x74007400; fma.rn.f16x2 $0, c, e, f;",
+)
+
+
+@triton.jit
+def _nibble_of(x, AT: tl.constexpr, CODE: tl.constexpr, TYPE: tl.constexpr):
+    if tl.bfloat16 == TYPE:
+        INTEGER: tl.constexpr = _I4_BF16_ACROSS[AT] if CODE == "i4" else _U4_BF16_ACROSS[AT]
+        BF16: tl.constexpr = _FP4_BF16_ACROSS[AT] if CODE == "fp4" else INTEGER
+        x = tl.inline_asm_elementwise(BF16, "=r,r", [x], tl.bfloat16, True, 2)
+    else:
+        WHOLE: tl.constexpr = _I4_F16_ACROSS[AT] if CODE == "i4" else _U4_F16_ACROSS[AT]
+        F16: tl.constexpr = _FP4_F16_ACROSS[AT] if CODE == "fp4" else WHOLE
+        x = tl.inline_asm_elementwise(F16, "=r,r", [x], tl.float16, True, 2)
+    return x
+
+
+@triton.jit
+def _halves_across(
+    x, CODE: tl.constexpr, TYPE: tl.constexpr, PAIRS: tl.constexpr, SHUFFLE: tl.constexpr
+):
+    """The elements of `_halves_of`, for a matrix that Hopper takes in pairs down its columns."""
+    if PAIRS and SHUFFLE and TYPE.primitive_bitwidth // 8 == 2 and x.shape[1] > 1:
+        low, high = tl.split(x.reshape(x.shape[0], x.shape[1] // 2, 2))
+        x = low.to(tl.int16) | high.to(tl.int16) << 8
+        even = tl.join(_nibble_of(x, 0, CODE, TYPE), _nibble_of(x, 2, CODE, TYPE))
+        odd = tl.join(_nibble_of(x, 1, CODE, TYPE), _nibble_of(x, 3, CODE, TYPE))
+        x = tl.join(even, odd)
+    else:
+        x = _halves_of(x, CODE, TYPE, PAIRS)
     return x
 
 
@@ -1726,14 +1958,55 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _refills_too_soon(ttgir):
+    """Whether a loop copies into the very buffer that a product may still be reading. Triton gives
+    a tile's ring a spare buffer for that only if the product is its one use."""
+    for ring, depth in re.findall(r"(%\w+) = ttg.local_alloc : \(\) -> \S+<(\d+)x", ttgir):
+        if ttgir.count(f"memdesc_index {ring}[") < int(depth) + 2:  # those ahead, one more, a read
+            continue
+        views, is_read = {ring}, False
+        for line in ttgir.splitlines():
+            names = re.findall(r"%\w+", line)
+            if "warp_group_dot_wait" in line:
+                is_read = is_read and "pendings = 0" not in line
+            elif views.intersection(names):
+                if is_read and "global_to_local" in line:
+                    return True
+                is_read = is_read or "isAsync = true" in line
+                views.update(names[:1] if "= ttg.memdesc_" in line else ())
+    return False
+
+
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high = int(step) + 2**31 >> 32
+        low = int(step) - (high << 32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and "ptx" in (stages := given[1]):
+        lower, print_out, seen = stages["llir"], stages["ptx"], [""]
+
+        def lowered(module, metadata):
+            seen[0] = str(module)
+            return lower(module, metadata)
+
+        stages["llir"], stages["ptx"] = lowered, lambda *code: mend(seen[0], print_out(*code))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -1743,13 +2016,39 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ttgir, ptx):
+        if not self.config.get("pipelined"):  # that places its own waits
+            ptx = _with_waits(ptx)
+            if _refills_too_soon(ttgir):
+                ptx = re.sub(f"({_COMMIT})(?:{_WAIT})?", rf"\1{_WAIT}", ptx)
+        return _with_narrow_sums(ptx)
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(binary.asm.get("ttgir", ""), ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -1953,30 +2252,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -2088,6 +2395,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 

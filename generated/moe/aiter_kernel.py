@@ -3161,29 +3161,9 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             w_up = [_tensor.contiguous() for _tensor in w_up]
         if _w_down_mixed:
             w_down = [_tensor.contiguous() for _tensor in w_down]
-        y = (_lend or _allocate)("y", (M, D), torch.float16, _device, False)
-        routed = (_lend or _allocate)("routed", (M, TOP, D), torch.float16, _device, False)
         expert = (_lend or _allocate)("expert", (M, TOP), torch.int32, _device, False)
         weight = (_lend or _allocate)("weight", (M, TOP), torch.float16, _device, False)
-        hidden = (_lend or _allocate)("hidden", (M, TOP, F), torch.float16, _device, False)
-        shared = (_lend or _allocate)("shared", (M, S), torch.float16, _device, False)
-        shared_up_sum = (_lend or _allocate)("shared_up_sum", (M, S), torch.float16, _device, False)
-        shared_up_sum_2 = (_lend or _allocate)(
-            "shared_up_sum_2", (M, S), torch.float16, _device, False
-        )
-        expert_down_sum = (_lend or _allocate)(
-            "expert_down_sum", (M, TOP, D), torch.float16, _device, False
-        )
-        expert_up_sum = (_lend or _allocate)(
-            "expert_up_sum", (M, TOP, F), torch.float16, _device, False
-        )
-        expert_up_sum_2 = (_lend or _allocate)(
-            "expert_up_sum_2", (M, TOP, F), torch.float16, _device, False
-        )
         route_sum = (_lend or _allocate)("route_sum", (M, E), torch.float16, _device, False)
-        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
-        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
-        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         if _route_is_wide:
             route_wide_sum = (_lend or _allocate)(
                 "route_wide_sum", (M, SPLIT_D, E), torch.float32, _device, False
@@ -3192,7 +3172,17 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             _launches["route_wide"]((expert, weight, route_sum, route_wide_sum), ())
         else:
             _launches["route"]((x, router, expert, weight, route_sum), ())
+        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
+        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
+        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         _launches["sort_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        hidden = (_lend or _allocate)("hidden", (M, TOP, F), torch.float16, _device, False)
+        expert_up_sum = (_lend or _allocate)(
+            "expert_up_sum", (M, TOP, F), torch.float16, _device, False
+        )
+        expert_up_sum_2 = (_lend or _allocate)(
+            "expert_up_sum_2", (M, TOP, F), torch.float16, _device, False
+        )
         _launches["expert_up"](
             (
                 x, w_gate, w_up, hidden, expert_up_sum, expert_up_sum_2, expert_order,
@@ -3200,12 +3190,22 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             ),
             ()
         )
+        routed = (_lend or _allocate)("routed", (M, TOP, D), torch.float16, _device, False)
+        expert_down_sum = (_lend or _allocate)(
+            "expert_down_sum", (M, TOP, D), torch.float16, _device, False
+        )
         _launches["expert_down"](
             (
                 w_down, routed, weight, hidden, expert_down_sum, expert_order, expert_starts,
                 expert_counts
             ),
             ()
+        )
+        del (expert_order, expert_starts, expert_counts)
+        shared = (_lend or _allocate)("shared", (M, S), torch.float16, _device, False)
+        shared_up_sum = (_lend or _allocate)("shared_up_sum", (M, S), torch.float16, _device, False)
+        shared_up_sum_2 = (_lend or _allocate)(
+            "shared_up_sum_2", (M, S), torch.float16, _device, False
         )
         if _shared_up_is_wide:
             shared_up_wide_sum = (_lend or _allocate)(
@@ -3227,6 +3227,7 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             )
         else:
             _launches["shared_up"]((x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2), ())
+        y = (_lend or _allocate)("y", (M, D), torch.float16, _device, False)
         if _combine_is_wide:
             combine_wide_sum = (_lend or _allocate)(
                 "combine_wide_sum", (M, D, SPLIT_F), torch.float32, _device, False
@@ -3434,31 +3435,6 @@ def _combine_grad_s_down_persistent_backward(
 
 
 @triton.jit
-def _combine_grad_routed_kernel_backward(
-    grad_y, grad_routed_sum, M, D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
-):
-    if INDEX == tl.int64:
-        M, D = tl.cast(M, INDEX), tl.cast(D, INDEX)
-    _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
-    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(D, BLOCK_D)
-    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
-    m_ok = m < M
-    d_ok = (d < D) | (D % BLOCK_D == 0)
-    grad_y_tile = tl.load(
-        _at(grad_y, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0,
-        eviction_policy="evict_first"
-    )
-    s = tl.arange(0, 4)
-    tl.store(
-        _at(grad_routed_sum, (m[:, None, None], s[None, :, None], d[None, None, :])),
-        grad_y_tile[:, None, :], m_ok[:, None, None] & d_ok[None, None, :]
-    )
-
-
-@triton.jit
 def _shared_up_value_2_kernel_backward(
     shared_up_sum, shared_up_sum_2, grad_shared_sum, shared_up_value, shared_up_value_2, M,
     S: tl.constexpr, want_x: tl.constexpr, want_s_gate: tl.constexpr, want_s_up: tl.constexpr,
@@ -3508,8 +3484,9 @@ def _shared_up_value_2_kernel_backward(
 def _shared_up_grad_x_kernel_backward(
     s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_value_blocks,
     s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, M, D: tl.constexpr, S: tl.constexpr,
-    want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
-    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_F_2: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
@@ -3521,7 +3498,6 @@ def _shared_up_grad_x_kernel_backward(
     d_start = d_tile * BLOCK_D
     d = d_start + tl.arange(0, BLOCK_D)
     dot_f = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
-    dot_f_2 = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
     m_ok = m < M
     mask = S % BLOCK_F == 0
     d_ok = (d < D) | (D % BLOCK_D == 0)
@@ -3536,18 +3512,23 @@ def _shared_up_grad_x_kernel_backward(
             s_up, (d[:, None], f[None, :]), d_ok[:, None] & f_ok[None, :], s_up_blocks,
             (d_start, f_start)
         )
+        dot_f = _dot(shared_up_value_tile, s_up_tile, dot_f, DOT, transpose="b")
+    dot_f_2 = dot_f
+    mask_2 = S % BLOCK_F_2 == 0
+    for f_2_start in range(0, S, BLOCK_F_2):
+        f_2 = f_2_start + tl.arange(0, BLOCK_F_2)
+        f_2_ok = (f_2 < S) | mask_2
         shared_up_value_2_tile = _load(
-            shared_up_value_2, (m[:, None], f[None, :]), m_ok[:, None] & f_ok[None, :],
-            shared_up_value_2_blocks, (m_start, f_start)
+            shared_up_value_2, (m[:, None], f_2[None, :]), m_ok[:, None] & f_2_ok[None, :],
+            shared_up_value_2_blocks, (m_start, f_2_start)
         )
         s_gate_tile = _load(
-            s_gate, (d[:, None], f[None, :]), d_ok[:, None] & f_ok[None, :], s_gate_blocks,
-            (d_start, f_start)
+            s_gate, (d[:, None], f_2[None, :]), d_ok[:, None] & f_2_ok[None, :], s_gate_blocks,
+            (d_start, f_2_start)
         )
-        dot_f = _dot(shared_up_value_tile, s_up_tile, dot_f, DOT, transpose="b")
         dot_f_2 = _dot(shared_up_value_2_tile, s_gate_tile, dot_f_2, DOT, transpose="b")
     tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, dot_f + dot_f_2, 0.0),
+        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, dot_f_2, 0.0),
         m_ok[:, None] & d_ok[None, :] & want_x
     )
 
@@ -3556,14 +3537,15 @@ def _shared_up_grad_x_kernel_backward(
 def _shared_up_grad_x_persistent_backward(
     s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_value_blocks,
     s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, M, D: tl.constexpr, S: tl.constexpr,
-    want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
-    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_F_2: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
 ):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _shared_up_grad_x_kernel_backward(
             s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_value_blocks,
             s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, M, D, S, want_x, BLOCK_D, BLOCK_F,
-            BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
+            BLOCK_F_2, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
 
@@ -3712,11 +3694,11 @@ def _sort_expert_kernel_backward(
 
 @triton.jit
 def _expert_down_grad_hidden_kernel_backward(
-    w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
-    expert_counts_2, w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
-    F: tl.constexpr, want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr,
-    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    w_down, weight, grad_y, grad_hidden_sum, expert_order_2, expert_starts_2, expert_counts_2,
+    w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
+    want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -3757,62 +3739,61 @@ def _expert_down_grad_hidden_kernel_backward(
         dot_d = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
         position = tl.maximum(expert_order_2_tile, 0)
         m = position // TOP
-        s = position % TOP
         mask_2 = D % BLOCK_D == 0
-        in_grad_routed_sum = m < M
+        in_grad_y = m < M
         index = tl.minimum(e, E - 1)
         f_ok = (f < F) | (F % BLOCK_F == 0)
         for d_start in range(0, D, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < D) | mask_2
-            grad_routed_sum_tile = tl.load(
-                _at(grad_routed_sum, (m[:, None], s[:, None], d[None, :])),
-                m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
+            grad_y_tile = tl.load(
+                _at(grad_y, (m[:, None], d[None, :])),
+                m_row_ok[:, None] & d_ok[None, :] & in_grad_y[:, None], 0.0
             )
             w_down_tile = _load(
                 w_down, (index, f[:, None], d[None, :]),
                 f_ok[:, None] & d_ok[None, :] & in_expert_starts_2, w_down_blocks,
                 (e, f_start, d_start)
             )
-            dot_d = _dot(grad_routed_sum_tile, w_down_tile, dot_d, DOT, transpose="b")
-        weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_grad_routed_sum, 0.0)
+            dot_d = _dot(grad_y_tile, w_down_tile, dot_d, DOT, transpose="b")
+        s = position % TOP
+        weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_grad_y, 0.0)
         grad_hidden_sum_tile = tl.where(0 < D, dot_d * weight_tile.to(tl.float32)[:, None], 0.0)
         tl.store(
             _at(grad_hidden_sum, (m[:, None], s[:, None], f[None, :])),
             grad_hidden_sum_tile.to(tl.float16),
-            m_row_ok[:, None] & f_ok[None, :] & in_grad_routed_sum[:, None]
+            m_row_ok[:, None] & f_ok[None, :] & in_grad_y[:, None]
         )
 
 
 @triton.jit
 def _expert_down_grad_hidden_persistent_backward(
-    w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
-    expert_counts_2, w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
-    F: tl.constexpr, want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr,
-    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    w_down, weight, grad_y, grad_hidden_sum, expert_order_2, expert_starts_2, expert_counts_2,
+    w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
+    want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _expert_down_grad_hidden_kernel_backward(
-            w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
+            w_down, weight, grad_y, grad_hidden_sum, expert_order_2, expert_starts_2,
             expert_counts_2, w_down_blocks, M, TOP, D, E, F, want_x, want_w_gate, want_w_up,
             BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
-def _expert_down_value_kernel_backward(
-    weight, grad_routed_sum, expert_down_value, expert_order_2, expert_starts_2, expert_counts_2, M,
-    TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, want_w_down: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr
+def _expert_down_grad_weight_kernel_backward(
+    weight, hidden, expert_down_sum, grad_y, expert_down_value, grad_weight_sum, expert_order_2,
+    expert_starts_2, expert_counts_2, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
+    F: tl.constexpr, want_x: tl.constexpr, want_router: tl.constexpr, want_w_down: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
+        M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
-    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(D, BLOCK_D)
     slot = pid
     sum_owner = tl.zeros((), INDEX)
     mask = E % BLOCK_OWNER == 0
@@ -3836,7 +3817,7 @@ def _expert_down_value_kernel_backward(
         tl.cast(expert_starts_2_value, INDEX)
         + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
     )
-    if (first_row < end_row) & want_w_down:
+    if (first_row < end_row) & (want_w_down | want_router | want_x):
         m_row = first_row + tl.arange(0, BLOCK_M)
         m_row_ok = m_row < end_row
         expert_order_2_tile = tl.load(
@@ -3845,19 +3826,47 @@ def _expert_down_value_kernel_backward(
         position = tl.maximum(expert_order_2_tile, 0)
         m = position // TOP
         s = position % TOP
-        d_ok = (d < D) | (D % BLOCK_D == 0)
-        in_grad_routed_sum = m < M
-        grad_routed_sum_tile = tl.load(
-            _at(grad_routed_sum, (m[:, None], s[:, None], d[None, :])),
-            m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
-        )
-        weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_grad_routed_sum, 0.0)
+        mask_2 = F % BLOCK_F == 0
+        in_hidden = m < M
+        weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_hidden & want_w_down, 0.0)
+        for f_start in range(0, F, BLOCK_F):
+            f = f_start + tl.arange(0, BLOCK_F)
+            f_ok = (f < F) | mask_2
+            hidden_tile = tl.load(
+                _at(hidden, (m[:, None], s[:, None], f[None, :])),
+                m_row_ok[:, None] & f_ok[None, :] & in_hidden[:, None] & want_w_down, 0.0
+            )
+            tl.store(
+                _at(expert_down_value, (m[:, None], s[:, None], f[None, :])),
+                (hidden_tile.to(tl.float32) * weight_tile.to(tl.float32)[:, None]).to(tl.float16),
+                m_row_ok[:, None] & f_ok[None, :] & in_hidden[:, None] & want_w_down
+            )
+        grad_weight_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
+        mask_3 = D % BLOCK_D == 0
+        for d_start in range(0, D, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < D) | mask_3
+            grad_y_tile = tl.load(
+                _at(grad_y, (m[:, None], d[None, :])),
+                m_row_ok[:, None] & d_ok[None, :] & in_hidden[:, None] & (want_router | want_x), 0.0
+            )
+            expert_down_sum_tile = tl.load(
+                _at(expert_down_sum, (m[:, None], s[:, None], d[None, :])),
+                m_row_ok[:, None] & d_ok[None, :] & in_hidden[:, None] & (want_router | want_x), 0.0
+            )
+            grad_weight_sum_tile = (
+                grad_weight_sum_tile
+                + tl.sum(
+                    tl.where(
+                        d_ok[None, :],
+                        grad_y_tile.to(tl.float32) * expert_down_sum_tile.to(tl.float32), 0.0
+                    ),
+                    1
+                )
+            )
         tl.store(
-            _at(expert_down_value, (m[:, None], s[:, None], d[None, :])),
-            (
-                grad_routed_sum_tile.to(tl.float32) * weight_tile.to(tl.float32)[:, None]
-            ).to(tl.float16),
-            m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
+            _at(grad_weight_sum, (m, s)), grad_weight_sum_tile.to(tl.float16),
+            m_row_ok & in_hidden & (want_router | want_x)
         )
 
 
@@ -3920,7 +3929,7 @@ def _group_expert_kernel_backward(
 
 @triton.jit
 def _expert_down_grad_w_down_kernel_backward(
-    hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
@@ -3944,19 +3953,21 @@ def _expert_down_grad_w_down_kernel_backward(
         row = row_start + tl.arange(0, BLOCK_ROW)
         expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
         index_2 = _floordiv(expert_order_tile, TOP)
-        index_3 = _mod(expert_order_tile, TOP)
         row_ok = row < row_end
-        in_hidden = (index_2 >= 0) & (index_2 < M)
-        hidden_tile = tl.load(
-            _at(hidden, (index_2[:, None], index_3[:, None], f[None, :])),
-            row_ok[:, None] & f_ok[None, :] & in_hidden[:, None], 0.0
-        )
+        in_expert_down_value = (index_2 >= 0) & (index_2 < M)
         expert_down_value_tile = tl.load(
-            _at(expert_down_value, (index_2[:, None], index_3[:, None], d[None, :])),
-            row_ok[:, None] & d_ok[None, :] & in_hidden[:, None], 0.0
+            _at(
+                expert_down_value,
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+            ),
+            row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None], 0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (index_2[:, None], d[None, :])),
+            row_ok[:, None] & d_ok[None, :] & in_expert_down_value[:, None], 0.0
         )
         grad_w_down_tile = _dot(
-            hidden_tile, expert_down_value_tile, grad_w_down_tile, DOT, transpose="a"
+            expert_down_value_tile, grad_y_tile, grad_w_down_tile, DOT, transpose="a"
         )
     tl.store(
         _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
@@ -3966,89 +3977,15 @@ def _expert_down_grad_w_down_kernel_backward(
 
 @triton.jit
 def _expert_down_grad_w_down_persistent_backward(
-    hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _expert_down_grad_w_down_kernel_backward(
-            hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+            grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
             TOP, D, F, want_w_down, BLOCK_D, BLOCK_F, BLOCK_ROW, DOT, GROUP, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _expert_down_grad_weight_kernel_backward(
-    expert_down_sum, grad_routed_sum, grad_weight_sum, expert_order_2, expert_starts_2,
-    expert_counts_2, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, want_x: tl.constexpr,
-    want_router: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
-    BLOCK_OWNER: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
-):
-    if INDEX == tl.int64:
-        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
-    _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
-    slot = pid
-    sum_owner = tl.zeros((), INDEX)
-    mask = E % BLOCK_OWNER == 0
-    for owner_start in range(0, E, BLOCK_OWNER):
-        owner = owner_start + tl.arange(0, BLOCK_OWNER)
-        owner_ok = (owner < E) | mask
-        expert_starts_2_tile = tl.load(_at(expert_starts_2, (owner,)), owner_ok, 0)
-        masked = tl.where(
-            owner_ok,
-            (_floordiv(expert_starts_2_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
-        )
-        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
-    e = tl.maximum(sum_owner - 1, 0)
-    in_expert_starts_2 = e < E
-    expert_starts_2_value = tl.load(_at(expert_starts_2, (e,)), in_expert_starts_2, 0)
-    first_row = (
-        expert_starts_2_value + (slot - (_floordiv(expert_starts_2_value, BLOCK_M) + e)) * BLOCK_M
-    )
-    end_row = tl.minimum(
-        first_row + BLOCK_M,
-        tl.cast(expert_starts_2_value, INDEX)
-        + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
-    )
-    if (first_row < end_row) & (want_router | want_x):
-        m_row = first_row + tl.arange(0, BLOCK_M)
-        grad_weight_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
-        mask_2 = D % BLOCK_D == 0
-        m_row_ok = m_row < end_row
-        expert_order_2_tile = tl.load(
-            _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
-        )
-        position = tl.maximum(expert_order_2_tile, 0)
-        m = position // TOP
-        s = position % TOP
-        in_grad_routed_sum = m < M
-        for d_start in range(0, D, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < D) | mask_2
-            grad_routed_sum_tile = tl.load(
-                _at(grad_routed_sum, (m[:, None], s[:, None], d[None, :])),
-                m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
-            )
-            expert_down_sum_tile = tl.load(
-                _at(expert_down_sum, (m[:, None], s[:, None], d[None, :])),
-                m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
-            )
-            grad_weight_sum_tile = (
-                grad_weight_sum_tile
-                + tl.sum(
-                    tl.where(
-                        d_ok[None, :],
-                        grad_routed_sum_tile.to(tl.float32) * expert_down_sum_tile.to(tl.float32),
-                        0.0
-                    ),
-                    1
-                )
-            )
-        tl.store(
-            _at(grad_weight_sum, (m, s)), grad_weight_sum_tile.to(tl.float16),
-            m_row_ok & in_grad_routed_sum
         )
 
 
@@ -4143,8 +4080,9 @@ def _expert_up_grad_x_kernel_backward(
     w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2, expert_starts_2,
     expert_counts_2, w_up_blocks, w_gate_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
     E: tl.constexpr, F: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
-    WANTED: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    BLOCK_F: tl.constexpr, BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -4183,7 +4121,6 @@ def _expert_up_grad_x_kernel_backward(
             _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
         )
         dot_f = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
-        dot_f_2 = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
         position = tl.maximum(expert_order_2_tile, 0)
         m = position // TOP
         s = position % TOP
@@ -4203,20 +4140,25 @@ def _expert_up_grad_x_kernel_backward(
                 d_ok[:, None] & f_ok[None, :] & in_expert_starts_2, w_up_blocks,
                 (e, d_start, f_start)
             )
+            dot_f = _dot(expert_up_value_tile, w_up_tile, dot_f, DOT, transpose="b")
+        dot_f_2 = dot_f
+        mask_3 = F % BLOCK_F_2 == 0
+        for f_2_start in range(0, F, BLOCK_F_2):
+            f_2 = f_2_start + tl.arange(0, BLOCK_F_2)
+            f_2_ok = (f_2 < F) | mask_3
             expert_up_value_2_tile = tl.load(
-                _at(expert_up_value_2, (m[:, None], s[:, None], f[None, :])),
-                m_row_ok[:, None] & f_ok[None, :] & in_expert_up_value[:, None], 0.0
+                _at(expert_up_value_2, (m[:, None], s[:, None], f_2[None, :])),
+                m_row_ok[:, None] & f_2_ok[None, :] & in_expert_up_value[:, None], 0.0
             )
             w_gate_tile = _load(
-                w_gate, (index, d[:, None], f[None, :]),
-                d_ok[:, None] & f_ok[None, :] & in_expert_starts_2, w_gate_blocks,
-                (e, d_start, f_start)
+                w_gate, (index, d[:, None], f_2[None, :]),
+                d_ok[:, None] & f_2_ok[None, :] & in_expert_starts_2, w_gate_blocks,
+                (e, d_start, f_2_start)
             )
-            dot_f = _dot(expert_up_value_tile, w_up_tile, dot_f, DOT, transpose="b")
             dot_f_2 = _dot(expert_up_value_2_tile, w_gate_tile, dot_f_2, DOT, transpose="b")
         if WANTED:
             tl.atomic_add(
-                _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < F, dot_f + dot_f_2, 0.0),
+                _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < F, dot_f_2, 0.0),
                 m_row_ok[:, None] & d_ok[None, :] & in_expert_up_value[:, None] & want_x,
                 sem="relaxed"
             )
@@ -4227,14 +4169,16 @@ def _expert_up_grad_x_persistent_backward(
     w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2, expert_starts_2,
     expert_counts_2, w_up_blocks, w_gate_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
     E: tl.constexpr, F: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
-    WANTED: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    BLOCK_F: tl.constexpr, BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _expert_up_grad_x_kernel_backward(
             w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2,
             expert_starts_2, expert_counts_2, w_up_blocks, w_gate_blocks, M, TOP, D, E, F, want_x,
-            BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, DOT, WANTED, GROUP, INDEX, OVERLAP, _turn
+            BLOCK_D, BLOCK_F, BLOCK_F_2, BLOCK_M, BLOCK_OWNER, DOT, WANTED, GROUP, INDEX, OVERLAP,
+            _turn
         )
 
 
@@ -4751,59 +4695,6 @@ def _combine_grad_s_down_resize_backward(
     return _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) if want_s_down else 0, (M,), 0, ()
 
 
-def _combine_grad_routed_launch_backward(
-    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Shape(
-            {"D": D, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M, "OVERLAP": _gpu.since_hopper},
-            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
-            if want_router or want_x or want_w_down or want_w_up or want_w_gate
-            else 0,
-            plain=BLOCK_M * BLOCK_D * 4,
-        )
-
-    def _work(_config):
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Work(
-            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * 2 + M * TOP * D * 2, BLOCK_D * 2,
-            (_Phase(1, loaded=BLOCK_M * BLOCK_D * 2, stored=BLOCK_M * BLOCK_D * 4 * 2),)
-        )
-
-    _tiles = {
-        "tile m": _Tile("grid", M, 2, 1024),
-        "tile d": _Tile("grid", D, 2, 1024, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("combine_grad_routed", {}),
-        _pins
-    )
-    _layouts = (_Layout((0,)), _Layout((0,)))
-    return _Launch(
-        _combine_grad_routed_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", follows=True
-    )
-
-
-def _combine_grad_routed_resize_backward(
-    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down
-):
-    BLOCK_M = _config["tile m"]
-    BLOCK_D = _config["tile d"]
-    return (
-        _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
-        if want_router or want_x or want_w_down or want_w_up or want_w_gate
-        else 0,
-        (M,), 0, ()
-    )
-
-
 def _shared_up_value_2_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
@@ -4870,21 +4761,25 @@ def _shared_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
                 "D": D, "S": S, "want_x": want_x, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "GROUP": _config["group"]
+                "BLOCK_F_2": BLOCK_F_2, "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0,
-            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            held=BLOCK_M * BLOCK_D,
             dots=((BLOCK_M, BLOCK_D),),
-            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+            staged=max(
+                BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2
+            ),
             blocks={
-                2: (BLOCK_M, BLOCK_F), 1: (BLOCK_D, BLOCK_F), 3: (BLOCK_M, BLOCK_F),
-                0: (BLOCK_D, BLOCK_F)
+                2: (BLOCK_M, BLOCK_F), 1: (BLOCK_D, BLOCK_F), 3: (BLOCK_M, BLOCK_F_2),
+                0: (BLOCK_D, BLOCK_F_2)
             },
         )
 
@@ -4892,15 +4787,20 @@ def _shared_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Work(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * S * 4 + D * S * 4 + M * D * 4,
-            min(BLOCK_F * 2, BLOCK_D * 4),
+            min(BLOCK_F * 2, BLOCK_F_2 * 2, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
                 _Phase(
-                    _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
-                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                    _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                ),
+                _Phase(
+                    _cdiv(S, BLOCK_F_2), loaded=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F_2, DOT),)
                 )
             )
         )
@@ -4909,11 +4809,12 @@ def _shared_up_grad_x_launch_backward(
         "tile m": _Tile("grid", M, 16, 128),
         "tile d": _Tile("grid", D, 8, 256),
         "tile f": _Tile("loop", S, 16, 64),
+        "tile f_2": _Tile("loop", S, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("shared_up_grad_x", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("shared_up_grad_x", {}), _pins
     )
     _layouts = (_Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
@@ -5074,7 +4975,7 @@ def _sort_expert_launch_backward(
                 "TOP": TOP, "BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.since_hopper,
                 "_reach": M * 8 + 1
             },
-            programs=E if want_x or want_w_up or want_w_gate or want_router or want_w_down else 0,
+            programs=E if want_x or want_w_up or want_w_gate or want_w_down or want_router else 0,
             plain=BLOCK_FLAT,
         )
 
@@ -5113,7 +5014,7 @@ def _sort_expert_resize_backward(
     want_s_gate, want_s_up, want_s_down
 ):
     return (
-        E if want_x or want_w_up or want_w_gate or want_router or want_w_down else 0, (M,),
+        E if want_x or want_w_up or want_w_gate or want_w_down or want_router else 0, (M,),
         M * 8 + 1, ()
     )
 
@@ -5156,7 +5057,7 @@ def _expert_down_grad_hidden_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
-            E * 4 + M * TOP * 4 + M * TOP * D * 2 + E * F * D * 2 + M * TOP * 2 + M * TOP * F * 2,
+            E * 4 + M * TOP * 4 + M * D * 2 + E * F * D * 2 + M * TOP * 2 + M * TOP * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(
@@ -5211,42 +5112,51 @@ def _expert_down_grad_hidden_resize_backward(
     )
 
 
-def _expert_down_value_launch_backward(
+def _expert_down_grad_weight_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_OWNER = _config["tile owner"]
         BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
         BLOCK_D = _config["tile d"]
         return _Shape(
             {
-                "TOP": TOP, "D": D, "E": E, "want_w_down": want_w_down, "BLOCK_D": BLOCK_D,
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_x": want_x, "want_router": want_router,
+                "want_w_down": want_w_down, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     _cdiv(M * 4, BLOCK_M) + E,
                     _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
                 )
             },
-            programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
-            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_D),
+            programs=M * TOP // BLOCK_M + E,
+            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_F, BLOCK_M * BLOCK_D),
         )
 
     def _work(_config):
         BLOCK_OWNER = _config["tile owner"]
         BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
         BLOCK_D = _config["tile d"]
         return _Work(
-            (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
-            E * 4 + M * TOP * 4 + M * TOP * D * 4 + M * TOP * 2, BLOCK_D * 2,
+            M * TOP // BLOCK_M + E,
+            E * 4 + M * TOP * 4 + M * TOP * 4 + M * TOP * F * 4 + M * D * 2 + M * TOP * D * 2,
+            min(BLOCK_F * 2, BLOCK_D * 2),
             (
-                _Phase(
-                    1, loaded=BLOCK_M * 4 + BLOCK_M * BLOCK_D * 2 + BLOCK_M * 2,
-                    stored=BLOCK_M * BLOCK_D * 2, operations=BLOCK_M * BLOCK_D * 3 + BLOCK_M
-                ),
+                _Phase(1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * 2, operations=BLOCK_M),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
                     folded=1
+                ),
+                _Phase(
+                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2, stored=BLOCK_M * BLOCK_F * 2,
+                    operations=BLOCK_M * BLOCK_F * 3 + BLOCK_M
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
+                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M, folds=1, folded=BLOCK_M
                 )
             )
         )
@@ -5254,29 +5164,31 @@ def _expert_down_value_launch_backward(
     _tiles = {
         "tile owner": _Tile("loop", E, 2, 8192, wide=True),
         "tile m": _Tile("grid", None, 2, 1024),
-        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+        "tile f": _Tile("loop", F, 2, 8192, wide=True),
+        "tile d": _Tile("loop", D, 2, 8192, wide=True),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_value", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_grad_weight", {}),
+        _pins
     )
     _layouts = (
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(())
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout(()), _Layout(())
     )
     return _Launch(
-        _expert_down_value_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        _expert_down_grad_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         index="INDEX", follows=True
     )
 
 
-def _expert_down_value_resize_backward(
+def _expert_down_grad_weight_resize_backward(
     _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down
 ):
     BLOCK_M = _config["tile m"]
-    BLOCK_D = _config["tile d"]
     return (
-        (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D), (M,),
+        M * TOP // BLOCK_M + E, (M,),
         max(
             _cdiv(M * 4, BLOCK_M) + E,
             _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
@@ -5380,7 +5292,7 @@ def _expert_down_grad_w_down_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
-            M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2 + E * F * D * 2,
+            M * TOP * 4 + M * TOP * F * 2 + M * D * 2 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
                 _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
@@ -5416,82 +5328,6 @@ def _expert_down_grad_w_down_resize_backward(
     BLOCK_F = _config["tile f"]
     BLOCK_D = _config["tile d"]
     return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) if want_w_down else 0, (M,), M * 8, ()
-
-
-def _expert_down_grad_weight_launch_backward(
-    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_OWNER = _config["tile owner"]
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Shape(
-            {
-                "TOP": TOP, "D": D, "E": E, "want_x": want_x, "want_router": want_router,
-                "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER,
-                "OVERLAP": _gpu.since_hopper,
-                "_reach": max(
-                    _cdiv(M * 4, BLOCK_M) + E,
-                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
-                )
-            },
-            programs=M * TOP // BLOCK_M + E,
-            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_D),
-        )
-
-    def _work(_config):
-        BLOCK_OWNER = _config["tile owner"]
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Work(
-            M * TOP // BLOCK_M + E, E * 4 + M * TOP * 4 + M * TOP * D * 4 + M * TOP * 2,
-            BLOCK_D * 2,
-            (
-                _Phase(1, loaded=BLOCK_M * 4, stored=BLOCK_M * 2, operations=BLOCK_M),
-                _Phase(
-                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
-                    folded=1
-                ),
-                _Phase(
-                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M, folds=1, folded=BLOCK_M
-                )
-            )
-        )
-
-    _tiles = {
-        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
-        "tile m": _Tile("grid", None, 2, 1024),
-        "tile d": _Tile("loop", D, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_grad_weight", {}),
-        _pins
-    )
-    _layouts = (
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(())
-    )
-    return _Launch(
-        _expert_down_grad_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", follows=True
-    )
-
-
-def _expert_down_grad_weight_resize_backward(
-    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down
-):
-    BLOCK_M = _config["tile m"]
-    return (
-        M * TOP // BLOCK_M + E, (M,),
-        max(
-            _cdiv(M * 4, BLOCK_M) + E,
-            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
-        ),
-        ()
-    )
 
 
 def _expert_up_value_2_launch_backward(
@@ -5579,12 +5415,14 @@ def _expert_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "want_x": want_x, "BLOCK_D": BLOCK_D,
-                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
-                "WANTED": want_x, "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
+                "BLOCK_F": BLOCK_F, "BLOCK_F_2": BLOCK_F_2, "BLOCK_M": BLOCK_M,
+                "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT, "WANTED": want_x,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
                 "_reach": max(
                     _cdiv(M * 4, BLOCK_M) + E,
                     _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
@@ -5592,11 +5430,14 @@ def _expert_up_grad_x_launch_backward(
             },
             modes=(DOT,),
             programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
-            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            held=BLOCK_M * BLOCK_D,
             dots=((BLOCK_M, BLOCK_D),),
             plain=BLOCK_OWNER,
-            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
-            blocks={1: (1, BLOCK_D, BLOCK_F), 0: (1, BLOCK_D, BLOCK_F)},
+            staged=max(
+                BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2
+            ),
+            blocks={1: (1, BLOCK_D, BLOCK_F), 0: (1, BLOCK_D, BLOCK_F_2)},
         )
 
     def _work(_config):
@@ -5604,23 +5445,28 @@ def _expert_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Work(
             (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
             E * 4 + M * TOP * 4 + M * TOP * F * 4 + E * D * F * 4 + M * D * 4,
-            min(BLOCK_F * 2, BLOCK_D * 4),
+            min(BLOCK_F * 2, BLOCK_F_2 * 2, BLOCK_D * 4),
             (
                 _Phase(
                     1, loaded=BLOCK_M * 4, stored=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D * 2
+                    operations=BLOCK_M * BLOCK_D
                 ),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
                     folded=1
                 ),
                 _Phase(
-                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
-                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                ),
+                _Phase(
+                    _cdiv(F, BLOCK_F_2), loaded=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F_2, DOT),)
                 )
             )
         )
@@ -5630,6 +5476,7 @@ def _expert_up_grad_x_launch_backward(
         "tile m": _Tile("grid", None, 16, 128),
         "tile d": _Tile("grid", D, 8, 256),
         "tile f": _Tile("loop", F, 16, 64),
+        "tile f_2": _Tile("loop", F, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
@@ -6479,8 +6326,7 @@ def _combine_grad_s_down_wide_resize_backward(
 # `shared_up_grad_x` with more programs, for calls at which it has too few.
 @triton.jit
 def _shared_up_grad_x_wide_parts_kernel_backward(
-    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_grad_x_wide_sum,
-    shared_up_grad_x_wide_sum_2, M, D: tl.constexpr, S: tl.constexpr, want_x: tl.constexpr,
+    s_up, shared_up_value, shared_up_grad_x_wide_sum, M, D: tl.constexpr, S: tl.constexpr,
     SPLIT_F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
     DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
@@ -6494,7 +6340,6 @@ def _shared_up_grad_x_wide_parts_kernel_backward(
     pid //= tl.cdiv(D, BLOCK_D)
     m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
     shared_up_grad_x_wide_sum_tile = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
-    dot_f = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
     share = tl.cdiv(S, SPLIT_F * BLOCK_F) * BLOCK_F
     f_first = part * share
     f_end = tl.minimum(f_first + share, S)
@@ -6508,28 +6353,12 @@ def _shared_up_grad_x_wide_parts_kernel_backward(
             _at(shared_up_value, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0
         )
         s_up_tile = tl.load(_at(s_up, (d[:, None], f[None, :])), d_ok[:, None] & f_ok[None, :], 0.0)
-        shared_up_value_2_tile = tl.load(
-            _at(shared_up_value_2, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0
-        )
-        s_gate_tile = tl.load(
-            _at(s_gate, (d[:, None], f[None, :])), d_ok[:, None] & f_ok[None, :], 0.0
-        )
         shared_up_grad_x_wide_sum_tile = _dot(
             shared_up_value_tile, s_up_tile, shared_up_grad_x_wide_sum_tile, DOT, transpose="b"
         )
-        dot_f = _dot(shared_up_value_2_tile, s_gate_tile, dot_f, DOT, transpose="b")
     tl.store(
         _at(shared_up_grad_x_wide_sum, (m[:, None], d[None, :], part)),
-        shared_up_grad_x_wide_sum_tile, m_ok[:, None] & d_ok[None, :] & (SPLIT_F > 1)
-    )
-    tl.store(
-        _at(shared_up_grad_x_wide_sum_2, (m[:, None], d[None, :], part)), dot_f,
-        m_ok[:, None] & d_ok[None, :] & (SPLIT_F > 1)
-    )
-    grad_x_sum_tile = tl.where(0 < S, shared_up_grad_x_wide_sum_tile + dot_f, 0.0)
-    tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), grad_x_sum_tile,
-        m_ok[:, None] & d_ok[None, :] & (SPLIT_F == 1) & want_x
+        shared_up_grad_x_wide_sum_tile, m_ok[:, None] & d_ok[None, :]
     )
 
 
@@ -6545,8 +6374,8 @@ def _shared_up_grad_x_wide_parts_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
-                "D": D, "S": S, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
-                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "D": D, "S": S, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     S + SPLIT_F * BLOCK_F,
                     _cdiv(S, SPLIT_F * BLOCK_F) * SPLIT_F * BLOCK_F
@@ -6555,9 +6384,9 @@ def _shared_up_grad_x_wide_parts_launch_backward(
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F if want_x else 0,
-            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            held=BLOCK_M * BLOCK_D,
             dots=((BLOCK_M, BLOCK_D),),
-            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+            staged=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
         )
 
     def _work(_config):
@@ -6568,13 +6397,13 @@ def _shared_up_grad_x_wide_parts_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F,
-            M * S * 4 + D * S * 4 + M * D * SPLIT_F * 8 + M * D * 4, min(BLOCK_F * 2, BLOCK_D * 4),
+            M * S * 2 + D * S * 2 + M * D * SPLIT_F * 4, BLOCK_F * 2,
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 12, operations=BLOCK_M * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4),
                 _Phase(
                     _cdiv(_cdiv(S, SPLIT_F), BLOCK_F),
-                    loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
-                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                    loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
                 )
             )
         )
@@ -6589,10 +6418,7 @@ def _shared_up_grad_x_wide_parts_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("shared_up_grad_x_wide_parts", {}), _pins, ("split f", S)
     )
-    _layouts = (
-        _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,))
-    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _shared_up_grad_x_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
         _layouts, index="INDEX", follows=True, wide=True
@@ -6617,22 +6443,24 @@ def _shared_up_grad_x_wide_parts_resize_backward(
     )
 
 
-# Merges the parts.
+# `shared_up_grad_x` with more programs, for calls at which it has too few.
 @triton.jit
 def _shared_up_grad_x_wide_kernel_backward(
-    grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2, M, D: tl.constexpr,
-    S: tl.constexpr, want_x: tl.constexpr, SPLIT_F: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    s_gate, shared_up_value_2, grad_x_sum, shared_up_grad_x_wide_sum, shared_up_value_2_blocks,
+    s_gate_blocks, M, D: tl.constexpr, S: tl.constexpr, want_x: tl.constexpr, SPLIT_F: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
-    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(D, BLOCK_D)
-    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
+    m_start = m_tile * BLOCK_M
+    m = m_start + tl.arange(0, BLOCK_M)
+    d_start = d_tile * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
     sum_part = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
-    sum_part_2 = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
     m_ok = m < M
     d_ok = (d < D) | (D % BLOCK_D == 0)
     mask = SPLIT_F % BLOCK_PART == 0
@@ -6643,21 +6471,25 @@ def _shared_up_grad_x_wide_kernel_backward(
             _at(
                 shared_up_grad_x_wide_sum, (m[:, None, None], d[None, :, None], part[None, None, :])
             ),
-            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :] & (0 < S), 0.0,
-            eviction_policy="evict_first"
+            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0
         )
         sum_part = sum_part + tl.sum(shared_up_grad_x_wide_sum_tile, 2)
-        shared_up_grad_x_wide_sum_2_tile = tl.load(
-            _at(
-                shared_up_grad_x_wide_sum_2,
-                (m[:, None, None], d[None, :, None], part[None, None, :])
-            ),
-            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :] & (0 < S), 0.0,
-            eviction_policy="evict_first"
+    dot_f_2 = sum_part
+    mask_2 = S % BLOCK_F_2 == 0
+    for f_2_start in range(0, S, BLOCK_F_2):
+        f_2 = f_2_start + tl.arange(0, BLOCK_F_2)
+        f_2_ok = (f_2 < S) | mask_2
+        shared_up_value_2_tile = _load(
+            shared_up_value_2, (m[:, None], f_2[None, :]), m_ok[:, None] & f_2_ok[None, :],
+            shared_up_value_2_blocks, (m_start, f_2_start)
         )
-        sum_part_2 = sum_part_2 + tl.sum(shared_up_grad_x_wide_sum_2_tile, 2)
+        s_gate_tile = _load(
+            s_gate, (d[:, None], f_2[None, :]), d_ok[:, None] & f_2_ok[None, :], s_gate_blocks,
+            (d_start, f_2_start)
+        )
+        dot_f_2 = _dot(shared_up_value_2_tile, s_gate_tile, dot_f_2, DOT, transpose="b")
     tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, sum_part + sum_part_2, 0.0),
+        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, dot_f_2, 0.0),
         m_ok[:, None] & d_ok[None, :] & want_x
     )
 
@@ -6670,43 +6502,58 @@ def _shared_up_grad_x_wide_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_PART = _config["tile part"]
+        BLOCK_F_2 = _config["tile f_2"]
+        DOT = _mode(_gpu, "f16")
         return _Shape(
             {
                 "D": D, "S": S, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
-                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper,
-                "_reach": S
+                "BLOCK_F_2": BLOCK_F_2, "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
             },
-            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0,
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0,
+            held=BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
             plain=BLOCK_M * BLOCK_D * BLOCK_PART,
+            staged=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
+            blocks={1: (BLOCK_M, BLOCK_F_2), 0: (BLOCK_D, BLOCK_F_2)},
         )
 
     def _work(_config):
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_PART = _config["tile part"]
+        BLOCK_F_2 = _config["tile f_2"]
+        DOT = _mode(_gpu, "f16")
         return _Work(
-            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * SPLIT_F * 8 + M * D * 4, 128,
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
+            M * D * SPLIT_F * 4 + M * S * 2 + D * S * 2 + M * D * 4, 128,
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
                 _Phase(
-                    _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 8,
-                    operations=BLOCK_M * BLOCK_D * BLOCK_PART * 2 + BLOCK_M * BLOCK_D * 2, folds=2,
-                    folded=BLOCK_M * BLOCK_D * 2
+                    _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 4,
+                    operations=BLOCK_M * BLOCK_D * BLOCK_PART + BLOCK_M * BLOCK_D, folds=1,
+                    folded=BLOCK_M * BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(S, BLOCK_F_2), loaded=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F_2, DOT),)
                 )
             )
         )
 
     _tiles = {
-        "tile m": _Tile("grid", M, 2, 1024),
-        "tile d": _Tile("grid", D, 2, 1024),
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
         "tile part": _Tile("loop", SPLIT_F, 2, 8192, wide=True),
+        "tile f_2": _Tile("loop", S, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_grad_x_wide", {}),
-        _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0}, ("tma",),
+        _record.get("shared_up_grad_x_wide", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _shared_up_grad_x_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         index="INDEX", follows=True, wide=True
@@ -6719,7 +6566,7 @@ def _shared_up_grad_x_wide_resize_backward(
 ):
     BLOCK_M = _config["tile m"]
     BLOCK_D = _config["tile d"]
-    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0, (M,), S, ()
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0, (M,), 0, ()
 
 
 # `shared_up_grad_s_gate` with more programs, for calls at which it has too few.
@@ -7178,7 +7025,7 @@ def _shared_up_grad_s_up_wide_resize_backward(
 # `expert_down_grad_w_down` with more programs, for calls at which it has too few.
 @triton.jit
 def _expert_down_grad_w_down_wide_parts_kernel_backward(
-    hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts,
+    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts,
     expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_sum, M, TOP: tl.constexpr,
     D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     SPLIT_ROW: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
@@ -7261,19 +7108,21 @@ def _expert_down_grad_w_down_wide_parts_kernel_backward(
             row = row_start + tl.arange(0, BLOCK_ROW)
             expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_12), 0)
             index_13 = _floordiv(expert_order_tile, TOP)
-            index_14 = _mod(expert_order_tile, TOP)
             row_ok = row < row_end
-            in_hidden = (index_13 >= 0) & (index_13 < M)
-            hidden_tile = tl.load(
-                _at(hidden, (index_13[:, None], index_14[:, None], f[None, :])),
-                row_ok[:, None] & f_ok[None, :] & in_hidden[:, None], 0.0
-            )
+            in_expert_down_value = (index_13 >= 0) & (index_13 < M)
             expert_down_value_tile = tl.load(
-                _at(expert_down_value, (index_13[:, None], index_14[:, None], d[None, :])),
-                row_ok[:, None] & d_ok[None, :] & in_hidden[:, None], 0.0
+                _at(
+                    expert_down_value,
+                    (index_13[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+                ),
+                row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None], 0.0
+            )
+            grad_y_tile = tl.load(
+                _at(grad_y, (index_13[:, None], d[None, :])),
+                row_ok[:, None] & d_ok[None, :] & in_expert_down_value[:, None], 0.0
             )
             expert_down_grad_w_down_wide_sum_tile = _dot(
-                hidden_tile, expert_down_value_tile, expert_down_grad_w_down_wide_sum_tile, DOT,
+                expert_down_value_tile, grad_y_tile, expert_down_grad_w_down_wide_sum_tile, DOT,
                 transpose="a"
             )
         tl.store(
@@ -7332,7 +7181,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_ROW
             // (SPLIT_ROW + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2
+            E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * D * 2
             + F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
@@ -8487,14 +8336,6 @@ def _plan_backward(
             )
         ):
             del _like["combine_grad_s_down_wide_parts"]
-    _like["combine_grad_routed"] = _combine_grad_routed_launch_backward(
-        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-        want_s_gate, want_s_up, want_s_down
-    )
-    _like["combine_grad_routed"].fixed = (
-        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
-        want_s_up, want_s_down
-    )
     _like["shared_up_value_2"] = _shared_up_value_2_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -8639,11 +8480,11 @@ def _plan_backward(
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
-    _like["expert_down_value"] = _expert_down_value_launch_backward(
+    _like["expert_down_grad_weight"] = _expert_down_grad_weight_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
     )
-    _like["expert_down_value"].fixed = (
+    _like["expert_down_grad_weight"].fixed = (
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
@@ -8696,14 +8537,6 @@ def _plan_backward(
             )
         ):
             del _like["expert_down_grad_w_down_wide_parts"]
-    _like["expert_down_grad_weight"] = _expert_down_grad_weight_launch_backward(
-        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-        want_s_gate, want_s_up, want_s_down
-    )
-    _like["expert_down_grad_weight"].fixed = (
-        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
-        want_s_up, want_s_down
-    )
     _like["expert_up_value_2"] = _expert_up_value_2_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -9008,14 +8841,6 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
-    _launches["combine_grad_routed"] = _Sized(
-        _like["combine_grad_routed"], _record, _combine_grad_routed_launch_backward,
-        _combine_grad_routed_resize_backward,
-        (
-            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-            want_s_gate, want_s_up, want_s_down
-        )
-    )
     _launches["shared_up_value_2"] = _Sized(
         _like["shared_up_value_2"], _record, _shared_up_value_2_launch_backward,
         _shared_up_value_2_resize_backward,
@@ -9124,9 +8949,9 @@ def _prepare_backward(
             want_s_gate, want_s_up, want_s_down
         )
     )
-    _launches["expert_down_value"] = _Sized(
-        _like["expert_down_value"], _record, _expert_down_value_launch_backward,
-        _expert_down_value_resize_backward,
+    _launches["expert_down_grad_weight"] = _Sized(
+        _like["expert_down_grad_weight"], _record, _expert_down_grad_weight_launch_backward,
+        _expert_down_grad_weight_resize_backward,
         (
             TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
             want_s_gate, want_s_up, want_s_down
@@ -9169,14 +8994,6 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
-    _launches["expert_down_grad_weight"] = _Sized(
-        _like["expert_down_grad_weight"], _record, _expert_down_grad_weight_launch_backward,
-        _expert_down_grad_weight_resize_backward,
-        (
-            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-            want_s_gate, want_s_up, want_s_down
-        )
-    )
     _launches["expert_up_value_2"] = _Sized(
         _like["expert_up_value_2"], _record, _expert_up_value_2_launch_backward,
         _expert_up_value_2_resize_backward,
@@ -9338,70 +9155,9 @@ def _prepare_backward(
             w_up = [_tensor.contiguous() for _tensor in w_up]
         if _w_down_mixed:
             w_down = [_tensor.contiguous() for _tensor in w_down]
-        grad_x = (_lend or _allocate)(
-            "grad_x", (M, D) if want_x else (2, 2), torch.float16, _device, False
-        )
-        grad_router = (_lend or _allocate)(
-            "grad_router", (E, D) if want_router else (2, 2), torch.float16, _device, False
-        )
-        grad_w_gate = (_lend or _allocate)(
-            "grad_w_gate", (E, D, F) if want_w_gate else (2, 2, 2), torch.float16, _device, False
-        )
-        grad_w_up = (_lend or _allocate)(
-            "grad_w_up", (E, D, F) if want_w_up else (2, 2, 2), torch.float16, _device, False
-        )
-        grad_w_down = (_lend or _allocate)(
-            "grad_w_down", (E, F, D) if want_w_down else (2, 2, 2), torch.float16, _device, False
-        )
-        grad_s_gate = (_lend or _allocate)(
-            "grad_s_gate", (D, S) if want_s_gate else (2, 2), torch.float16, _device, False
-        )
-        grad_s_up = (_lend or _allocate)(
-            "grad_s_up", (D, S) if want_s_up else (2, 2), torch.float16, _device, False
-        )
-        grad_s_down = (_lend or _allocate)(
-            "grad_s_down", (S, D) if want_s_down else (2, 2), torch.float16, _device, False
-        )
         grad_shared_sum = (_lend or _allocate)(
             "grad_shared_sum", (M, S), torch.float16, _device, False
         )
-        shared_up_value = (_lend or _allocate)(
-            "shared_up_value", (M, S), torch.float16, _device, False
-        )
-        shared_up_value_2 = (_lend or _allocate)(
-            "shared_up_value_2", (M, S), torch.float16, _device, False
-        )
-        grad_routed_sum = (_lend or _allocate)(
-            "grad_routed_sum", (M, TOP, D), torch.float16, _device, False
-        )
-        expert_down_value = (_lend or _allocate)(
-            "expert_down_value", (M, TOP, D), torch.float16, _device, False
-        )
-        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
-        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
-        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
-        grad_hidden_sum = (_lend or _allocate)(
-            "grad_hidden_sum", (M, TOP, F), torch.float16, _device, True
-        )
-        expert_up_value = (_lend or _allocate)(
-            "expert_up_value", (M, TOP, F), torch.float16, _device, False
-        )
-        expert_up_value_2 = (_lend or _allocate)(
-            "expert_up_value_2", (M, TOP, F), torch.float16, _device, False
-        )
-        grad_weight_sum = (_lend or _allocate)(
-            "grad_weight_sum", (M, TOP), torch.float16, _device, True
-        )
-        route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
-        route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
-        grad_x_sum = (_lend or _allocate)(
-            "grad_x_sum", (M, D) if want_x else (2, 2), torch.float32, _device, want_x
-        )
-        expert_order_2 = (_lend or _allocate)(
-            "expert_order_2", (M * TOP,), torch.int32, _device, False
-        )
-        expert_starts_2 = (_lend or _allocate)("expert_starts_2", (E,), torch.int32, _device, False)
-        expert_counts_2 = (_lend or _allocate)("expert_counts_2", (E,), torch.int32, _device, False)
         if _combine_grad_shared_is_wide:
             combine_grad_shared_wide_sum = (_lend or _allocate)(
                 "combine_grad_shared_wide_sum", (M, S, SPLIT_D), torch.float32, _device, False
@@ -9414,6 +9170,9 @@ def _prepare_backward(
             )
         else:
             _launches["combine_grad_shared"]((s_down, grad_y, grad_shared_sum), ())
+        grad_s_down = (_lend or _allocate)(
+            "grad_s_down", (S, D) if want_s_down else (2, 2), torch.float16, _device, False
+        )
         if _combine_grad_s_down_is_wide:
             combine_grad_s_down_wide_sum = (_lend or _allocate)(
                 "combine_grad_s_down_wide_sum", (S, D, SPLIT_M), torch.float32, _device, False
@@ -9424,32 +9183,37 @@ def _prepare_backward(
             _launches["combine_grad_s_down_wide"]((grad_s_down, combine_grad_s_down_wide_sum), ())
         else:
             _launches["combine_grad_s_down"]((shared, grad_y, grad_s_down), ())
-        _launches["combine_grad_routed"]((grad_y, grad_routed_sum), ())
+        shared_up_value = (_lend or _allocate)(
+            "shared_up_value", (M, S), torch.float16, _device, False
+        )
+        shared_up_value_2 = (_lend or _allocate)(
+            "shared_up_value_2", (M, S), torch.float16, _device, False
+        )
         _launches["shared_up_value_2"](
             (shared_up_sum, shared_up_sum_2, grad_shared_sum, shared_up_value, shared_up_value_2),
             ()
+        )
+        del (grad_shared_sum,)
+        grad_x_sum = (_lend or _allocate)(
+            "grad_x_sum", (M, D) if want_x else (2, 2), torch.float32, _device, want_x
         )
         if _shared_up_grad_x_is_wide:
             shared_up_grad_x_wide_sum = (_lend or _allocate)(
                 "shared_up_grad_x_wide_sum", (M, D, SPLIT_F), torch.float32, _device, False
             )
-            shared_up_grad_x_wide_sum_2 = (_lend or _allocate)(
-                "shared_up_grad_x_wide_sum_2", (M, D, SPLIT_F), torch.float32, _device, False
-            )
             _launches["shared_up_grad_x_wide_parts"](
-                (
-                    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum,
-                    shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2
-                ),
-                ()
+                (s_up, shared_up_value, shared_up_grad_x_wide_sum), ()
             )
             _launches["shared_up_grad_x_wide"](
-                (grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2), ()
+                (s_gate, shared_up_value_2, grad_x_sum, shared_up_grad_x_wide_sum), ()
             )
         else:
             _launches["shared_up_grad_x"](
                 (s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum), ()
             )
+        grad_s_gate = (_lend or _allocate)(
+            "grad_s_gate", (D, S) if want_s_gate else (2, 2), torch.float16, _device, False
+        )
         if _shared_up_grad_s_gate_is_wide:
             shared_up_grad_s_gate_wide_sum = (_lend or _allocate)(
                 "shared_up_grad_s_gate_wide_sum", (D, S, SPLIT_M_2), torch.float32, _device, False
@@ -9462,6 +9226,10 @@ def _prepare_backward(
             )
         else:
             _launches["shared_up_grad_s_gate"]((x, grad_s_gate, shared_up_value_2), ())
+        del (shared_up_value_2,)
+        grad_s_up = (_lend or _allocate)(
+            "grad_s_up", (D, S) if want_s_up else (2, 2), torch.float16, _device, False
+        )
         if _shared_up_grad_s_up_is_wide:
             shared_up_grad_s_up_wide_sum = (_lend or _allocate)(
                 "shared_up_grad_s_up_wide_sum", (D, S, SPLIT_M_3), torch.float32, _device, False
@@ -9472,22 +9240,43 @@ def _prepare_backward(
             _launches["shared_up_grad_s_up_wide"]((grad_s_up, shared_up_grad_s_up_wide_sum), ())
         else:
             _launches["shared_up_grad_s_up"]((x, grad_s_up, shared_up_value), ())
+        del (shared_up_value,)
+        expert_order_2 = (_lend or _allocate)(
+            "expert_order_2", (M * TOP,), torch.int32, _device, False
+        )
+        expert_starts_2 = (_lend or _allocate)("expert_starts_2", (E,), torch.int32, _device, False)
+        expert_counts_2 = (_lend or _allocate)("expert_counts_2", (E,), torch.int32, _device, False)
         _launches["sort_expert"]((expert, expert_order_2, expert_starts_2, expert_counts_2), ())
+        grad_hidden_sum = (_lend or _allocate)(
+            "grad_hidden_sum", (M, TOP, F), torch.float16, _device, True
+        )
         _launches["expert_down_grad_hidden"](
             (
-                w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
+                w_down, weight, grad_y, grad_hidden_sum, expert_order_2, expert_starts_2,
                 expert_counts_2
             ),
             ()
         )
-        _launches["expert_down_value"](
+        expert_down_value = (_lend or _allocate)(
+            "expert_down_value", (M, TOP, F), torch.float16, _device, False
+        )
+        grad_weight_sum = (_lend or _allocate)(
+            "grad_weight_sum", (M, TOP), torch.float16, _device, True
+        )
+        _launches["expert_down_grad_weight"](
             (
-                weight, grad_routed_sum, expert_down_value, expert_order_2, expert_starts_2,
-                expert_counts_2
+                weight, hidden, expert_down_sum, grad_y, expert_down_value, grad_weight_sum,
+                expert_order_2, expert_starts_2, expert_counts_2
             ),
             ()
         )
+        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
+        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
+        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         _launches["group_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        grad_w_down = (_lend or _allocate)(
+            "grad_w_down", (E, F, D) if want_w_down else (2, 2, 2), torch.float16, _device, False
+        )
         if _expert_down_grad_w_down_is_wide:
             expert_down_grad_w_down_wide_spans = (_lend or _allocate)(
                 "expert_down_grad_w_down_wide_spans", (E, 2), torch.int32, _device, False
@@ -9498,7 +9287,7 @@ def _prepare_backward(
             )
             _launches["expert_down_grad_w_down_wide_parts"](
                 (
-                    hidden, grad_w_down, expert_down_value, expert_order, expert_starts,
+                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
                     expert_counts, expert_down_grad_w_down_wide_spans,
                     expert_down_grad_w_down_wide_sum
                 ),
@@ -9511,17 +9300,17 @@ def _prepare_backward(
         else:
             _launches["expert_down_grad_w_down"](
                 (
-                    hidden, grad_w_down, expert_down_value, expert_order, expert_starts,
+                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
                     expert_counts
                 ),
                 ()
             )
-        _launches["expert_down_grad_weight"](
-            (
-                expert_down_sum, grad_routed_sum, grad_weight_sum, expert_order_2, expert_starts_2,
-                expert_counts_2
-            ),
-            ()
+        del (expert_down_value,)
+        expert_up_value = (_lend or _allocate)(
+            "expert_up_value", (M, TOP, F), torch.float16, _device, False
+        )
+        expert_up_value_2 = (_lend or _allocate)(
+            "expert_up_value_2", (M, TOP, F), torch.float16, _device, False
         )
         _launches["expert_up_value_2"](
             (
@@ -9530,12 +9319,17 @@ def _prepare_backward(
             ),
             ()
         )
+        del (grad_hidden_sum,)
         _launches["expert_up_grad_x"](
             (
                 w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2,
                 expert_starts_2, expert_counts_2
             ),
             ()
+        )
+        del (expert_order_2, expert_starts_2, expert_counts_2)
+        grad_w_gate = (_lend or _allocate)(
+            "grad_w_gate", (E, D, F) if want_w_gate else (2, 2, 2), torch.float16, _device, False
         )
         if _expert_up_grad_w_gate_is_wide:
             expert_up_grad_w_gate_wide_spans = (_lend or _allocate)(
@@ -9559,6 +9353,10 @@ def _prepare_backward(
             _launches["expert_up_grad_w_gate"](
                 (x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2), ()
             )
+        del (expert_up_value_2,)
+        grad_w_up = (_lend or _allocate)(
+            "grad_w_up", (E, D, F) if want_w_up else (2, 2, 2), torch.float16, _device, False
+        )
         if _expert_up_grad_w_up_is_wide:
             expert_up_grad_w_up_wide_spans = (_lend or _allocate)(
                 "expert_up_grad_w_up_wide_spans", (E, 2), torch.int32, _device, False
@@ -9581,8 +9379,19 @@ def _prepare_backward(
             _launches["expert_up_grad_w_up"](
                 (x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value), ()
             )
+        del (expert_order, expert_starts, expert_counts, expert_up_value)
+        route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
+        route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
         _launches["route_gt"]((expert, route_sum, grad_weight_sum, route_value, route_gt), ())
+        del (grad_weight_sum,)
+        grad_x = (_lend or _allocate)(
+            "grad_x", (M, D) if want_x else (2, 2), torch.float16, _device, False
+        )
         _launches["route_grad_x"]((router, grad_x, route_value, route_gt, grad_x_sum), ())
+        del (grad_x_sum,)
+        grad_router = (_lend or _allocate)(
+            "grad_router", (E, D) if want_router else (2, 2), torch.float16, _device, False
+        )
         if _route_grad_router_is_wide:
             route_grad_router_wide_sum = (_lend or _allocate)(
                 "route_grad_router_wide_sum", (E, D, SPLIT_M_4), torch.float32, _device, False
@@ -10785,14 +10594,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -10802,13 +10626,36 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -11012,30 +10859,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -11147,6 +11002,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 
@@ -12250,7 +12107,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_a30326c0_out",
+    "moe_f392bd68_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -12258,7 +12115,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_a30326c0",
+    "moe_f392bd68",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -28,7 +28,8 @@ def _import_gluon():
     found.__dict__.update(jit=triton.jit, archs=())
     if triton.__version__.startswith("3.6."):
         homes = {x: importlib.import_module(f"triton.experimental.gluon{x}") for x in _GLUON_NAMES}
-        names = {n: getattr(homes[x], n, None) for x in homes for n in _GLUON_NAMES[x].split()}
+        listed = ((x, n.split("=")) for x in homes for n in _GLUON_NAMES[x].split())
+        names = {n[0]: getattr(homes[x], n[-1], None) for x, n in listed}
         if all(names.values()):
             found.__dict__.update(names, archs=("sm90",))
     if triton.knobs.runtime.interpret:  # Gluon has no interpreter
@@ -42,6 +43,9 @@ _GLUON_NAMES = {
     ".language": (
         "BlockedLayout DotOperandLayout NVMMADistributedLayout NVMMASharedLayout SliceLayout "
         "allocate_shared_memory arange convert_layout full thread_barrier warp_specialize"
+    ),
+    ".language.nvidia.ampere.async_copy": (
+        "copy_by_threads=async_copy_global_to_shared mbarrier_arrive"
     ),
     ".language.nvidia.hopper": "fence_async_shared warpgroup_mma warpgroup_mma_wait",
     ".language.nvidia.hopper.mbarrier": "MBarrierLayout arrive expect init wait",
@@ -58,11 +62,11 @@ _gl = _import_gluon()
 @_gl.jit
 def _route_loader(
     x_blocks, router_blocks, D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, x_ring, router_ring
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, x_ring, router_ring
 ):
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         m_start = pid * BLOCK_M
         for d_start in range(0, D, BLOCK_D):
@@ -75,7 +79,7 @@ def _route_loader(
 def _route_consumer(
     expert, weight_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, x_ring, router_ring, weight_out, _HALF: tl.constexpr
+    _PERSISTENT: tl.constexpr, _programs, x_ring, router_ring, weight_out, _HALF: tl.constexpr
 ):
     BY_S: tl.constexpr = _result_layout(16)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_S)
@@ -84,7 +88,7 @@ def _route_consumer(
     ALONG_E: tl.constexpr = _gl.SliceLayout(0, BY_E)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         m_start = pid * BLOCK_M
         m = m_start + (_gl.arange(0, BLOCK_M // 2, ALONG_M) + _HALF * (BLOCK_M // 2))
@@ -162,7 +166,7 @@ def _route_pipeline(
     D: tl.constexpr, E: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr,
     BLOCK_M: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
     _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
-    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     x_ring = _ring(x_blocks, _STAGES, 2, _TURNED & 1)
     router_ring = _ring(router_blocks, _STAGES, 1, _TURNED & 2)
@@ -174,21 +178,21 @@ def _route_pipeline(
                 _route_consumer,
                 (
                     expert, weight_blocks, M, TOP, D, E, BLOCK_D, BLOCK_E, BLOCK_M, OVERLAP,
-                    _programs, x_ring, router_ring, weight_out, tl.constexpr(0)
+                    _PERSISTENT, _programs, x_ring, router_ring, weight_out, tl.constexpr(0)
                 )
             ),
             (
                 _route_consumer,
                 (
                     expert, weight_blocks, M, TOP, D, E, BLOCK_D, BLOCK_E, BLOCK_M, OVERLAP,
-                    _programs, x_ring, router_ring, weight_out, tl.constexpr(1)
+                    _PERSISTENT, _programs, x_ring, router_ring, weight_out, tl.constexpr(1)
                 )
             ),
             (
                 _route_loader,
                 (
-                    x_blocks, router_blocks, D, BLOCK_D, BLOCK_M, OVERLAP, _programs, x_ring,
-                    router_ring
+                    x_blocks, router_blocks, D, BLOCK_D, BLOCK_M, OVERLAP, _PERSISTENT, _programs,
+                    x_ring, router_ring
                 )
             )
         ],
@@ -197,14 +201,388 @@ def _route_pipeline(
 
 
 @_gl.jit
+def _expert_up_loader(
+    x, expert_order, expert_starts, expert_counts, w_gate_blocks, w_up_blocks, M, TOP: tl.constexpr,
+    D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, x_ring, w_gate_ring, w_up_ring
+):
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    ALONG_M_ROW: tl.constexpr = _gl.SliceLayout(1, _piece_layout(16))
+    _follow(OVERLAP)
+    d_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, slot_tile, f_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(F, BLOCK_F), GROUP)
+        slot = slot_tile
+        f_start = f_tile * BLOCK_F
+        sum_owner = tl.cast(0, INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner_start in range(0, E, BLOCK_OWNER):
+            owner = owner_start + _gl.arange(0, BLOCK_OWNER, ALONG_OTHERS)
+            owner_ok = (owner < E) | mask
+            expert_starts_tile = tl.load(_at(expert_starts, (owner,)), owner_ok, 0)
+            masked = tl.where(
+                owner_ok,
+                (_floordiv(expert_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+            )
+            sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+        e = tl.maximum(sum_owner - 1, 0)
+        in_expert_starts = e < E
+        expert_starts_value = tl.load(_at(expert_starts, (e,)), in_expert_starts, 0)
+        first_row = (
+            expert_starts_value + (slot - (_floordiv(expert_starts_value, BLOCK_M) + e)) * BLOCK_M
+        )
+        end_row = tl.minimum(
+            first_row + BLOCK_M,
+            tl.cast(expert_starts_value, INDEX)
+            + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
+        )
+        if first_row < end_row:
+            m_row = first_row + _gl.arange(0, BLOCK_M, ALONG_M_ROW)
+            m_row_ok = m_row < end_row
+            expert_order_tile = tl.load(
+                _at(expert_order, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+            )
+            position = tl.maximum(expert_order_tile, 0)
+            m = position // TOP
+            in_x = m < M
+            for d_start in range(0, D, BLOCK_D):
+                _gather(x_ring, d_count, _at(x, (m, d_start)), m_row_ok & in_x, D - d_start)
+                _fill(w_gate_ring, w_gate_blocks, d_count, (e, d_start, f_start))
+                _fill(w_up_ring, w_up_blocks, d_count, (e, d_start, f_start))
+                d_count = d_count + 1
+
+
+@_gl.jit
+def _expert_up_consumer(
+    hidden, expert_order, expert_starts, expert_counts, M, TOP: tl.constexpr, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, x_ring, w_gate_ring, w_up_ring,
+    _HALF: tl.constexpr
+):
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    BY_F: tl.constexpr = _result_layout(BLOCK_F)
+    ALONG_M_ROW: tl.constexpr = _gl.SliceLayout(1, BY_F)
+    _follow(OVERLAP)
+    d_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, slot_tile, f_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(F, BLOCK_F), GROUP)
+        slot = slot_tile
+        f_start = f_tile * BLOCK_F
+        sum_owner = tl.cast(0, INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner_start in range(0, E, BLOCK_OWNER):
+            owner = owner_start + _gl.arange(0, BLOCK_OWNER, ALONG_OTHERS)
+            owner_ok = (owner < E) | mask
+            expert_starts_tile = tl.load(_at(expert_starts, (owner,)), owner_ok, 0)
+            masked = tl.where(
+                owner_ok,
+                (_floordiv(expert_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+            )
+            sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+        e = tl.maximum(sum_owner - 1, 0)
+        in_expert_starts = e < E
+        expert_starts_value = tl.load(_at(expert_starts, (e,)), in_expert_starts, 0)
+        first_row = (
+            expert_starts_value + (slot - (_floordiv(expert_starts_value, BLOCK_M) + e)) * BLOCK_M
+        )
+        end_row = tl.minimum(
+            first_row + BLOCK_M,
+            tl.cast(expert_starts_value, INDEX)
+            + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
+        )
+        if first_row < end_row:
+            m_row_start = first_row
+            m_row = (
+                m_row_start + (_gl.arange(0, BLOCK_M // 2, ALONG_M_ROW) + _HALF * (BLOCK_M // 2))
+            )
+            m_row_ok = m_row < end_row
+            expert_order_tile = tl.load(
+                _at(expert_order, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+            )
+            dot_d = _gl.full((BLOCK_M // 2, BLOCK_F), 0.0, tl.float32, BY_F)
+            dot_d_2 = _gl.full((BLOCK_M // 2, BLOCK_F), 0.0, tl.float32, BY_F)
+            position = tl.maximum(expert_order_tile, 0)
+            m = position // TOP
+            has_rows = _HALF * (BLOCK_M // 2) < end_row - m_row_start
+            if has_rows:
+                first_count = d_count
+                for _ in range(0, D, BLOCK_D):
+                    x_tile = _gathered(x_ring, d_count, _HALF)
+                    w_gate_tile = _filled(w_gate_ring, d_count, _HALF)
+                    w_up_tile = _filled(w_up_ring, d_count, _HALF)
+                    dot_d = _issue(x_tile, w_gate_tile, dot_d)
+                    dot_d_2 = _issue(x_tile, w_up_tile, dot_d_2)
+                    dot_d, dot_d_2 = _gl.warpgroup_mma_wait(2, [dot_d, dot_d_2])
+                    _release(x_ring, d_count - 1, d_count > first_count)
+                    _release(w_gate_ring, d_count - 1, d_count > first_count)
+                    _release(w_up_ring, d_count - 1, d_count > first_count)
+                    d_count = d_count + 1
+                dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+                _release(x_ring, d_count - 1, d_count > first_count)
+                _release(w_gate_ring, d_count - 1, d_count > first_count)
+                _release(w_up_ring, d_count - 1, d_count > first_count)
+            else:
+                for _ in range(0, D, BLOCK_D):
+                    _filled(x_ring, d_count, _HALF)
+                    _release(x_ring, d_count, READ=True)
+                    _filled(w_gate_ring, d_count, _HALF)
+                    _release(w_gate_ring, d_count, READ=True)
+                    _filled(w_up_ring, d_count, _HALF)
+                    _release(w_up_ring, d_count, READ=True)
+                    d_count = d_count + 1
+            hidden_tile = (
+                _silu((dot_d + 0.0).to(tl.float16).to(tl.float32)).to(tl.float16).to(tl.float32)
+                * (dot_d_2 + 0.0).to(tl.float16).to(tl.float32)
+            )
+            s = position % TOP
+            _scatter(
+                hidden, _at(hidden, (m, s, f_start)), m_row_ok & (m < M), F - f_start,
+                hidden_tile.to(tl.float16)
+            )
+
+
+@_gl.jit
+def _expert_up_pipeline(
+    x, w_gate, w_up, hidden, expert_order, expert_starts, expert_counts, w_gate_blocks, w_up_blocks,
+    M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+):
+    x_ring = _ring_of_rows(x[0].dtype.element_ty, _STAGES, BLOCK_M, BLOCK_D)
+    w_gate_ring = _ring(w_gate_blocks, _STAGES, 1, _TURNED & 2)
+    w_up_ring = _ring(w_up_blocks, _STAGES, 1, _TURNED & 4)
+    _gl.fence_async_shared()
+    _gl.warp_specialize(
+        [
+            (
+                _expert_up_consumer,
+                (
+                    hidden, expert_order, expert_starts, expert_counts, M, TOP, D, E, F, BLOCK_D,
+                    BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP, INDEX, OVERLAP, _PERSISTENT, _programs,
+                    x_ring, w_gate_ring, w_up_ring, tl.constexpr(0)
+                )
+            ),
+            (
+                _expert_up_consumer,
+                (
+                    hidden, expert_order, expert_starts, expert_counts, M, TOP, D, E, F, BLOCK_D,
+                    BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP, INDEX, OVERLAP, _PERSISTENT, _programs,
+                    x_ring, w_gate_ring, w_up_ring, tl.constexpr(1)
+                )
+            ),
+            (
+                _expert_up_loader,
+                (
+                    x, expert_order, expert_starts, expert_counts, w_gate_blocks, w_up_blocks, M,
+                    TOP, D, E, F, BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP, INDEX, OVERLAP,
+                    _PERSISTENT, _programs, x_ring, w_gate_ring, w_up_ring
+                )
+            )
+        ],
+        [4, 4], [224, 56]
+    )
+
+
+@_gl.jit
+def _expert_down_loader(
+    hidden, expert_order, expert_starts, expert_counts, w_down_blocks, M, TOP: tl.constexpr,
+    D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, hidden_ring, w_down_ring
+):
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    ALONG_M_ROW: tl.constexpr = _gl.SliceLayout(1, _piece_layout(16))
+    _follow(OVERLAP)
+    f_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, slot_tile, d_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(D, BLOCK_D), GROUP)
+        slot = slot_tile
+        d_start = d_tile * BLOCK_D
+        sum_owner = tl.cast(0, INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner_start in range(0, E, BLOCK_OWNER):
+            owner = owner_start + _gl.arange(0, BLOCK_OWNER, ALONG_OTHERS)
+            owner_ok = (owner < E) | mask
+            expert_starts_tile = tl.load(_at(expert_starts, (owner,)), owner_ok, 0)
+            masked = tl.where(
+                owner_ok,
+                (_floordiv(expert_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+            )
+            sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+        e = tl.maximum(sum_owner - 1, 0)
+        in_expert_starts = e < E
+        expert_starts_value = tl.load(_at(expert_starts, (e,)), in_expert_starts, 0)
+        first_row = (
+            expert_starts_value + (slot - (_floordiv(expert_starts_value, BLOCK_M) + e)) * BLOCK_M
+        )
+        end_row = tl.minimum(
+            first_row + BLOCK_M,
+            tl.cast(expert_starts_value, INDEX)
+            + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
+        )
+        if first_row < end_row:
+            m_row = first_row + _gl.arange(0, BLOCK_M, ALONG_M_ROW)
+            m_row_ok = m_row < end_row
+            expert_order_tile = tl.load(
+                _at(expert_order, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+            )
+            position = tl.maximum(expert_order_tile, 0)
+            m = position // TOP
+            s = position % TOP
+            in_hidden = m < M
+            for f_start in range(0, F, BLOCK_F):
+                _gather(
+                    hidden_ring, f_count, _at(hidden, (m, s, f_start)), m_row_ok & in_hidden,
+                    F - f_start
+                )
+                _fill(w_down_ring, w_down_blocks, f_count, (e, f_start, d_start))
+                f_count = f_count + 1
+
+
+@_gl.jit
+def _expert_down_consumer(
+    weight, routed, expert_order, expert_starts, expert_counts, M, TOP: tl.constexpr,
+    D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, hidden_ring, w_down_ring,
+    _HALF: tl.constexpr
+):
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    BY_D: tl.constexpr = _result_layout(BLOCK_D)
+    ALONG_M_ROW: tl.constexpr = _gl.SliceLayout(1, BY_D)
+    _follow(OVERLAP)
+    f_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, slot_tile, d_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(D, BLOCK_D), GROUP)
+        slot = slot_tile
+        d_start = d_tile * BLOCK_D
+        sum_owner = tl.cast(0, INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner_start in range(0, E, BLOCK_OWNER):
+            owner = owner_start + _gl.arange(0, BLOCK_OWNER, ALONG_OTHERS)
+            owner_ok = (owner < E) | mask
+            expert_starts_tile = tl.load(_at(expert_starts, (owner,)), owner_ok, 0)
+            masked = tl.where(
+                owner_ok,
+                (_floordiv(expert_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+            )
+            sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+        e = tl.maximum(sum_owner - 1, 0)
+        in_expert_starts = e < E
+        expert_starts_value = tl.load(_at(expert_starts, (e,)), in_expert_starts, 0)
+        first_row = (
+            expert_starts_value + (slot - (_floordiv(expert_starts_value, BLOCK_M) + e)) * BLOCK_M
+        )
+        end_row = tl.minimum(
+            first_row + BLOCK_M,
+            tl.cast(expert_starts_value, INDEX)
+            + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
+        )
+        if first_row < end_row:
+            m_row_start = first_row
+            m_row = (
+                m_row_start + (_gl.arange(0, BLOCK_M // 2, ALONG_M_ROW) + _HALF * (BLOCK_M // 2))
+            )
+            m_row_ok = m_row < end_row
+            expert_order_tile = tl.load(
+                _at(expert_order, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+            )
+            dot_f = _gl.full((BLOCK_M // 2, BLOCK_D), 0.0, tl.float32, BY_D)
+            position = tl.maximum(expert_order_tile, 0)
+            m = position // TOP
+            s = position % TOP
+            in_hidden = m < M
+            has_rows = _HALF * (BLOCK_M // 2) < end_row - m_row_start
+            if has_rows:
+                first_count = f_count
+                for _ in range(0, F, BLOCK_F):
+                    hidden_tile = _gathered(hidden_ring, f_count, _HALF)
+                    w_down_tile = _filled(w_down_ring, f_count, _HALF)
+                    dot_f = _issue(hidden_tile, w_down_tile, dot_f)
+                    dot_f = _gl.warpgroup_mma_wait(1, [dot_f])
+                    _release(hidden_ring, f_count - 1, f_count > first_count)
+                    _release(w_down_ring, f_count - 1, f_count > first_count)
+                    f_count = f_count + 1
+                dot_f = _gl.warpgroup_mma_wait(0, [dot_f])
+                _release(hidden_ring, f_count - 1, f_count > first_count)
+                _release(w_down_ring, f_count - 1, f_count > first_count)
+            else:
+                for _ in range(0, F, BLOCK_F):
+                    _filled(hidden_ring, f_count, _HALF)
+                    _release(hidden_ring, f_count, READ=True)
+                    _filled(w_down_ring, f_count, _HALF)
+                    _release(w_down_ring, f_count, READ=True)
+                    f_count = f_count + 1
+            weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_hidden, 0.0)
+            routed_tile = (
+                (dot_f + 0.0).to(tl.float16).to(tl.float32) * weight_tile.to(tl.float32)[:, None]
+            )
+            _scatter(
+                routed, _at(routed, (m, s, d_start)), m_row_ok & in_hidden, D - d_start,
+                routed_tile.to(tl.float16)
+            )
+
+
+@_gl.jit
+def _expert_down_pipeline(
+    w_down, weight, hidden, routed, expert_order, expert_starts, expert_counts, w_down_blocks, M,
+    TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+):
+    hidden_ring = _ring_of_rows(hidden[0].dtype.element_ty, _STAGES, BLOCK_M, BLOCK_F)
+    w_down_ring = _ring(w_down_blocks, _STAGES, 1, _TURNED & 2)
+    _gl.fence_async_shared()
+    _gl.warp_specialize(
+        [
+            (
+                _expert_down_consumer,
+                (
+                    weight, routed, expert_order, expert_starts, expert_counts, M, TOP, D, E, F,
+                    BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, hidden_ring, w_down_ring, tl.constexpr(0)
+                )
+            ),
+            (
+                _expert_down_consumer,
+                (
+                    weight, routed, expert_order, expert_starts, expert_counts, M, TOP, D, E, F,
+                    BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, hidden_ring, w_down_ring, tl.constexpr(1)
+                )
+            ),
+            (
+                _expert_down_loader,
+                (
+                    hidden, expert_order, expert_starts, expert_counts, w_down_blocks, M, TOP, D, E,
+                    F, BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, hidden_ring, w_down_ring
+                )
+            )
+        ],
+        [4, 4], [224, 56]
+    )
+
+
+@_gl.jit
 def _shared_up_loader(
     x_blocks, s_gate_blocks, s_up_blocks, M, D: tl.constexpr, S: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, x_ring, s_gate_ring, s_up_ring
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, x_ring, s_gate_ring, s_up_ring
 ):
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, f_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(S, BLOCK_F), GROUP)
         m_start = m_tile * BLOCK_M
@@ -220,12 +598,13 @@ def _shared_up_loader(
 def _shared_up_consumer(
     shared_blocks, M, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, x_ring, s_gate_ring, s_up_ring, shared_out, _HALF: tl.constexpr
+    _PERSISTENT: tl.constexpr, _programs, x_ring, s_gate_ring, s_up_ring, shared_out,
+    _HALF: tl.constexpr
 ):
     BY_F: tl.constexpr = _result_layout(BLOCK_F)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, f_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(S, BLOCK_F), GROUP)
         m_start = m_tile * BLOCK_M
@@ -262,7 +641,8 @@ def _shared_up_pipeline(
     D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
     BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
+    _programs
 ):
     x_ring = _ring(x_blocks, _STAGES, 2, _TURNED & 1)
     s_gate_ring = _ring(s_gate_blocks, _STAGES, 1, _TURNED & 2)
@@ -274,22 +654,22 @@ def _shared_up_pipeline(
             (
                 _shared_up_consumer,
                 (
-                    shared_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP, OVERLAP, _programs,
-                    x_ring, s_gate_ring, s_up_ring, shared_out, tl.constexpr(0)
+                    shared_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP, OVERLAP, _PERSISTENT,
+                    _programs, x_ring, s_gate_ring, s_up_ring, shared_out, tl.constexpr(0)
                 )
             ),
             (
                 _shared_up_consumer,
                 (
-                    shared_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP, OVERLAP, _programs,
-                    x_ring, s_gate_ring, s_up_ring, shared_out, tl.constexpr(1)
+                    shared_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP, OVERLAP, _PERSISTENT,
+                    _programs, x_ring, s_gate_ring, s_up_ring, shared_out, tl.constexpr(1)
                 )
             ),
             (
                 _shared_up_loader,
                 (
                     x_blocks, s_gate_blocks, s_up_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP,
-                    OVERLAP, _programs, x_ring, s_gate_ring, s_up_ring
+                    OVERLAP, _PERSISTENT, _programs, x_ring, s_gate_ring, s_up_ring
                 )
             )
         ],
@@ -301,11 +681,11 @@ def _shared_up_pipeline(
 def _combine_loader(
     shared_blocks, s_down_blocks, M, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, shared_ring, s_down_ring
+    _PERSISTENT: tl.constexpr, _programs, shared_ring, s_down_ring
 ):
     _follow(OVERLAP)
     f_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -320,14 +700,14 @@ def _combine_loader(
 def _combine_consumer(
     routed, y_blocks, M, TOP: tl.constexpr, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, shared_ring, s_down_ring, y_out, _HALF: tl.constexpr
+    _PERSISTENT: tl.constexpr, _programs, shared_ring, s_down_ring, y_out, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_D)
     ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     f_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -365,7 +745,8 @@ def _combine_pipeline(
     D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
     BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
+    _programs
 ):
     shared_ring = _ring(shared_blocks, _STAGES, 2, _TURNED & 1)
     s_down_ring = _ring(s_down_blocks, _STAGES, 1, _TURNED & 2)
@@ -377,21 +758,21 @@ def _combine_pipeline(
                 _combine_consumer,
                 (
                     routed, y_blocks, M, TOP, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP, OVERLAP,
-                    _programs, shared_ring, s_down_ring, y_out, tl.constexpr(0)
+                    _PERSISTENT, _programs, shared_ring, s_down_ring, y_out, tl.constexpr(0)
                 )
             ),
             (
                 _combine_consumer,
                 (
                     routed, y_blocks, M, TOP, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP, OVERLAP,
-                    _programs, shared_ring, s_down_ring, y_out, tl.constexpr(1)
+                    _PERSISTENT, _programs, shared_ring, s_down_ring, y_out, tl.constexpr(1)
                 )
             ),
             (
                 _combine_loader,
                 (
                     shared_blocks, s_down_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP,
-                    OVERLAP, _programs, shared_ring, s_down_ring
+                    OVERLAP, _PERSISTENT, _programs, shared_ring, s_down_ring
                 )
             )
         ],
@@ -1050,17 +1431,35 @@ def _expert_up_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
         "tile d": _Tile("loop", D, 16, 64),
     }
     _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
-        _record.get("expert_up", {}), _pins
-    )
+
+    def _boxed(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        _boxes = (
+            _Box(
+                0, torch.float16, "looped", (1,), (BLOCK_M, BLOCK_D), halved=True, multiplied=True
+            ),
+            _Box(1, torch.float16, "looped", (1, 2), (BLOCK_D, BLOCK_F), multiplied=True),
+            _Box(2, torch.float16, "looped", (1, 2), (BLOCK_D, BLOCK_F), multiplied=True),
+        )
+        return _boxes, 4 * BLOCK_F + 4 * BLOCK_F
+
+    def _plain(_recorded):
+        return _candidates(
+            _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+            ("tma",), _recorded, _pins
+        )
+
+    _pipeline = _Pipeline(_expert_up_pipeline, _boxed, _plain, "tile m")
+    _choices = _pipeline.choices(_gpu, _tiles, _shape, _record.get("expert_up", {}), _pins)
     _layouts = (
         _Layout((0,)), _Layout((), listed=True), _Layout((), listed=True), _Layout((0,)),
         _Layout((0,)), _Layout(()), _Layout(())
     )
     return _Launch(
         _expert_up_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        follows=True, persistent=_expert_up_persistent
+        follows=True, persistent=_expert_up_persistent, pipeline=_pipeline
     )
 
 
@@ -1136,17 +1535,34 @@ def _expert_down_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
         "tile f": _Tile("loop", F, 16, 64),
     }
     _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
-        _record.get("expert_down", {}), _pins
-    )
+
+    def _boxed(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        _boxes = (
+            _Box(
+                2, torch.float16, "looped", (2,), (BLOCK_M, BLOCK_F), halved=True, multiplied=True
+            ),
+            _Box(0, torch.float16, "looped", (1, 2), (BLOCK_F, BLOCK_D), multiplied=True),
+        )
+        return _boxes, 4 * BLOCK_D
+
+    def _plain(_recorded):
+        return _candidates(
+            _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+            ("tma",), _recorded, _pins
+        )
+
+    _pipeline = _Pipeline(_expert_down_pipeline, _boxed, _plain, "tile m")
+    _choices = _pipeline.choices(_gpu, _tiles, _shape, _record.get("expert_down", {}), _pins)
     _layouts = (
         _Layout((), listed=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
         _Layout(()), _Layout(())
     )
     return _Launch(
         _expert_down_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        follows=True, persistent=_expert_down_persistent
+        follows=True, persistent=_expert_down_persistent, pipeline=_pipeline
     )
 
 
@@ -2292,7 +2708,8 @@ def moe(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, *, out=None):
 def _route_consumer_saving(
     expert, weight_blocks, route_sum_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, x_ring, router_ring, weight_out, route_sum_out, _HALF: tl.constexpr
+    _PERSISTENT: tl.constexpr, _programs, x_ring, router_ring, weight_out, route_sum_out,
+    _HALF: tl.constexpr
 ):
     BY_S: tl.constexpr = _result_layout(16)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_S)
@@ -2301,7 +2718,7 @@ def _route_consumer_saving(
     ALONG_E: tl.constexpr = _gl.SliceLayout(0, BY_E)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         m_start = pid * BLOCK_M
         m = m_start + (_gl.arange(0, BLOCK_M // 2, ALONG_M) + _HALF * (BLOCK_M // 2))
@@ -2380,7 +2797,8 @@ def _route_pipeline_saving(
     M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
+    _programs
 ):
     x_ring = _ring(x_blocks, _STAGES, 2, _TURNED & 1)
     router_ring = _ring(router_blocks, _STAGES, 1, _TURNED & 2)
@@ -2393,23 +2811,23 @@ def _route_pipeline_saving(
                 _route_consumer_saving,
                 (
                     expert, weight_blocks, route_sum_blocks, M, TOP, D, E, BLOCK_D, BLOCK_E,
-                    BLOCK_M, OVERLAP, _programs, x_ring, router_ring, weight_out, route_sum_out,
-                    tl.constexpr(0)
+                    BLOCK_M, OVERLAP, _PERSISTENT, _programs, x_ring, router_ring, weight_out,
+                    route_sum_out, tl.constexpr(0)
                 )
             ),
             (
                 _route_consumer_saving,
                 (
                     expert, weight_blocks, route_sum_blocks, M, TOP, D, E, BLOCK_D, BLOCK_E,
-                    BLOCK_M, OVERLAP, _programs, x_ring, router_ring, weight_out, route_sum_out,
-                    tl.constexpr(1)
+                    BLOCK_M, OVERLAP, _PERSISTENT, _programs, x_ring, router_ring, weight_out,
+                    route_sum_out, tl.constexpr(1)
                 )
             ),
             (
                 _route_loader,
                 (
-                    x_blocks, router_blocks, D, BLOCK_D, BLOCK_M, OVERLAP, _programs, x_ring,
-                    router_ring
+                    x_blocks, router_blocks, D, BLOCK_D, BLOCK_M, OVERLAP, _PERSISTENT, _programs,
+                    x_ring, router_ring
                 )
             )
         ],
@@ -2418,16 +2836,295 @@ def _route_pipeline_saving(
 
 
 @_gl.jit
+def _expert_up_consumer_saving(
+    hidden, expert_up_sum, expert_up_sum_2, expert_order, expert_starts, expert_counts, M,
+    TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, x_ring,
+    w_gate_ring, w_up_ring, _HALF: tl.constexpr
+):
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    BY_F: tl.constexpr = _result_layout(BLOCK_F)
+    ALONG_M_ROW: tl.constexpr = _gl.SliceLayout(1, BY_F)
+    _follow(OVERLAP)
+    d_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, slot_tile, f_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(F, BLOCK_F), GROUP)
+        slot = slot_tile
+        f_start = f_tile * BLOCK_F
+        sum_owner = tl.cast(0, INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner_start in range(0, E, BLOCK_OWNER):
+            owner = owner_start + _gl.arange(0, BLOCK_OWNER, ALONG_OTHERS)
+            owner_ok = (owner < E) | mask
+            expert_starts_tile = tl.load(_at(expert_starts, (owner,)), owner_ok, 0)
+            masked = tl.where(
+                owner_ok,
+                (_floordiv(expert_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+            )
+            sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+        e = tl.maximum(sum_owner - 1, 0)
+        in_expert_starts = e < E
+        expert_starts_value = tl.load(_at(expert_starts, (e,)), in_expert_starts, 0)
+        first_row = (
+            expert_starts_value + (slot - (_floordiv(expert_starts_value, BLOCK_M) + e)) * BLOCK_M
+        )
+        end_row = tl.minimum(
+            first_row + BLOCK_M,
+            tl.cast(expert_starts_value, INDEX)
+            + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
+        )
+        if first_row < end_row:
+            m_row_start = first_row
+            m_row = (
+                m_row_start + (_gl.arange(0, BLOCK_M // 2, ALONG_M_ROW) + _HALF * (BLOCK_M // 2))
+            )
+            m_row_ok = m_row < end_row
+            expert_order_tile = tl.load(
+                _at(expert_order, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+            )
+            dot_d = _gl.full((BLOCK_M // 2, BLOCK_F), 0.0, tl.float32, BY_F)
+            dot_d_2 = _gl.full((BLOCK_M // 2, BLOCK_F), 0.0, tl.float32, BY_F)
+            position = tl.maximum(expert_order_tile, 0)
+            m = position // TOP
+            in_x = m < M
+            has_rows = _HALF * (BLOCK_M // 2) < end_row - m_row_start
+            if has_rows:
+                first_count = d_count
+                for _ in range(0, D, BLOCK_D):
+                    x_tile = _gathered(x_ring, d_count, _HALF)
+                    w_gate_tile = _filled(w_gate_ring, d_count, _HALF)
+                    w_up_tile = _filled(w_up_ring, d_count, _HALF)
+                    dot_d = _issue(x_tile, w_gate_tile, dot_d)
+                    dot_d_2 = _issue(x_tile, w_up_tile, dot_d_2)
+                    dot_d, dot_d_2 = _gl.warpgroup_mma_wait(2, [dot_d, dot_d_2])
+                    _release(x_ring, d_count - 1, d_count > first_count)
+                    _release(w_gate_ring, d_count - 1, d_count > first_count)
+                    _release(w_up_ring, d_count - 1, d_count > first_count)
+                    d_count = d_count + 1
+                dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+                _release(x_ring, d_count - 1, d_count > first_count)
+                _release(w_gate_ring, d_count - 1, d_count > first_count)
+                _release(w_up_ring, d_count - 1, d_count > first_count)
+            else:
+                for _ in range(0, D, BLOCK_D):
+                    _filled(x_ring, d_count, _HALF)
+                    _release(x_ring, d_count, READ=True)
+                    _filled(w_gate_ring, d_count, _HALF)
+                    _release(w_gate_ring, d_count, READ=True)
+                    _filled(w_up_ring, d_count, _HALF)
+                    _release(w_up_ring, d_count, READ=True)
+                    d_count = d_count + 1
+            value = (dot_d + 0.0).to(tl.float16)
+            value_2 = (dot_d_2 + 0.0).to(tl.float16)
+            hidden_tile = (
+                _silu(value.to(tl.float32)).to(tl.float16).to(tl.float32) * value_2.to(tl.float32)
+            )
+            s = position % TOP
+            _scatter(
+                hidden, _at(hidden, (m, s, f_start)), m_row_ok & in_x, F - f_start,
+                hidden_tile.to(tl.float16)
+            )
+            _scatter(
+                expert_up_sum, _at(expert_up_sum, (m, s, f_start)), m_row_ok & in_x, F - f_start,
+                value
+            )
+            _scatter(
+                expert_up_sum_2, _at(expert_up_sum_2, (m, s, f_start)), m_row_ok & in_x,
+                F - f_start, value_2
+            )
+
+
+@_gl.jit
+def _expert_up_pipeline_saving(
+    x, w_gate, w_up, hidden, expert_up_sum, expert_up_sum_2, expert_order, expert_starts,
+    expert_counts, w_gate_blocks, w_up_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
+):
+    x_ring = _ring_of_rows(x[0].dtype.element_ty, _STAGES, BLOCK_M, BLOCK_D)
+    w_gate_ring = _ring(w_gate_blocks, _STAGES, 1, _TURNED & 2)
+    w_up_ring = _ring(w_up_blocks, _STAGES, 1, _TURNED & 4)
+    _gl.fence_async_shared()
+    _gl.warp_specialize(
+        [
+            (
+                _expert_up_consumer_saving,
+                (
+                    hidden, expert_up_sum, expert_up_sum_2, expert_order, expert_starts,
+                    expert_counts, M, TOP, D, E, F, BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP,
+                    INDEX, OVERLAP, _PERSISTENT, _programs, x_ring, w_gate_ring, w_up_ring,
+                    tl.constexpr(0)
+                )
+            ),
+            (
+                _expert_up_consumer_saving,
+                (
+                    hidden, expert_up_sum, expert_up_sum_2, expert_order, expert_starts,
+                    expert_counts, M, TOP, D, E, F, BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP,
+                    INDEX, OVERLAP, _PERSISTENT, _programs, x_ring, w_gate_ring, w_up_ring,
+                    tl.constexpr(1)
+                )
+            ),
+            (
+                _expert_up_loader,
+                (
+                    x, expert_order, expert_starts, expert_counts, w_gate_blocks, w_up_blocks, M,
+                    TOP, D, E, F, BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP, INDEX, OVERLAP,
+                    _PERSISTENT, _programs, x_ring, w_gate_ring, w_up_ring
+                )
+            )
+        ],
+        [4, 4], [224, 56]
+    )
+
+
+@_gl.jit
+def _expert_down_consumer_saving(
+    routed, weight, expert_down_sum, expert_order, expert_starts, expert_counts, M,
+    TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, hidden_ring,
+    w_down_ring, _HALF: tl.constexpr
+):
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    BY_D: tl.constexpr = _result_layout(BLOCK_D)
+    ALONG_M_ROW: tl.constexpr = _gl.SliceLayout(1, BY_D)
+    _follow(OVERLAP)
+    f_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, slot_tile, d_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(D, BLOCK_D), GROUP)
+        slot = slot_tile
+        d_start = d_tile * BLOCK_D
+        sum_owner = tl.cast(0, INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner_start in range(0, E, BLOCK_OWNER):
+            owner = owner_start + _gl.arange(0, BLOCK_OWNER, ALONG_OTHERS)
+            owner_ok = (owner < E) | mask
+            expert_starts_tile = tl.load(_at(expert_starts, (owner,)), owner_ok, 0)
+            masked = tl.where(
+                owner_ok,
+                (_floordiv(expert_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+            )
+            sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+        e = tl.maximum(sum_owner - 1, 0)
+        in_expert_starts = e < E
+        expert_starts_value = tl.load(_at(expert_starts, (e,)), in_expert_starts, 0)
+        first_row = (
+            expert_starts_value + (slot - (_floordiv(expert_starts_value, BLOCK_M) + e)) * BLOCK_M
+        )
+        end_row = tl.minimum(
+            first_row + BLOCK_M,
+            tl.cast(expert_starts_value, INDEX)
+            + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
+        )
+        if first_row < end_row:
+            m_row_start = first_row
+            m_row = (
+                m_row_start + (_gl.arange(0, BLOCK_M // 2, ALONG_M_ROW) + _HALF * (BLOCK_M // 2))
+            )
+            m_row_ok = m_row < end_row
+            expert_order_tile = tl.load(
+                _at(expert_order, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+            )
+            dot_f = _gl.full((BLOCK_M // 2, BLOCK_D), 0.0, tl.float32, BY_D)
+            position = tl.maximum(expert_order_tile, 0)
+            m = position // TOP
+            s = position % TOP
+            in_hidden = m < M
+            has_rows = _HALF * (BLOCK_M // 2) < end_row - m_row_start
+            if has_rows:
+                first_count = f_count
+                for _ in range(0, F, BLOCK_F):
+                    hidden_tile = _gathered(hidden_ring, f_count, _HALF)
+                    w_down_tile = _filled(w_down_ring, f_count, _HALF)
+                    dot_f = _issue(hidden_tile, w_down_tile, dot_f)
+                    dot_f = _gl.warpgroup_mma_wait(1, [dot_f])
+                    _release(hidden_ring, f_count - 1, f_count > first_count)
+                    _release(w_down_ring, f_count - 1, f_count > first_count)
+                    f_count = f_count + 1
+                dot_f = _gl.warpgroup_mma_wait(0, [dot_f])
+                _release(hidden_ring, f_count - 1, f_count > first_count)
+                _release(w_down_ring, f_count - 1, f_count > first_count)
+            else:
+                for _ in range(0, F, BLOCK_F):
+                    _filled(hidden_ring, f_count, _HALF)
+                    _release(hidden_ring, f_count, READ=True)
+                    _filled(w_down_ring, f_count, _HALF)
+                    _release(w_down_ring, f_count, READ=True)
+                    f_count = f_count + 1
+            weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_hidden, 0.0)
+            value = (dot_f + 0.0).to(tl.float16)
+            routed_tile = value.to(tl.float32) * weight_tile.to(tl.float32)[:, None]
+            _scatter(
+                routed, _at(routed, (m, s, d_start)), m_row_ok & in_hidden, D - d_start,
+                routed_tile.to(tl.float16)
+            )
+            _scatter(
+                expert_down_sum, _at(expert_down_sum, (m, s, d_start)), m_row_ok & in_hidden,
+                D - d_start, value
+            )
+
+
+@_gl.jit
+def _expert_down_pipeline_saving(
+    w_down, routed, weight, hidden, expert_down_sum, expert_order, expert_starts, expert_counts,
+    w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+):
+    hidden_ring = _ring_of_rows(hidden[0].dtype.element_ty, _STAGES, BLOCK_M, BLOCK_F)
+    w_down_ring = _ring(w_down_blocks, _STAGES, 1, _TURNED & 2)
+    _gl.fence_async_shared()
+    _gl.warp_specialize(
+        [
+            (
+                _expert_down_consumer_saving,
+                (
+                    routed, weight, expert_down_sum, expert_order, expert_starts, expert_counts, M,
+                    TOP, D, E, F, BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP, INDEX, OVERLAP,
+                    _PERSISTENT, _programs, hidden_ring, w_down_ring, tl.constexpr(0)
+                )
+            ),
+            (
+                _expert_down_consumer_saving,
+                (
+                    routed, weight, expert_down_sum, expert_order, expert_starts, expert_counts, M,
+                    TOP, D, E, F, BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP, INDEX, OVERLAP,
+                    _PERSISTENT, _programs, hidden_ring, w_down_ring, tl.constexpr(1)
+                )
+            ),
+            (
+                _expert_down_loader,
+                (
+                    hidden, expert_order, expert_starts, expert_counts, w_down_blocks, M, TOP, D, E,
+                    F, BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, hidden_ring, w_down_ring
+                )
+            )
+        ],
+        [4, 4], [224, 56]
+    )
+
+
+@_gl.jit
 def _shared_up_consumer_saving(
     shared_blocks, shared_up_sum_blocks, shared_up_sum_2_blocks, M, D: tl.constexpr,
     S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, x_ring, s_gate_ring, s_up_ring,
-    shared_out, shared_up_sum_out, shared_up_sum_2_out, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, x_ring,
+    s_gate_ring, s_up_ring, shared_out, shared_up_sum_out, shared_up_sum_2_out, _HALF: tl.constexpr
 ):
     BY_F: tl.constexpr = _result_layout(BLOCK_F)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, f_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(S, BLOCK_F), GROUP)
         m_start = m_tile * BLOCK_M
@@ -2470,7 +3167,7 @@ def _shared_up_pipeline_saving(
     S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
     DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
     _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr,
-    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
 ):
     x_ring = _ring(x_blocks, _STAGES, 2, _TURNED & 1)
     s_gate_ring = _ring(s_gate_blocks, _STAGES, 1, _TURNED & 2)
@@ -2485,23 +3182,23 @@ def _shared_up_pipeline_saving(
                 _shared_up_consumer_saving,
                 (
                     shared_blocks, shared_up_sum_blocks, shared_up_sum_2_blocks, M, D, S, BLOCK_D,
-                    BLOCK_F, BLOCK_M, GROUP, OVERLAP, _programs, x_ring, s_gate_ring, s_up_ring,
-                    shared_out, shared_up_sum_out, shared_up_sum_2_out, tl.constexpr(0)
+                    BLOCK_F, BLOCK_M, GROUP, OVERLAP, _PERSISTENT, _programs, x_ring, s_gate_ring,
+                    s_up_ring, shared_out, shared_up_sum_out, shared_up_sum_2_out, tl.constexpr(0)
                 )
             ),
             (
                 _shared_up_consumer_saving,
                 (
                     shared_blocks, shared_up_sum_blocks, shared_up_sum_2_blocks, M, D, S, BLOCK_D,
-                    BLOCK_F, BLOCK_M, GROUP, OVERLAP, _programs, x_ring, s_gate_ring, s_up_ring,
-                    shared_out, shared_up_sum_out, shared_up_sum_2_out, tl.constexpr(1)
+                    BLOCK_F, BLOCK_M, GROUP, OVERLAP, _PERSISTENT, _programs, x_ring, s_gate_ring,
+                    s_up_ring, shared_out, shared_up_sum_out, shared_up_sum_2_out, tl.constexpr(1)
                 )
             ),
             (
                 _shared_up_loader,
                 (
                     x_blocks, s_gate_blocks, s_up_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP,
-                    OVERLAP, _programs, x_ring, s_gate_ring, s_up_ring
+                    OVERLAP, _PERSISTENT, _programs, x_ring, s_gate_ring, s_up_ring
                 )
             )
         ],
@@ -2993,17 +3690,35 @@ def _expert_up_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None)
         "tile d": _Tile("loop", D, 16, 64),
     }
     _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
-        _record.get("expert_up", {}), _pins
-    )
+
+    def _boxed(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        _boxes = (
+            _Box(
+                0, torch.float16, "looped", (1,), (BLOCK_M, BLOCK_D), halved=True, multiplied=True
+            ),
+            _Box(1, torch.float16, "looped", (1, 2), (BLOCK_D, BLOCK_F), multiplied=True),
+            _Box(2, torch.float16, "looped", (1, 2), (BLOCK_D, BLOCK_F), multiplied=True),
+        )
+        return _boxes, 4 * BLOCK_F + 4 * BLOCK_F
+
+    def _plain(_recorded):
+        return _candidates(
+            _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+            ("tma",), _recorded, _pins
+        )
+
+    _pipeline = _Pipeline(_expert_up_pipeline_saving, _boxed, _plain, "tile m")
+    _choices = _pipeline.choices(_gpu, _tiles, _shape, _record.get("expert_up", {}), _pins)
     _layouts = (
         _Layout((0,)), _Layout((), listed=True), _Layout((), listed=True), _Layout((0,)),
         _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(())
     )
     return _Launch(
         _expert_up_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        follows=True, persistent=_expert_up_persistent_saving
+        follows=True, persistent=_expert_up_persistent_saving, pipeline=_pipeline
     )
 
 
@@ -3066,17 +3781,34 @@ def _expert_down_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=Non
         "tile f": _Tile("loop", F, 16, 64),
     }
     _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
-        _record.get("expert_down", {}), _pins
-    )
+
+    def _boxed(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        _boxes = (
+            _Box(
+                3, torch.float16, "looped", (2,), (BLOCK_M, BLOCK_F), halved=True, multiplied=True
+            ),
+            _Box(0, torch.float16, "looped", (1, 2), (BLOCK_F, BLOCK_D), multiplied=True),
+        )
+        return _boxes, 4 * BLOCK_D
+
+    def _plain(_recorded):
+        return _candidates(
+            _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+            ("tma",), _recorded, _pins
+        )
+
+    _pipeline = _Pipeline(_expert_down_pipeline_saving, _boxed, _plain, "tile m")
+    _choices = _pipeline.choices(_gpu, _tiles, _shape, _record.get("expert_down", {}), _pins)
     _layouts = (
         _Layout((), listed=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
         _Layout((0,)), _Layout(()), _Layout(())
     )
     return _Launch(
         _expert_down_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", follows=True, persistent=_expert_down_persistent_saving
+        index="INDEX", follows=True, persistent=_expert_down_persistent_saving, pipeline=_pipeline
     )
 
 
@@ -3655,29 +4387,9 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             w_up = [_tensor.contiguous() for _tensor in w_up]
         if _w_down_mixed:
             w_down = [_tensor.contiguous() for _tensor in w_down]
-        y = (_lend or _allocate)("y", (M, D), torch.float16, _device, False)
-        routed = (_lend or _allocate)("routed", (M, TOP, D), torch.float16, _device, False)
         expert = (_lend or _allocate)("expert", (M, TOP), torch.int32, _device, False)
         weight = (_lend or _allocate)("weight", (M, TOP), torch.float16, _device, False)
-        hidden = (_lend or _allocate)("hidden", (M, TOP, F), torch.float16, _device, False)
-        shared = (_lend or _allocate)("shared", (M, S), torch.float16, _device, False)
-        shared_up_sum = (_lend or _allocate)("shared_up_sum", (M, S), torch.float16, _device, False)
-        shared_up_sum_2 = (_lend or _allocate)(
-            "shared_up_sum_2", (M, S), torch.float16, _device, False
-        )
-        expert_down_sum = (_lend or _allocate)(
-            "expert_down_sum", (M, TOP, D), torch.float16, _device, False
-        )
-        expert_up_sum = (_lend or _allocate)(
-            "expert_up_sum", (M, TOP, F), torch.float16, _device, False
-        )
-        expert_up_sum_2 = (_lend or _allocate)(
-            "expert_up_sum_2", (M, TOP, F), torch.float16, _device, False
-        )
         route_sum = (_lend or _allocate)("route_sum", (M, E), torch.float16, _device, False)
-        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
-        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
-        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         if _route_is_wide:
             route_wide_sum = (_lend or _allocate)(
                 "route_wide_sum", (M, SPLIT_D, E), torch.float32, _device, False
@@ -3686,7 +4398,17 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             _launches["route_wide"]((expert, weight, route_sum, route_wide_sum), ())
         else:
             _launches["route"]((x, router, expert, weight, route_sum), ())
+        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
+        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
+        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         _launches["sort_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        hidden = (_lend or _allocate)("hidden", (M, TOP, F), torch.float16, _device, False)
+        expert_up_sum = (_lend or _allocate)(
+            "expert_up_sum", (M, TOP, F), torch.float16, _device, False
+        )
+        expert_up_sum_2 = (_lend or _allocate)(
+            "expert_up_sum_2", (M, TOP, F), torch.float16, _device, False
+        )
         _launches["expert_up"](
             (
                 x, w_gate, w_up, hidden, expert_up_sum, expert_up_sum_2, expert_order,
@@ -3694,12 +4416,22 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             ),
             ()
         )
+        routed = (_lend or _allocate)("routed", (M, TOP, D), torch.float16, _device, False)
+        expert_down_sum = (_lend or _allocate)(
+            "expert_down_sum", (M, TOP, D), torch.float16, _device, False
+        )
         _launches["expert_down"](
             (
                 w_down, routed, weight, hidden, expert_down_sum, expert_order, expert_starts,
                 expert_counts
             ),
             ()
+        )
+        del (expert_order, expert_starts, expert_counts)
+        shared = (_lend or _allocate)("shared", (M, S), torch.float16, _device, False)
+        shared_up_sum = (_lend or _allocate)("shared_up_sum", (M, S), torch.float16, _device, False)
+        shared_up_sum_2 = (_lend or _allocate)(
+            "shared_up_sum_2", (M, S), torch.float16, _device, False
         )
         if _shared_up_is_wide:
             shared_up_wide_sum = (_lend or _allocate)(
@@ -3721,6 +4453,7 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             )
         else:
             _launches["shared_up"]((x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2), ())
+        y = (_lend or _allocate)("y", (M, D), torch.float16, _device, False)
         if _combine_is_wide:
             combine_wide_sum = (_lend or _allocate)(
                 "combine_wide_sum", (M, D, SPLIT_F), torch.float32, _device, False
@@ -3830,11 +4563,11 @@ def _saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
 def _combine_grad_shared_loader_backward(
     grad_y_blocks, s_down_blocks, M, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, grad_y_ring, s_down_ring
+    _PERSISTENT: tl.constexpr, _programs, grad_y_ring, s_down_ring
 ):
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, f_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(S, BLOCK_F), GROUP)
         m_start = m_tile * BLOCK_M
@@ -3849,12 +4582,13 @@ def _combine_grad_shared_loader_backward(
 def _combine_grad_shared_consumer_backward(
     grad_shared_sum_blocks, M, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, grad_y_ring, s_down_ring, grad_shared_sum_out, _HALF: tl.constexpr
+    _PERSISTENT: tl.constexpr, _programs, grad_y_ring, s_down_ring, grad_shared_sum_out,
+    _HALF: tl.constexpr
 ):
     BY_F: tl.constexpr = _result_layout(BLOCK_F)
     _follow(OVERLAP)
     d_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, f_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(S, BLOCK_F), GROUP)
         m_start = m_tile * BLOCK_M
@@ -3887,7 +4621,8 @@ def _combine_grad_shared_pipeline_backward(
     D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
     BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
+    _programs
 ):
     grad_y_ring = _ring(grad_y_blocks, _STAGES, 2, _TURNED & 1)
     s_down_ring = _ring(s_down_blocks, _STAGES, 1, _TURNED & 2)
@@ -3899,21 +4634,23 @@ def _combine_grad_shared_pipeline_backward(
                 _combine_grad_shared_consumer_backward,
                 (
                     grad_shared_sum_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP, OVERLAP,
-                    _programs, grad_y_ring, s_down_ring, grad_shared_sum_out, tl.constexpr(0)
+                    _PERSISTENT, _programs, grad_y_ring, s_down_ring, grad_shared_sum_out,
+                    tl.constexpr(0)
                 )
             ),
             (
                 _combine_grad_shared_consumer_backward,
                 (
                     grad_shared_sum_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP, OVERLAP,
-                    _programs, grad_y_ring, s_down_ring, grad_shared_sum_out, tl.constexpr(1)
+                    _PERSISTENT, _programs, grad_y_ring, s_down_ring, grad_shared_sum_out,
+                    tl.constexpr(1)
                 )
             ),
             (
                 _combine_grad_shared_loader_backward,
                 (
                     grad_y_blocks, s_down_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP,
-                    OVERLAP, _programs, grad_y_ring, s_down_ring
+                    OVERLAP, _PERSISTENT, _programs, grad_y_ring, s_down_ring
                 )
             )
         ],
@@ -3925,11 +4662,11 @@ def _combine_grad_shared_pipeline_backward(
 def _combine_grad_s_down_loader_backward(
     shared_blocks, grad_y_blocks, M, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, shared_ring, grad_y_ring
+    _PERSISTENT: tl.constexpr, _programs, shared_ring, grad_y_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, f_tile, d_tile = _grouped(pid, tl.cdiv(S, BLOCK_F), tl.cdiv(D, BLOCK_D), GROUP)
         f_start = f_tile * BLOCK_F
@@ -3944,23 +4681,21 @@ def _combine_grad_s_down_loader_backward(
 def _combine_grad_s_down_consumer_backward(
     grad_s_down, grad_s_down_blocks, M, D: tl.constexpr, S: tl.constexpr, want_s_down: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, shared_ring, grad_y_ring, grad_s_down_out, _HALF: tl.constexpr
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, shared_ring, grad_y_ring,
+    grad_s_down_out, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_F: tl.constexpr = _gl.SliceLayout(1, BY_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, f_tile, d_tile = _grouped(pid, tl.cdiv(S, BLOCK_F), tl.cdiv(D, BLOCK_D), GROUP)
         f_start = f_tile * BLOCK_F
         f = f_start + (_gl.arange(0, BLOCK_F // 2, ALONG_F) + _HALF * (BLOCK_F // 2))
         d_start = d_tile * BLOCK_D
-        d = d_start + _gl.arange(0, BLOCK_D, ALONG_D)
         grad_s_down_tile = _gl.full((BLOCK_F // 2, BLOCK_D), 0.0, tl.float32, BY_D)
         f_ok = (f < S) | (S % BLOCK_F == 0)
-        d_ok = (d < D) | (D % BLOCK_D == 0)
         first_count = m_count
         for _ in range(0, M, BLOCK_M):
             shared_tile = _filled(shared_ring, m_count, _HALF)
@@ -3977,9 +4712,8 @@ def _combine_grad_s_down_consumer_backward(
         if want_s_down:
             _put(grad_s_down_out, grad_s_down_blocks, _HALF, (f_start, d_start), stored)
         else:
-            tl.store(
-                _at(grad_s_down, (f[:, None], d[None, :])), stored,
-                f_ok[:, None] & d_ok[None, :] & want_s_down
+            _scatter(
+                grad_s_down, _at(grad_s_down, (f, d_start)), f_ok & want_s_down, D - d_start, stored
             )
     _gl.store_wait(0)
 
@@ -3990,8 +4724,8 @@ def _combine_grad_s_down_pipeline_backward(
     D: tl.constexpr, S: tl.constexpr, want_s_down: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     shared_ring = _ring(shared_blocks, _STAGES, 2, _TURNED & 1)
     grad_y_ring = _ring(grad_y_blocks, _STAGES, 1, _TURNED & 2)
@@ -4003,23 +4737,23 @@ def _combine_grad_s_down_pipeline_backward(
                 _combine_grad_s_down_consumer_backward,
                 (
                     grad_s_down, grad_s_down_blocks, M, D, S, want_s_down, BLOCK_D, BLOCK_F,
-                    BLOCK_M, GROUP, OVERLAP, _programs, shared_ring, grad_y_ring, grad_s_down_out,
-                    tl.constexpr(0)
+                    BLOCK_M, GROUP, OVERLAP, _PERSISTENT, _programs, shared_ring, grad_y_ring,
+                    grad_s_down_out, tl.constexpr(0)
                 )
             ),
             (
                 _combine_grad_s_down_consumer_backward,
                 (
                     grad_s_down, grad_s_down_blocks, M, D, S, want_s_down, BLOCK_D, BLOCK_F,
-                    BLOCK_M, GROUP, OVERLAP, _programs, shared_ring, grad_y_ring, grad_s_down_out,
-                    tl.constexpr(1)
+                    BLOCK_M, GROUP, OVERLAP, _PERSISTENT, _programs, shared_ring, grad_y_ring,
+                    grad_s_down_out, tl.constexpr(1)
                 )
             ),
             (
                 _combine_grad_s_down_loader_backward,
                 (
                     shared_blocks, grad_y_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP,
-                    OVERLAP, _programs, shared_ring, grad_y_ring
+                    OVERLAP, _PERSISTENT, _programs, shared_ring, grad_y_ring
                 )
             )
         ],
@@ -4031,12 +4765,14 @@ def _combine_grad_s_down_pipeline_backward(
 def _shared_up_grad_x_loader_backward(
     shared_up_value_blocks, s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, M,
     D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
-    BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs,
-    shared_up_value_ring, s_up_ring, shared_up_value_2_ring, s_gate_ring
+    BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
+    _PERSISTENT: tl.constexpr, _programs, shared_up_value_ring, s_up_ring, shared_up_value_2_ring,
+    s_gate_ring
 ):
     _follow(OVERLAP)
     f_count = 0
-    for _wave in range(_waves(_programs)):
+    f_2_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -4044,61 +4780,64 @@ def _shared_up_grad_x_loader_backward(
         for f_start in range(0, S, BLOCK_F):
             _fill(shared_up_value_ring, shared_up_value_blocks, f_count, (m_start, f_start))
             _fill(s_up_ring, s_up_blocks, f_count, (d_start, f_start))
-            _fill(shared_up_value_2_ring, shared_up_value_2_blocks, f_count, (m_start, f_start))
-            _fill(s_gate_ring, s_gate_blocks, f_count, (d_start, f_start))
             f_count = f_count + 1
+        for f_2_start in range(0, S, BLOCK_F_2):
+            _fill(shared_up_value_2_ring, shared_up_value_2_blocks, f_2_count, (m_start, f_2_start))
+            _fill(s_gate_ring, s_gate_blocks, f_2_count, (d_start, f_2_start))
+            f_2_count = f_2_count + 1
 
 
 @_gl.jit
 def _shared_up_grad_x_consumer_backward(
     grad_x_sum, grad_x_sum_blocks, M, D: tl.constexpr, S: tl.constexpr, want_x: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, shared_up_value_ring, s_up_ring, shared_up_value_2_ring,
-    s_gate_ring, grad_x_sum_out, _HALF: tl.constexpr
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr,
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs,
+    shared_up_value_ring, s_up_ring, shared_up_value_2_ring, s_gate_ring, grad_x_sum_out,
+    _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     f_count = 0
-    for _wave in range(_waves(_programs)):
+    f_2_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
         m = m_start + (_gl.arange(0, BLOCK_M // 2, ALONG_M) + _HALF * (BLOCK_M // 2))
         d_start = d_tile * BLOCK_D
-        d = d_start + _gl.arange(0, BLOCK_D, ALONG_D)
         dot_f = _gl.full((BLOCK_M // 2, BLOCK_D), 0.0, tl.float32, BY_D)
-        dot_f_2 = _gl.full((BLOCK_M // 2, BLOCK_D), 0.0, tl.float32, BY_D)
         m_ok = m < M
-        d_ok = (d < D) | (D % BLOCK_D == 0)
         first_count = f_count
         for _ in range(0, S, BLOCK_F):
             shared_up_value_tile = _filled(shared_up_value_ring, f_count, _HALF)
             s_up_tile = _filled(s_up_ring, f_count, _HALF)
-            shared_up_value_2_tile = _filled(shared_up_value_2_ring, f_count, _HALF)
-            s_gate_tile = _filled(s_gate_ring, f_count, _HALF)
             dot_f = _issue(shared_up_value_tile, s_up_tile.permute((1, 0)), dot_f)
-            dot_f_2 = _issue(shared_up_value_2_tile, s_gate_tile.permute((1, 0)), dot_f_2)
-            dot_f, dot_f_2 = _gl.warpgroup_mma_wait(2, [dot_f, dot_f_2])
+            dot_f = _gl.warpgroup_mma_wait(1, [dot_f])
             _release(shared_up_value_ring, f_count - 1, f_count > first_count)
             _release(s_up_ring, f_count - 1, f_count > first_count)
-            _release(shared_up_value_2_ring, f_count - 1, f_count > first_count)
-            _release(s_gate_ring, f_count - 1, f_count > first_count)
             f_count = f_count + 1
-        dot_f, dot_f_2 = _gl.warpgroup_mma_wait(0, [dot_f, dot_f_2])
+        dot_f = _gl.warpgroup_mma_wait(0, [dot_f])
         _release(shared_up_value_ring, f_count - 1, f_count > first_count)
         _release(s_up_ring, f_count - 1, f_count > first_count)
-        _release(shared_up_value_2_ring, f_count - 1, f_count > first_count)
-        _release(s_gate_ring, f_count - 1, f_count > first_count)
-        stored = tl.where(0 < S, dot_f + dot_f_2, 0.0)
+        dot_f_2 = dot_f
+        first_count_2 = f_2_count
+        for _ in range(0, S, BLOCK_F_2):
+            shared_up_value_2_tile = _filled(shared_up_value_2_ring, f_2_count, _HALF)
+            s_gate_tile = _filled(s_gate_ring, f_2_count, _HALF)
+            dot_f_2 = _issue(shared_up_value_2_tile, s_gate_tile.permute((1, 0)), dot_f_2)
+            dot_f_2 = _gl.warpgroup_mma_wait(1, [dot_f_2])
+            _release(shared_up_value_2_ring, f_2_count - 1, f_2_count > first_count_2)
+            _release(s_gate_ring, f_2_count - 1, f_2_count > first_count_2)
+            f_2_count = f_2_count + 1
+        dot_f_2 = _gl.warpgroup_mma_wait(0, [dot_f_2])
+        _release(shared_up_value_2_ring, f_2_count - 1, f_2_count > first_count_2)
+        _release(s_gate_ring, f_2_count - 1, f_2_count > first_count_2)
+        stored = tl.where(0 < S, dot_f_2, 0.0)
         if want_x:
             _put(grad_x_sum_out, grad_x_sum_blocks, _HALF, (m_start, d_start), stored)
         else:
-            tl.store(
-                _at(grad_x_sum, (m[:, None], d[None, :])), stored,
-                m_ok[:, None] & d_ok[None, :] & want_x
-            )
+            _scatter(grad_x_sum, _at(grad_x_sum, (m, d_start)), m_ok & want_x, D - d_start, stored)
     _gl.store_wait(0)
 
 
@@ -4107,9 +4846,10 @@ def _shared_up_grad_x_pipeline_backward(
     s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_value_blocks,
     s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, grad_x_sum_blocks, M, D: tl.constexpr,
     S: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
-    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     shared_up_value_ring = _ring(shared_up_value_blocks, _STAGES, 2, _TURNED & 1)
     s_up_ring = _ring(s_up_blocks, _STAGES, 1, _TURNED & 2)
@@ -4122,25 +4862,25 @@ def _shared_up_grad_x_pipeline_backward(
             (
                 _shared_up_grad_x_consumer_backward,
                 (
-                    grad_x_sum, grad_x_sum_blocks, M, D, S, want_x, BLOCK_D, BLOCK_F, BLOCK_M,
-                    GROUP, OVERLAP, _programs, shared_up_value_ring, s_up_ring,
-                    shared_up_value_2_ring, s_gate_ring, grad_x_sum_out, tl.constexpr(0)
+                    grad_x_sum, grad_x_sum_blocks, M, D, S, want_x, BLOCK_D, BLOCK_F, BLOCK_F_2,
+                    BLOCK_M, GROUP, OVERLAP, _PERSISTENT, _programs, shared_up_value_ring,
+                    s_up_ring, shared_up_value_2_ring, s_gate_ring, grad_x_sum_out, tl.constexpr(0)
                 )
             ),
             (
                 _shared_up_grad_x_consumer_backward,
                 (
-                    grad_x_sum, grad_x_sum_blocks, M, D, S, want_x, BLOCK_D, BLOCK_F, BLOCK_M,
-                    GROUP, OVERLAP, _programs, shared_up_value_ring, s_up_ring,
-                    shared_up_value_2_ring, s_gate_ring, grad_x_sum_out, tl.constexpr(1)
+                    grad_x_sum, grad_x_sum_blocks, M, D, S, want_x, BLOCK_D, BLOCK_F, BLOCK_F_2,
+                    BLOCK_M, GROUP, OVERLAP, _PERSISTENT, _programs, shared_up_value_ring,
+                    s_up_ring, shared_up_value_2_ring, s_gate_ring, grad_x_sum_out, tl.constexpr(1)
                 )
             ),
             (
                 _shared_up_grad_x_loader_backward,
                 (
                     shared_up_value_blocks, s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, M,
-                    D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP, OVERLAP, _programs,
-                    shared_up_value_ring, s_up_ring, shared_up_value_2_ring, s_gate_ring
+                    D, S, BLOCK_D, BLOCK_F, BLOCK_F_2, BLOCK_M, GROUP, OVERLAP, _PERSISTENT,
+                    _programs, shared_up_value_ring, s_up_ring, shared_up_value_2_ring, s_gate_ring
                 )
             )
         ],
@@ -4152,11 +4892,11 @@ def _shared_up_grad_x_pipeline_backward(
 def _shared_up_grad_s_gate_loader_backward(
     x_blocks, shared_up_value_2_blocks, M, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, x_ring, shared_up_value_2_ring
+    _PERSISTENT: tl.constexpr, _programs, x_ring, shared_up_value_2_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(S, BLOCK_F), GROUP)
         d_start = d_tile * BLOCK_D
@@ -4171,24 +4911,21 @@ def _shared_up_grad_s_gate_loader_backward(
 def _shared_up_grad_s_gate_consumer_backward(
     grad_s_gate, grad_s_gate_blocks, M, D: tl.constexpr, S: tl.constexpr, want_s_gate: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, x_ring, shared_up_value_2_ring, grad_s_gate_out,
-    _HALF: tl.constexpr
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, x_ring, shared_up_value_2_ring,
+    grad_s_gate_out, _HALF: tl.constexpr
 ):
     BY_F: tl.constexpr = _result_layout(BLOCK_F)
     ALONG_D: tl.constexpr = _gl.SliceLayout(1, BY_F)
-    ALONG_F: tl.constexpr = _gl.SliceLayout(0, BY_F)
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(S, BLOCK_F), GROUP)
         d_start = d_tile * BLOCK_D
         d = d_start + (_gl.arange(0, BLOCK_D // 2, ALONG_D) + _HALF * (BLOCK_D // 2))
         f_start = f_tile * BLOCK_F
-        f = f_start + _gl.arange(0, BLOCK_F, ALONG_F)
         grad_s_gate_tile = _gl.full((BLOCK_D // 2, BLOCK_F), 0.0, tl.float32, BY_F)
         d_ok = (d < D) | (D % BLOCK_D == 0)
-        f_ok = (f < S) | (S % BLOCK_F == 0)
         first_count = m_count
         for _ in range(0, M, BLOCK_M):
             x_tile = _filled(x_ring, m_count, _HALF)
@@ -4205,9 +4942,8 @@ def _shared_up_grad_s_gate_consumer_backward(
         if want_s_gate:
             _put(grad_s_gate_out, grad_s_gate_blocks, _HALF, (d_start, f_start), stored)
         else:
-            tl.store(
-                _at(grad_s_gate, (d[:, None], f[None, :])), stored,
-                d_ok[:, None] & f_ok[None, :] & want_s_gate
+            _scatter(
+                grad_s_gate, _at(grad_s_gate, (d, f_start)), d_ok & want_s_gate, S - f_start, stored
             )
     _gl.store_wait(0)
 
@@ -4218,8 +4954,8 @@ def _shared_up_grad_s_gate_pipeline_backward(
     D: tl.constexpr, S: tl.constexpr, want_s_gate: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     x_ring = _ring(x_blocks, _STAGES, 2, _TURNED & 1)
     shared_up_value_2_ring = _ring(shared_up_value_2_blocks, _STAGES, 1, _TURNED & 2)
@@ -4231,7 +4967,7 @@ def _shared_up_grad_s_gate_pipeline_backward(
                 _shared_up_grad_s_gate_consumer_backward,
                 (
                     grad_s_gate, grad_s_gate_blocks, M, D, S, want_s_gate, BLOCK_D, BLOCK_F,
-                    BLOCK_M, GROUP, OVERLAP, _programs, x_ring, shared_up_value_2_ring,
+                    BLOCK_M, GROUP, OVERLAP, _PERSISTENT, _programs, x_ring, shared_up_value_2_ring,
                     grad_s_gate_out, tl.constexpr(0)
                 )
             ),
@@ -4239,7 +4975,7 @@ def _shared_up_grad_s_gate_pipeline_backward(
                 _shared_up_grad_s_gate_consumer_backward,
                 (
                     grad_s_gate, grad_s_gate_blocks, M, D, S, want_s_gate, BLOCK_D, BLOCK_F,
-                    BLOCK_M, GROUP, OVERLAP, _programs, x_ring, shared_up_value_2_ring,
+                    BLOCK_M, GROUP, OVERLAP, _PERSISTENT, _programs, x_ring, shared_up_value_2_ring,
                     grad_s_gate_out, tl.constexpr(1)
                 )
             ),
@@ -4247,7 +4983,7 @@ def _shared_up_grad_s_gate_pipeline_backward(
                 _shared_up_grad_s_gate_loader_backward,
                 (
                     x_blocks, shared_up_value_2_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP,
-                    OVERLAP, _programs, x_ring, shared_up_value_2_ring
+                    OVERLAP, _PERSISTENT, _programs, x_ring, shared_up_value_2_ring
                 )
             )
         ],
@@ -4259,11 +4995,11 @@ def _shared_up_grad_s_gate_pipeline_backward(
 def _shared_up_grad_s_up_loader_backward(
     x_blocks, shared_up_value_blocks, M, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, x_ring, shared_up_value_ring
+    _PERSISTENT: tl.constexpr, _programs, x_ring, shared_up_value_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(S, BLOCK_F), GROUP)
         d_start = d_tile * BLOCK_D
@@ -4278,24 +5014,21 @@ def _shared_up_grad_s_up_loader_backward(
 def _shared_up_grad_s_up_consumer_backward(
     grad_s_up, grad_s_up_blocks, M, D: tl.constexpr, S: tl.constexpr, want_s_up: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs, x_ring, shared_up_value_ring, grad_s_up_out,
-    _HALF: tl.constexpr
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, x_ring, shared_up_value_ring,
+    grad_s_up_out, _HALF: tl.constexpr
 ):
     BY_F: tl.constexpr = _result_layout(BLOCK_F)
     ALONG_D: tl.constexpr = _gl.SliceLayout(1, BY_F)
-    ALONG_F: tl.constexpr = _gl.SliceLayout(0, BY_F)
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(S, BLOCK_F), GROUP)
         d_start = d_tile * BLOCK_D
         d = d_start + (_gl.arange(0, BLOCK_D // 2, ALONG_D) + _HALF * (BLOCK_D // 2))
         f_start = f_tile * BLOCK_F
-        f = f_start + _gl.arange(0, BLOCK_F, ALONG_F)
         grad_s_up_tile = _gl.full((BLOCK_D // 2, BLOCK_F), 0.0, tl.float32, BY_F)
         d_ok = (d < D) | (D % BLOCK_D == 0)
-        f_ok = (f < S) | (S % BLOCK_F == 0)
         first_count = m_count
         for _ in range(0, M, BLOCK_M):
             x_tile = _filled(x_ring, m_count, _HALF)
@@ -4312,10 +5045,7 @@ def _shared_up_grad_s_up_consumer_backward(
         if want_s_up:
             _put(grad_s_up_out, grad_s_up_blocks, _HALF, (d_start, f_start), stored)
         else:
-            tl.store(
-                _at(grad_s_up, (d[:, None], f[None, :])), stored,
-                d_ok[:, None] & f_ok[None, :] & want_s_up
-            )
+            _scatter(grad_s_up, _at(grad_s_up, (d, f_start)), d_ok & want_s_up, S - f_start, stored)
     _gl.store_wait(0)
 
 
@@ -4325,8 +5055,8 @@ def _shared_up_grad_s_up_pipeline_backward(
     D: tl.constexpr, S: tl.constexpr, want_s_up: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     x_ring = _ring(x_blocks, _STAGES, 2, _TURNED & 1)
     shared_up_value_ring = _ring(shared_up_value_blocks, _STAGES, 1, _TURNED & 2)
@@ -4338,23 +5068,23 @@ def _shared_up_grad_s_up_pipeline_backward(
                 _shared_up_grad_s_up_consumer_backward,
                 (
                     grad_s_up, grad_s_up_blocks, M, D, S, want_s_up, BLOCK_D, BLOCK_F, BLOCK_M,
-                    GROUP, OVERLAP, _programs, x_ring, shared_up_value_ring, grad_s_up_out,
-                    tl.constexpr(0)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, x_ring, shared_up_value_ring,
+                    grad_s_up_out, tl.constexpr(0)
                 )
             ),
             (
                 _shared_up_grad_s_up_consumer_backward,
                 (
                     grad_s_up, grad_s_up_blocks, M, D, S, want_s_up, BLOCK_D, BLOCK_F, BLOCK_M,
-                    GROUP, OVERLAP, _programs, x_ring, shared_up_value_ring, grad_s_up_out,
-                    tl.constexpr(1)
+                    GROUP, OVERLAP, _PERSISTENT, _programs, x_ring, shared_up_value_ring,
+                    grad_s_up_out, tl.constexpr(1)
                 )
             ),
             (
                 _shared_up_grad_s_up_loader_backward,
                 (
                     x_blocks, shared_up_value_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP,
-                    OVERLAP, _programs, x_ring, shared_up_value_ring
+                    OVERLAP, _PERSISTENT, _programs, x_ring, shared_up_value_ring
                 )
             )
         ],
@@ -4363,14 +5093,433 @@ def _shared_up_grad_s_up_pipeline_backward(
 
 
 @_gl.jit
+def _expert_down_grad_hidden_loader_backward(
+    grad_y, expert_order_2, expert_starts_2, expert_counts_2, w_down_blocks, M, TOP: tl.constexpr,
+    D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_x: tl.constexpr,
+    want_w_gate: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, grad_y_ring,
+    w_down_ring
+):
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    ALONG_M_ROW: tl.constexpr = _gl.SliceLayout(1, _piece_layout(16))
+    _follow(OVERLAP)
+    d_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, slot_tile, f_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(F, BLOCK_F), GROUP)
+        slot = slot_tile
+        f_start = f_tile * BLOCK_F
+        sum_owner = tl.cast(0, INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner_start in range(0, E, BLOCK_OWNER):
+            owner = owner_start + _gl.arange(0, BLOCK_OWNER, ALONG_OTHERS)
+            owner_ok = (owner < E) | mask
+            expert_starts_2_tile = tl.load(_at(expert_starts_2, (owner,)), owner_ok, 0)
+            masked = tl.where(
+                owner_ok,
+                (_floordiv(expert_starts_2_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+            )
+            sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+        e = tl.maximum(sum_owner - 1, 0)
+        in_expert_starts_2 = e < E
+        expert_starts_2_value = tl.load(_at(expert_starts_2, (e,)), in_expert_starts_2, 0)
+        first_row = (
+            expert_starts_2_value
+            + (slot - (_floordiv(expert_starts_2_value, BLOCK_M) + e)) * BLOCK_M
+        )
+        end_row = tl.minimum(
+            first_row + BLOCK_M,
+            tl.cast(expert_starts_2_value, INDEX)
+            + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
+        )
+        if (first_row < end_row) & (want_w_up | want_x | want_w_gate):
+            m_row = first_row + _gl.arange(0, BLOCK_M, ALONG_M_ROW)
+            m_row_ok = m_row < end_row
+            expert_order_2_tile = tl.load(
+                _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+            )
+            position = tl.maximum(expert_order_2_tile, 0)
+            m = position // TOP
+            in_grad_y = m < M
+            for d_start in range(0, D, BLOCK_D):
+                _gather(
+                    grad_y_ring, d_count, _at(grad_y, (m, d_start)), m_row_ok & in_grad_y,
+                    D - d_start
+                )
+                _fill(w_down_ring, w_down_blocks, d_count, (e, f_start, d_start))
+                d_count = d_count + 1
+
+
+@_gl.jit
+def _expert_down_grad_hidden_consumer_backward(
+    weight, grad_hidden_sum, expert_order_2, expert_starts_2, expert_counts_2, M, TOP: tl.constexpr,
+    D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_x: tl.constexpr,
+    want_w_gate: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, grad_y_ring,
+    w_down_ring, _HALF: tl.constexpr
+):
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    BY_F: tl.constexpr = _result_layout(BLOCK_F)
+    ALONG_M_ROW: tl.constexpr = _gl.SliceLayout(1, BY_F)
+    _follow(OVERLAP)
+    d_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, slot_tile, f_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(F, BLOCK_F), GROUP)
+        slot = slot_tile
+        f_start = f_tile * BLOCK_F
+        sum_owner = tl.cast(0, INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner_start in range(0, E, BLOCK_OWNER):
+            owner = owner_start + _gl.arange(0, BLOCK_OWNER, ALONG_OTHERS)
+            owner_ok = (owner < E) | mask
+            expert_starts_2_tile = tl.load(_at(expert_starts_2, (owner,)), owner_ok, 0)
+            masked = tl.where(
+                owner_ok,
+                (_floordiv(expert_starts_2_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+            )
+            sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+        e = tl.maximum(sum_owner - 1, 0)
+        in_expert_starts_2 = e < E
+        expert_starts_2_value = tl.load(_at(expert_starts_2, (e,)), in_expert_starts_2, 0)
+        first_row = (
+            expert_starts_2_value
+            + (slot - (_floordiv(expert_starts_2_value, BLOCK_M) + e)) * BLOCK_M
+        )
+        end_row = tl.minimum(
+            first_row + BLOCK_M,
+            tl.cast(expert_starts_2_value, INDEX)
+            + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
+        )
+        if (first_row < end_row) & (want_w_up | want_x | want_w_gate):
+            m_row_start = first_row
+            m_row = (
+                m_row_start + (_gl.arange(0, BLOCK_M // 2, ALONG_M_ROW) + _HALF * (BLOCK_M // 2))
+            )
+            m_row_ok = m_row < end_row
+            expert_order_2_tile = tl.load(
+                _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+            )
+            dot_d = _gl.full((BLOCK_M // 2, BLOCK_F), 0.0, tl.float32, BY_F)
+            position = tl.maximum(expert_order_2_tile, 0)
+            m = position // TOP
+            in_grad_y = m < M
+            has_rows = _HALF * (BLOCK_M // 2) < end_row - m_row_start
+            if has_rows:
+                first_count = d_count
+                for _ in range(0, D, BLOCK_D):
+                    grad_y_tile = _gathered(grad_y_ring, d_count, _HALF)
+                    w_down_tile = _filled(w_down_ring, d_count, _HALF)
+                    dot_d = _issue(grad_y_tile, w_down_tile.permute((1, 0)), dot_d)
+                    dot_d = _gl.warpgroup_mma_wait(1, [dot_d])
+                    _release(grad_y_ring, d_count - 1, d_count > first_count)
+                    _release(w_down_ring, d_count - 1, d_count > first_count)
+                    d_count = d_count + 1
+                dot_d = _gl.warpgroup_mma_wait(0, [dot_d])
+                _release(grad_y_ring, d_count - 1, d_count > first_count)
+                _release(w_down_ring, d_count - 1, d_count > first_count)
+            else:
+                for _ in range(0, D, BLOCK_D):
+                    _filled(grad_y_ring, d_count, _HALF)
+                    _release(grad_y_ring, d_count, READ=True)
+                    _filled(w_down_ring, d_count, _HALF)
+                    _release(w_down_ring, d_count, READ=True)
+                    d_count = d_count + 1
+            s = position % TOP
+            weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_grad_y, 0.0)
+            grad_hidden_sum_tile = tl.where(0 < D, dot_d * weight_tile.to(tl.float32)[:, None], 0.0)
+            _scatter(
+                grad_hidden_sum, _at(grad_hidden_sum, (m, s, f_start)), m_row_ok & in_grad_y,
+                F - f_start, grad_hidden_sum_tile.to(tl.float16)
+            )
+
+
+@_gl.jit
+def _expert_down_grad_hidden_pipeline_backward(
+    w_down, weight, grad_y, grad_hidden_sum, expert_order_2, expert_starts_2, expert_counts_2,
+    w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
+    want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr,
+    _AHEAD: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+):
+    grad_y_ring = _ring_of_rows(grad_y[0].dtype.element_ty, _STAGES, BLOCK_M, BLOCK_D)
+    w_down_ring = _ring(w_down_blocks, _STAGES, 1, _TURNED & 2)
+    _gl.fence_async_shared()
+    _gl.warp_specialize(
+        [
+            (
+                _expert_down_grad_hidden_consumer_backward,
+                (
+                    weight, grad_hidden_sum, expert_order_2, expert_starts_2, expert_counts_2, M,
+                    TOP, D, E, F, want_x, want_w_gate, want_w_up, BLOCK_D, BLOCK_F, BLOCK_M,
+                    BLOCK_OWNER, GROUP, INDEX, OVERLAP, _PERSISTENT, _programs, grad_y_ring,
+                    w_down_ring, tl.constexpr(0)
+                )
+            ),
+            (
+                _expert_down_grad_hidden_consumer_backward,
+                (
+                    weight, grad_hidden_sum, expert_order_2, expert_starts_2, expert_counts_2, M,
+                    TOP, D, E, F, want_x, want_w_gate, want_w_up, BLOCK_D, BLOCK_F, BLOCK_M,
+                    BLOCK_OWNER, GROUP, INDEX, OVERLAP, _PERSISTENT, _programs, grad_y_ring,
+                    w_down_ring, tl.constexpr(1)
+                )
+            ),
+            (
+                _expert_down_grad_hidden_loader_backward,
+                (
+                    grad_y, expert_order_2, expert_starts_2, expert_counts_2, w_down_blocks, M, TOP,
+                    D, E, F, want_x, want_w_gate, want_w_up, BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER,
+                    GROUP, INDEX, OVERLAP, _PERSISTENT, _programs, grad_y_ring, w_down_ring
+                )
+            )
+        ],
+        [4, 4], [224, 56]
+    )
+
+
+@_gl.jit
+def _expert_up_grad_x_loader_backward(
+    expert_up_value, expert_up_value_2, expert_order_2, expert_starts_2, expert_counts_2,
+    w_up_blocks, w_gate_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
+    F: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs,
+    expert_up_value_ring, w_up_ring, expert_up_value_2_ring, w_gate_ring
+):
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    ALONG_M_ROW: tl.constexpr = _gl.SliceLayout(1, _piece_layout(16))
+    _follow(OVERLAP)
+    f_count = 0
+    f_2_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, slot_tile, d_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(D, BLOCK_D), GROUP)
+        slot = slot_tile
+        d_start = d_tile * BLOCK_D
+        sum_owner = tl.cast(0, INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner_start in range(0, E, BLOCK_OWNER):
+            owner = owner_start + _gl.arange(0, BLOCK_OWNER, ALONG_OTHERS)
+            owner_ok = (owner < E) | mask
+            expert_starts_2_tile = tl.load(_at(expert_starts_2, (owner,)), owner_ok, 0)
+            masked = tl.where(
+                owner_ok,
+                (_floordiv(expert_starts_2_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+            )
+            sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+        e = tl.maximum(sum_owner - 1, 0)
+        in_expert_starts_2 = e < E
+        expert_starts_2_value = tl.load(_at(expert_starts_2, (e,)), in_expert_starts_2, 0)
+        first_row = (
+            expert_starts_2_value
+            + (slot - (_floordiv(expert_starts_2_value, BLOCK_M) + e)) * BLOCK_M
+        )
+        end_row = tl.minimum(
+            first_row + BLOCK_M,
+            tl.cast(expert_starts_2_value, INDEX)
+            + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
+        )
+        if (first_row < end_row) & want_x:
+            m_row = first_row + _gl.arange(0, BLOCK_M, ALONG_M_ROW)
+            m_row_ok = m_row < end_row
+            expert_order_2_tile = tl.load(
+                _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+            )
+            position = tl.maximum(expert_order_2_tile, 0)
+            m = position // TOP
+            s = position % TOP
+            in_expert_up_value = m < M
+            for f_start in range(0, F, BLOCK_F):
+                _gather(
+                    expert_up_value_ring, f_count, _at(expert_up_value, (m, s, f_start)),
+                    m_row_ok & in_expert_up_value, F - f_start
+                )
+                _fill(w_up_ring, w_up_blocks, f_count, (e, d_start, f_start))
+                f_count = f_count + 1
+            for f_2_start in range(0, F, BLOCK_F_2):
+                _gather(
+                    expert_up_value_2_ring, f_2_count, _at(expert_up_value_2, (m, s, f_2_start)),
+                    m_row_ok & in_expert_up_value, F - f_2_start
+                )
+                _fill(w_gate_ring, w_gate_blocks, f_2_count, (e, d_start, f_2_start))
+                f_2_count = f_2_count + 1
+
+
+@_gl.jit
+def _expert_up_grad_x_consumer_backward(
+    grad_x_sum, expert_order_2, expert_starts_2, expert_counts_2, M, TOP: tl.constexpr,
+    D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_OWNER: tl.constexpr, WANTED: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, expert_up_value_ring, w_up_ring,
+    expert_up_value_2_ring, w_gate_ring, _HALF: tl.constexpr
+):
+    BY_D: tl.constexpr = _result_layout(BLOCK_D)
+    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    ALONG_M_ROW: tl.constexpr = _gl.SliceLayout(1, BY_D)
+    _follow(OVERLAP)
+    f_count = 0
+    f_2_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, slot_tile, d_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(D, BLOCK_D), GROUP)
+        slot = slot_tile
+        d = d_tile * BLOCK_D + _gl.arange(0, BLOCK_D, ALONG_D)
+        sum_owner = tl.cast(0, INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner_start in range(0, E, BLOCK_OWNER):
+            owner = owner_start + _gl.arange(0, BLOCK_OWNER, ALONG_OTHERS)
+            owner_ok = (owner < E) | mask
+            expert_starts_2_tile = tl.load(_at(expert_starts_2, (owner,)), owner_ok, 0)
+            masked = tl.where(
+                owner_ok,
+                (_floordiv(expert_starts_2_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+            )
+            sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+        e = tl.maximum(sum_owner - 1, 0)
+        in_expert_starts_2 = e < E
+        expert_starts_2_value = tl.load(_at(expert_starts_2, (e,)), in_expert_starts_2, 0)
+        first_row = (
+            expert_starts_2_value
+            + (slot - (_floordiv(expert_starts_2_value, BLOCK_M) + e)) * BLOCK_M
+        )
+        end_row = tl.minimum(
+            first_row + BLOCK_M,
+            tl.cast(expert_starts_2_value, INDEX)
+            + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
+        )
+        if (first_row < end_row) & want_x:
+            m_row_start = first_row
+            m_row = (
+                m_row_start + (_gl.arange(0, BLOCK_M // 2, ALONG_M_ROW) + _HALF * (BLOCK_M // 2))
+            )
+            m_row_ok = m_row < end_row
+            expert_order_2_tile = tl.load(
+                _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+            )
+            dot_f = _gl.full((BLOCK_M // 2, BLOCK_D), 0.0, tl.float32, BY_D)
+            position = tl.maximum(expert_order_2_tile, 0)
+            m = position // TOP
+            d_ok = (d < D) | (D % BLOCK_D == 0)
+            has_rows = _HALF * (BLOCK_M // 2) < end_row - m_row_start
+            if has_rows:
+                first_count = f_count
+                for _ in range(0, F, BLOCK_F):
+                    expert_up_value_tile = _gathered(expert_up_value_ring, f_count, _HALF)
+                    w_up_tile = _filled(w_up_ring, f_count, _HALF)
+                    dot_f = _issue(expert_up_value_tile, w_up_tile.permute((1, 0)), dot_f)
+                    dot_f = _gl.warpgroup_mma_wait(1, [dot_f])
+                    _release(expert_up_value_ring, f_count - 1, f_count > first_count)
+                    _release(w_up_ring, f_count - 1, f_count > first_count)
+                    f_count = f_count + 1
+                dot_f = _gl.warpgroup_mma_wait(0, [dot_f])
+                _release(expert_up_value_ring, f_count - 1, f_count > first_count)
+                _release(w_up_ring, f_count - 1, f_count > first_count)
+            else:
+                for _ in range(0, F, BLOCK_F):
+                    _filled(expert_up_value_ring, f_count, _HALF)
+                    _release(expert_up_value_ring, f_count, READ=True)
+                    _filled(w_up_ring, f_count, _HALF)
+                    _release(w_up_ring, f_count, READ=True)
+                    f_count = f_count + 1
+            dot_f_2 = dot_f
+            has_rows_2 = _HALF * (BLOCK_M // 2) < end_row - m_row_start
+            if has_rows_2:
+                first_count = f_2_count
+                for _ in range(0, F, BLOCK_F_2):
+                    expert_up_value_2_tile = _gathered(expert_up_value_2_ring, f_2_count, _HALF)
+                    w_gate_tile = _filled(w_gate_ring, f_2_count, _HALF)
+                    dot_f_2 = _issue(expert_up_value_2_tile, w_gate_tile.permute((1, 0)), dot_f_2)
+                    dot_f_2 = _gl.warpgroup_mma_wait(1, [dot_f_2])
+                    _release(expert_up_value_2_ring, f_2_count - 1, f_2_count > first_count)
+                    _release(w_gate_ring, f_2_count - 1, f_2_count > first_count)
+                    f_2_count = f_2_count + 1
+                dot_f_2 = _gl.warpgroup_mma_wait(0, [dot_f_2])
+                _release(expert_up_value_2_ring, f_2_count - 1, f_2_count > first_count)
+                _release(w_gate_ring, f_2_count - 1, f_2_count > first_count)
+            else:
+                for _ in range(0, F, BLOCK_F_2):
+                    _filled(expert_up_value_2_ring, f_2_count, _HALF)
+                    _release(expert_up_value_2_ring, f_2_count, READ=True)
+                    _filled(w_gate_ring, f_2_count, _HALF)
+                    _release(w_gate_ring, f_2_count, READ=True)
+                    f_2_count = f_2_count + 1
+            if WANTED:
+                tl.atomic_add(
+                    _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < F, dot_f_2, 0.0),
+                    m_row_ok[:, None] & d_ok[None, :] & (m < M)[:, None] & want_x, sem="relaxed"
+                )
+
+
+@_gl.jit
+def _expert_up_grad_x_pipeline_backward(
+    w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2, expert_starts_2,
+    expert_counts_2, w_up_blocks, w_gate_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
+):
+    expert_up_value_ring = _ring_of_rows(
+        expert_up_value[0].dtype.element_ty, _STAGES, BLOCK_M, BLOCK_F
+    )
+    w_up_ring = _ring(w_up_blocks, _STAGES, 1, _TURNED & 2)
+    expert_up_value_2_ring = _ring_of_rows(
+        expert_up_value_2[0].dtype.element_ty, _STAGES, BLOCK_M, BLOCK_F_2
+    )
+    w_gate_ring = _ring(w_gate_blocks, _STAGES, 1, _TURNED & 8)
+    _gl.fence_async_shared()
+    _gl.warp_specialize(
+        [
+            (
+                _expert_up_grad_x_consumer_backward,
+                (
+                    grad_x_sum, expert_order_2, expert_starts_2, expert_counts_2, M, TOP, D, E, F,
+                    want_x, BLOCK_D, BLOCK_F, BLOCK_F_2, BLOCK_M, BLOCK_OWNER, WANTED, GROUP, INDEX,
+                    OVERLAP, _PERSISTENT, _programs, expert_up_value_ring, w_up_ring,
+                    expert_up_value_2_ring, w_gate_ring, tl.constexpr(0)
+                )
+            ),
+            (
+                _expert_up_grad_x_consumer_backward,
+                (
+                    grad_x_sum, expert_order_2, expert_starts_2, expert_counts_2, M, TOP, D, E, F,
+                    want_x, BLOCK_D, BLOCK_F, BLOCK_F_2, BLOCK_M, BLOCK_OWNER, WANTED, GROUP, INDEX,
+                    OVERLAP, _PERSISTENT, _programs, expert_up_value_ring, w_up_ring,
+                    expert_up_value_2_ring, w_gate_ring, tl.constexpr(1)
+                )
+            ),
+            (
+                _expert_up_grad_x_loader_backward,
+                (
+                    expert_up_value, expert_up_value_2, expert_order_2, expert_starts_2,
+                    expert_counts_2, w_up_blocks, w_gate_blocks, M, TOP, D, E, F, want_x, BLOCK_D,
+                    BLOCK_F, BLOCK_F_2, BLOCK_M, BLOCK_OWNER, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, expert_up_value_ring, w_up_ring, expert_up_value_2_ring, w_gate_ring
+                )
+            )
+        ],
+        [4, 4], [224, 56]
+    )
+
+
+@_gl.jit
 def _route_grad_x_loader_backward(
     route_value_blocks, router_blocks, M, D: tl.constexpr, E: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, route_value_ring, router_ring
+    _PERSISTENT: tl.constexpr, _programs, route_value_ring, router_ring
 ):
     _follow(OVERLAP)
     e_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -4385,15 +5534,15 @@ def _route_grad_x_loader_backward(
 def _route_grad_x_consumer_backward(
     grad_x, route_gt, grad_x_sum, grad_x_blocks, M, D: tl.constexpr, E: tl.constexpr,
     want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr,
-    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _programs, route_value_ring, router_ring,
-    grad_x_out, _HALF: tl.constexpr
+    GROUP: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs,
+    route_value_ring, router_ring, grad_x_out, _HALF: tl.constexpr
 ):
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_D)
     ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
     _follow(OVERLAP)
     e_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
         m_start = m_tile * BLOCK_M
@@ -4423,10 +5572,7 @@ def _route_grad_x_consumer_backward(
         if want_x:
             _put(grad_x_out, grad_x_blocks, _HALF, (m_start, d_start), stored)
         else:
-            tl.store(
-                _at(grad_x, (m[:, None], d[None, :])), stored,
-                m_ok[:, None] & d_ok[None, :] & want_x
-            )
+            _scatter(grad_x, _at(grad_x, (m, d_start)), m_ok & want_x, D - d_start, stored)
     _gl.store_wait(0)
 
 
@@ -4436,8 +5582,8 @@ def _route_grad_x_pipeline_backward(
     grad_x_blocks, M, D: tl.constexpr, E: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
-    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
 ):
     route_value_ring = _ring(route_value_blocks, _STAGES, 2, _TURNED & 1)
     router_ring = _ring(router_blocks, _STAGES, 1, _TURNED & 2)
@@ -4449,23 +5595,23 @@ def _route_grad_x_pipeline_backward(
                 _route_grad_x_consumer_backward,
                 (
                     grad_x, route_gt, grad_x_sum, grad_x_blocks, M, D, E, want_x, BLOCK_D, BLOCK_E,
-                    BLOCK_M, GROUP, OVERLAP, _programs, route_value_ring, router_ring, grad_x_out,
-                    tl.constexpr(0)
+                    BLOCK_M, GROUP, OVERLAP, _PERSISTENT, _programs, route_value_ring, router_ring,
+                    grad_x_out, tl.constexpr(0)
                 )
             ),
             (
                 _route_grad_x_consumer_backward,
                 (
                     grad_x, route_gt, grad_x_sum, grad_x_blocks, M, D, E, want_x, BLOCK_D, BLOCK_E,
-                    BLOCK_M, GROUP, OVERLAP, _programs, route_value_ring, router_ring, grad_x_out,
-                    tl.constexpr(1)
+                    BLOCK_M, GROUP, OVERLAP, _PERSISTENT, _programs, route_value_ring, router_ring,
+                    grad_x_out, tl.constexpr(1)
                 )
             ),
             (
                 _route_grad_x_loader_backward,
                 (
                     route_value_blocks, router_blocks, M, D, E, BLOCK_D, BLOCK_E, BLOCK_M, GROUP,
-                    OVERLAP, _programs, route_value_ring, router_ring
+                    OVERLAP, _PERSISTENT, _programs, route_value_ring, router_ring
                 )
             )
         ],
@@ -4477,11 +5623,11 @@ def _route_grad_x_pipeline_backward(
 def _route_grad_router_loader_backward(
     x_blocks, route_value_blocks, M, D: tl.constexpr, E: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _programs, x_ring, route_value_ring
+    _PERSISTENT: tl.constexpr, _programs, x_ring, route_value_ring
 ):
     _follow(OVERLAP)
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, e_tile, d_tile = _grouped(pid, tl.cdiv(E, BLOCK_E), tl.cdiv(D, BLOCK_D), GROUP)
         e_start = e_tile * BLOCK_E
@@ -4502,8 +5648,8 @@ def _route_grad_router_loader_backward(
 def _route_grad_router_consumer_backward(
     grad_router, route_gt, M, D: tl.constexpr, E: tl.constexpr, want_router: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr,
-    OVERLAP: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _programs, x_ring,
-    route_value_ring, _turns, _HALF: tl.constexpr
+    OVERLAP: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _programs, x_ring, route_value_ring, _turns, _HALF: tl.constexpr
 ):
     BY_E: tl.constexpr = _result_layout(BLOCK_E)
     ALONG_E: tl.constexpr = _gl.SliceLayout(0, BY_E)
@@ -4513,7 +5659,7 @@ def _route_grad_router_consumer_backward(
     _follow(OVERLAP)
     turn = 0
     m_count = 0
-    for _wave in range(_waves(_programs)):
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
         pid = _in_wave(_wave)
         pid, e_tile, d_tile = _grouped(pid, tl.cdiv(E, BLOCK_E), tl.cdiv(D, BLOCK_D), GROUP)
         e = e_tile * BLOCK_E + _gl.arange(0, BLOCK_E, ALONG_E)
@@ -4532,15 +5678,11 @@ def _route_grad_router_consumer_backward(
             route_gt_tile = tl.load(_at(route_gt, (m,)), m_ok, 0)
             x_buffer = _filled(x_ring, m_count, _HALF)
             x_tile = x_buffer.load(BY_M)
-            value = tl.where(
-                m_ok[None, :],
-                tl.where(
-                    route_gt_tile[None, :], x_tile.to(tl.float32), 0.0
-                ).to(tl.float16).to(tl.float32),
-                0.0
+            operand = tl.where(
+                m_ok[None, :], tl.where(route_gt_tile[None, :], x_tile.to(tl.float32), 0.0), 0.0
             )
             _release(x_ring, m_count, READ=True)
-            kept = _as_operand(value, route_value_ring, BY_E)
+            kept = _as_operand(operand, route_value_ring, BY_E)
             m_count = m_count + 1
         for m_start in range(BLOCK_M, M, BLOCK_M):
             m = m_start + _gl.arange(0, BLOCK_M, ALONG_M)
@@ -4553,18 +5695,14 @@ def _route_grad_router_consumer_backward(
             turn = turn + 1
             x_buffer = _filled(x_ring, m_count, _HALF)
             x_tile = x_buffer.load(BY_M)
-            value = tl.where(
-                m_ok[None, :],
-                tl.where(
-                    route_gt_tile[None, :], x_tile.to(tl.float32), 0.0
-                ).to(tl.float16).to(tl.float32),
-                0.0
+            operand = tl.where(
+                m_ok[None, :], tl.where(route_gt_tile[None, :], x_tile.to(tl.float32), 0.0), 0.0
             )
             _release(x_ring, m_count, READ=True)
             _stay_beside(route_value_ring, m_count - 1, _BESIDE)
             grad_router_tile, kept = _gl.warpgroup_mma_wait(0, [grad_router_tile, kept])
             _release(route_value_ring, m_count - 1)
-            kept = _as_operand(value, route_value_ring, BY_E)
+            kept = _as_operand(operand, route_value_ring, BY_E)
             m_count = m_count + 1
         if any_m:
             late_route_value_tile = _filled(route_value_ring, m_count - 1, _HALF)
@@ -4583,7 +5721,8 @@ def _route_grad_router_pipeline_backward(
     E: tl.constexpr, want_router: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr,
     BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr, _programs
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
+    _programs
 ):
     x_ring = _ring(x_blocks, _STAGES, 2, _TURNED & 1)
     route_value_ring = _ring(route_value_blocks, _STAGES, 1, _TURNED & 2)
@@ -4595,23 +5734,23 @@ def _route_grad_router_pipeline_backward(
                 _route_grad_router_consumer_backward,
                 (
                     grad_router, route_gt, M, D, E, want_router, BLOCK_D, BLOCK_E, BLOCK_M, GROUP,
-                    OVERLAP, _TURNS, _BESIDE, _programs, x_ring, route_value_ring, _turns,
-                    tl.constexpr(0)
+                    OVERLAP, _TURNS, _BESIDE, _PERSISTENT, _programs, x_ring, route_value_ring,
+                    _turns, tl.constexpr(0)
                 )
             ),
             (
                 _route_grad_router_consumer_backward,
                 (
                     grad_router, route_gt, M, D, E, want_router, BLOCK_D, BLOCK_E, BLOCK_M, GROUP,
-                    OVERLAP, _TURNS, _BESIDE, _programs, x_ring, route_value_ring, _turns,
-                    tl.constexpr(1)
+                    OVERLAP, _TURNS, _BESIDE, _PERSISTENT, _programs, x_ring, route_value_ring,
+                    _turns, tl.constexpr(1)
                 )
             ),
             (
                 _route_grad_router_loader_backward,
                 (
                     x_blocks, route_value_blocks, M, D, E, BLOCK_D, BLOCK_E, BLOCK_M, GROUP,
-                    OVERLAP, _programs, x_ring, route_value_ring
+                    OVERLAP, _PERSISTENT, _programs, x_ring, route_value_ring
                 )
             )
         ],
@@ -4721,31 +5860,6 @@ def _combine_grad_s_down_persistent_backward(
 
 
 @triton.jit
-def _combine_grad_routed_kernel_backward(
-    grad_y, grad_routed_sum, M, D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
-):
-    if INDEX == tl.int64:
-        M, D = tl.cast(M, INDEX), tl.cast(D, INDEX)
-    _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
-    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(D, BLOCK_D)
-    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
-    m_ok = m < M
-    d_ok = (d < D) | (D % BLOCK_D == 0)
-    grad_y_tile = tl.load(
-        _at(grad_y, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0,
-        eviction_policy="evict_first"
-    )
-    s = tl.arange(0, 4)
-    tl.store(
-        _at(grad_routed_sum, (m[:, None, None], s[None, :, None], d[None, None, :])),
-        grad_y_tile[:, None, :], m_ok[:, None, None] & d_ok[None, None, :]
-    )
-
-
-@triton.jit
 def _shared_up_value_2_kernel_backward(
     shared_up_sum, shared_up_sum_2, grad_shared_sum, shared_up_value, shared_up_value_2, M,
     S: tl.constexpr, want_x: tl.constexpr, want_s_gate: tl.constexpr, want_s_up: tl.constexpr,
@@ -4795,8 +5909,9 @@ def _shared_up_value_2_kernel_backward(
 def _shared_up_grad_x_kernel_backward(
     s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_value_blocks,
     s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, M, D: tl.constexpr, S: tl.constexpr,
-    want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
-    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_F_2: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
@@ -4808,7 +5923,6 @@ def _shared_up_grad_x_kernel_backward(
     d_start = d_tile * BLOCK_D
     d = d_start + tl.arange(0, BLOCK_D)
     dot_f = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
-    dot_f_2 = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
     m_ok = m < M
     mask = S % BLOCK_F == 0
     d_ok = (d < D) | (D % BLOCK_D == 0)
@@ -4823,18 +5937,23 @@ def _shared_up_grad_x_kernel_backward(
             s_up, (d[:, None], f[None, :]), d_ok[:, None] & f_ok[None, :], s_up_blocks,
             (d_start, f_start)
         )
+        dot_f = _dot(shared_up_value_tile, s_up_tile, dot_f, DOT, transpose="b")
+    dot_f_2 = dot_f
+    mask_2 = S % BLOCK_F_2 == 0
+    for f_2_start in range(0, S, BLOCK_F_2):
+        f_2 = f_2_start + tl.arange(0, BLOCK_F_2)
+        f_2_ok = (f_2 < S) | mask_2
         shared_up_value_2_tile = _load(
-            shared_up_value_2, (m[:, None], f[None, :]), m_ok[:, None] & f_ok[None, :],
-            shared_up_value_2_blocks, (m_start, f_start)
+            shared_up_value_2, (m[:, None], f_2[None, :]), m_ok[:, None] & f_2_ok[None, :],
+            shared_up_value_2_blocks, (m_start, f_2_start)
         )
         s_gate_tile = _load(
-            s_gate, (d[:, None], f[None, :]), d_ok[:, None] & f_ok[None, :], s_gate_blocks,
-            (d_start, f_start)
+            s_gate, (d[:, None], f_2[None, :]), d_ok[:, None] & f_2_ok[None, :], s_gate_blocks,
+            (d_start, f_2_start)
         )
-        dot_f = _dot(shared_up_value_tile, s_up_tile, dot_f, DOT, transpose="b")
         dot_f_2 = _dot(shared_up_value_2_tile, s_gate_tile, dot_f_2, DOT, transpose="b")
     tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, dot_f + dot_f_2, 0.0),
+        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, dot_f_2, 0.0),
         m_ok[:, None] & d_ok[None, :] & want_x
     )
 
@@ -4843,14 +5962,15 @@ def _shared_up_grad_x_kernel_backward(
 def _shared_up_grad_x_persistent_backward(
     s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_value_blocks,
     s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, M, D: tl.constexpr, S: tl.constexpr,
-    want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
-    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_F_2: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
 ):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _shared_up_grad_x_kernel_backward(
             s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_value_blocks,
             s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, M, D, S, want_x, BLOCK_D, BLOCK_F,
-            BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
+            BLOCK_F_2, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
 
@@ -4999,11 +6119,11 @@ def _sort_expert_kernel_backward(
 
 @triton.jit
 def _expert_down_grad_hidden_kernel_backward(
-    w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
-    expert_counts_2, w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
-    F: tl.constexpr, want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr,
-    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    w_down, weight, grad_y, grad_hidden_sum, expert_order_2, expert_starts_2, expert_counts_2,
+    w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
+    want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -5044,62 +6164,61 @@ def _expert_down_grad_hidden_kernel_backward(
         dot_d = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
         position = tl.maximum(expert_order_2_tile, 0)
         m = position // TOP
-        s = position % TOP
         mask_2 = D % BLOCK_D == 0
-        in_grad_routed_sum = m < M
+        in_grad_y = m < M
         index = tl.minimum(e, E - 1)
         f_ok = (f < F) | (F % BLOCK_F == 0)
         for d_start in range(0, D, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < D) | mask_2
-            grad_routed_sum_tile = tl.load(
-                _at(grad_routed_sum, (m[:, None], s[:, None], d[None, :])),
-                m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
+            grad_y_tile = tl.load(
+                _at(grad_y, (m[:, None], d[None, :])),
+                m_row_ok[:, None] & d_ok[None, :] & in_grad_y[:, None], 0.0
             )
             w_down_tile = _load(
                 w_down, (index, f[:, None], d[None, :]),
                 f_ok[:, None] & d_ok[None, :] & in_expert_starts_2, w_down_blocks,
                 (e, f_start, d_start)
             )
-            dot_d = _dot(grad_routed_sum_tile, w_down_tile, dot_d, DOT, transpose="b")
-        weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_grad_routed_sum, 0.0)
+            dot_d = _dot(grad_y_tile, w_down_tile, dot_d, DOT, transpose="b")
+        s = position % TOP
+        weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_grad_y, 0.0)
         grad_hidden_sum_tile = tl.where(0 < D, dot_d * weight_tile.to(tl.float32)[:, None], 0.0)
         tl.store(
             _at(grad_hidden_sum, (m[:, None], s[:, None], f[None, :])),
             grad_hidden_sum_tile.to(tl.float16),
-            m_row_ok[:, None] & f_ok[None, :] & in_grad_routed_sum[:, None]
+            m_row_ok[:, None] & f_ok[None, :] & in_grad_y[:, None]
         )
 
 
 @triton.jit
 def _expert_down_grad_hidden_persistent_backward(
-    w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
-    expert_counts_2, w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
-    F: tl.constexpr, want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr,
-    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    w_down, weight, grad_y, grad_hidden_sum, expert_order_2, expert_starts_2, expert_counts_2,
+    w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
+    want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _expert_down_grad_hidden_kernel_backward(
-            w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
+            w_down, weight, grad_y, grad_hidden_sum, expert_order_2, expert_starts_2,
             expert_counts_2, w_down_blocks, M, TOP, D, E, F, want_x, want_w_gate, want_w_up,
             BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
-def _expert_down_value_kernel_backward(
-    weight, grad_routed_sum, expert_down_value, expert_order_2, expert_starts_2, expert_counts_2, M,
-    TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, want_w_down: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr
+def _expert_down_grad_weight_kernel_backward(
+    weight, hidden, expert_down_sum, grad_y, expert_down_value, grad_weight_sum, expert_order_2,
+    expert_starts_2, expert_counts_2, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
+    F: tl.constexpr, want_x: tl.constexpr, want_router: tl.constexpr, want_w_down: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
+        M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
-    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(D, BLOCK_D)
     slot = pid
     sum_owner = tl.zeros((), INDEX)
     mask = E % BLOCK_OWNER == 0
@@ -5123,7 +6242,7 @@ def _expert_down_value_kernel_backward(
         tl.cast(expert_starts_2_value, INDEX)
         + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
     )
-    if (first_row < end_row) & want_w_down:
+    if (first_row < end_row) & (want_w_down | want_router | want_x):
         m_row = first_row + tl.arange(0, BLOCK_M)
         m_row_ok = m_row < end_row
         expert_order_2_tile = tl.load(
@@ -5132,19 +6251,47 @@ def _expert_down_value_kernel_backward(
         position = tl.maximum(expert_order_2_tile, 0)
         m = position // TOP
         s = position % TOP
-        d_ok = (d < D) | (D % BLOCK_D == 0)
-        in_grad_routed_sum = m < M
-        grad_routed_sum_tile = tl.load(
-            _at(grad_routed_sum, (m[:, None], s[:, None], d[None, :])),
-            m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
-        )
-        weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_grad_routed_sum, 0.0)
+        mask_2 = F % BLOCK_F == 0
+        in_hidden = m < M
+        weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_hidden & want_w_down, 0.0)
+        for f_start in range(0, F, BLOCK_F):
+            f = f_start + tl.arange(0, BLOCK_F)
+            f_ok = (f < F) | mask_2
+            hidden_tile = tl.load(
+                _at(hidden, (m[:, None], s[:, None], f[None, :])),
+                m_row_ok[:, None] & f_ok[None, :] & in_hidden[:, None] & want_w_down, 0.0
+            )
+            tl.store(
+                _at(expert_down_value, (m[:, None], s[:, None], f[None, :])),
+                (hidden_tile.to(tl.float32) * weight_tile.to(tl.float32)[:, None]).to(tl.float16),
+                m_row_ok[:, None] & f_ok[None, :] & in_hidden[:, None] & want_w_down
+            )
+        grad_weight_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
+        mask_3 = D % BLOCK_D == 0
+        for d_start in range(0, D, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < D) | mask_3
+            grad_y_tile = tl.load(
+                _at(grad_y, (m[:, None], d[None, :])),
+                m_row_ok[:, None] & d_ok[None, :] & in_hidden[:, None] & (want_router | want_x), 0.0
+            )
+            expert_down_sum_tile = tl.load(
+                _at(expert_down_sum, (m[:, None], s[:, None], d[None, :])),
+                m_row_ok[:, None] & d_ok[None, :] & in_hidden[:, None] & (want_router | want_x), 0.0
+            )
+            grad_weight_sum_tile = (
+                grad_weight_sum_tile
+                + tl.sum(
+                    tl.where(
+                        d_ok[None, :],
+                        grad_y_tile.to(tl.float32) * expert_down_sum_tile.to(tl.float32), 0.0
+                    ),
+                    1
+                )
+            )
         tl.store(
-            _at(expert_down_value, (m[:, None], s[:, None], d[None, :])),
-            (
-                grad_routed_sum_tile.to(tl.float32) * weight_tile.to(tl.float32)[:, None]
-            ).to(tl.float16),
-            m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
+            _at(grad_weight_sum, (m, s)), grad_weight_sum_tile.to(tl.float16),
+            m_row_ok & in_hidden & (want_router | want_x)
         )
 
 
@@ -5207,7 +6354,7 @@ def _group_expert_kernel_backward(
 
 @triton.jit
 def _expert_down_grad_w_down_kernel_backward(
-    hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
@@ -5231,19 +6378,21 @@ def _expert_down_grad_w_down_kernel_backward(
         row = row_start + tl.arange(0, BLOCK_ROW)
         expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
         index_2 = _floordiv(expert_order_tile, TOP)
-        index_3 = _mod(expert_order_tile, TOP)
         row_ok = row < row_end
-        in_hidden = (index_2 >= 0) & (index_2 < M)
-        hidden_tile = tl.load(
-            _at(hidden, (index_2[:, None], index_3[:, None], f[None, :])),
-            row_ok[:, None] & f_ok[None, :] & in_hidden[:, None], 0.0
-        )
+        in_expert_down_value = (index_2 >= 0) & (index_2 < M)
         expert_down_value_tile = tl.load(
-            _at(expert_down_value, (index_2[:, None], index_3[:, None], d[None, :])),
-            row_ok[:, None] & d_ok[None, :] & in_hidden[:, None], 0.0
+            _at(
+                expert_down_value,
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+            ),
+            row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None], 0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (index_2[:, None], d[None, :])),
+            row_ok[:, None] & d_ok[None, :] & in_expert_down_value[:, None], 0.0
         )
         grad_w_down_tile = _dot(
-            hidden_tile, expert_down_value_tile, grad_w_down_tile, DOT, transpose="a"
+            expert_down_value_tile, grad_y_tile, grad_w_down_tile, DOT, transpose="a"
         )
     tl.store(
         _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
@@ -5253,89 +6402,15 @@ def _expert_down_grad_w_down_kernel_backward(
 
 @triton.jit
 def _expert_down_grad_w_down_persistent_backward(
-    hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _expert_down_grad_w_down_kernel_backward(
-            hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+            grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
             TOP, D, F, want_w_down, BLOCK_D, BLOCK_F, BLOCK_ROW, DOT, GROUP, INDEX, OVERLAP, _turn
-        )
-
-
-@triton.jit
-def _expert_down_grad_weight_kernel_backward(
-    expert_down_sum, grad_routed_sum, grad_weight_sum, expert_order_2, expert_starts_2,
-    expert_counts_2, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, want_x: tl.constexpr,
-    want_router: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
-    BLOCK_OWNER: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
-):
-    if INDEX == tl.int64:
-        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
-    _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
-    slot = pid
-    sum_owner = tl.zeros((), INDEX)
-    mask = E % BLOCK_OWNER == 0
-    for owner_start in range(0, E, BLOCK_OWNER):
-        owner = owner_start + tl.arange(0, BLOCK_OWNER)
-        owner_ok = (owner < E) | mask
-        expert_starts_2_tile = tl.load(_at(expert_starts_2, (owner,)), owner_ok, 0)
-        masked = tl.where(
-            owner_ok,
-            (_floordiv(expert_starts_2_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
-        )
-        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
-    e = tl.maximum(sum_owner - 1, 0)
-    in_expert_starts_2 = e < E
-    expert_starts_2_value = tl.load(_at(expert_starts_2, (e,)), in_expert_starts_2, 0)
-    first_row = (
-        expert_starts_2_value + (slot - (_floordiv(expert_starts_2_value, BLOCK_M) + e)) * BLOCK_M
-    )
-    end_row = tl.minimum(
-        first_row + BLOCK_M,
-        tl.cast(expert_starts_2_value, INDEX)
-        + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
-    )
-    if (first_row < end_row) & (want_router | want_x):
-        m_row = first_row + tl.arange(0, BLOCK_M)
-        grad_weight_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
-        mask_2 = D % BLOCK_D == 0
-        m_row_ok = m_row < end_row
-        expert_order_2_tile = tl.load(
-            _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
-        )
-        position = tl.maximum(expert_order_2_tile, 0)
-        m = position // TOP
-        s = position % TOP
-        in_grad_routed_sum = m < M
-        for d_start in range(0, D, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < D) | mask_2
-            grad_routed_sum_tile = tl.load(
-                _at(grad_routed_sum, (m[:, None], s[:, None], d[None, :])),
-                m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
-            )
-            expert_down_sum_tile = tl.load(
-                _at(expert_down_sum, (m[:, None], s[:, None], d[None, :])),
-                m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
-            )
-            grad_weight_sum_tile = (
-                grad_weight_sum_tile
-                + tl.sum(
-                    tl.where(
-                        d_ok[None, :],
-                        grad_routed_sum_tile.to(tl.float32) * expert_down_sum_tile.to(tl.float32),
-                        0.0
-                    ),
-                    1
-                )
-            )
-        tl.store(
-            _at(grad_weight_sum, (m, s)), grad_weight_sum_tile.to(tl.float16),
-            m_row_ok & in_grad_routed_sum
         )
 
 
@@ -5430,8 +6505,9 @@ def _expert_up_grad_x_kernel_backward(
     w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2, expert_starts_2,
     expert_counts_2, w_up_blocks, w_gate_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
     E: tl.constexpr, F: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
-    WANTED: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    BLOCK_F: tl.constexpr, BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -5470,7 +6546,6 @@ def _expert_up_grad_x_kernel_backward(
             _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
         )
         dot_f = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
-        dot_f_2 = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
         position = tl.maximum(expert_order_2_tile, 0)
         m = position // TOP
         s = position % TOP
@@ -5490,20 +6565,25 @@ def _expert_up_grad_x_kernel_backward(
                 d_ok[:, None] & f_ok[None, :] & in_expert_starts_2, w_up_blocks,
                 (e, d_start, f_start)
             )
+            dot_f = _dot(expert_up_value_tile, w_up_tile, dot_f, DOT, transpose="b")
+        dot_f_2 = dot_f
+        mask_3 = F % BLOCK_F_2 == 0
+        for f_2_start in range(0, F, BLOCK_F_2):
+            f_2 = f_2_start + tl.arange(0, BLOCK_F_2)
+            f_2_ok = (f_2 < F) | mask_3
             expert_up_value_2_tile = tl.load(
-                _at(expert_up_value_2, (m[:, None], s[:, None], f[None, :])),
-                m_row_ok[:, None] & f_ok[None, :] & in_expert_up_value[:, None], 0.0
+                _at(expert_up_value_2, (m[:, None], s[:, None], f_2[None, :])),
+                m_row_ok[:, None] & f_2_ok[None, :] & in_expert_up_value[:, None], 0.0
             )
             w_gate_tile = _load(
-                w_gate, (index, d[:, None], f[None, :]),
-                d_ok[:, None] & f_ok[None, :] & in_expert_starts_2, w_gate_blocks,
-                (e, d_start, f_start)
+                w_gate, (index, d[:, None], f_2[None, :]),
+                d_ok[:, None] & f_2_ok[None, :] & in_expert_starts_2, w_gate_blocks,
+                (e, d_start, f_2_start)
             )
-            dot_f = _dot(expert_up_value_tile, w_up_tile, dot_f, DOT, transpose="b")
             dot_f_2 = _dot(expert_up_value_2_tile, w_gate_tile, dot_f_2, DOT, transpose="b")
         if WANTED:
             tl.atomic_add(
-                _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < F, dot_f + dot_f_2, 0.0),
+                _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < F, dot_f_2, 0.0),
                 m_row_ok[:, None] & d_ok[None, :] & in_expert_up_value[:, None] & want_x,
                 sem="relaxed"
             )
@@ -5514,14 +6594,16 @@ def _expert_up_grad_x_persistent_backward(
     w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2, expert_starts_2,
     expert_counts_2, w_up_blocks, w_gate_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
     E: tl.constexpr, F: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
-    WANTED: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    BLOCK_F: tl.constexpr, BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _expert_up_grad_x_kernel_backward(
             w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2,
             expert_starts_2, expert_counts_2, w_up_blocks, w_gate_blocks, M, TOP, D, E, F, want_x,
-            BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, DOT, WANTED, GROUP, INDEX, OVERLAP, _turn
+            BLOCK_D, BLOCK_F, BLOCK_F_2, BLOCK_M, BLOCK_OWNER, DOT, WANTED, GROUP, INDEX, OVERLAP,
+            _turn
         )
 
 
@@ -6084,59 +7166,6 @@ def _combine_grad_s_down_resize_backward(
     return _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) if want_s_down else 0, (M,), 0, ()
 
 
-def _combine_grad_routed_launch_backward(
-    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Shape(
-            {"D": D, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M, "OVERLAP": _gpu.since_hopper},
-            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
-            if want_router or want_x or want_w_down or want_w_up or want_w_gate
-            else 0,
-            plain=BLOCK_M * BLOCK_D * 4,
-        )
-
-    def _work(_config):
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Work(
-            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * 2 + M * TOP * D * 2, BLOCK_D * 2,
-            (_Phase(1, loaded=BLOCK_M * BLOCK_D * 2, stored=BLOCK_M * BLOCK_D * 4 * 2),)
-        )
-
-    _tiles = {
-        "tile m": _Tile("grid", M, 2, 1024),
-        "tile d": _Tile("grid", D, 2, 1024, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("combine_grad_routed", {}),
-        _pins
-    )
-    _layouts = (_Layout((0,)), _Layout((0,)))
-    return _Launch(
-        _combine_grad_routed_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", follows=True
-    )
-
-
-def _combine_grad_routed_resize_backward(
-    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down
-):
-    BLOCK_M = _config["tile m"]
-    BLOCK_D = _config["tile d"]
-    return (
-        _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
-        if want_router or want_x or want_w_down or want_w_up or want_w_gate
-        else 0,
-        (M,), 0, ()
-    )
-
-
 def _shared_up_value_2_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
@@ -6203,21 +7232,25 @@ def _shared_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
                 "D": D, "S": S, "want_x": want_x, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "GROUP": _config["group"]
+                "BLOCK_F_2": BLOCK_F_2, "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0,
-            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            held=BLOCK_M * BLOCK_D,
             dots=((BLOCK_M, BLOCK_D),),
-            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+            staged=max(
+                BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2
+            ),
             blocks={
-                2: (BLOCK_M, BLOCK_F), 1: (BLOCK_D, BLOCK_F), 3: (BLOCK_M, BLOCK_F),
-                0: (BLOCK_D, BLOCK_F)
+                2: (BLOCK_M, BLOCK_F), 1: (BLOCK_D, BLOCK_F), 3: (BLOCK_M, BLOCK_F_2),
+                0: (BLOCK_D, BLOCK_F_2)
             },
         )
 
@@ -6225,15 +7258,20 @@ def _shared_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Work(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * S * 4 + D * S * 4 + M * D * 4,
-            min(BLOCK_F * 2, BLOCK_D * 4),
+            min(BLOCK_F * 2, BLOCK_F_2 * 2, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
                 _Phase(
-                    _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
-                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                    _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                ),
+                _Phase(
+                    _cdiv(S, BLOCK_F_2), loaded=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F_2, DOT),)
                 )
             )
         )
@@ -6242,6 +7280,7 @@ def _shared_up_grad_x_launch_backward(
         "tile m": _Tile("grid", M, 16, 128),
         "tile d": _Tile("grid", D, 8, 256),
         "tile f": _Tile("loop", S, 16, 64),
+        "tile f_2": _Tile("loop", S, 16, 64),
     }
     _pins = {}
 
@@ -6249,23 +7288,25 @@ def _shared_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         _boxes = (
             _Box(
                 2, torch.float16, "looped", (0, 1), (BLOCK_M, BLOCK_F), halved=True, multiplied=True
             ),
             _Box(1, torch.float16, "looped", (0, 1), (BLOCK_D, BLOCK_F), multiplied=True),
             _Box(
-                3, torch.float16, "looped", (0, 1), (BLOCK_M, BLOCK_F), halved=True, multiplied=True
+                3, torch.float16, "looped", (0, 1), (BLOCK_M, BLOCK_F_2), halved=True,
+                multiplied=True
             ),
-            _Box(0, torch.float16, "looped", (0, 1), (BLOCK_D, BLOCK_F), multiplied=True),
+            _Box(0, torch.float16, "looped", (0, 1), (BLOCK_D, BLOCK_F_2), multiplied=True),
             _Box(4, torch.float32, "stored", (0, 1), (BLOCK_M, BLOCK_D), halved=True),
         )
-        return _boxes, 4 * BLOCK_D + 4 * BLOCK_D
+        return _boxes, 4 * BLOCK_D
 
     def _plain(_recorded):
         return _candidates(
             _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
-            ("tma", "persistent"), _recorded, _pins
+            ("tma",), _recorded, _pins
         )
 
     _pipeline = _Pipeline(_shared_up_grad_x_pipeline_backward, _boxed, _plain, "tile m", even=True)
@@ -6476,7 +7517,7 @@ def _sort_expert_launch_backward(
                 "TOP": TOP, "BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.since_hopper,
                 "_reach": M * 8 + 1
             },
-            programs=E if want_x or want_w_up or want_w_gate or want_router or want_w_down else 0,
+            programs=E if want_x or want_w_up or want_w_gate or want_w_down or want_router else 0,
             plain=BLOCK_FLAT,
         )
 
@@ -6515,7 +7556,7 @@ def _sort_expert_resize_backward(
     want_s_gate, want_s_up, want_s_down
 ):
     return (
-        E if want_x or want_w_up or want_w_gate or want_router or want_w_down else 0, (M,),
+        E if want_x or want_w_up or want_w_gate or want_w_down or want_router else 0, (M,),
         M * 8 + 1, ()
     )
 
@@ -6558,7 +7599,7 @@ def _expert_down_grad_hidden_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
-            E * 4 + M * TOP * 4 + M * TOP * D * 2 + E * F * D * 2 + M * TOP * 2 + M * TOP * F * 2,
+            E * 4 + M * TOP * 4 + M * D * 2 + E * F * D * 2 + M * TOP * 2 + M * TOP * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(
@@ -6583,9 +7624,28 @@ def _expert_down_grad_hidden_launch_backward(
         "tile d": _Tile("loop", D, 16, 64),
     }
     _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
-        _record.get("expert_down_grad_hidden", {}), _pins
+
+    def _boxed(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        _boxes = (
+            _Box(
+                2, torch.float16, "looped", (1,), (BLOCK_M, BLOCK_D), halved=True, multiplied=True
+            ),
+            _Box(0, torch.float16, "looped", (1, 2), (BLOCK_F, BLOCK_D), multiplied=True),
+        )
+        return _boxes, 4 * BLOCK_F
+
+    def _plain(_recorded):
+        return _candidates(
+            _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+            ("tma",), _recorded, _pins
+        )
+
+    _pipeline = _Pipeline(_expert_down_grad_hidden_pipeline_backward, _boxed, _plain, "tile m")
+    _choices = _pipeline.choices(
+        _gpu, _tiles, _shape, _record.get("expert_down_grad_hidden", {}), _pins
     )
     _layouts = (
         _Layout((), listed=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
@@ -6593,7 +7653,8 @@ def _expert_down_grad_hidden_launch_backward(
     )
     return _Launch(
         _expert_down_grad_hidden_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", follows=True, persistent=_expert_down_grad_hidden_persistent_backward
+        index="INDEX", follows=True, persistent=_expert_down_grad_hidden_persistent_backward,
+        pipeline=_pipeline
     )
 
 
@@ -6613,42 +7674,51 @@ def _expert_down_grad_hidden_resize_backward(
     )
 
 
-def _expert_down_value_launch_backward(
+def _expert_down_grad_weight_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_OWNER = _config["tile owner"]
         BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
         BLOCK_D = _config["tile d"]
         return _Shape(
             {
-                "TOP": TOP, "D": D, "E": E, "want_w_down": want_w_down, "BLOCK_D": BLOCK_D,
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_x": want_x, "want_router": want_router,
+                "want_w_down": want_w_down, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     _cdiv(M * 4, BLOCK_M) + E,
                     _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
                 )
             },
-            programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
-            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_D),
+            programs=M * TOP // BLOCK_M + E,
+            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_F, BLOCK_M * BLOCK_D),
         )
 
     def _work(_config):
         BLOCK_OWNER = _config["tile owner"]
         BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
         BLOCK_D = _config["tile d"]
         return _Work(
-            (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
-            E * 4 + M * TOP * 4 + M * TOP * D * 4 + M * TOP * 2, BLOCK_D * 2,
+            M * TOP // BLOCK_M + E,
+            E * 4 + M * TOP * 4 + M * TOP * 4 + M * TOP * F * 4 + M * D * 2 + M * TOP * D * 2,
+            min(BLOCK_F * 2, BLOCK_D * 2),
             (
-                _Phase(
-                    1, loaded=BLOCK_M * 4 + BLOCK_M * BLOCK_D * 2 + BLOCK_M * 2,
-                    stored=BLOCK_M * BLOCK_D * 2, operations=BLOCK_M * BLOCK_D * 3 + BLOCK_M
-                ),
+                _Phase(1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * 2, operations=BLOCK_M),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
                     folded=1
+                ),
+                _Phase(
+                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2, stored=BLOCK_M * BLOCK_F * 2,
+                    operations=BLOCK_M * BLOCK_F * 3 + BLOCK_M
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
+                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M, folds=1, folded=BLOCK_M
                 )
             )
         )
@@ -6656,29 +7726,31 @@ def _expert_down_value_launch_backward(
     _tiles = {
         "tile owner": _Tile("loop", E, 2, 8192, wide=True),
         "tile m": _Tile("grid", None, 2, 1024),
-        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+        "tile f": _Tile("loop", F, 2, 8192, wide=True),
+        "tile d": _Tile("loop", D, 2, 8192, wide=True),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_value", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_grad_weight", {}),
+        _pins
     )
     _layouts = (
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(())
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout(()), _Layout(())
     )
     return _Launch(
-        _expert_down_value_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        _expert_down_grad_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         index="INDEX", follows=True
     )
 
 
-def _expert_down_value_resize_backward(
+def _expert_down_grad_weight_resize_backward(
     _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down
 ):
     BLOCK_M = _config["tile m"]
-    BLOCK_D = _config["tile d"]
     return (
-        (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D), (M,),
+        M * TOP // BLOCK_M + E, (M,),
         max(
             _cdiv(M * 4, BLOCK_M) + E,
             _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
@@ -6782,7 +7854,7 @@ def _expert_down_grad_w_down_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
-            M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2 + E * F * D * 2,
+            M * TOP * 4 + M * TOP * F * 2 + M * D * 2 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
                 _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
@@ -6818,82 +7890,6 @@ def _expert_down_grad_w_down_resize_backward(
     BLOCK_F = _config["tile f"]
     BLOCK_D = _config["tile d"]
     return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) if want_w_down else 0, (M,), M * 8, ()
-
-
-def _expert_down_grad_weight_launch_backward(
-    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_OWNER = _config["tile owner"]
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Shape(
-            {
-                "TOP": TOP, "D": D, "E": E, "want_x": want_x, "want_router": want_router,
-                "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER,
-                "OVERLAP": _gpu.since_hopper,
-                "_reach": max(
-                    _cdiv(M * 4, BLOCK_M) + E,
-                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
-                )
-            },
-            programs=M * TOP // BLOCK_M + E,
-            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_D),
-        )
-
-    def _work(_config):
-        BLOCK_OWNER = _config["tile owner"]
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Work(
-            M * TOP // BLOCK_M + E, E * 4 + M * TOP * 4 + M * TOP * D * 4 + M * TOP * 2,
-            BLOCK_D * 2,
-            (
-                _Phase(1, loaded=BLOCK_M * 4, stored=BLOCK_M * 2, operations=BLOCK_M),
-                _Phase(
-                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
-                    folded=1
-                ),
-                _Phase(
-                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M, folds=1, folded=BLOCK_M
-                )
-            )
-        )
-
-    _tiles = {
-        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
-        "tile m": _Tile("grid", None, 2, 1024),
-        "tile d": _Tile("loop", D, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_grad_weight", {}),
-        _pins
-    )
-    _layouts = (
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(())
-    )
-    return _Launch(
-        _expert_down_grad_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", follows=True
-    )
-
-
-def _expert_down_grad_weight_resize_backward(
-    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down
-):
-    BLOCK_M = _config["tile m"]
-    return (
-        M * TOP // BLOCK_M + E, (M,),
-        max(
-            _cdiv(M * 4, BLOCK_M) + E,
-            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
-        ),
-        ()
-    )
 
 
 def _expert_up_value_2_launch_backward(
@@ -6981,12 +7977,14 @@ def _expert_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "want_x": want_x, "BLOCK_D": BLOCK_D,
-                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
-                "WANTED": want_x, "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
+                "BLOCK_F": BLOCK_F, "BLOCK_F_2": BLOCK_F_2, "BLOCK_M": BLOCK_M,
+                "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT, "WANTED": want_x,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
                 "_reach": max(
                     _cdiv(M * 4, BLOCK_M) + E,
                     _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
@@ -6994,11 +7992,14 @@ def _expert_up_grad_x_launch_backward(
             },
             modes=(DOT,),
             programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
-            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            held=BLOCK_M * BLOCK_D,
             dots=((BLOCK_M, BLOCK_D),),
             plain=BLOCK_OWNER,
-            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
-            blocks={1: (1, BLOCK_D, BLOCK_F), 0: (1, BLOCK_D, BLOCK_F)},
+            staged=max(
+                BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2
+            ),
+            blocks={1: (1, BLOCK_D, BLOCK_F), 0: (1, BLOCK_D, BLOCK_F_2)},
         )
 
     def _work(_config):
@@ -7006,23 +8007,28 @@ def _expert_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Work(
             (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
             E * 4 + M * TOP * 4 + M * TOP * F * 4 + E * D * F * 4 + M * D * 4,
-            min(BLOCK_F * 2, BLOCK_D * 4),
+            min(BLOCK_F * 2, BLOCK_F_2 * 2, BLOCK_D * 4),
             (
                 _Phase(
                     1, loaded=BLOCK_M * 4, stored=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D * 2
+                    operations=BLOCK_M * BLOCK_D
                 ),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
                     folded=1
                 ),
                 _Phase(
-                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
-                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                ),
+                _Phase(
+                    _cdiv(F, BLOCK_F_2), loaded=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F_2, DOT),)
                 )
             )
         )
@@ -7032,19 +8038,43 @@ def _expert_up_grad_x_launch_backward(
         "tile m": _Tile("grid", None, 16, 128),
         "tile d": _Tile("grid", D, 8, 256),
         "tile f": _Tile("loop", F, 16, 64),
+        "tile f_2": _Tile("loop", F, 16, 64),
     }
     _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
-        _record.get("expert_up_grad_x", {}), _pins
-    )
+
+    def _boxed(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
+        _boxes = (
+            _Box(
+                2, torch.float16, "looped", (2,), (BLOCK_M, BLOCK_F), halved=True, multiplied=True
+            ),
+            _Box(1, torch.float16, "looped", (1, 2), (BLOCK_D, BLOCK_F), multiplied=True),
+            _Box(
+                3, torch.float16, "looped", (2,), (BLOCK_M, BLOCK_F_2), halved=True, multiplied=True
+            ),
+            _Box(0, torch.float16, "looped", (1, 2), (BLOCK_D, BLOCK_F_2), multiplied=True),
+        )
+        return _boxes, 4 * BLOCK_D
+
+    def _plain(_recorded):
+        return _candidates(
+            _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+            ("tma",), _recorded, _pins
+        )
+
+    _pipeline = _Pipeline(_expert_up_grad_x_pipeline_backward, _boxed, _plain, "tile m")
+    _choices = _pipeline.choices(_gpu, _tiles, _shape, _record.get("expert_up_grad_x", {}), _pins)
     _layouts = (
         _Layout((), listed=True), _Layout((), listed=True), _Layout((0,)), _Layout((0,)),
         _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(())
     )
     return _Launch(
         _expert_up_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", follows=True, persistent=_expert_up_grad_x_persistent_backward
+        index="INDEX", follows=True, persistent=_expert_up_grad_x_persistent_backward,
+        pipeline=_pipeline
     )
 
 
@@ -7918,8 +8948,7 @@ def _combine_grad_s_down_wide_resize_backward(
 # `shared_up_grad_x` with more programs, for calls at which it has too few.
 @triton.jit
 def _shared_up_grad_x_wide_parts_kernel_backward(
-    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_grad_x_wide_sum,
-    shared_up_grad_x_wide_sum_2, M, D: tl.constexpr, S: tl.constexpr, want_x: tl.constexpr,
+    s_up, shared_up_value, shared_up_grad_x_wide_sum, M, D: tl.constexpr, S: tl.constexpr,
     SPLIT_F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
     DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
@@ -7933,7 +8962,6 @@ def _shared_up_grad_x_wide_parts_kernel_backward(
     pid //= tl.cdiv(D, BLOCK_D)
     m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
     shared_up_grad_x_wide_sum_tile = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
-    dot_f = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
     share = tl.cdiv(S, SPLIT_F * BLOCK_F) * BLOCK_F
     f_first = part * share
     f_end = tl.minimum(f_first + share, S)
@@ -7947,28 +8975,12 @@ def _shared_up_grad_x_wide_parts_kernel_backward(
             _at(shared_up_value, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0
         )
         s_up_tile = tl.load(_at(s_up, (d[:, None], f[None, :])), d_ok[:, None] & f_ok[None, :], 0.0)
-        shared_up_value_2_tile = tl.load(
-            _at(shared_up_value_2, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0
-        )
-        s_gate_tile = tl.load(
-            _at(s_gate, (d[:, None], f[None, :])), d_ok[:, None] & f_ok[None, :], 0.0
-        )
         shared_up_grad_x_wide_sum_tile = _dot(
             shared_up_value_tile, s_up_tile, shared_up_grad_x_wide_sum_tile, DOT, transpose="b"
         )
-        dot_f = _dot(shared_up_value_2_tile, s_gate_tile, dot_f, DOT, transpose="b")
     tl.store(
         _at(shared_up_grad_x_wide_sum, (m[:, None], d[None, :], part)),
-        shared_up_grad_x_wide_sum_tile, m_ok[:, None] & d_ok[None, :] & (SPLIT_F > 1)
-    )
-    tl.store(
-        _at(shared_up_grad_x_wide_sum_2, (m[:, None], d[None, :], part)), dot_f,
-        m_ok[:, None] & d_ok[None, :] & (SPLIT_F > 1)
-    )
-    grad_x_sum_tile = tl.where(0 < S, shared_up_grad_x_wide_sum_tile + dot_f, 0.0)
-    tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), grad_x_sum_tile,
-        m_ok[:, None] & d_ok[None, :] & (SPLIT_F == 1) & want_x
+        shared_up_grad_x_wide_sum_tile, m_ok[:, None] & d_ok[None, :]
     )
 
 
@@ -7984,8 +8996,8 @@ def _shared_up_grad_x_wide_parts_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
-                "D": D, "S": S, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
-                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "D": D, "S": S, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     S + SPLIT_F * BLOCK_F,
                     _cdiv(S, SPLIT_F * BLOCK_F) * SPLIT_F * BLOCK_F
@@ -7994,9 +9006,9 @@ def _shared_up_grad_x_wide_parts_launch_backward(
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F if want_x else 0,
-            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            held=BLOCK_M * BLOCK_D,
             dots=((BLOCK_M, BLOCK_D),),
-            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+            staged=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
         )
 
     def _work(_config):
@@ -8007,13 +9019,13 @@ def _shared_up_grad_x_wide_parts_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F,
-            M * S * 4 + D * S * 4 + M * D * SPLIT_F * 8 + M * D * 4, min(BLOCK_F * 2, BLOCK_D * 4),
+            M * S * 2 + D * S * 2 + M * D * SPLIT_F * 4, BLOCK_F * 2,
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 12, operations=BLOCK_M * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4),
                 _Phase(
                     _cdiv(_cdiv(S, SPLIT_F), BLOCK_F),
-                    loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
-                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                    loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
                 )
             )
         )
@@ -8028,10 +9040,7 @@ def _shared_up_grad_x_wide_parts_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("shared_up_grad_x_wide_parts", {}), _pins, ("split f", S)
     )
-    _layouts = (
-        _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,))
-    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _shared_up_grad_x_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
         _layouts, index="INDEX", follows=True, wide=True
@@ -8056,22 +9065,24 @@ def _shared_up_grad_x_wide_parts_resize_backward(
     )
 
 
-# Merges the parts.
+# `shared_up_grad_x` with more programs, for calls at which it has too few.
 @triton.jit
 def _shared_up_grad_x_wide_kernel_backward(
-    grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2, M, D: tl.constexpr,
-    S: tl.constexpr, want_x: tl.constexpr, SPLIT_F: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    s_gate, shared_up_value_2, grad_x_sum, shared_up_grad_x_wide_sum, shared_up_value_2_blocks,
+    s_gate_blocks, M, D: tl.constexpr, S: tl.constexpr, want_x: tl.constexpr, SPLIT_F: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F_2: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
-    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
-    pid //= tl.cdiv(D, BLOCK_D)
-    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
+    m_start = m_tile * BLOCK_M
+    m = m_start + tl.arange(0, BLOCK_M)
+    d_start = d_tile * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
     sum_part = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
-    sum_part_2 = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
     m_ok = m < M
     d_ok = (d < D) | (D % BLOCK_D == 0)
     mask = SPLIT_F % BLOCK_PART == 0
@@ -8082,21 +9093,25 @@ def _shared_up_grad_x_wide_kernel_backward(
             _at(
                 shared_up_grad_x_wide_sum, (m[:, None, None], d[None, :, None], part[None, None, :])
             ),
-            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :] & (0 < S), 0.0,
-            eviction_policy="evict_first"
+            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0
         )
         sum_part = sum_part + tl.sum(shared_up_grad_x_wide_sum_tile, 2)
-        shared_up_grad_x_wide_sum_2_tile = tl.load(
-            _at(
-                shared_up_grad_x_wide_sum_2,
-                (m[:, None, None], d[None, :, None], part[None, None, :])
-            ),
-            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :] & (0 < S), 0.0,
-            eviction_policy="evict_first"
+    dot_f_2 = sum_part
+    mask_2 = S % BLOCK_F_2 == 0
+    for f_2_start in range(0, S, BLOCK_F_2):
+        f_2 = f_2_start + tl.arange(0, BLOCK_F_2)
+        f_2_ok = (f_2 < S) | mask_2
+        shared_up_value_2_tile = _load(
+            shared_up_value_2, (m[:, None], f_2[None, :]), m_ok[:, None] & f_2_ok[None, :],
+            shared_up_value_2_blocks, (m_start, f_2_start)
         )
-        sum_part_2 = sum_part_2 + tl.sum(shared_up_grad_x_wide_sum_2_tile, 2)
+        s_gate_tile = _load(
+            s_gate, (d[:, None], f_2[None, :]), d_ok[:, None] & f_2_ok[None, :], s_gate_blocks,
+            (d_start, f_2_start)
+        )
+        dot_f_2 = _dot(shared_up_value_2_tile, s_gate_tile, dot_f_2, DOT, transpose="b")
     tl.store(
-        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, sum_part + sum_part_2, 0.0),
+        _at(grad_x_sum, (m[:, None], d[None, :])), tl.where(0 < S, dot_f_2, 0.0),
         m_ok[:, None] & d_ok[None, :] & want_x
     )
 
@@ -8109,43 +9124,58 @@ def _shared_up_grad_x_wide_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_PART = _config["tile part"]
+        BLOCK_F_2 = _config["tile f_2"]
+        DOT = _mode(_gpu, "f16")
         return _Shape(
             {
                 "D": D, "S": S, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
-                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper,
-                "_reach": S
+                "BLOCK_F_2": BLOCK_F_2, "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
             },
-            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0,
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0,
+            held=BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
             plain=BLOCK_M * BLOCK_D * BLOCK_PART,
+            staged=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
+            blocks={1: (BLOCK_M, BLOCK_F_2), 0: (BLOCK_D, BLOCK_F_2)},
         )
 
     def _work(_config):
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_PART = _config["tile part"]
+        BLOCK_F_2 = _config["tile f_2"]
+        DOT = _mode(_gpu, "f16")
         return _Work(
-            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * SPLIT_F * 8 + M * D * 4, 128,
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
+            M * D * SPLIT_F * 4 + M * S * 2 + D * S * 2 + M * D * 4, 128,
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
                 _Phase(
-                    _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 8,
-                    operations=BLOCK_M * BLOCK_D * BLOCK_PART * 2 + BLOCK_M * BLOCK_D * 2, folds=2,
-                    folded=BLOCK_M * BLOCK_D * 2
+                    _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 4,
+                    operations=BLOCK_M * BLOCK_D * BLOCK_PART + BLOCK_M * BLOCK_D, folds=1,
+                    folded=BLOCK_M * BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(S, BLOCK_F_2), loaded=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F_2, DOT),)
                 )
             )
         )
 
     _tiles = {
-        "tile m": _Tile("grid", M, 2, 1024),
-        "tile d": _Tile("grid", D, 2, 1024),
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
         "tile part": _Tile("loop", SPLIT_F, 2, 8192, wide=True),
+        "tile f_2": _Tile("loop", S, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_grad_x_wide", {}),
-        _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0}, ("tma",),
+        _record.get("shared_up_grad_x_wide", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _shared_up_grad_x_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         index="INDEX", follows=True, wide=True
@@ -8158,7 +9188,7 @@ def _shared_up_grad_x_wide_resize_backward(
 ):
     BLOCK_M = _config["tile m"]
     BLOCK_D = _config["tile d"]
-    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0, (M,), S, ()
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0, (M,), 0, ()
 
 
 # `shared_up_grad_s_gate` with more programs, for calls at which it has too few.
@@ -8617,7 +9647,7 @@ def _shared_up_grad_s_up_wide_resize_backward(
 # `expert_down_grad_w_down` with more programs, for calls at which it has too few.
 @triton.jit
 def _expert_down_grad_w_down_wide_parts_kernel_backward(
-    hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts,
+    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts,
     expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_sum, M, TOP: tl.constexpr,
     D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     SPLIT_ROW: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
@@ -8700,19 +9730,21 @@ def _expert_down_grad_w_down_wide_parts_kernel_backward(
             row = row_start + tl.arange(0, BLOCK_ROW)
             expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_12), 0)
             index_13 = _floordiv(expert_order_tile, TOP)
-            index_14 = _mod(expert_order_tile, TOP)
             row_ok = row < row_end
-            in_hidden = (index_13 >= 0) & (index_13 < M)
-            hidden_tile = tl.load(
-                _at(hidden, (index_13[:, None], index_14[:, None], f[None, :])),
-                row_ok[:, None] & f_ok[None, :] & in_hidden[:, None], 0.0
-            )
+            in_expert_down_value = (index_13 >= 0) & (index_13 < M)
             expert_down_value_tile = tl.load(
-                _at(expert_down_value, (index_13[:, None], index_14[:, None], d[None, :])),
-                row_ok[:, None] & d_ok[None, :] & in_hidden[:, None], 0.0
+                _at(
+                    expert_down_value,
+                    (index_13[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+                ),
+                row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None], 0.0
+            )
+            grad_y_tile = tl.load(
+                _at(grad_y, (index_13[:, None], d[None, :])),
+                row_ok[:, None] & d_ok[None, :] & in_expert_down_value[:, None], 0.0
             )
             expert_down_grad_w_down_wide_sum_tile = _dot(
-                hidden_tile, expert_down_value_tile, expert_down_grad_w_down_wide_sum_tile, DOT,
+                expert_down_value_tile, grad_y_tile, expert_down_grad_w_down_wide_sum_tile, DOT,
                 transpose="a"
             )
         tl.store(
@@ -8771,7 +9803,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_ROW
             // (SPLIT_ROW + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2
+            E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * D * 2
             + F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
@@ -9926,14 +10958,6 @@ def _plan_backward(
             )
         ):
             del _like["combine_grad_s_down_wide_parts"]
-    _like["combine_grad_routed"] = _combine_grad_routed_launch_backward(
-        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-        want_s_gate, want_s_up, want_s_down
-    )
-    _like["combine_grad_routed"].fixed = (
-        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
-        want_s_up, want_s_down
-    )
     _like["shared_up_value_2"] = _shared_up_value_2_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -10078,11 +11102,11 @@ def _plan_backward(
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
-    _like["expert_down_value"] = _expert_down_value_launch_backward(
+    _like["expert_down_grad_weight"] = _expert_down_grad_weight_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
     )
-    _like["expert_down_value"].fixed = (
+    _like["expert_down_grad_weight"].fixed = (
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
@@ -10135,14 +11159,6 @@ def _plan_backward(
             )
         ):
             del _like["expert_down_grad_w_down_wide_parts"]
-    _like["expert_down_grad_weight"] = _expert_down_grad_weight_launch_backward(
-        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-        want_s_gate, want_s_up, want_s_down
-    )
-    _like["expert_down_grad_weight"].fixed = (
-        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
-        want_s_up, want_s_down
-    )
     _like["expert_up_value_2"] = _expert_up_value_2_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -10447,14 +11463,6 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
-    _launches["combine_grad_routed"] = _Sized(
-        _like["combine_grad_routed"], _record, _combine_grad_routed_launch_backward,
-        _combine_grad_routed_resize_backward,
-        (
-            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-            want_s_gate, want_s_up, want_s_down
-        )
-    )
     _launches["shared_up_value_2"] = _Sized(
         _like["shared_up_value_2"], _record, _shared_up_value_2_launch_backward,
         _shared_up_value_2_resize_backward,
@@ -10563,9 +11571,9 @@ def _prepare_backward(
             want_s_gate, want_s_up, want_s_down
         )
     )
-    _launches["expert_down_value"] = _Sized(
-        _like["expert_down_value"], _record, _expert_down_value_launch_backward,
-        _expert_down_value_resize_backward,
+    _launches["expert_down_grad_weight"] = _Sized(
+        _like["expert_down_grad_weight"], _record, _expert_down_grad_weight_launch_backward,
+        _expert_down_grad_weight_resize_backward,
         (
             TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
             want_s_gate, want_s_up, want_s_down
@@ -10608,14 +11616,6 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
-    _launches["expert_down_grad_weight"] = _Sized(
-        _like["expert_down_grad_weight"], _record, _expert_down_grad_weight_launch_backward,
-        _expert_down_grad_weight_resize_backward,
-        (
-            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-            want_s_gate, want_s_up, want_s_down
-        )
-    )
     _launches["expert_up_value_2"] = _Sized(
         _like["expert_up_value_2"], _record, _expert_up_value_2_launch_backward,
         _expert_up_value_2_resize_backward,
@@ -10777,70 +11777,9 @@ def _prepare_backward(
             w_up = [_tensor.contiguous() for _tensor in w_up]
         if _w_down_mixed:
             w_down = [_tensor.contiguous() for _tensor in w_down]
-        grad_x = (_lend or _allocate)(
-            "grad_x", (M, D) if want_x else (2, 2), torch.float16, _device, False
-        )
-        grad_router = (_lend or _allocate)(
-            "grad_router", (E, D) if want_router else (2, 2), torch.float16, _device, False
-        )
-        grad_w_gate = (_lend or _allocate)(
-            "grad_w_gate", (E, D, F) if want_w_gate else (2, 2, 2), torch.float16, _device, False
-        )
-        grad_w_up = (_lend or _allocate)(
-            "grad_w_up", (E, D, F) if want_w_up else (2, 2, 2), torch.float16, _device, False
-        )
-        grad_w_down = (_lend or _allocate)(
-            "grad_w_down", (E, F, D) if want_w_down else (2, 2, 2), torch.float16, _device, False
-        )
-        grad_s_gate = (_lend or _allocate)(
-            "grad_s_gate", (D, S) if want_s_gate else (2, 2), torch.float16, _device, False
-        )
-        grad_s_up = (_lend or _allocate)(
-            "grad_s_up", (D, S) if want_s_up else (2, 2), torch.float16, _device, False
-        )
-        grad_s_down = (_lend or _allocate)(
-            "grad_s_down", (S, D) if want_s_down else (2, 2), torch.float16, _device, False
-        )
         grad_shared_sum = (_lend or _allocate)(
             "grad_shared_sum", (M, S), torch.float16, _device, False
         )
-        shared_up_value = (_lend or _allocate)(
-            "shared_up_value", (M, S), torch.float16, _device, False
-        )
-        shared_up_value_2 = (_lend or _allocate)(
-            "shared_up_value_2", (M, S), torch.float16, _device, False
-        )
-        grad_routed_sum = (_lend or _allocate)(
-            "grad_routed_sum", (M, TOP, D), torch.float16, _device, False
-        )
-        expert_down_value = (_lend or _allocate)(
-            "expert_down_value", (M, TOP, D), torch.float16, _device, False
-        )
-        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
-        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
-        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
-        grad_hidden_sum = (_lend or _allocate)(
-            "grad_hidden_sum", (M, TOP, F), torch.float16, _device, True
-        )
-        expert_up_value = (_lend or _allocate)(
-            "expert_up_value", (M, TOP, F), torch.float16, _device, False
-        )
-        expert_up_value_2 = (_lend or _allocate)(
-            "expert_up_value_2", (M, TOP, F), torch.float16, _device, False
-        )
-        grad_weight_sum = (_lend or _allocate)(
-            "grad_weight_sum", (M, TOP), torch.float16, _device, True
-        )
-        route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
-        route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
-        grad_x_sum = (_lend or _allocate)(
-            "grad_x_sum", (M, D) if want_x else (2, 2), torch.float32, _device, want_x
-        )
-        expert_order_2 = (_lend or _allocate)(
-            "expert_order_2", (M * TOP,), torch.int32, _device, False
-        )
-        expert_starts_2 = (_lend or _allocate)("expert_starts_2", (E,), torch.int32, _device, False)
-        expert_counts_2 = (_lend or _allocate)("expert_counts_2", (E,), torch.int32, _device, False)
         if _combine_grad_shared_is_wide:
             combine_grad_shared_wide_sum = (_lend or _allocate)(
                 "combine_grad_shared_wide_sum", (M, S, SPLIT_D), torch.float32, _device, False
@@ -10853,6 +11792,9 @@ def _prepare_backward(
             )
         else:
             _launches["combine_grad_shared"]((s_down, grad_y, grad_shared_sum), ())
+        grad_s_down = (_lend or _allocate)(
+            "grad_s_down", (S, D) if want_s_down else (2, 2), torch.float16, _device, False
+        )
         if _combine_grad_s_down_is_wide:
             combine_grad_s_down_wide_sum = (_lend or _allocate)(
                 "combine_grad_s_down_wide_sum", (S, D, SPLIT_M), torch.float32, _device, False
@@ -10863,32 +11805,37 @@ def _prepare_backward(
             _launches["combine_grad_s_down_wide"]((grad_s_down, combine_grad_s_down_wide_sum), ())
         else:
             _launches["combine_grad_s_down"]((shared, grad_y, grad_s_down), ())
-        _launches["combine_grad_routed"]((grad_y, grad_routed_sum), ())
+        shared_up_value = (_lend or _allocate)(
+            "shared_up_value", (M, S), torch.float16, _device, False
+        )
+        shared_up_value_2 = (_lend or _allocate)(
+            "shared_up_value_2", (M, S), torch.float16, _device, False
+        )
         _launches["shared_up_value_2"](
             (shared_up_sum, shared_up_sum_2, grad_shared_sum, shared_up_value, shared_up_value_2),
             ()
+        )
+        del (grad_shared_sum,)
+        grad_x_sum = (_lend or _allocate)(
+            "grad_x_sum", (M, D) if want_x else (2, 2), torch.float32, _device, want_x
         )
         if _shared_up_grad_x_is_wide:
             shared_up_grad_x_wide_sum = (_lend or _allocate)(
                 "shared_up_grad_x_wide_sum", (M, D, SPLIT_F), torch.float32, _device, False
             )
-            shared_up_grad_x_wide_sum_2 = (_lend or _allocate)(
-                "shared_up_grad_x_wide_sum_2", (M, D, SPLIT_F), torch.float32, _device, False
-            )
             _launches["shared_up_grad_x_wide_parts"](
-                (
-                    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum,
-                    shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2
-                ),
-                ()
+                (s_up, shared_up_value, shared_up_grad_x_wide_sum), ()
             )
             _launches["shared_up_grad_x_wide"](
-                (grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2), ()
+                (s_gate, shared_up_value_2, grad_x_sum, shared_up_grad_x_wide_sum), ()
             )
         else:
             _launches["shared_up_grad_x"](
                 (s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum), ()
             )
+        grad_s_gate = (_lend or _allocate)(
+            "grad_s_gate", (D, S) if want_s_gate else (2, 2), torch.float16, _device, False
+        )
         if _shared_up_grad_s_gate_is_wide:
             shared_up_grad_s_gate_wide_sum = (_lend or _allocate)(
                 "shared_up_grad_s_gate_wide_sum", (D, S, SPLIT_M_2), torch.float32, _device, False
@@ -10901,6 +11848,10 @@ def _prepare_backward(
             )
         else:
             _launches["shared_up_grad_s_gate"]((x, grad_s_gate, shared_up_value_2), ())
+        del (shared_up_value_2,)
+        grad_s_up = (_lend or _allocate)(
+            "grad_s_up", (D, S) if want_s_up else (2, 2), torch.float16, _device, False
+        )
         if _shared_up_grad_s_up_is_wide:
             shared_up_grad_s_up_wide_sum = (_lend or _allocate)(
                 "shared_up_grad_s_up_wide_sum", (D, S, SPLIT_M_3), torch.float32, _device, False
@@ -10911,22 +11862,43 @@ def _prepare_backward(
             _launches["shared_up_grad_s_up_wide"]((grad_s_up, shared_up_grad_s_up_wide_sum), ())
         else:
             _launches["shared_up_grad_s_up"]((x, grad_s_up, shared_up_value), ())
+        del (shared_up_value,)
+        expert_order_2 = (_lend or _allocate)(
+            "expert_order_2", (M * TOP,), torch.int32, _device, False
+        )
+        expert_starts_2 = (_lend or _allocate)("expert_starts_2", (E,), torch.int32, _device, False)
+        expert_counts_2 = (_lend or _allocate)("expert_counts_2", (E,), torch.int32, _device, False)
         _launches["sort_expert"]((expert, expert_order_2, expert_starts_2, expert_counts_2), ())
+        grad_hidden_sum = (_lend or _allocate)(
+            "grad_hidden_sum", (M, TOP, F), torch.float16, _device, True
+        )
         _launches["expert_down_grad_hidden"](
             (
-                w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
+                w_down, weight, grad_y, grad_hidden_sum, expert_order_2, expert_starts_2,
                 expert_counts_2
             ),
             ()
         )
-        _launches["expert_down_value"](
+        expert_down_value = (_lend or _allocate)(
+            "expert_down_value", (M, TOP, F), torch.float16, _device, False
+        )
+        grad_weight_sum = (_lend or _allocate)(
+            "grad_weight_sum", (M, TOP), torch.float16, _device, True
+        )
+        _launches["expert_down_grad_weight"](
             (
-                weight, grad_routed_sum, expert_down_value, expert_order_2, expert_starts_2,
-                expert_counts_2
+                weight, hidden, expert_down_sum, grad_y, expert_down_value, grad_weight_sum,
+                expert_order_2, expert_starts_2, expert_counts_2
             ),
             ()
         )
+        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
+        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
+        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         _launches["group_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        grad_w_down = (_lend or _allocate)(
+            "grad_w_down", (E, F, D) if want_w_down else (2, 2, 2), torch.float16, _device, False
+        )
         if _expert_down_grad_w_down_is_wide:
             expert_down_grad_w_down_wide_spans = (_lend or _allocate)(
                 "expert_down_grad_w_down_wide_spans", (E, 2), torch.int32, _device, False
@@ -10937,7 +11909,7 @@ def _prepare_backward(
             )
             _launches["expert_down_grad_w_down_wide_parts"](
                 (
-                    hidden, grad_w_down, expert_down_value, expert_order, expert_starts,
+                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
                     expert_counts, expert_down_grad_w_down_wide_spans,
                     expert_down_grad_w_down_wide_sum
                 ),
@@ -10950,17 +11922,17 @@ def _prepare_backward(
         else:
             _launches["expert_down_grad_w_down"](
                 (
-                    hidden, grad_w_down, expert_down_value, expert_order, expert_starts,
+                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
                     expert_counts
                 ),
                 ()
             )
-        _launches["expert_down_grad_weight"](
-            (
-                expert_down_sum, grad_routed_sum, grad_weight_sum, expert_order_2, expert_starts_2,
-                expert_counts_2
-            ),
-            ()
+        del (expert_down_value,)
+        expert_up_value = (_lend or _allocate)(
+            "expert_up_value", (M, TOP, F), torch.float16, _device, False
+        )
+        expert_up_value_2 = (_lend or _allocate)(
+            "expert_up_value_2", (M, TOP, F), torch.float16, _device, False
         )
         _launches["expert_up_value_2"](
             (
@@ -10969,12 +11941,17 @@ def _prepare_backward(
             ),
             ()
         )
+        del (grad_hidden_sum,)
         _launches["expert_up_grad_x"](
             (
                 w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2,
                 expert_starts_2, expert_counts_2
             ),
             ()
+        )
+        del (expert_order_2, expert_starts_2, expert_counts_2)
+        grad_w_gate = (_lend or _allocate)(
+            "grad_w_gate", (E, D, F) if want_w_gate else (2, 2, 2), torch.float16, _device, False
         )
         if _expert_up_grad_w_gate_is_wide:
             expert_up_grad_w_gate_wide_spans = (_lend or _allocate)(
@@ -10998,6 +11975,10 @@ def _prepare_backward(
             _launches["expert_up_grad_w_gate"](
                 (x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2), ()
             )
+        del (expert_up_value_2,)
+        grad_w_up = (_lend or _allocate)(
+            "grad_w_up", (E, D, F) if want_w_up else (2, 2, 2), torch.float16, _device, False
+        )
         if _expert_up_grad_w_up_is_wide:
             expert_up_grad_w_up_wide_spans = (_lend or _allocate)(
                 "expert_up_grad_w_up_wide_spans", (E, 2), torch.int32, _device, False
@@ -11020,8 +12001,19 @@ def _prepare_backward(
             _launches["expert_up_grad_w_up"](
                 (x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value), ()
             )
+        del (expert_order, expert_starts, expert_counts, expert_up_value)
+        route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
+        route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
         _launches["route_gt"]((expert, route_sum, grad_weight_sum, route_value, route_gt), ())
+        del (grad_weight_sum,)
+        grad_x = (_lend or _allocate)(
+            "grad_x", (M, D) if want_x else (2, 2), torch.float16, _device, False
+        )
         _launches["route_grad_x"]((router, grad_x, route_value, route_gt, grad_x_sum), ())
+        del (grad_x_sum,)
+        grad_router = (_lend or _allocate)(
+            "grad_router", (E, D) if want_router else (2, 2), torch.float16, _device, False
+        )
         if _route_grad_router_is_wide:
             route_grad_router_wide_sum = (_lend or _allocate)(
                 "route_grad_router_wide_sum", (E, D, SPLIT_M_4), torch.float32, _device, False
@@ -11256,6 +12248,17 @@ def _buffer_layout(blocks, turned):
     )
 
 
+@triton.constexpr_function
+def _piece_layout(bits):
+    """Each thread of four warps has 16 bytes of a row."""
+    return _gl.BlockedLayout([1, 128 // bits], [4, 8], [4, 1], [1, 0])
+
+
+@triton.constexpr_function
+def _row_layout(columns, bits):
+    return _gl.NVMMASharedLayout(min(columns * bits // 8, 128), bits, 2, False)
+
+
 @_gl.jit
 def _barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
     barriers = _gl.allocate_shared_memory(tl.int64, [COUNT, 1], _gl.MBarrierLayout())
@@ -11280,6 +12283,16 @@ def _ring(blocks, SLOTS: tl.constexpr, PARTS: tl.constexpr, TURNED: tl.constexpr
 
 
 @_gl.jit
+def _ring_of_rows(
+    TYPE: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+):
+    """Each of the loader's threads fills its pieces of a slot, which has both consumers' rows."""
+    LAYOUT: tl.constexpr = _row_layout(COLUMNS, TYPE.primitive_bitwidth)
+    buffers = _gl.allocate_shared_memory(TYPE, [SLOTS, ROWS, COLUMNS], LAYOUT)
+    return buffers, _barriers(SLOTS, 128), _barriers(SLOTS, 2)
+
+
+@_gl.jit
 def _slot(ring, count):
     """The slot of a tile, and the parity of its phase."""
     SLOTS: tl.constexpr = ring[1].shape[0]
@@ -11293,6 +12306,7 @@ def _fill(ring, blocks, count, corner):
     PARTS: tl.constexpr = buffers.shape[0] // full.shape[0]
     slot, phase = _slot(ring, count)
     _gl.wait(free.index(slot), phase ^ 1)  # a new barrier counts as past the phase before its first
+    _gl.thread_barrier()  # a warp that came late could find the next phase
     _gl.expect(full.index(slot), PARTS * blocks.block_type.nbytes)
     for part in tl.static_range(PARTS):
         buffer = buffers.index(slot * PARTS + part)
@@ -11303,6 +12317,28 @@ def _fill(ring, blocks, count, corner):
         else:
             start = [tl.cast(x, tl.int32) for x in corner[:-2] + (row, corner[-1])]
             _gl.async_copy_global_to_shared(blocks, start, full.index(slot), buffer)
+
+
+@_gl.jit
+def _gather(ring, count, starts, exists, kept):
+    """Fills a slot with the rows that exist, up to column `kept`, and zeros. The launch has seen to
+    it that they start and end with 16-byte words."""
+    buffers, full, free = ring
+    BITS: tl.constexpr = buffers.dtype.primitive_bitwidth
+    PIECES: tl.constexpr = _piece_layout(BITS)
+    columns = _gl.arange(0, buffers.shape[2], _gl.SliceLayout(0, PIECES))[None, :]
+    pointers = tl.multiple_of(_down(starts, PIECES) + columns, [16, 16])
+    mask = _down(exists, PIECES) & (columns // (128 // BITS) < kept // (128 // BITS))
+    slot, phase = _slot(ring, count)
+    _gl.wait(free.index(slot), phase ^ 1)
+    _gl.copy_by_threads(buffers.index(slot), pointers, mask)
+    _gl.mbarrier_arrive(full.index(slot), False)
+
+
+@_gl.jit
+def _gathered(ring, count, HALF: tl.constexpr):
+    ROWS: tl.constexpr = ring[0].shape[1] // 2
+    return _filled(ring, count, 0).slice(HALF * ROWS, ROWS)
 
 
 @_gl.jit
@@ -11342,6 +12378,19 @@ def _put(buffers, blocks, HALF: tl.constexpr, corner, tile):
         start = corner[:-2] + (corner[-2] + HALF * ROWS, corner[-1])
         start = [tl.cast(x, tl.int32) for x in start]
         _gl.async_copy_shared_to_global(blocks, start, buffers.index(HALF))
+
+
+@_gl.jit
+def _scatter(tensor, starts, exists, kept, tile):
+    """Stores the rows that exist, up to column `kept`. Four threads share a row, and first exchange
+    their pairs, so that each has 16 bytes that are neighbours."""
+    COLUMNS: tl.constexpr = tile.shape[1]
+    RUN: tl.constexpr = 8 if tile.dtype.primitive_bitwidth == 16 and COLUMNS >= 32 else 2
+    RUNS: tl.constexpr = _gl.DotOperandLayout(0, _result_layout(COLUMNS), RUN)
+    columns = _gl.arange(0, COLUMNS, _gl.SliceLayout(0, RUNS))[None, :]
+    pointers = _down(starts, RUNS) + columns * tensor[-1]
+    mask = _down(exists, RUNS) & (columns < kept)
+    tl.store(pointers, _gl.convert_layout(tile, RUNS), mask)
 
 
 @_gl.jit
@@ -11427,11 +12476,26 @@ _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thr
 _SPARE_BYTES = 2048  # of shared memory, for barriers and reductions
 
 
+_COMPILED_IN = "stages", "ahead", "turns", "beside", "persistent"
+
+
 _UNPIPELINED = set()  # why kernels ran in their Triton form
 
 
-def _precisions(config):
-    return {knob: x for knob, x in config.items() if knob.startswith("precision")}
+def _settled(config):
+    """What both forms must agree on. The merge of the parts is planned for their count."""
+    return {knob: x for knob, x in config.items() if knob.startswith(("precision", "split"))}
+
+
+def _split(gpu, shape, config, usual):
+    """As many parts as run at once, but no more programs than the Triton form finds work for."""
+    for knob in (x for x in config if x.startswith("split")):
+        ours, theirs = (
+            shape(x | {knob: 2}).programs - shape(x | {knob: 1}).programs for x in (config, usual)
+        )
+        parts = min(gpu.sms, theirs * usual[knob]) // max(ours, 1)
+        config = config | {knob: 1 << max(parts.bit_length() - 1, 0)}
+    return config
 
 
 def _longest(tiles):
@@ -11450,8 +12514,10 @@ class _Box(typing.NamedTuple):
 
     at: int  # the tensor's place among the arguments
     dtype: torch.dtype
-    use: str  # "looped", "held" for one that is loaded outside the loop, or "stored"
-    dims: tuple[int, int]
+    use: (
+        str  # "looped", "held" if it is loaded outside the loop, "stored", or "staged" by consumers
+    )
+    dims: tuple[int, ...]  # only the second, if the loader gathers rows that lie anywhere
     sizes: tuple[int, int]
     steps: tuple[tuple[int, ...], ...] = ((), ())  # that a tile's start along each is made of
     halved: bool = False  # each consumer has half of the first dimension
@@ -11465,11 +12531,18 @@ class _Box(typing.NamedTuple):
         return self.sizes[0] // (1 + self.halved), min(self.sizes[1], most)
 
     def shared_bytes(self, config):
-        slots = {"looped": config["stages"], "held": config["ahead"], "stored": 1}[self.use]
-        return slots * (1 + self.halved) * math.prod(self.block) * self.dtype.itemsize
+        slots = {"looped": config["stages"], "held": config["ahead"]}.get(self.use, 1)
+        parts = 1 + (self.halved or self.use == "staged")
+        return slots * parts * math.prod(self.block) * self.dtype.itemsize
 
     def placed(self, tensor, gpu):
         """How the copy engine (TMA) can address a tensor that is laid out like this one."""
+        if self.use == "staged":
+            return _Copy((), (), False)
+        if len(self.dims) == 1:
+            whole = [*self.steps[0], tensor.shape[-1]]
+            aligned = not any(n * self.dtype.itemsize % 16 for n in whole)
+            return _Copy((), (), False) if aligned and _copyable(tensor, gpu) else None
         others = [dim for dim in range(tensor.ndim) if dim not in self.dims]
         along = 1 if self.use == "stored" else self.along
         for turned in (False, True) if along is None else (along == 0,):
@@ -11484,7 +12557,7 @@ class _Box(typing.NamedTuple):
 
 
 class _Copy(typing.NamedTuple):
-    order: tuple[int, ...]  # of the tensor's dimensions, as the copy engine is given them
+    order: tuple[int, ...]  # of the tensor's dimensions for the copy engine, if that is used
     block: tuple[int, ...]
     turned: bool
 
@@ -11507,25 +12580,30 @@ class _Pipeline(typing.NamedTuple):
     overlapped: bool = False  # arithmetic runs beside its dots
     even: bool = False  # its programs all take as long
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
+    by_columns: bool = False  # each consumer has all of the rows after all
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
-        plain = self.plain(_precisions(recorded) if recorded.get("pipelined") else recorded)
+        plain = self.plain(_settled(recorded) if recorded.get("pipelined") else recorded)
         usual = next(plain)
         if gpu.arch not in _gl.archs:
             _UNPIPELINED.add("pipelines need a Hopper GPU and Triton 3.6")
         elif recorded.get("pipelined", 1):
-            pins = {k: x for k, x in pins.items() if k in tiles or k in ("group", "persistent")}
+            pins = {k: x for k, x in pins.items() if k not in ("warps", "stages", "tma")}
+            pins |= _settled(recorded) if recorded.get("pipelined") else {}
             found = self._candidates(gpu, tiles, shape, usual, pins)[:3]
             if found and recorded.get("pipelined"):
                 whole = {k: usual[k] for k, tile in tiles.items() if tile.role == "whole"}
                 if theirs := self._fitted(gpu, shape, found[0] | recorded | whole | pins):
                     yield theirs
-            for config in (x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)):
+            found = [x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)]
+            for config in (x for x in found if _settled(x) == _settled(found[0])):
                 guess = _Guess(config)  # so it is refused if it spills
                 guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
                 yield guess
             _UNPIPELINED.add("no config of a pipeline suits these types and sizes")
+            if found and _settled(found[0]) != _settled(usual):
+                usual = next(plain := self.plain(_settled(found[0])))
         yield usual
         yield from plain
 
@@ -11538,37 +12616,52 @@ class _Pipeline(typing.NamedTuple):
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
             ]
-            return [128] if knob == self.rows else usable
+            return [64 if self.by_columns else 128] if knob == self.rows else usable
 
         def cost(config):
             """Whole waves of programs, each of which pays for its edges."""
             time = math.ceil(shape(config).programs / gpu.sms)
             for knob, tile in tiles.items():
                 time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
-            return time
+            return time * (1.5 if config["stages"] < 3 and not self.overlapped else 1)
 
-        longest = _longest(tiles)
+        def area(config):
+            return math.prod(config[knob] for knob, tile in tiles.items() if tile.role == "grid")
+
+        longest, is_split = _longest(tiles), any(knob.startswith("split") for knob in usual)
+        rows = tiles[self.rows].extent
+        is_thin = is_split or self.by_columns or longest > 1024 and not self.overlapped
+        if is_thin and rows and rows <= (32 if self.by_columns else 64):
+            return []  # memory sets the time, and most of each product would be padding
         # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
         short = self.banded and longest <= 2048
         band = max(gpu.sms // 4, 1) if short else 2 if 8192 < longest < math.inf else 8
         config = usual | {"pipelined": 1, "warps": 4, "stages": 6}
-        config |= {"persistent": int(self.even or short), "group": band if self.banded else 8}
+        config |= {
+            "persistent": int((self.even or short) and not is_split),
+            "group": band if self.banded else 8,
+        }
         config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
-        fitted = (
-            self._fitted(gpu, shape, config | dict(zip(tiles, x, strict=True))) for x in options
-        )
-        return sorted((x for x in fitted if x), key=cost)
+        tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
+        fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
+        least = 0 if self.overlapped else min(area(usual), 128 * 128)  # or memory sets the time
+        return sorted((x for x in fitted if x and area(x) >= least), key=cost)
 
     def _fitted(self, gpu, shape, config):
         """With no more stages than there is room for. None if it cannot run."""
-        (boxes, held), modes, rows = self.needs(config), shape(config).modes, config[self.rows]
-        types = {*map(_MULTIPLIED.get, modes), *(box.dtype for box in boxes if box.multiplied)}
-        if not boxes or len(types) > 1 or rows not in (128, 256) or held * rows / 1024 > _MOST_HELD:
+        (boxes, held), modes = self.needs(config), shape(config).modes
+        rows, widest = (
+            (config[self.rows], 512) if self.by_columns else (config[self.rows] // 2, 256)
+        )
+        types = {box.dtype for box in boxes if box.multiplied}
+        is_uniform = len(types - {_MULTIPLIED["fp8"]}) < 2
+        if not (boxes and is_uniform and types == set(map(_MULTIPLIED.get, modes))):
             return None
-        if not all(
-            max(32 // box.dtype.itemsize, 16) <= size <= 256 for box in boxes for size in box.sizes
-        ):
+        if rows not in (64, 128) or held * rows / 512 > _MOST_HELD:
+            return None
+        sizes = ((size, box.dtype.itemsize) for box in boxes for size in box.sizes)
+        if not all(max(32 // item, 16) <= size <= widest for size, item in sizes):
             return None
         depths = itertools.product(
             range(2, config["stages"] + 1), (1, 1 + bool(config["persistent"]))
@@ -11592,17 +12685,17 @@ class _Pipeline(typing.NamedTuple):
         def plainly(tensors, scalars):
             if not others:
                 _UNPIPELINED.add("the copy engine (TMA) cannot address these tensors")
-                choices = self.plain(_precisions(config))
+                choices = self.plain(_settled(config))
                 others.append(_Launch(launch.kernel, launch.gpu, choices, *same, **options))
             others[0](tensors, scalars)
 
         if not (copies and all(copies)) or _is_wide(tensors) or _reaches_far(shape):
             return plainly
-        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True)]
+        placed = [(box.at, x) for box, x in zip(boxes, copies, strict=True) if x and x.order]
         own = _Launch(
             self.kernel, launch.gpu, itertools.repeat(config), *same, **options, copies=placed
         )
-        constants = {f"_{k.upper()}": config[k] for k in ("stages", "ahead", "turns", "beside")}
+        constants = {f"_{k.upper()}": config[k] for k in _COMPILED_IN}
         constants["_BAND"] = config["group"]
         constants["_TURNED"] = sum(x.turned << n for n, x in enumerate(copies) if x)
         start = _bind(
@@ -12462,14 +13555,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -12479,18 +13587,40 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
-        if self.config.get("pipelined"):  # it places its own waits
+        if self.config.get("pipelined"):
             # What the roles have in common waits on the stack, outside their loops.
             if isinstance(self.config, _Guess) and (spills := _spills(binary)) > 128:
                 raise triton.OutOfResources(spills, 128, "spilled registers")
-            return self.kernel.run(*args, **options)
-        if hasattr(self.config, "spills"):
+        elif hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -12694,30 +13824,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -12829,6 +13967,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 
@@ -13926,7 +15066,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_a30326c0_out",
+    "moe_f392bd68_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -13934,7 +15074,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_a30326c0",
+    "moe_f392bd68",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -2803,29 +2803,9 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             w_up = [_tensor.contiguous() for _tensor in w_up]
         if _w_down_mixed:
             w_down = [_tensor.contiguous() for _tensor in w_down]
-        y = (_lend or _allocate)("y", (M, D), torch.float16, _device, False)
-        routed = (_lend or _allocate)("routed", (M, TOP, D), torch.float16, _device, False)
         expert = (_lend or _allocate)("expert", (M, TOP), torch.int32, _device, False)
         weight = (_lend or _allocate)("weight", (M, TOP), torch.float16, _device, False)
-        hidden = (_lend or _allocate)("hidden", (M, TOP, F), torch.float16, _device, False)
-        shared = (_lend or _allocate)("shared", (M, S), torch.float16, _device, False)
-        shared_up_sum = (_lend or _allocate)("shared_up_sum", (M, S), torch.float16, _device, False)
-        shared_up_sum_2 = (_lend or _allocate)(
-            "shared_up_sum_2", (M, S), torch.float16, _device, False
-        )
-        expert_down_sum = (_lend or _allocate)(
-            "expert_down_sum", (M, TOP, D), torch.float16, _device, False
-        )
-        expert_up_sum = (_lend or _allocate)(
-            "expert_up_sum", (M, TOP, F), torch.float16, _device, False
-        )
-        expert_up_sum_2 = (_lend or _allocate)(
-            "expert_up_sum_2", (M, TOP, F), torch.float16, _device, False
-        )
         route_sum = (_lend or _allocate)("route_sum", (M, E), torch.float16, _device, False)
-        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
-        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
-        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         if _route_is_wide:
             route_wide_sum = (_lend or _allocate)(
                 "route_wide_sum", (M, SPLIT_D, E), torch.float32, _device, False
@@ -2834,7 +2814,17 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             _launches["route_wide"]((expert, weight, route_sum, route_wide_sum), ())
         else:
             _launches["route"]((x, router, expert, weight, route_sum), ())
+        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
+        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
+        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         _launches["sort_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        hidden = (_lend or _allocate)("hidden", (M, TOP, F), torch.float16, _device, False)
+        expert_up_sum = (_lend or _allocate)(
+            "expert_up_sum", (M, TOP, F), torch.float16, _device, False
+        )
+        expert_up_sum_2 = (_lend or _allocate)(
+            "expert_up_sum_2", (M, TOP, F), torch.float16, _device, False
+        )
         _launches["expert_up"](
             (
                 x, w_gate, w_up, hidden, expert_up_sum, expert_up_sum_2, expert_order,
@@ -2842,12 +2832,22 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             ),
             ()
         )
+        routed = (_lend or _allocate)("routed", (M, TOP, D), torch.float16, _device, False)
+        expert_down_sum = (_lend or _allocate)(
+            "expert_down_sum", (M, TOP, D), torch.float16, _device, False
+        )
         _launches["expert_down"](
             (
                 w_down, routed, weight, hidden, expert_down_sum, expert_order, expert_starts,
                 expert_counts
             ),
             ()
+        )
+        del (expert_order, expert_starts, expert_counts)
+        shared = (_lend or _allocate)("shared", (M, S), torch.float16, _device, False)
+        shared_up_sum = (_lend or _allocate)("shared_up_sum", (M, S), torch.float16, _device, False)
+        shared_up_sum_2 = (_lend or _allocate)(
+            "shared_up_sum_2", (M, S), torch.float16, _device, False
         )
         if _shared_up_is_wide:
             shared_up_wide_sum = (_lend or _allocate)(
@@ -2869,6 +2869,7 @@ def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             )
         else:
             _launches["shared_up"]((x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2), ())
+        y = (_lend or _allocate)("y", (M, D), torch.float16, _device, False)
         if _combine_is_wide:
             combine_wide_sum = (_lend or _allocate)(
                 "combine_wide_sum", (M, D, SPLIT_F), torch.float32, _device, False
@@ -3016,21 +3017,6 @@ def _combine_grad_s_down_kernel_backward(
         )
 
 
-def _combine_grad_routed_kernel_backward(
-    grad_y, grad_routed_sum, M, D: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_M: hl.constexpr,
-    STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            grad_y.stride(0), grad_y.stride(1), grad_routed_sum.stride(0),
-            grad_routed_sum.stride(1), grad_routed_sum.stride(2)
-        ))
-    for m, d in hl.tile([M, D], block_size=[BLOCK_M, BLOCK_D]):
-        grad_y_tile = hl.load(grad_y, [m, d], eviction_policy="evict_first")
-        s = hl.arange(4)
-        grad_routed_sum[m, s, d] = grad_y_tile[:, None, :]
-
-
 def _shared_up_value_2_kernel_backward(
     shared_up_sum, shared_up_sum_2, grad_shared_sum, shared_up_value, shared_up_value_2, M,
     S: hl.constexpr, want_x: hl.constexpr, want_s_gate: hl.constexpr, want_s_up: hl.constexpr,
@@ -3075,7 +3061,7 @@ def _shared_up_value_2_kernel_backward(
 def _shared_up_grad_x_kernel_backward(
     s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, M, D: hl.constexpr,
     S: hl.constexpr, want_x: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
-    BLOCK_M: hl.constexpr, DOT: hl.constexpr, STEADY: hl.constexpr
+    BLOCK_F_2: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -3085,16 +3071,17 @@ def _shared_up_grad_x_kernel_backward(
         ))
     for m, d in hl.tile([M, D], block_size=[BLOCK_M, BLOCK_D]):
         dot_f = hl.zeros([m, d], torch.float32)
-        dot_f_2 = hl.zeros([m, d], torch.float32)
         for f in hl.tile(S, block_size=BLOCK_F):
             shared_up_value_tile = shared_up_value[m, f]
             s_up_tile = s_up[d, f]
-            shared_up_value_2_tile = shared_up_value_2[m, f]
-            s_gate_tile = s_gate[d, f]
             dot_f = _dot(shared_up_value_tile, s_up_tile, dot_f, DOT, transpose="b")
+        dot_f_2 = dot_f
+        for f_2 in hl.tile(S, block_size=BLOCK_F_2):
+            shared_up_value_2_tile = shared_up_value_2[m, f_2]
+            s_gate_tile = s_gate[d, f_2]
             dot_f_2 = _dot(shared_up_value_2_tile, s_gate_tile, dot_f_2, DOT, transpose="b")
         hl.store(
-            grad_x_sum, [m, d], torch.where(hl.full([], 0 < S, torch.bool), dot_f + dot_f_2, 0.0),
+            grad_x_sum, [m, d], torch.where(hl.full([], 0 < S, torch.bool), dot_f_2, 0.0),
             extra_mask=hl.full([], want_x, torch.bool)
         )
 
@@ -3201,16 +3188,16 @@ def _sort_expert_kernel_backward(
 
 
 def _expert_down_grad_hidden_kernel_backward(
-    w_down, w_down_strides, w_down_table, w_down_listed, weight, weight_strides, grad_routed_sum,
-    grad_routed_sum_strides, grad_hidden_sum, grad_hidden_sum_strides, expert_order_2,
-    expert_starts_2, expert_counts_2, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
-    F: hl.constexpr, want_x: hl.constexpr, want_w_gate: hl.constexpr, want_w_up: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_OWNER: hl.constexpr,
-    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    w_down, w_down_strides, w_down_table, w_down_listed, weight, weight_strides, grad_y,
+    grad_hidden_sum, grad_hidden_sum_strides, expert_order_2, expert_starts_2, expert_counts_2, M,
+    TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_x: hl.constexpr,
+    want_w_gate: hl.constexpr, want_w_up: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_OWNER: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            w_down.stride(0), weight.stride(0), grad_routed_sum.stride(0),
+            w_down.stride(0), weight.stride(0), grad_y.stride(0), grad_y.stride(1),
             grad_hidden_sum.stride(0), expert_order_2.stride(0), expert_starts_2.stride(0),
             expert_counts_2.stride(0)
         ))
@@ -3253,22 +3240,14 @@ def _expert_down_grad_hidden_kernel_backward(
             dot_d = hl.zeros([BLOCK_M, f], torch.float32)
             position = torch.maximum(expert_order_2_tile, hl.zeros([], torch.int32))
             m = position // TOP
-            s = position % TOP
             mask_2 = D % BLOCK_D == 0
-            in_grad_routed_sum = m.to(INDEX) < M
+            in_grad_y = m.to(INDEX) < M
             index = torch.minimum(e, hl.full([], E - 1, INDEX))
             f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
             for d in hl.tile(D, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < D) | mask_2
-                grad_routed_sum_tile = hl.load(
-                    grad_routed_sum,
-                    [
-                        _offset(
-                            grad_routed_sum_strides,
-                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
+                grad_y_tile = hl.load(
+                    grad_y, [m.to(INDEX), d], extra_mask=m_row_ok[:, None] & in_grad_y[:, None]
                 )
                 w_down_tile = hl.load(
                     w_down,
@@ -3284,10 +3263,11 @@ def _expert_down_grad_hidden_kernel_backward(
                     ],
                     extra_mask=f_ok[:, None] & d_ok[None, :] & in_expert_starts_2
                 )
-                dot_d = _dot(grad_routed_sum_tile, w_down_tile, dot_d, DOT, transpose="b")
+                dot_d = _dot(grad_y_tile, w_down_tile, dot_d, DOT, transpose="b")
+            s = position % TOP
             weight_tile = hl.load(
                 weight, [_offset(weight_strides, (m.to(INDEX), s.to(INDEX)))],
-                extra_mask=m_row_ok & in_grad_routed_sum
+                extra_mask=m_row_ok & in_grad_y
             )
             grad_hidden_sum_tile = torch.where(
                 hl.full([], 0 < D, torch.bool), dot_d * weight_tile.to(torch.float32)[:, None], 0.0
@@ -3301,24 +3281,25 @@ def _expert_down_grad_hidden_kernel_backward(
                     )
                 ],
                 grad_hidden_sum_tile.to(torch.float16),
-                extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_grad_routed_sum[:, None]
+                extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_grad_y[:, None]
             )
 
 
-def _expert_down_value_kernel_backward(
-    weight, weight_strides, grad_routed_sum, grad_routed_sum_strides, expert_down_value,
-    expert_down_value_strides, expert_order_2, expert_starts_2, expert_counts_2, M,
-    TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, want_w_down: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_OWNER: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+def _expert_down_grad_weight_kernel_backward(
+    weight, weight_strides, hidden, hidden_strides, expert_down_sum, expert_down_sum_strides,
+    grad_y, expert_down_value, expert_down_value_strides, grad_weight_sum, grad_weight_sum_strides,
+    expert_order_2, expert_starts_2, expert_counts_2, M, TOP: hl.constexpr, D: hl.constexpr,
+    E: hl.constexpr, F: hl.constexpr, want_x: hl.constexpr, want_router: hl.constexpr,
+    want_w_down: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr,
+    BLOCK_OWNER: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            weight.stride(0), grad_routed_sum.stride(0), expert_down_value.stride(0),
+            weight.stride(0), hidden.stride(0), expert_down_sum.stride(0), grad_y.stride(0),
+            grad_y.stride(1), expert_down_value.stride(0), grad_weight_sum.stride(0),
             expert_order_2.stride(0), expert_starts_2.stride(0), expert_counts_2.stride(0)
         ))
-    for slot_tile, d in hl.tile([M * TOP // BLOCK_M + E, D], block_size=[1, BLOCK_D]):
-        slot = slot_tile.begin
+    for slot in hl.grid(M * TOP // BLOCK_M + E):
         sum_owner = hl.zeros([], INDEX)
         mask = E % BLOCK_OWNER == 0
         for owner in hl.tile(E, block_size=BLOCK_OWNER):
@@ -3346,7 +3327,7 @@ def _expert_down_value_kernel_backward(
             expert_starts_2_value.to(INDEX)
             + hl.load(expert_counts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2)
         )
-        if (first_row < end_row) & want_w_down:
+        if (first_row < end_row) & (want_w_down | want_router | want_x):
             m_row = first_row + hl.arange(BLOCK_M)
             m_row_ok = m_row < end_row
             expert_order_2_tile = hl.load(
@@ -3356,34 +3337,82 @@ def _expert_down_value_kernel_backward(
             position = torch.maximum(expert_order_2_tile, hl.zeros([], torch.int32))
             m = position // TOP
             s = position % TOP
-            d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
-            in_grad_routed_sum = m.to(INDEX) < M
-            grad_routed_sum_tile = hl.load(
-                grad_routed_sum,
-                [
-                    _offset(
-                        grad_routed_sum_strides,
-                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
-                    )
-                ],
-                extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
-            )
+            mask_2 = F % BLOCK_F == 0
+            in_hidden = m.to(INDEX) < M
             weight_tile = hl.load(
                 weight, [_offset(weight_strides, (m.to(INDEX), s.to(INDEX)))],
-                extra_mask=m_row_ok & in_grad_routed_sum
+                extra_mask=m_row_ok & in_hidden & hl.full([], want_w_down, torch.bool)
             )
-            hl.store(
-                expert_down_value,
-                [
-                    _offset(
-                        expert_down_value_strides,
-                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
+            for f in hl.tile(F, block_size=BLOCK_F):
+                f_ok = (hl.tile_index(f) < F) | mask_2
+                hidden_tile = hl.load(
+                    hidden,
+                    [
+                        _offset(
+                            hidden_strides,
+                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                        )
+                    ],
+                    extra_mask=m_row_ok[:, None]
+                    & f_ok[None, :]
+                    & in_hidden[:, None]
+                    & hl.full([], want_w_down, torch.bool)
+                )
+                expert_down_value_tile = (
+                    hidden_tile.to(torch.float32) * weight_tile.to(torch.float32)[:, None]
+                ).to(torch.float16)
+                hl.store(
+                    expert_down_value,
+                    [
+                        _offset(
+                            expert_down_value_strides,
+                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                        )
+                    ],
+                    expert_down_value_tile,
+                    extra_mask=m_row_ok[:, None]
+                    & f_ok[None, :]
+                    & in_hidden[:, None]
+                    & hl.full([], want_w_down, torch.bool)
+                )
+            grad_weight_sum_tile = hl.zeros([BLOCK_M], torch.float32)
+            mask_3 = D % BLOCK_D == 0
+            for d in hl.tile(D, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < D) | mask_3
+                grad_y_tile = hl.load(
+                    grad_y, [m.to(INDEX), d],
+                    extra_mask=m_row_ok[:, None]
+                    & in_hidden[:, None]
+                    & hl.full([], want_router | want_x, torch.bool)
+                )
+                expert_down_sum_tile = hl.load(
+                    expert_down_sum,
+                    [
+                        _offset(
+                            expert_down_sum_strides,
+                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=m_row_ok[:, None]
+                    & d_ok[None, :]
+                    & in_hidden[:, None]
+                    & hl.full([], want_router | want_x, torch.bool)
+                )
+                grad_weight_sum_tile = (
+                    grad_weight_sum_tile
+                    + torch.sum(
+                        torch.where(
+                            d_ok[None, :],
+                            grad_y_tile.to(torch.float32) * expert_down_sum_tile.to(torch.float32),
+                            0.0
+                        ),
+                        1
                     )
-                ],
-                (
-                    grad_routed_sum_tile.to(torch.float32) * weight_tile.to(torch.float32)[:, None]
-                ).to(torch.float16),
-                extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
+                )
+            hl.store(
+                grad_weight_sum, [_offset(grad_weight_sum_strides, (m.to(INDEX), s.to(INDEX)))],
+                grad_weight_sum_tile.to(torch.float16),
+                extra_mask=m_row_ok & in_hidden & hl.full([], want_router | want_x, torch.bool)
             )
 
 
@@ -3475,16 +3504,16 @@ def _group_expert_kernel_backward(
 
 
 def _expert_down_grad_w_down_kernel_backward(
-    hidden, hidden_strides, grad_w_down, expert_down_value, expert_down_value_strides, expert_order,
-    expert_starts, expert_counts, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
-    F: hl.constexpr, want_w_down: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    grad_y, grad_w_down, expert_down_value, expert_down_value_strides, expert_order, expert_starts,
+    expert_counts, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
+    want_w_down: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
     BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            hidden.stride(0), grad_w_down.stride(0), grad_w_down.stride(1), grad_w_down.stride(2),
-            expert_down_value.stride(0), expert_order.stride(0), expert_starts.stride(0),
-            expert_counts.stride(0)
+            grad_y.stride(0), grad_y.stride(1), grad_w_down.stride(0), grad_w_down.stride(1),
+            grad_w_down.stride(2), expert_down_value.stride(0), expert_order.stride(0),
+            expert_starts.stride(0), expert_counts.stride(0)
         ))
     for e_tile, f, d in hl.tile([E, F, D], block_size=[1, BLOCK_F, BLOCK_D]):
         e = e_tile.begin
@@ -3495,142 +3524,39 @@ def _expert_down_grad_w_down_kernel_backward(
             torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
         )
         f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
-        d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
         for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
             expert_order_tile = hl.load(
                 expert_order, [row],
                 extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
             )
             index_2 = (expert_order_tile + 0) // TOP
-            index_3 = (expert_order_tile + 0) % TOP
             row_ok = hl.tile_index(row) < row_end
-            in_hidden = (index_2 >= 0) & (index_2.to(INDEX) < M)
-            hidden_tile = hl.load(
-                hidden,
-                [
-                    _offset(
-                        hidden_strides,
-                        (
-                            index_2.to(INDEX)[:, None], index_3.to(INDEX)[:, None],
-                            hl.tile_index(f)[None, :]
-                        )
-                    )
-                ],
-                extra_mask=row_ok[:, None] & f_ok[None, :] & in_hidden[:, None]
-            )
+            in_expert_down_value = (index_2 >= 0) & (index_2.to(INDEX) < M)
             expert_down_value_tile = hl.load(
                 expert_down_value,
                 [
                     _offset(
                         expert_down_value_strides,
                         (
-                            index_2.to(INDEX)[:, None], index_3.to(INDEX)[:, None],
-                            hl.tile_index(d)[None, :]
+                            index_2.to(INDEX)[:, None],
+                            ((expert_order_tile + 0) % TOP).to(INDEX)[:, None],
+                            hl.tile_index(f)[None, :]
                         )
                     )
                 ],
-                extra_mask=row_ok[:, None] & d_ok[None, :] & in_hidden[:, None]
+                extra_mask=row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None]
+            )
+            grad_y_tile = hl.load(
+                grad_y, [index_2.to(INDEX), d],
+                extra_mask=row_ok[:, None] & in_expert_down_value[:, None]
             )
             grad_w_down_tile = _dot(
-                hidden_tile, expert_down_value_tile, grad_w_down_tile, DOT, transpose="a"
+                expert_down_value_tile, grad_y_tile, grad_w_down_tile, DOT, transpose="a"
             )
         hl.store(
             grad_w_down, [e, f, d], grad_w_down_tile.to(torch.float16),
             extra_mask=hl.full([], want_w_down, torch.bool)
         )
-
-
-def _expert_down_grad_weight_kernel_backward(
-    expert_down_sum, expert_down_sum_strides, grad_routed_sum, grad_routed_sum_strides,
-    grad_weight_sum, grad_weight_sum_strides, expert_order_2, expert_starts_2, expert_counts_2, M,
-    TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, want_x: hl.constexpr,
-    want_router: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_M: hl.constexpr,
-    BLOCK_OWNER: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            expert_down_sum.stride(0), grad_routed_sum.stride(0), grad_weight_sum.stride(0),
-            expert_order_2.stride(0), expert_starts_2.stride(0), expert_counts_2.stride(0)
-        ))
-    for slot in hl.grid(M * TOP // BLOCK_M + E):
-        sum_owner = hl.zeros([], INDEX)
-        mask = E % BLOCK_OWNER == 0
-        for owner in hl.tile(E, block_size=BLOCK_OWNER):
-            owner_ok = (hl.tile_index(owner) < E) | mask
-            expert_starts_2_tile = expert_starts_2[owner]
-            masked = torch.where(
-                owner_ok,
-                (
-                    ((expert_starts_2_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
-                ).to(torch.int32),
-                0
-            )
-            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
-        e = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
-        in_expert_starts_2 = e < E
-        expert_starts_2_value = hl.load(
-            expert_starts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2
-        )
-        first_row = (
-            expert_starts_2_value
-            + (hl.full([], slot, INDEX) - ((expert_starts_2_value + 0) // BLOCK_M + e)) * BLOCK_M
-        )
-        end_row = torch.minimum(
-            first_row + BLOCK_M,
-            expert_starts_2_value.to(INDEX)
-            + hl.load(expert_counts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2)
-        )
-        if (first_row < end_row) & (want_router | want_x):
-            m_row = first_row + hl.arange(BLOCK_M)
-            grad_weight_sum_tile = hl.zeros([BLOCK_M], torch.float32)
-            mask_2 = D % BLOCK_D == 0
-            m_row_ok = m_row < end_row
-            expert_order_2_tile = hl.load(
-                expert_order_2, [m_row],
-                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < hl.full([], M, INDEX) * TOP))
-            )
-            position = torch.maximum(expert_order_2_tile, hl.zeros([], torch.int32))
-            m = position // TOP
-            s = position % TOP
-            in_grad_routed_sum = m.to(INDEX) < M
-            for d in hl.tile(D, block_size=BLOCK_D):
-                d_ok = (hl.tile_index(d) < D) | mask_2
-                grad_routed_sum_tile = hl.load(
-                    grad_routed_sum,
-                    [
-                        _offset(
-                            grad_routed_sum_strides,
-                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
-                )
-                expert_down_sum_tile = hl.load(
-                    expert_down_sum,
-                    [
-                        _offset(
-                            expert_down_sum_strides,
-                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
-                        )
-                    ],
-                    extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
-                )
-                grad_weight_sum_tile = (
-                    grad_weight_sum_tile
-                    + torch.sum(
-                        torch.where(
-                            d_ok[None, :],
-                            grad_routed_sum_tile.to(torch.float32)
-                            * expert_down_sum_tile.to(torch.float32),
-                            0.0
-                        ),
-                        1
-                    )
-                )
-            hl.store(
-                grad_weight_sum, [_offset(grad_weight_sum_strides, (m.to(INDEX), s.to(INDEX)))],
-                grad_weight_sum_tile.to(torch.float16), extra_mask=m_row_ok & in_grad_routed_sum
-            )
 
 
 def _expert_up_value_2_kernel_backward(
@@ -3768,9 +3694,9 @@ def _expert_up_grad_x_kernel_backward(
     w_up_listed, expert_up_value, expert_up_value_strides, expert_up_value_2,
     expert_up_value_2_strides, grad_x_sum, grad_x_sum_strides, expert_order_2, expert_starts_2,
     expert_counts_2, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
-    want_x: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr,
-    BLOCK_OWNER: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+    want_x: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_F_2: hl.constexpr,
+    BLOCK_M: hl.constexpr, BLOCK_OWNER: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -3815,7 +3741,6 @@ def _expert_up_grad_x_kernel_backward(
                 extra_mask=m_row_ok & ((m_row >= 0) & (m_row < hl.full([], M, INDEX) * TOP))
             )
             dot_f = hl.zeros([BLOCK_M, d], torch.float32)
-            dot_f_2 = hl.zeros([BLOCK_M, d], torch.float32)
             position = torch.maximum(expert_order_2_tile, hl.zeros([], torch.int32))
             m = position // TOP
             s = position % TOP
@@ -3849,15 +3774,23 @@ def _expert_up_grad_x_kernel_backward(
                     ],
                     extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts_2
                 )
+                dot_f = _dot(expert_up_value_tile, w_up_tile, dot_f, DOT, transpose="b")
+            dot_f_2 = dot_f
+            mask_3 = F % BLOCK_F_2 == 0
+            for f_2 in hl.tile(F, block_size=BLOCK_F_2):
+                f_2_ok = (hl.tile_index(f_2) < F) | mask_3
                 expert_up_value_2_tile = hl.load(
                     expert_up_value_2,
                     [
                         _offset(
                             expert_up_value_2_strides,
-                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                            (
+                                m.to(INDEX)[:, None], s.to(INDEX)[:, None],
+                                hl.tile_index(f_2)[None, :]
+                            )
                         )
                     ],
-                    extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_expert_up_value[:, None]
+                    extra_mask=m_row_ok[:, None] & f_2_ok[None, :] & in_expert_up_value[:, None]
                 )
                 w_gate_tile = hl.load(
                     w_gate,
@@ -3866,16 +3799,15 @@ def _expert_up_grad_x_kernel_backward(
                             w_gate_strides,
                             (
                                 w_gate_table[index] if w_gate_listed else index,
-                                hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
+                                hl.tile_index(d)[:, None], hl.tile_index(f_2)[None, :]
                             ),
                             w_gate_listed
                         )
                     ],
-                    extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts_2
+                    extra_mask=d_ok[:, None] & f_2_ok[None, :] & in_expert_starts_2
                 )
-                dot_f = _dot(expert_up_value_tile, w_up_tile, dot_f, DOT, transpose="b")
                 dot_f_2 = _dot(expert_up_value_2_tile, w_gate_tile, dot_f_2, DOT, transpose="b")
-            grad_x_sum_tile = torch.where(hl.full([], 0 < F, torch.bool), dot_f + dot_f_2, 0.0)
+            grad_x_sum_tile = torch.where(hl.full([], 0 < F, torch.bool), dot_f_2, 0.0)
             if WANTED:
                 hl.atomic_add(
                     grad_x_sum,
@@ -4333,59 +4265,6 @@ def _combine_grad_s_down_resize_backward(
     return _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) if want_s_down else 0, (M,), 0, ()
 
 
-def _combine_grad_routed_launch_backward(
-    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Shape(
-            {"D": D, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M},
-            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
-            if want_router or want_x or want_w_down or want_w_up or want_w_gate
-            else 0,
-            plain=BLOCK_M * BLOCK_D * 4,
-        )
-
-    def _work(_config):
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Work(
-            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * 2 + M * TOP * D * 2, BLOCK_D * 2,
-            (_Phase(1, loaded=BLOCK_M * BLOCK_D * 2, stored=BLOCK_M * BLOCK_D * 4 * 2),)
-        )
-
-    _tiles = {
-        "tile m": _Tile("grid", M, 2, 1024),
-        "tile d": _Tile("grid", D, 2, 1024, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("combine_grad_routed", {}),
-        _pins
-    )
-    _layouts = (_Layout((0,)), _Layout((0,)))
-    return _Launch(
-        _combine_grad_routed_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        rank=2, steady="STEADY"
-    )
-
-
-def _combine_grad_routed_resize_backward(
-    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down
-):
-    BLOCK_M = _config["tile m"]
-    BLOCK_D = _config["tile d"]
-    return (
-        _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
-        if want_router or want_x or want_w_down or want_w_up or want_w_gate
-        else 0,
-        (M,), 0, ()
-    )
-
-
 def _shared_up_value_2_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
@@ -4452,32 +4331,41 @@ def _shared_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
                 "D": D, "S": S, "want_x": want_x, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_M": BLOCK_M, "DOT": DOT
+                "BLOCK_F_2": BLOCK_F_2, "BLOCK_M": BLOCK_M, "DOT": DOT
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0,
-            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            held=BLOCK_M * BLOCK_D,
             dots=((BLOCK_M, BLOCK_D),),
-            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+            staged=max(
+                BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2
+            ),
         )
 
     def _work(_config):
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Work(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * S * 4 + D * S * 4 + M * D * 4,
-            min(BLOCK_F * 2, BLOCK_D * 4),
+            min(BLOCK_F * 2, BLOCK_F_2 * 2, BLOCK_D * 4),
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
                 _Phase(
-                    _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
-                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                    _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                ),
+                _Phase(
+                    _cdiv(S, BLOCK_F_2), loaded=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F_2, DOT),)
                 )
             )
         )
@@ -4486,11 +4374,12 @@ def _shared_up_grad_x_launch_backward(
         "tile m": _Tile("grid", M, 16, 128),
         "tile d": _Tile("grid", D, 8, 256),
         "tile f": _Tile("loop", S, 16, 64),
+        "tile f_2": _Tile("loop", S, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
-        ("tma", "persistent"), _record.get("shared_up_grad_x", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("shared_up_grad_x", {}), _pins
     )
     _layouts = (_Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
@@ -4644,7 +4533,7 @@ def _sort_expert_launch_backward(
         BLOCK_FLAT = _config["tile flat"]
         return _Shape(
             {"TOP": TOP, "E": E, "BLOCK_FLAT": BLOCK_FLAT, "_reach": M * 8 + 1},
-            programs=E if want_x or want_w_up or want_w_gate or want_router or want_w_down else 0,
+            programs=E if want_x or want_w_up or want_w_gate or want_w_down or want_router else 0,
             plain=BLOCK_FLAT,
         )
 
@@ -4683,7 +4572,7 @@ def _sort_expert_resize_backward(
     want_s_gate, want_s_up, want_s_down
 ):
     return (
-        E if want_x or want_w_up or want_w_gate or want_router or want_w_down else 0, (M,),
+        E if want_x or want_w_up or want_w_gate or want_w_down or want_router else 0, (M,),
         M * 8 + 1, ()
     )
 
@@ -4724,7 +4613,7 @@ def _expert_down_grad_hidden_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
-            E * 4 + M * TOP * 4 + M * TOP * D * 2 + E * F * D * 2 + M * TOP * 2 + M * TOP * F * 2,
+            E * 4 + M * TOP * 4 + M * D * 2 + E * F * D * 2 + M * TOP * 2 + M * TOP * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(
@@ -4754,7 +4643,7 @@ def _expert_down_grad_hidden_launch_backward(
         _record.get("expert_down_grad_hidden", {}), _pins
     )
     _layouts = (
-        _Layout((), flat=True, listed=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((), flat=True, listed=True), _Layout((0,), flat=True), _Layout((0,)),
         _Layout((0,), flat=True), _Layout((0,)), _Layout(()), _Layout(())
     )
     return _Launch(
@@ -4779,42 +4668,51 @@ def _expert_down_grad_hidden_resize_backward(
     )
 
 
-def _expert_down_value_launch_backward(
+def _expert_down_grad_weight_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_OWNER = _config["tile owner"]
         BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
         BLOCK_D = _config["tile d"]
         return _Shape(
             {
-                "TOP": TOP, "D": D, "E": E, "want_w_down": want_w_down, "BLOCK_D": BLOCK_D,
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_x": want_x, "want_router": want_router,
+                "want_w_down": want_w_down, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER,
                 "_reach": max(
                     _cdiv(M * 4, BLOCK_M) + E,
                     _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
                 )
             },
-            programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
-            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_D),
+            programs=M * TOP // BLOCK_M + E,
+            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_F, BLOCK_M * BLOCK_D),
         )
 
     def _work(_config):
         BLOCK_OWNER = _config["tile owner"]
         BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
         BLOCK_D = _config["tile d"]
         return _Work(
-            (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
-            E * 4 + M * TOP * 4 + M * TOP * D * 4 + M * TOP * 2, BLOCK_D * 2,
+            M * TOP // BLOCK_M + E,
+            E * 4 + M * TOP * 4 + M * TOP * 4 + M * TOP * F * 4 + M * D * 2 + M * TOP * D * 2,
+            min(BLOCK_F * 2, BLOCK_D * 2),
             (
-                _Phase(
-                    1, loaded=BLOCK_M * 4 + BLOCK_M * BLOCK_D * 2 + BLOCK_M * 2,
-                    stored=BLOCK_M * BLOCK_D * 2, operations=BLOCK_M * BLOCK_D * 3 + BLOCK_M
-                ),
+                _Phase(1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * 2, operations=BLOCK_M),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
                     folded=1
+                ),
+                _Phase(
+                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2, stored=BLOCK_M * BLOCK_F * 2,
+                    operations=BLOCK_M * BLOCK_F * 3 + BLOCK_M
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
+                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M, folds=1, folded=BLOCK_M
                 )
             )
         )
@@ -4822,30 +4720,31 @@ def _expert_down_value_launch_backward(
     _tiles = {
         "tile owner": _Tile("loop", E, 2, 8192, wide=True),
         "tile m": _Tile("grid", None, 2, 1024),
-        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+        "tile f": _Tile("loop", F, 2, 8192, wide=True),
+        "tile d": _Tile("loop", D, 2, 8192, wide=True),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_value", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_grad_weight", {}),
+        _pins
     )
     _layouts = (
         _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)),
-        _Layout(()), _Layout(())
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout(()), _Layout(())
     )
     return _Launch(
-        _expert_down_value_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        rank=2, steady="STEADY", index="INDEX"
+        _expert_down_grad_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=1, steady="STEADY", index="INDEX"
     )
 
 
-def _expert_down_value_resize_backward(
+def _expert_down_grad_weight_resize_backward(
     _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down
 ):
     BLOCK_M = _config["tile m"]
-    BLOCK_D = _config["tile d"]
     return (
-        (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D), (M,),
+        M * TOP // BLOCK_M + E, (M,),
         max(
             _cdiv(M * 4, BLOCK_M) + E,
             _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
@@ -4948,7 +4847,7 @@ def _expert_down_grad_w_down_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
-            M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2 + E * F * D * 2,
+            M * TOP * 4 + M * TOP * F * 2 + M * D * 2 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
                 _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
@@ -4971,7 +4870,7 @@ def _expert_down_grad_w_down_launch_backward(
         _record.get("expert_down_grad_w_down", {}), _pins
     )
     _layouts = (
-        _Layout((0,), flat=True), _Layout(()), _Layout((0,), flat=True), _Layout((0,)), _Layout(()),
+        _Layout((0,)), _Layout(()), _Layout((0,), flat=True), _Layout((0,)), _Layout(()),
         _Layout(())
     )
     return _Launch(
@@ -4987,82 +4886,6 @@ def _expert_down_grad_w_down_resize_backward(
     BLOCK_F = _config["tile f"]
     BLOCK_D = _config["tile d"]
     return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) if want_w_down else 0, (M,), M * 8, ()
-
-
-def _expert_down_grad_weight_launch_backward(
-    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_OWNER = _config["tile owner"]
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Shape(
-            {
-                "TOP": TOP, "D": D, "E": E, "want_x": want_x, "want_router": want_router,
-                "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER,
-                "_reach": max(
-                    _cdiv(M * 4, BLOCK_M) + E,
-                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
-                )
-            },
-            programs=M * TOP // BLOCK_M + E,
-            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_D),
-        )
-
-    def _work(_config):
-        BLOCK_OWNER = _config["tile owner"]
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        return _Work(
-            M * TOP // BLOCK_M + E, E * 4 + M * TOP * 4 + M * TOP * D * 4 + M * TOP * 2,
-            BLOCK_D * 2,
-            (
-                _Phase(1, loaded=BLOCK_M * 4, stored=BLOCK_M * 2, operations=BLOCK_M),
-                _Phase(
-                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
-                    folded=1
-                ),
-                _Phase(
-                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M, folds=1, folded=BLOCK_M
-                )
-            )
-        )
-
-    _tiles = {
-        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
-        "tile m": _Tile("grid", None, 2, 1024),
-        "tile d": _Tile("loop", D, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_grad_weight", {}),
-        _pins
-    )
-    _layouts = (
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)),
-        _Layout(()), _Layout(())
-    )
-    return _Launch(
-        _expert_down_grad_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        rank=1, steady="STEADY", index="INDEX"
-    )
-
-
-def _expert_down_grad_weight_resize_backward(
-    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down
-):
-    BLOCK_M = _config["tile m"]
-    return (
-        M * TOP // BLOCK_M + E, (M,),
-        max(
-            _cdiv(M * 4, BLOCK_M) + E,
-            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
-        ),
-        ()
-    )
 
 
 def _expert_up_value_2_launch_backward(
@@ -5150,12 +4973,13 @@ def _expert_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "want_x": want_x, "BLOCK_D": BLOCK_D,
-                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
-                "WANTED": want_x,
+                "BLOCK_F": BLOCK_F, "BLOCK_F_2": BLOCK_F_2, "BLOCK_M": BLOCK_M,
+                "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT, "WANTED": want_x,
                 "_reach": max(
                     _cdiv(M * 4, BLOCK_M) + E,
                     _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
@@ -5163,10 +4987,13 @@ def _expert_up_grad_x_launch_backward(
             },
             modes=(DOT,),
             programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
-            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            held=BLOCK_M * BLOCK_D,
             dots=((BLOCK_M, BLOCK_D),),
             plain=BLOCK_OWNER,
-            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+            staged=max(
+                BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2
+            ),
         )
 
     def _work(_config):
@@ -5174,23 +5001,28 @@ def _expert_up_grad_x_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_F = _config["tile f"]
+        BLOCK_F_2 = _config["tile f_2"]
         DOT = _mode(_gpu, "f16")
         return _Work(
             (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
             E * 4 + M * TOP * 4 + M * TOP * F * 4 + E * D * F * 4 + M * D * 4,
-            min(BLOCK_F * 2, BLOCK_D * 4),
+            min(BLOCK_F * 2, BLOCK_F_2 * 2, BLOCK_D * 4),
             (
                 _Phase(
                     1, loaded=BLOCK_M * 4, stored=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D * 2
+                    operations=BLOCK_M * BLOCK_D
                 ),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
                     folded=1
                 ),
                 _Phase(
-                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
-                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                ),
+                _Phase(
+                    _cdiv(F, BLOCK_F_2), loaded=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F_2, DOT),)
                 )
             )
         )
@@ -5200,6 +5032,7 @@ def _expert_up_grad_x_launch_backward(
         "tile m": _Tile("grid", None, 16, 128),
         "tile d": _Tile("grid", D, 8, 256),
         "tile f": _Tile("loop", F, 16, 64),
+        "tile f_2": _Tile("loop", F, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
@@ -6000,24 +5833,19 @@ def _combine_grad_s_down_wide_resize_backward(
 
 # `shared_up_grad_x` with more programs, for calls at which it has too few.
 def _shared_up_grad_x_wide_parts_kernel_backward(
-    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_grad_x_wide_sum,
-    shared_up_grad_x_wide_sum_2, M, D: hl.constexpr, S: hl.constexpr, want_x: hl.constexpr,
+    s_up, shared_up_value, shared_up_grad_x_wide_sum, M, D: hl.constexpr, S: hl.constexpr,
     SPLIT_F: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr,
     DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            s_gate.stride(0), s_gate.stride(1), s_up.stride(0), s_up.stride(1),
-            shared_up_value.stride(0), shared_up_value.stride(1), shared_up_value_2.stride(0),
-            shared_up_value_2.stride(1), grad_x_sum.stride(0), grad_x_sum.stride(1),
+            s_up.stride(0), s_up.stride(1), shared_up_value.stride(0), shared_up_value.stride(1),
             shared_up_grad_x_wide_sum.stride(0), shared_up_grad_x_wide_sum.stride(1),
-            shared_up_grad_x_wide_sum.stride(2), shared_up_grad_x_wide_sum_2.stride(0),
-            shared_up_grad_x_wide_sum_2.stride(1), shared_up_grad_x_wide_sum_2.stride(2)
+            shared_up_grad_x_wide_sum.stride(2)
         ))
     for m, d, part_tile in hl.tile([M, D, SPLIT_F], block_size=[BLOCK_M, BLOCK_D, 1]):
         part = part_tile.begin
         shared_up_grad_x_wide_sum_tile = hl.zeros([m, d], torch.float32)
-        dot_f = hl.zeros([m, d], torch.float32)
         share = (hl.full([], S, INDEX) + (SPLIT_F * BLOCK_F) - 1) // (SPLIT_F * BLOCK_F) * BLOCK_F
         f_first = hl.full([], part, INDEX) * share
         for f in hl.tile(
@@ -6025,27 +5853,10 @@ def _shared_up_grad_x_wide_parts_kernel_backward(
         ):
             shared_up_value_tile = shared_up_value[m, f]
             s_up_tile = s_up[d, f]
-            shared_up_value_2_tile = shared_up_value_2[m, f]
-            s_gate_tile = s_gate[d, f]
             shared_up_grad_x_wide_sum_tile = _dot(
                 shared_up_value_tile, s_up_tile, shared_up_grad_x_wide_sum_tile, DOT, transpose="b"
             )
-            dot_f = _dot(shared_up_value_2_tile, s_gate_tile, dot_f, DOT, transpose="b")
-        hl.store(
-            shared_up_grad_x_wide_sum, [m, d, part], shared_up_grad_x_wide_sum_tile,
-            extra_mask=hl.full([], SPLIT_F > 1, torch.bool)
-        )
-        hl.store(
-            shared_up_grad_x_wide_sum_2, [m, d, part], dot_f,
-            extra_mask=hl.full([], SPLIT_F > 1, torch.bool)
-        )
-        grad_x_sum_tile = torch.where(
-            hl.full([], 0 < S, torch.bool), shared_up_grad_x_wide_sum_tile + dot_f, 0.0
-        )
-        hl.store(
-            grad_x_sum, [m, d], grad_x_sum_tile,
-            extra_mask=hl.full([], SPLIT_F == 1, torch.bool) & hl.full([], want_x, torch.bool)
-        )
+        shared_up_grad_x_wide_sum[m, d, part] = shared_up_grad_x_wide_sum_tile
 
 
 def _shared_up_grad_x_wide_parts_launch_backward(
@@ -6060,8 +5871,8 @@ def _shared_up_grad_x_wide_parts_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
-                "D": D, "S": S, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
-                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "D": D, "S": S, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT,
                 "_reach": max(
                     S + SPLIT_F * BLOCK_F,
                     _cdiv(S, SPLIT_F * BLOCK_F) * SPLIT_F * BLOCK_F
@@ -6070,9 +5881,9 @@ def _shared_up_grad_x_wide_parts_launch_backward(
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F if want_x else 0,
-            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            held=BLOCK_M * BLOCK_D,
             dots=((BLOCK_M, BLOCK_D),),
-            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+            staged=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
         )
 
     def _work(_config):
@@ -6083,13 +5894,13 @@ def _shared_up_grad_x_wide_parts_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F,
-            M * S * 4 + D * S * 4 + M * D * SPLIT_F * 8 + M * D * 4, min(BLOCK_F * 2, BLOCK_D * 4),
+            M * S * 2 + D * S * 2 + M * D * SPLIT_F * 4, BLOCK_F * 2,
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 12, operations=BLOCK_M * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4),
                 _Phase(
                     _cdiv(_cdiv(S, SPLIT_F), BLOCK_F),
-                    loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
-                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                    loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
                 )
             )
         )
@@ -6104,10 +5915,7 @@ def _shared_up_grad_x_wide_parts_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("shared_up_grad_x_wide_parts", {}), _pins, ("split f", S)
     )
-    _layouts = (
-        _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,))
-    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _shared_up_grad_x_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
         _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
@@ -6132,36 +5940,32 @@ def _shared_up_grad_x_wide_parts_resize_backward(
     )
 
 
-# Merges the parts.
+# `shared_up_grad_x` with more programs, for calls at which it has too few.
 def _shared_up_grad_x_wide_kernel_backward(
-    grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2, M, D: hl.constexpr,
+    s_gate, shared_up_value_2, grad_x_sum, shared_up_grad_x_wide_sum, M, D: hl.constexpr,
     S: hl.constexpr, want_x: hl.constexpr, SPLIT_F: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_M: hl.constexpr, BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
+    BLOCK_F_2: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_PART: hl.constexpr, DOT: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            grad_x_sum.stride(0), grad_x_sum.stride(1), shared_up_grad_x_wide_sum.stride(0),
-            shared_up_grad_x_wide_sum.stride(1), shared_up_grad_x_wide_sum.stride(2),
-            shared_up_grad_x_wide_sum_2.stride(0), shared_up_grad_x_wide_sum_2.stride(1),
-            shared_up_grad_x_wide_sum_2.stride(2)
+            s_gate.stride(0), s_gate.stride(1), shared_up_value_2.stride(0),
+            shared_up_value_2.stride(1), grad_x_sum.stride(0), grad_x_sum.stride(1),
+            shared_up_grad_x_wide_sum.stride(0), shared_up_grad_x_wide_sum.stride(1),
+            shared_up_grad_x_wide_sum.stride(2)
         ))
     for m, d in hl.tile([M, D], block_size=[BLOCK_M, BLOCK_D]):
         sum_part = hl.zeros([m, d], torch.float32)
-        sum_part_2 = hl.zeros([m, d], torch.float32)
         for part in hl.tile(SPLIT_F, block_size=BLOCK_PART):
-            shared_up_grad_x_wide_sum_tile = hl.load(
-                shared_up_grad_x_wide_sum, [m, d, part], extra_mask=hl.full([], 0 < S, torch.bool),
-                eviction_policy="evict_first"
-            )
+            shared_up_grad_x_wide_sum_tile = shared_up_grad_x_wide_sum[m, d, part]
             sum_part = sum_part + torch.sum(shared_up_grad_x_wide_sum_tile, 2)
-            shared_up_grad_x_wide_sum_2_tile = hl.load(
-                shared_up_grad_x_wide_sum_2, [m, d, part],
-                extra_mask=hl.full([], 0 < S, torch.bool), eviction_policy="evict_first"
-            )
-            sum_part_2 = sum_part_2 + torch.sum(shared_up_grad_x_wide_sum_2_tile, 2)
+        dot_f_2 = sum_part
+        for f_2 in hl.tile(S, block_size=BLOCK_F_2):
+            shared_up_value_2_tile = shared_up_value_2[m, f_2]
+            s_gate_tile = s_gate[d, f_2]
+            dot_f_2 = _dot(shared_up_value_2_tile, s_gate_tile, dot_f_2, DOT, transpose="b")
         hl.store(
-            grad_x_sum, [m, d],
-            torch.where(hl.full([], 0 < S, torch.bool), sum_part + sum_part_2, 0.0),
+            grad_x_sum, [m, d], torch.where(hl.full([], 0 < S, torch.bool), dot_f_2, 0.0),
             extra_mask=hl.full([], want_x, torch.bool)
         )
 
@@ -6174,42 +5978,56 @@ def _shared_up_grad_x_wide_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_PART = _config["tile part"]
+        BLOCK_F_2 = _config["tile f_2"]
+        DOT = _mode(_gpu, "f16")
         return _Shape(
             {
                 "D": D, "S": S, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
-                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "_reach": S
+                "BLOCK_F_2": BLOCK_F_2, "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "DOT": DOT
             },
-            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0,
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0,
+            held=BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
             plain=BLOCK_M * BLOCK_D * BLOCK_PART,
+            staged=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
         )
 
     def _work(_config):
         BLOCK_M = _config["tile m"]
         BLOCK_D = _config["tile d"]
         BLOCK_PART = _config["tile part"]
+        BLOCK_F_2 = _config["tile f_2"]
+        DOT = _mode(_gpu, "f16")
         return _Work(
-            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * SPLIT_F * 8 + M * D * 4, 128,
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
+            M * D * SPLIT_F * 4 + M * S * 2 + D * S * 2 + M * D * 4, 128,
             (
-                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D * 2),
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
                 _Phase(
-                    _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 8,
-                    operations=BLOCK_M * BLOCK_D * BLOCK_PART * 2 + BLOCK_M * BLOCK_D * 2, folds=2,
-                    folded=BLOCK_M * BLOCK_D * 2
+                    _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 4,
+                    operations=BLOCK_M * BLOCK_D * BLOCK_PART + BLOCK_M * BLOCK_D, folds=1,
+                    folded=BLOCK_M * BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(S, BLOCK_F_2), loaded=BLOCK_M * BLOCK_F_2 * 2 + BLOCK_D * BLOCK_F_2 * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F_2, DOT),)
                 )
             )
         )
 
     _tiles = {
-        "tile m": _Tile("grid", M, 2, 1024),
-        "tile d": _Tile("grid", D, 2, 1024),
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
         "tile part": _Tile("loop", SPLIT_F, 2, 8192, wide=True),
+        "tile f_2": _Tile("loop", S, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_grad_x_wide", {}),
-        _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0}, ("tma",),
+        _record.get("shared_up_grad_x_wide", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _shared_up_grad_x_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         rank=2, steady="STEADY", wide=True
@@ -6222,7 +6040,7 @@ def _shared_up_grad_x_wide_resize_backward(
 ):
     BLOCK_M = _config["tile m"]
     BLOCK_D = _config["tile d"]
-    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0, (M,), S, ()
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0, (M,), 0, ()
 
 
 # `shared_up_grad_s_gate` with more programs, for calls at which it has too few.
@@ -6645,17 +6463,16 @@ def _shared_up_grad_s_up_wide_resize_backward(
 
 # `expert_down_grad_w_down` with more programs, for calls at which it has too few.
 def _expert_down_grad_w_down_wide_parts_kernel_backward(
-    hidden, hidden_strides, grad_w_down, grad_w_down_strides, expert_down_value,
-    expert_down_value_strides, expert_order, expert_starts, expert_counts,
-    expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_spans_strides,
-    expert_down_grad_w_down_wide_sum, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
-    F: hl.constexpr, want_w_down: hl.constexpr, SPLIT_ROW: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+    grad_y, grad_w_down, grad_w_down_strides, expert_down_value, expert_down_value_strides,
+    expert_order, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
+    expert_down_grad_w_down_wide_spans_strides, expert_down_grad_w_down_wide_sum, M,
+    TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_down: hl.constexpr,
+    SPLIT_ROW: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr,
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            hidden.stride(0), grad_w_down.stride(0), expert_down_value.stride(0),
+            grad_y.stride(0), grad_y.stride(1), grad_w_down.stride(0), expert_down_value.stride(0),
             expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
             expert_down_grad_w_down_wide_spans.stride(0),
             expert_down_grad_w_down_wide_sum.stride(0), expert_down_grad_w_down_wide_sum.stride(1),
@@ -6794,37 +6611,28 @@ def _expert_down_grad_w_down_wide_parts_kernel_backward(
                     extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_12)
                 )
                 index_13 = (expert_order_tile + 0) // TOP
-                index_14 = (expert_order_tile + 0) % TOP
                 row_ok = hl.tile_index(row) < row_end
-                in_hidden = (index_13 >= 0) & (index_13.to(INDEX) < M)
-                hidden_tile = hl.load(
-                    hidden,
-                    [
-                        _offset(
-                            hidden_strides,
-                            (
-                                index_13.to(INDEX)[:, None], index_14.to(INDEX)[:, None],
-                                hl.tile_index(f)[None, :]
-                            )
-                        )
-                    ],
-                    extra_mask=row_ok[:, None] & f_ok[None, :] & in_hidden[:, None]
-                )
+                in_expert_down_value = (index_13 >= 0) & (index_13.to(INDEX) < M)
                 expert_down_value_tile = hl.load(
                     expert_down_value,
                     [
                         _offset(
                             expert_down_value_strides,
                             (
-                                index_13.to(INDEX)[:, None], index_14.to(INDEX)[:, None],
-                                hl.tile_index(d)[None, :]
+                                index_13.to(INDEX)[:, None],
+                                ((expert_order_tile + 0) % TOP).to(INDEX)[:, None],
+                                hl.tile_index(f)[None, :]
                             )
                         )
                     ],
-                    extra_mask=row_ok[:, None] & d_ok[None, :] & in_hidden[:, None]
+                    extra_mask=row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None]
+                )
+                grad_y_tile = hl.load(
+                    grad_y, [index_13.to(INDEX), d],
+                    extra_mask=row_ok[:, None] & in_expert_down_value[:, None]
                 )
                 expert_down_grad_w_down_wide_sum_tile = _dot(
-                    hidden_tile, expert_down_value_tile, expert_down_grad_w_down_wide_sum_tile, DOT,
+                    expert_down_value_tile, grad_y_tile, expert_down_grad_w_down_wide_sum_tile, DOT,
                     transpose="a"
                 )
             hl.store(
@@ -6888,7 +6696,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_ROW
             // (SPLIT_ROW + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2
+            E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * D * 2
             + F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
@@ -6916,8 +6724,8 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         _record.get("expert_down_grad_w_down_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,), flat=True), _Layout((), flat=True), _Layout((0,), flat=True), _Layout((0,)),
-        _Layout(()), _Layout(()), _Layout((), flat=True), _Layout(())
+        _Layout((0,)), _Layout((), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout(()),
+        _Layout(()), _Layout((), flat=True), _Layout(())
     )
     return _Launch(
         _expert_down_grad_w_down_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape,
@@ -8134,14 +7942,6 @@ def _plan_backward(
             )
         ):
             del _like["combine_grad_s_down_wide_parts"]
-    _like["combine_grad_routed"] = _combine_grad_routed_launch_backward(
-        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-        want_s_gate, want_s_up, want_s_down
-    )
-    _like["combine_grad_routed"].fixed = (
-        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
-        want_s_up, want_s_down
-    )
     _like["shared_up_value_2"] = _shared_up_value_2_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -8286,11 +8086,11 @@ def _plan_backward(
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
-    _like["expert_down_value"] = _expert_down_value_launch_backward(
+    _like["expert_down_grad_weight"] = _expert_down_grad_weight_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
     )
-    _like["expert_down_value"].fixed = (
+    _like["expert_down_grad_weight"].fixed = (
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
@@ -8343,14 +8143,6 @@ def _plan_backward(
             )
         ):
             del _like["expert_down_grad_w_down_wide_parts"]
-    _like["expert_down_grad_weight"] = _expert_down_grad_weight_launch_backward(
-        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-        want_s_gate, want_s_up, want_s_down
-    )
-    _like["expert_down_grad_weight"].fixed = (
-        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
-        want_s_up, want_s_down
-    )
     _like["expert_up_value_2"] = _expert_up_value_2_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -8655,14 +8447,6 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
-    _launches["combine_grad_routed"] = _Sized(
-        _like["combine_grad_routed"], _record, _combine_grad_routed_launch_backward,
-        _combine_grad_routed_resize_backward,
-        (
-            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-            want_s_gate, want_s_up, want_s_down
-        )
-    )
     _launches["shared_up_value_2"] = _Sized(
         _like["shared_up_value_2"], _record, _shared_up_value_2_launch_backward,
         _shared_up_value_2_resize_backward,
@@ -8771,9 +8555,9 @@ def _prepare_backward(
             want_s_gate, want_s_up, want_s_down
         )
     )
-    _launches["expert_down_value"] = _Sized(
-        _like["expert_down_value"], _record, _expert_down_value_launch_backward,
-        _expert_down_value_resize_backward,
+    _launches["expert_down_grad_weight"] = _Sized(
+        _like["expert_down_grad_weight"], _record, _expert_down_grad_weight_launch_backward,
+        _expert_down_grad_weight_resize_backward,
         (
             TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
             want_s_gate, want_s_up, want_s_down
@@ -8816,14 +8600,6 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
-    _launches["expert_down_grad_weight"] = _Sized(
-        _like["expert_down_grad_weight"], _record, _expert_down_grad_weight_launch_backward,
-        _expert_down_grad_weight_resize_backward,
-        (
-            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-            want_s_gate, want_s_up, want_s_down
-        )
-    )
     _launches["expert_up_value_2"] = _Sized(
         _like["expert_up_value_2"], _record, _expert_up_value_2_launch_backward,
         _expert_up_value_2_resize_backward,
@@ -8985,70 +8761,9 @@ def _prepare_backward(
             w_up = [_tensor.contiguous() for _tensor in w_up]
         if _w_down_mixed:
             w_down = [_tensor.contiguous() for _tensor in w_down]
-        grad_x = (_lend or _allocate)(
-            "grad_x", (M, D) if want_x else (2, 2), torch.float16, _device, False
-        )
-        grad_router = (_lend or _allocate)(
-            "grad_router", (E, D) if want_router else (2, 2), torch.float16, _device, False
-        )
-        grad_w_gate = (_lend or _allocate)(
-            "grad_w_gate", (E, D, F) if want_w_gate else (2, 2, 2), torch.float16, _device, False
-        )
-        grad_w_up = (_lend or _allocate)(
-            "grad_w_up", (E, D, F) if want_w_up else (2, 2, 2), torch.float16, _device, False
-        )
-        grad_w_down = (_lend or _allocate)(
-            "grad_w_down", (E, F, D) if want_w_down else (2, 2, 2), torch.float16, _device, False
-        )
-        grad_s_gate = (_lend or _allocate)(
-            "grad_s_gate", (D, S) if want_s_gate else (2, 2), torch.float16, _device, False
-        )
-        grad_s_up = (_lend or _allocate)(
-            "grad_s_up", (D, S) if want_s_up else (2, 2), torch.float16, _device, False
-        )
-        grad_s_down = (_lend or _allocate)(
-            "grad_s_down", (S, D) if want_s_down else (2, 2), torch.float16, _device, False
-        )
         grad_shared_sum = (_lend or _allocate)(
             "grad_shared_sum", (M, S), torch.float16, _device, False
         )
-        shared_up_value = (_lend or _allocate)(
-            "shared_up_value", (M, S), torch.float16, _device, False
-        )
-        shared_up_value_2 = (_lend or _allocate)(
-            "shared_up_value_2", (M, S), torch.float16, _device, False
-        )
-        grad_routed_sum = (_lend or _allocate)(
-            "grad_routed_sum", (M, TOP, D), torch.float16, _device, False
-        )
-        expert_down_value = (_lend or _allocate)(
-            "expert_down_value", (M, TOP, D), torch.float16, _device, False
-        )
-        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
-        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
-        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
-        grad_hidden_sum = (_lend or _allocate)(
-            "grad_hidden_sum", (M, TOP, F), torch.float16, _device, True
-        )
-        expert_up_value = (_lend or _allocate)(
-            "expert_up_value", (M, TOP, F), torch.float16, _device, False
-        )
-        expert_up_value_2 = (_lend or _allocate)(
-            "expert_up_value_2", (M, TOP, F), torch.float16, _device, False
-        )
-        grad_weight_sum = (_lend or _allocate)(
-            "grad_weight_sum", (M, TOP), torch.float16, _device, True
-        )
-        route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
-        route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
-        grad_x_sum = (_lend or _allocate)(
-            "grad_x_sum", (M, D) if want_x else (2, 2), torch.float32, _device, want_x
-        )
-        expert_order_2 = (_lend or _allocate)(
-            "expert_order_2", (M * TOP,), torch.int32, _device, False
-        )
-        expert_starts_2 = (_lend or _allocate)("expert_starts_2", (E,), torch.int32, _device, False)
-        expert_counts_2 = (_lend or _allocate)("expert_counts_2", (E,), torch.int32, _device, False)
         if _combine_grad_shared_is_wide:
             combine_grad_shared_wide_sum = (_lend or _allocate)(
                 "combine_grad_shared_wide_sum", (M, S, SPLIT_D), torch.float32, _device, False
@@ -9061,6 +8776,9 @@ def _prepare_backward(
             )
         else:
             _launches["combine_grad_shared"]((s_down, grad_y, grad_shared_sum), ())
+        grad_s_down = (_lend or _allocate)(
+            "grad_s_down", (S, D) if want_s_down else (2, 2), torch.float16, _device, False
+        )
         if _combine_grad_s_down_is_wide:
             combine_grad_s_down_wide_sum = (_lend or _allocate)(
                 "combine_grad_s_down_wide_sum", (S, D, SPLIT_M), torch.float32, _device, False
@@ -9071,32 +8789,37 @@ def _prepare_backward(
             _launches["combine_grad_s_down_wide"]((grad_s_down, combine_grad_s_down_wide_sum), ())
         else:
             _launches["combine_grad_s_down"]((shared, grad_y, grad_s_down), ())
-        _launches["combine_grad_routed"]((grad_y, grad_routed_sum), ())
+        shared_up_value = (_lend or _allocate)(
+            "shared_up_value", (M, S), torch.float16, _device, False
+        )
+        shared_up_value_2 = (_lend or _allocate)(
+            "shared_up_value_2", (M, S), torch.float16, _device, False
+        )
         _launches["shared_up_value_2"](
             (shared_up_sum, shared_up_sum_2, grad_shared_sum, shared_up_value, shared_up_value_2),
             ()
+        )
+        del (grad_shared_sum,)
+        grad_x_sum = (_lend or _allocate)(
+            "grad_x_sum", (M, D) if want_x else (2, 2), torch.float32, _device, want_x
         )
         if _shared_up_grad_x_is_wide:
             shared_up_grad_x_wide_sum = (_lend or _allocate)(
                 "shared_up_grad_x_wide_sum", (M, D, SPLIT_F), torch.float32, _device, False
             )
-            shared_up_grad_x_wide_sum_2 = (_lend or _allocate)(
-                "shared_up_grad_x_wide_sum_2", (M, D, SPLIT_F), torch.float32, _device, False
-            )
             _launches["shared_up_grad_x_wide_parts"](
-                (
-                    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum,
-                    shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2
-                ),
-                ()
+                (s_up, shared_up_value, shared_up_grad_x_wide_sum), ()
             )
             _launches["shared_up_grad_x_wide"](
-                (grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2), ()
+                (s_gate, shared_up_value_2, grad_x_sum, shared_up_grad_x_wide_sum), ()
             )
         else:
             _launches["shared_up_grad_x"](
                 (s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum), ()
             )
+        grad_s_gate = (_lend or _allocate)(
+            "grad_s_gate", (D, S) if want_s_gate else (2, 2), torch.float16, _device, False
+        )
         if _shared_up_grad_s_gate_is_wide:
             shared_up_grad_s_gate_wide_sum = (_lend or _allocate)(
                 "shared_up_grad_s_gate_wide_sum", (D, S, SPLIT_M_2), torch.float32, _device, False
@@ -9109,6 +8832,10 @@ def _prepare_backward(
             )
         else:
             _launches["shared_up_grad_s_gate"]((x, grad_s_gate, shared_up_value_2), ())
+        del (shared_up_value_2,)
+        grad_s_up = (_lend or _allocate)(
+            "grad_s_up", (D, S) if want_s_up else (2, 2), torch.float16, _device, False
+        )
         if _shared_up_grad_s_up_is_wide:
             shared_up_grad_s_up_wide_sum = (_lend or _allocate)(
                 "shared_up_grad_s_up_wide_sum", (D, S, SPLIT_M_3), torch.float32, _device, False
@@ -9119,22 +8846,43 @@ def _prepare_backward(
             _launches["shared_up_grad_s_up_wide"]((grad_s_up, shared_up_grad_s_up_wide_sum), ())
         else:
             _launches["shared_up_grad_s_up"]((x, grad_s_up, shared_up_value), ())
+        del (shared_up_value,)
+        expert_order_2 = (_lend or _allocate)(
+            "expert_order_2", (M * TOP,), torch.int32, _device, False
+        )
+        expert_starts_2 = (_lend or _allocate)("expert_starts_2", (E,), torch.int32, _device, False)
+        expert_counts_2 = (_lend or _allocate)("expert_counts_2", (E,), torch.int32, _device, False)
         _launches["sort_expert"]((expert, expert_order_2, expert_starts_2, expert_counts_2), ())
+        grad_hidden_sum = (_lend or _allocate)(
+            "grad_hidden_sum", (M, TOP, F), torch.float16, _device, True
+        )
         _launches["expert_down_grad_hidden"](
             (
-                w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
+                w_down, weight, grad_y, grad_hidden_sum, expert_order_2, expert_starts_2,
                 expert_counts_2
             ),
             ()
         )
-        _launches["expert_down_value"](
+        expert_down_value = (_lend or _allocate)(
+            "expert_down_value", (M, TOP, F), torch.float16, _device, False
+        )
+        grad_weight_sum = (_lend or _allocate)(
+            "grad_weight_sum", (M, TOP), torch.float16, _device, True
+        )
+        _launches["expert_down_grad_weight"](
             (
-                weight, grad_routed_sum, expert_down_value, expert_order_2, expert_starts_2,
-                expert_counts_2
+                weight, hidden, expert_down_sum, grad_y, expert_down_value, grad_weight_sum,
+                expert_order_2, expert_starts_2, expert_counts_2
             ),
             ()
         )
+        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
+        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
+        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         _launches["group_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        grad_w_down = (_lend or _allocate)(
+            "grad_w_down", (E, F, D) if want_w_down else (2, 2, 2), torch.float16, _device, False
+        )
         if _expert_down_grad_w_down_is_wide:
             expert_down_grad_w_down_wide_spans = (_lend or _allocate)(
                 "expert_down_grad_w_down_wide_spans", (E, 2), torch.int32, _device, False
@@ -9145,7 +8893,7 @@ def _prepare_backward(
             )
             _launches["expert_down_grad_w_down_wide_parts"](
                 (
-                    hidden, grad_w_down, expert_down_value, expert_order, expert_starts,
+                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
                     expert_counts, expert_down_grad_w_down_wide_spans,
                     expert_down_grad_w_down_wide_sum
                 ),
@@ -9158,17 +8906,17 @@ def _prepare_backward(
         else:
             _launches["expert_down_grad_w_down"](
                 (
-                    hidden, grad_w_down, expert_down_value, expert_order, expert_starts,
+                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
                     expert_counts
                 ),
                 ()
             )
-        _launches["expert_down_grad_weight"](
-            (
-                expert_down_sum, grad_routed_sum, grad_weight_sum, expert_order_2, expert_starts_2,
-                expert_counts_2
-            ),
-            ()
+        del (expert_down_value,)
+        expert_up_value = (_lend or _allocate)(
+            "expert_up_value", (M, TOP, F), torch.float16, _device, False
+        )
+        expert_up_value_2 = (_lend or _allocate)(
+            "expert_up_value_2", (M, TOP, F), torch.float16, _device, False
         )
         _launches["expert_up_value_2"](
             (
@@ -9177,12 +8925,17 @@ def _prepare_backward(
             ),
             ()
         )
+        del (grad_hidden_sum,)
         _launches["expert_up_grad_x"](
             (
                 w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2,
                 expert_starts_2, expert_counts_2
             ),
             ()
+        )
+        del (expert_order_2, expert_starts_2, expert_counts_2)
+        grad_w_gate = (_lend or _allocate)(
+            "grad_w_gate", (E, D, F) if want_w_gate else (2, 2, 2), torch.float16, _device, False
         )
         if _expert_up_grad_w_gate_is_wide:
             expert_up_grad_w_gate_wide_spans = (_lend or _allocate)(
@@ -9206,6 +8959,10 @@ def _prepare_backward(
             _launches["expert_up_grad_w_gate"](
                 (x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2), ()
             )
+        del (expert_up_value_2,)
+        grad_w_up = (_lend or _allocate)(
+            "grad_w_up", (E, D, F) if want_w_up else (2, 2, 2), torch.float16, _device, False
+        )
         if _expert_up_grad_w_up_is_wide:
             expert_up_grad_w_up_wide_spans = (_lend or _allocate)(
                 "expert_up_grad_w_up_wide_spans", (E, 2), torch.int32, _device, False
@@ -9228,8 +8985,19 @@ def _prepare_backward(
             _launches["expert_up_grad_w_up"](
                 (x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value), ()
             )
+        del (expert_order, expert_starts, expert_counts, expert_up_value)
+        route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
+        route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
         _launches["route_gt"]((expert, route_sum, grad_weight_sum, route_value, route_gt), ())
+        del (grad_weight_sum,)
+        grad_x = (_lend or _allocate)(
+            "grad_x", (M, D) if want_x else (2, 2), torch.float16, _device, False
+        )
         _launches["route_grad_x"]((router, grad_x, route_value, route_gt, grad_x_sum), ())
+        del (grad_x_sum,)
+        grad_router = (_lend or _allocate)(
+            "grad_router", (E, D) if want_router else (2, 2), torch.float16, _device, False
+        )
         if _route_grad_router_is_wide:
             route_grad_router_wide_sum = (_lend or _allocate)(
                 "route_grad_router_wide_sum", (E, D, SPLIT_M_4), torch.float32, _device, False
@@ -10315,14 +10083,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -10332,13 +10115,36 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -10542,30 +10348,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -10677,6 +10491,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 
@@ -11769,7 +11585,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_a30326c0_out",
+    "moe_f392bd68_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -11777,7 +11593,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_a30326c0",
+    "moe_f392bd68",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

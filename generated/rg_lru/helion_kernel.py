@@ -141,7 +141,7 @@ def _scan_resize(_gpu, _config, SHARPNESS, B, T, D, X, given_initial_state):
 
 # What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
 def _scan_wide_parts_kernel(
-    x, input_gate, rate_gate, rate, scan_wide_state_from_zero, scan_wide_state_map, B, T,
+    x, input_gate, rate_gate, rate, scan_wide_state_after, scan_wide_state_factor_after, B, T,
     D: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, EVEN: hl.constexpr,
     STEADY: hl.constexpr
 ):
@@ -149,15 +149,15 @@ def _scan_wide_parts_kernel(
         _fixed = hl.specialize((
             x.stride(1), x.stride(2), input_gate.stride(1), input_gate.stride(2),
             rate_gate.stride(1), rate_gate.stride(2), rate.stride(0),
-            scan_wide_state_from_zero.stride(0), scan_wide_state_from_zero.stride(1),
-            scan_wide_state_from_zero.stride(2), scan_wide_state_map.stride(0),
-            scan_wide_state_map.stride(1), scan_wide_state_map.stride(2)
+            scan_wide_state_after.stride(0), scan_wide_state_after.stride(1),
+            scan_wide_state_after.stride(2), scan_wide_state_factor_after.stride(0),
+            scan_wide_state_factor_after.stride(1), scan_wide_state_factor_after.stride(2)
         ))
     for b_tile, part_tile, d in hl.tile([B, min(SPLIT_T, 32), D], block_size=[1, 1, BLOCK_D]):
         b = b_tile.begin
         part = part_tile.begin
         state = hl.zeros([d], torch.float32)
-        state_map = hl.full([d], 1.0, torch.float32)
+        state_factor = hl.full([d], 1.0, torch.float32)
         share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
         chunk_first = part * share
         rate_tile = rate[d]
@@ -199,7 +199,7 @@ def _scan_wide_parts_kernel(
                     value_2,
                     torch.where(
                         t_ok[:, None],
-                        torch.where(mask_2[:, None], decay * state_map[None, :], 0.0), 0.0
+                        torch.where(mask_2[:, None], decay * state_factor[None, :], 0.0), 0.0
                     )
                 ),
                 0
@@ -207,11 +207,11 @@ def _scan_wide_parts_kernel(
             state = torch.sum(
                 torch.where(t_ok[:, None], torch.where(mask[:, None], state_2, 0.0), 0.0), 0
             )
-            state_map = torch.sum(
+            state_factor = torch.sum(
                 torch.where(t_ok[:, None], torch.where(mask[:, None], linear_scan_t, 0.0), 0.0), 0
             )
-        scan_wide_state_from_zero[b, part, d] = state
-        scan_wide_state_map[b, part, d] = state_map
+        scan_wide_state_after[b, part, d] = state
+        scan_wide_state_factor_after[b, part, d] = state_factor
 
 
 def _scan_wide_parts_launch(
@@ -266,16 +266,16 @@ def _scan_wide_parts_resize(_gpu, _config, SHARPNESS, B, T, D, X, given_initial_
 
 # The state that each part of `scan_wide` starts with.
 def _scan_wide_chain_kernel(
-    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, B,
+    initial_state, scan_wide_state_after, scan_wide_state_factor_after, scan_wide_state_start, B,
     D: hl.constexpr, given_initial_state: hl.constexpr, SPLIT_T: hl.constexpr,
     BLOCK_D: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            initial_state.stride(0), initial_state.stride(1), scan_wide_state_from_zero.stride(0),
-            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
-            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
-            scan_wide_state_map.stride(2), scan_wide_state_start.stride(0),
+            initial_state.stride(0), initial_state.stride(1), scan_wide_state_after.stride(0),
+            scan_wide_state_after.stride(1), scan_wide_state_after.stride(2),
+            scan_wide_state_factor_after.stride(0), scan_wide_state_factor_after.stride(1),
+            scan_wide_state_factor_after.stride(2), scan_wide_state_start.stride(0),
             scan_wide_state_start.stride(1), scan_wide_state_start.stride(2)
         ))
     for b_tile, d in hl.tile([B, D], block_size=[1, BLOCK_D]):
@@ -287,13 +287,13 @@ def _scan_wide_chain_kernel(
         state = initial_state_tile
         for part in hl.grid(min(SPLIT_T, 32)):
             scan_wide_state_start[b, part, d] = state
-            scan_wide_state_map_tile = hl.load(
-                scan_wide_state_map, [b, part, d], eviction_policy="evict_first"
+            scan_wide_state_factor_after_tile = hl.load(
+                scan_wide_state_factor_after, [b, part, d], eviction_policy="evict_first"
             )
-            scan_wide_state_from_zero_tile = hl.load(
-                scan_wide_state_from_zero, [b, part, d], eviction_policy="evict_first"
+            scan_wide_state_after_tile = hl.load(
+                scan_wide_state_after, [b, part, d], eviction_policy="evict_first"
             )
-            state = state * scan_wide_state_map_tile + scan_wide_state_from_zero_tile
+            state = state * scan_wide_state_factor_after_tile + scan_wide_state_after_tile
 
 
 def _scan_wide_chain_launch(
@@ -546,21 +546,26 @@ def _prepare(x, input_gate, rate_gate, rate, initial_state):
         y = (_lend or _allocate)("y", (B, T, D), X, _device, False)
         final_state = (_lend or _allocate)("final_state", (B, D), torch.float32, _device, False)
         if _scan_is_wide:
-            scan_wide_state_from_zero = (_lend or _allocate)(
-                "scan_wide_state_from_zero", (B, min(SPLIT_T, 32), D), torch.float32, _device, False
+            scan_wide_state_after = (_lend or _allocate)(
+                "scan_wide_state_after", (B, min(SPLIT_T, 32), D), torch.float32, _device, False
             )
-            scan_wide_state_map = (_lend or _allocate)(
-                "scan_wide_state_map", (B, min(SPLIT_T, 32), D), torch.float32, _device, False
+            scan_wide_state_factor_after = (_lend or _allocate)(
+                "scan_wide_state_factor_after", (B, min(SPLIT_T, 32), D), torch.float32, _device,
+                False
             )
             scan_wide_state_start = (_lend or _allocate)(
                 "scan_wide_state_start", (B, min(SPLIT_T, 32), D), torch.float32, _device, False
             )
             _launches["scan_wide_parts"](
-                (x, input_gate, rate_gate, rate, scan_wide_state_from_zero, scan_wide_state_map), ()
+                (
+                    x, input_gate, rate_gate, rate, scan_wide_state_after,
+                    scan_wide_state_factor_after
+                ),
+                ()
             )
             _launches["scan_wide_chain"](
                 (
-                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
+                    initial_state, scan_wide_state_after, scan_wide_state_factor_after,
                     scan_wide_state_start
                 ),
                 ()
@@ -924,45 +929,41 @@ def _scan_grad_rate_gate_kernel_backward(
             ).to(torch.int32)[:, None],
             0
         )
-        value_11 = (
-            torch.where((~mask_5)[:, None], gather_t, 0.0)
-            + torch.where(mask_5[:, None], gather_t, 0.0)
-        )
-        value_12 = value_11 * value_9 * (0.5 / value_7) * -1.0 * value_4 * 2.0
-        value_13 = torch.where(mask_4, value_12, 0.0)
-        value_14 = torch.where(mask_5[:, None], gather_t * scan_state_tile[None, :], 0.0)
-        value_15 = (
+        value_11 = gather_t * value_9 * (0.5 / value_7) * -1.0 * value_4 * 2.0
+        value_12 = torch.where(mask_4, value_11, 0.0)
+        value_13 = torch.where(mask_5[:, None], gather_t * scan_state_tile[None, :], 0.0)
+        value_14 = (
             torch.where(
                 mask_3[:, None],
                 gather_t * torch.where((index_3 >= t_first)[:, None], gather_t_2, 0.0), 0.0
             )
+            + value_12
             + value_13
-            + value_14
         )
-        value_16 = value_15 * value_4
+        value_15 = value_14 * value_4
         scan_sum_tile = torch.sum(
-            torch.where(t_ok[:, None], torch.where(mask_6, value_16 * value_3, 0.0), 0.0), 0
+            torch.where(t_ok[:, None], torch.where(mask_6, value_15 * value_3, 0.0), 0.0), 0
         )
         hl.store(
             scan_sum, [b, chunk, d], scan_sum_tile, extra_mask=hl.full([], want_rate, torch.bool)
         )
         grad_rate_gate_tile = torch.where(
-            mask_6, value_16 * value[None, :] * (value_3 * (1.0 - value_3)), 0.0
+            mask_6, value_15 * value[None, :] * (value_3 * (1.0 - value_3)), 0.0
         )
         hl.store(
             grad_rate_gate, [b, t, d], grad_rate_gate_tile.to(X),
             extra_mask=t_ok[:, None] & hl.full([], want_rate_gate, torch.bool)
         )
-        value_17 = value_11 * value_7
+        value_16 = gather_t * value_7
         grad_input_gate_tile = torch.where(
-            mask_2, value_17 * x_tile.to(torch.float32) * (value_8 * (1.0 - value_8)), 0.0
+            mask_2, value_16 * x_tile.to(torch.float32) * (value_8 * (1.0 - value_8)), 0.0
         )
         hl.store(
             grad_input_gate, [b, t, d], grad_input_gate_tile.to(X),
             extra_mask=t_ok[:, None] & hl.full([], want_input_gate, torch.bool)
         )
         hl.store(
-            grad_x, [b, t, d], torch.where(mask_2, value_17 * value_8, 0.0).to(X),
+            grad_x, [b, t, d], torch.where(mask_2, value_16 * value_8, 0.0).to(X),
             extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
         )
 
@@ -1167,7 +1168,7 @@ def _scan_grad_rate_gate_launch_backward(
                 _Phase(
                     1, loaded=BLOCK_D * 12 + BLOCK_D * 64 * 5 * X.itemsize,
                     stored=BLOCK_D * 4 + BLOCK_D * 64 * 3 * X.itemsize,
-                    operations=BLOCK_D * 2 + BLOCK_D * 64 * 93, folds=3,
+                    operations=BLOCK_D * 2 + BLOCK_D * 64 * 90, folds=3,
                     folded=BLOCK_D * 64 * 2 + BLOCK_D
                 ),
             )
@@ -1312,6 +1313,378 @@ def _scan_grad_initial_state_resize_backward(
     return B * _cdiv(D, BLOCK_D) if want_initial_state and given_initial_state else 0, (B,), 0, ()
 
 
+# What each part of `scan_states_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_states_wide_parts_kernel_backward(
+    x, input_gate, rate_gate, rate, scan_states_wide_state_after,
+    scan_states_wide_state_factor_after, B, T, D: hl.constexpr, want_rate_gate: hl.constexpr,
+    want_rate: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, EVEN: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), input_gate.stride(1), input_gate.stride(2),
+            rate_gate.stride(1), rate_gate.stride(2), rate.stride(0),
+            scan_states_wide_state_after.stride(0), scan_states_wide_state_after.stride(1),
+            scan_states_wide_state_after.stride(2), scan_states_wide_state_factor_after.stride(0),
+            scan_states_wide_state_factor_after.stride(1),
+            scan_states_wide_state_factor_after.stride(2)
+        ))
+    for b_tile, part_tile, d in hl.tile([B, min(SPLIT_T, 32), D], block_size=[1, 1, BLOCK_D]):
+        b = b_tile.begin
+        part = part_tile.begin
+        state = hl.zeros([d], torch.float32)
+        state_factor = hl.full([d], 1.0, torch.float32)
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        rate_tile = rate[d]
+        value = -8.0 * _softplus(rate_tile)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            mask = t == t_end - 1
+            rate_gate_tile = hl.load(rate_gate, [b, t, d], extra_mask=t_ok[:, None])
+            value_2 = torch.exp2(
+                value[None, :]
+                * torch.sigmoid(rate_gate_tile.to(torch.float32))
+                * 1.4426950408889634
+            )
+            value_3 = torch.where(t_ok[:, None], value_2, 1.0)
+            mask_2 = t == t_first
+            input_gate_tile = hl.load(input_gate, [b, t, d], extra_mask=t_ok[:, None])
+            x_tile = hl.load(x, [b, t, d], extra_mask=t_ok[:, None])
+            value_4 = torch.sigmoid(input_gate_tile.to(torch.float32)) * x_tile.to(torch.float32)
+            value_5 = (
+                torch.sqrt(torch.maximum(1.0 - value_2 * value_2, hl.zeros([], torch.float32)))
+                * value_4
+            )
+            linear_scan_t = hl.associative_scan(
+                _in_turn,
+                (
+                    value_3,
+                    torch.where(
+                        t_ok[:, None],
+                        torch.where(mask_2[:, None], value_2 * state[None, :] + value_5, value_5),
+                        0.0
+                    )
+                ),
+                0
+            )[1]
+            linear_scan_t_2 = hl.associative_scan(
+                _in_turn,
+                (
+                    value_3,
+                    torch.where(
+                        t_ok[:, None],
+                        torch.where(mask_2[:, None], value_2 * state_factor[None, :], 0.0), 0.0
+                    )
+                ),
+                0
+            )[1]
+            state = torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask[:, None], linear_scan_t, 0.0), 0.0), 0
+            )
+            state_factor = torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask[:, None], linear_scan_t_2, 0.0), 0.0), 0
+            )
+        hl.store(
+            scan_states_wide_state_after, [b, part, d], state,
+            extra_mask=hl.full([], want_rate | want_rate_gate, torch.bool)
+        )
+        hl.store(
+            scan_states_wide_state_factor_after, [b, part, d], state_factor,
+            extra_mask=hl.full([], want_rate | want_rate_gate, torch.bool)
+        )
+
+
+def _scan_states_wide_parts_launch_backward(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        SPLIT_T = _config["split t"]
+        return _Shape(
+            {
+                "D": D, "want_rate_gate": want_rate_gate, "want_rate": want_rate,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "EVEN": T % 64 == 0
+            },
+            programs=B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D) if want_rate or want_rate_gate else 0,
+            plain=BLOCK_D * 64,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        SPLIT_T = _config["split t"]
+        return _Work(
+            B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D),
+            D * 4 + B * T * D * 3 * X.itemsize + B * min(SPLIT_T, 32) * D * 8, BLOCK_D * X.itemsize,
+            (
+                _Phase(1, loaded=BLOCK_D * 4, stored=BLOCK_D * 8, operations=BLOCK_D * 2),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T, 32)), loaded=BLOCK_D * 64 * 3 * X.itemsize,
+                    operations=BLOCK_D * 64 * 42, folds=4, folded=BLOCK_D * 64 * 2 + BLOCK_D * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_states_wide_parts", {}),
+        _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY", wide=True
+    )
+
+
+def _scan_states_wide_parts_resize_backward(
+    _gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D) if want_rate or want_rate_gate else 0, (B, T), 0,
+        (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_states_wide` starts with.
+def _scan_states_wide_chain_kernel_backward(
+    initial_state, scan_states_wide_state_after, scan_states_wide_state_factor_after,
+    scan_states_wide_state_start, B, D: hl.constexpr, want_rate_gate: hl.constexpr,
+    want_rate: hl.constexpr, given_initial_state: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_D: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            initial_state.stride(0), initial_state.stride(1),
+            scan_states_wide_state_after.stride(0), scan_states_wide_state_after.stride(1),
+            scan_states_wide_state_after.stride(2), scan_states_wide_state_factor_after.stride(0),
+            scan_states_wide_state_factor_after.stride(1),
+            scan_states_wide_state_factor_after.stride(2), scan_states_wide_state_start.stride(0),
+            scan_states_wide_state_start.stride(1), scan_states_wide_state_start.stride(2)
+        ))
+    for b_tile, d in hl.tile([B, D], block_size=[1, BLOCK_D]):
+        b = b_tile.begin
+        initial_state_tile = hl.load(
+            initial_state, [b, d], extra_mask=hl.full([], given_initial_state, torch.bool),
+            eviction_policy="evict_first"
+        )
+        state = initial_state_tile
+        for part in hl.grid(min(SPLIT_T, 32)):
+            hl.store(
+                scan_states_wide_state_start, [b, part, d], state,
+                extra_mask=hl.full([], want_rate | want_rate_gate, torch.bool)
+            )
+            scan_states_wide_state_factor_after_tile = hl.load(
+                scan_states_wide_state_factor_after, [b, part, d],
+                extra_mask=hl.full([], want_rate | want_rate_gate, torch.bool),
+                eviction_policy="evict_first"
+            )
+            scan_states_wide_state_after_tile = hl.load(
+                scan_states_wide_state_after, [b, part, d],
+                extra_mask=hl.full([], want_rate | want_rate_gate, torch.bool),
+                eviction_policy="evict_first"
+            )
+            state = (
+                state * scan_states_wide_state_factor_after_tile + scan_states_wide_state_after_tile
+            )
+
+
+def _scan_states_wide_chain_launch_backward(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "D": D, "want_rate_gate": want_rate_gate, "want_rate": want_rate,
+                "given_initial_state": given_initial_state, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D
+            },
+            programs=B * _cdiv(D, BLOCK_D) if want_rate or want_rate_gate else 0,
+            plain=BLOCK_D,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * _cdiv(D, BLOCK_D), B * D * 4 + B * min(SPLIT_T, 32) * D * 12, BLOCK_D * 4,
+            (
+                _Phase(1, loaded=BLOCK_D * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_D * 8, stored=BLOCK_D * 4, operations=BLOCK_D * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_states_wide_chain", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_states_wide_chain_kernel_backward, _gpu, _chosen or _choices, _shape, (B,), _layouts,
+        rank=2, steady="STEADY", wide=True
+    )
+
+
+def _scan_states_wide_chain_resize_backward(
+    _gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return B * _cdiv(D, BLOCK_D) if want_rate or want_rate_gate else 0, (B,), 0, ()
+
+
+# `scan_states` with more programs, for calls at which it has too few.
+def _scan_states_wide_kernel_backward(
+    x, input_gate, rate_gate, rate, scan_state, scan_states_wide_state_start, B, T, D: hl.constexpr,
+    want_rate_gate: hl.constexpr, want_rate: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_D: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), input_gate.stride(1), input_gate.stride(2),
+            rate_gate.stride(1), rate_gate.stride(2), rate.stride(0), scan_state.stride(1),
+            scan_state.stride(2), scan_states_wide_state_start.stride(0),
+            scan_states_wide_state_start.stride(1), scan_states_wide_state_start.stride(2)
+        ))
+    for b_tile, part_tile, d in hl.tile([B, min(SPLIT_T, 32), D], block_size=[1, 1, BLOCK_D]):
+        b = b_tile.begin
+        part = part_tile.begin
+        scan_states_wide_state_start_tile = hl.load(
+            scan_states_wide_state_start, [b, part, d],
+            extra_mask=hl.full([], want_rate | want_rate_gate, torch.bool),
+            eviction_policy="evict_first"
+        )
+        state = scan_states_wide_state_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        rate_tile = rate[d]
+        value = -8.0 * _softplus(rate_tile)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            scan_state[b, chunk, d] = state
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            rate_gate_tile = hl.load(
+                rate_gate, [b, t, d], extra_mask=t_ok[:, None], eviction_policy="evict_first"
+            )
+            value_2 = torch.exp2(
+                value[None, :]
+                * torch.sigmoid(rate_gate_tile.to(torch.float32))
+                * 1.4426950408889634
+            )
+            value_3 = torch.where(t_ok[:, None], value_2, 1.0)
+            input_gate_tile = hl.load(
+                input_gate, [b, t, d], extra_mask=t_ok[:, None], eviction_policy="evict_first"
+            )
+            x_tile = hl.load(x, [b, t, d], extra_mask=t_ok[:, None], eviction_policy="evict_first")
+            value_4 = torch.sigmoid(input_gate_tile.to(torch.float32)) * x_tile.to(torch.float32)
+            value_5 = (
+                torch.sqrt(torch.maximum(1.0 - value_2 * value_2, hl.zeros([], torch.float32)))
+                * value_4
+            )
+            linear_scan_t = hl.associative_scan(
+                _in_turn,
+                (
+                    value_3,
+                    torch.where(
+                        t_ok[:, None],
+                        torch.where(
+                            (t == t_first)[:, None], value_2 * state[None, :] + value_5, value_5
+                        ),
+                        0.0
+                    )
+                ),
+                0
+            )[1]
+            state = torch.sum(
+                torch.where(
+                    t_ok[:, None], torch.where((t == t_end - 1)[:, None], linear_scan_t, 0.0), 0.0
+                ),
+                0
+            )
+
+
+def _scan_states_wide_launch_backward(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "D": D, "want_rate_gate": want_rate_gate, "want_rate": want_rate,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "EVEN": T % 64 == 0
+            },
+            programs=B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D) if want_rate or want_rate_gate else 0,
+            plain=BLOCK_D * 64,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D),
+            B * min(SPLIT_T, 32) * D * 4
+            + D * 4
+            + B * _cdiv(T, 64) * D * 4
+            + B * T * D * 3 * X.itemsize,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(1, loaded=BLOCK_D * 8, operations=BLOCK_D * 2),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)), loaded=BLOCK_D * 64 * 3 * X.itemsize,
+                    stored=BLOCK_D * 4, operations=BLOCK_D * 64 * 35, folds=2,
+                    folded=BLOCK_D * 64 + BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_states_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0, 1)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _scan_states_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", wide=True
+    )
+
+
+def _scan_states_wide_resize_backward(
+    _gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D) if want_rate or want_rate_gate else 0, (B, T), 0,
+        (T % 64 == 0,)
+    )
+
+
 def _plan_backward(
     _device, _gpu, SHARPNESS, D, X, given_initial_state, given_grad_y, given_grad_final_state,
     want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, B, T
@@ -1328,6 +1701,49 @@ def _plan_backward(
         SHARPNESS, D, X, given_initial_state, given_grad_y, given_grad_final_state, want_x,
         want_input_gate, want_rate_gate, want_rate, want_initial_state
     )
+    _recorded = _is_recorded(
+        _record, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_states"]) and _is_starved(_like["scan_states"])
+    ):
+        _like["scan_states_wide_parts"] = _scan_states_wide_parts_launch_backward(
+            _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y,
+            given_grad_final_state, want_x, want_input_gate, want_rate_gate, want_rate,
+            want_initial_state
+        )
+        _like["scan_states_wide_parts"].fixed = (
+            SHARPNESS, D, X, given_initial_state, given_grad_y, given_grad_final_state, want_x,
+            want_input_gate, want_rate_gate, want_rate, want_initial_state
+        )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _like["scan_states_wide_chain"] = _scan_states_wide_chain_launch_backward(
+            _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y,
+            given_grad_final_state, want_x, want_input_gate, want_rate_gate, want_rate,
+            want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide_chain"].fixed = (
+            SHARPNESS, D, X, given_initial_state, given_grad_y, given_grad_final_state, want_x,
+            want_input_gate, want_rate_gate, want_rate, want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"] = _scan_states_wide_launch_backward(
+            _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y,
+            given_grad_final_state, want_x, want_input_gate, want_rate_gate, want_rate,
+            want_initial_state, SPLIT_T
+        )
+        _like["scan_states_wide"].fixed = (
+            SHARPNESS, D, X, given_initial_state, given_grad_y, given_grad_final_state, want_x,
+            want_input_gate, want_rate_gate, want_rate, want_initial_state, SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["scan_states_wide_parts", "scan_states_wide_chain", "scan_states_wide"],
+                "scan_states"
+            )
+        ):
+            del _like["scan_states_wide_parts"]
     _like["scan_backwards"] = _scan_backwards_launch_backward(
         _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y,
         given_grad_final_state, want_x, want_input_gate, want_rate_gate, want_rate,
@@ -1432,13 +1848,41 @@ def _prepare_backward(
         want_initial_state, *_near
     )
     _launches = {}
-    _launches["scan_states"] = _Sized(
-        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
-        (
-            SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
-            want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+    if _scan_states_is_wide := "scan_states_wide_parts" in _like:
+        _launches["scan_states_wide_parts"] = _Sized(
+            _like["scan_states_wide_parts"], _record, _scan_states_wide_parts_launch_backward,
+            _scan_states_wide_parts_resize_backward,
+            (
+                SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+                want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+            )
         )
-    )
+        SPLIT_T = _like["scan_states_wide_parts"].config["split t"]
+        _launches["scan_states_wide_chain"] = _Sized(
+            _like["scan_states_wide_chain"], _record, _scan_states_wide_chain_launch_backward,
+            _scan_states_wide_chain_resize_backward,
+            (
+                SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+                want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, SPLIT_T
+            )
+        )
+        _launches["scan_states_wide"] = _Sized(
+            _like["scan_states_wide"], _record, _scan_states_wide_launch_backward,
+            _scan_states_wide_resize_backward,
+            (
+                SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+                want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, SPLIT_T
+            )
+        )
+    else:
+        _launches["scan_states"] = _Sized(
+            _like["scan_states"], _record, _scan_states_launch_backward,
+            _scan_states_resize_backward,
+            (
+                SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+                want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+            )
+        )
     _launches["scan_backwards"] = _Sized(
         _like["scan_backwards"], _record, _scan_backwards_launch_backward,
         _scan_backwards_resize_backward,
@@ -1501,6 +1945,55 @@ def _prepare_backward(
             grad_y = _stand_in(3, X, _device)
         if grad_final_state is None:
             grad_final_state = _stand_in(2, torch.float32, _device)
+        scan_state = (_lend or _allocate)(
+            "scan_state", (B, _cdiv(T, 64), D), torch.float32, _device, False
+        )
+        if _scan_states_is_wide:
+            scan_states_wide_state_after = (_lend or _allocate)(
+                "scan_states_wide_state_after",
+                (B, min(SPLIT_T, 32), D) if want_rate or want_rate_gate else (2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_states_wide_state_factor_after = (_lend or _allocate)(
+                "scan_states_wide_state_factor_after",
+                (B, min(SPLIT_T, 32), D) if want_rate or want_rate_gate else (2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_states_wide_state_start = (_lend or _allocate)(
+                "scan_states_wide_state_start",
+                (B, min(SPLIT_T, 32), D) if want_rate or want_rate_gate else (2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_states_wide_parts"](
+                (
+                    x, input_gate, rate_gate, rate, scan_states_wide_state_after,
+                    scan_states_wide_state_factor_after
+                ),
+                ()
+            )
+            _launches["scan_states_wide_chain"](
+                (
+                    initial_state, scan_states_wide_state_after,
+                    scan_states_wide_state_factor_after, scan_states_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_states_wide"](
+                (x, input_gate, rate_gate, rate, scan_state, scan_states_wide_state_start), ()
+            )
+        else:
+            _launches["scan_states"](
+                (x, input_gate, rate_gate, rate, initial_state, scan_state), ()
+            )
+        scan_grad_state = (_lend or _allocate)(
+            "scan_grad_state", (B, _cdiv(T, 64), D), torch.float32, _device, False
+        )
+        scan_grad_state_first = (_lend or _allocate)(
+            "scan_grad_state_first", (B, D), torch.float32, _device, False
+        )
+        _launches["scan_backwards"](
+            (rate_gate, rate, grad_y, grad_final_state, scan_grad_state, scan_grad_state_first), ()
+        )
         grad_x = (_lend or _allocate)(
             "grad_x", (B, T, D) if want_x else (2, 2, 2), X, _device, False
         )
@@ -1510,28 +2003,8 @@ def _prepare_backward(
         grad_rate_gate = (_lend or _allocate)(
             "grad_rate_gate", (B, T, D) if want_rate_gate else (2, 2, 2), X, _device, False
         )
-        grad_rate = (_lend or _allocate)(
-            "grad_rate", (D,) if want_rate else (2,), torch.float32, _device, False
-        )
-        grad_initial_state = (_lend or _allocate)(
-            "grad_initial_state", (B, D) if want_initial_state and given_initial_state else (2, 2),
-            torch.float32, _device, False
-        )
-        scan_state = (_lend or _allocate)(
-            "scan_state", (B, _cdiv(T, 64), D), torch.float32, _device, False
-        )
-        scan_grad_state = (_lend or _allocate)(
-            "scan_grad_state", (B, _cdiv(T, 64), D), torch.float32, _device, False
-        )
-        scan_grad_state_first = (_lend or _allocate)(
-            "scan_grad_state_first", (B, D), torch.float32, _device, False
-        )
         scan_sum = (_lend or _allocate)(
             "scan_sum", (B, _cdiv(T, 64), D), torch.float32, _device, False
-        )
-        _launches["scan_states"]((x, input_gate, rate_gate, rate, initial_state, scan_state), ())
-        _launches["scan_backwards"](
-            (rate_gate, rate, grad_y, grad_final_state, scan_grad_state, scan_grad_state_first), ()
         )
         _launches["scan_grad_rate_gate"](
             (
@@ -1540,7 +2013,16 @@ def _prepare_backward(
             ),
             ()
         )
+        del (scan_state, scan_grad_state)
+        grad_rate = (_lend or _allocate)(
+            "grad_rate", (D,) if want_rate else (2,), torch.float32, _device, False
+        )
         _launches["scan_grad_rate"]((rate, grad_rate, scan_sum), ())
+        del (scan_sum,)
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state", (B, D) if want_initial_state and given_initial_state else (2, 2),
+            torch.float32, _device, False
+        )
         _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_first), ())
         return (
             grad_x if want_x else None, grad_input_gate if want_input_gate else None,
@@ -2428,12 +2910,16 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        self.compiled(*args, **options)
+        return self.kernel.run(*args, **options)
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        return self.kernel.run(*args, **options)
+        return binary
 
 
 def _vetted(kernel, config):
@@ -2638,30 +3124,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -2773,6 +3267,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 
@@ -3794,7 +4290,7 @@ def _operator_out_autograd(y, final_state, x, input_gate, rate_gate, rate, initi
 
 
 _OPERATOR_OUT = _register(
-    "rg_lru_5a85d7f9_out",
+    "rg_lru_dccbeaa7_out",
     "(Tensor(b1!) y, Tensor(b2!) final_state, Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -3802,7 +4298,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "rg_lru_5a85d7f9",
+    "rg_lru_dccbeaa7",
     "(Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -1518,16 +1518,8 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
             else _check_number("want_weight", want_weight, bool)
         )
         grad_x = (_lend or _allocate)("grad_x", (M, N) if want_x else (2, 2), X, _device, False)
-        grad_weight = (_lend or _allocate)(
-            "grad_weight", (N,) if want_weight else (2,), X, _device, False
-        )
         normalise_inverse = (_lend or _allocate)(
             "normalise_inverse", (M,), torch.float32, _device, False
-        )
-        normalise_grad_weight_parts = (_lend or _allocate)(
-            "normalise_grad_weight_parts",
-            (_cdiv(M, max(_cdiv(M, 512), 1)), N) if N >= 1024 and N <= 8192 else (2, 2),
-            torch.float32, _device, False
         )
         if _normalise_grad_x_is_wide:
             normalise_grad_x_wide_sum = (_lend or _allocate)(
@@ -1548,8 +1540,16 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
             )
         else:
             _launches["normalise_grad_x"]((x, weight, grad_y, grad_x, normalise_inverse), (eps,))
+        normalise_grad_weight_parts = (_lend or _allocate)(
+            "normalise_grad_weight_parts",
+            (_cdiv(M, max(_cdiv(M, 512), 1)), N) if N >= 1024 and N <= 8192 else (2, 2),
+            torch.float32, _device, False
+        )
         _launches["normalise_grad_x_by_rows"](
             (x, weight, grad_y, grad_x, normalise_inverse, normalise_grad_weight_parts), (eps,)
+        )
+        grad_weight = (_lend or _allocate)(
+            "grad_weight", (N,) if want_weight else (2,), X, _device, False
         )
         if _normalise_grad_weight_is_wide:
             normalise_grad_weight_wide_sum = (_lend or _allocate)(
@@ -1563,6 +1563,7 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
             )
         else:
             _launches["normalise_grad_weight"]((x, grad_y, grad_weight, normalise_inverse), ())
+        del (normalise_inverse,)
         _launches["normalise_grad_weight_by_rows"]((grad_weight, normalise_grad_weight_parts), ())
         return grad_x if want_x else None, grad_weight if want_weight else None
 
@@ -2346,12 +2347,16 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        self.compiled(*args, **options)
+        return self.kernel.run(*args, **options)
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        return self.kernel.run(*args, **options)
+        return binary
 
 
 def _vetted(kernel, config):
@@ -2556,30 +2561,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -2691,6 +2704,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 

@@ -40,9 +40,35 @@ def _multiply_parts_kernel(
     n_ok = (n < N) | (N % BLOCK_N == 0)
     mask = K % BLOCK_K == 0
     m_ok = m < M
+    has_next = k_first < k_end
+    next_k_group = (k_first >> 7) + tl.arange(0, (BLOCK_K + 127) // 128)
+    next_k_groups_ok = (next_k_group < tl.cdiv(K, 128)) | mask
+    next_in_zero = next_k_group < K // G
+    next_zero_tile = tl.load(
+        _at(zero, (n[:, None], next_k_group[None, :])),
+        n_ok[:, None] & next_k_groups_ok[None, :] & next_in_zero[None, :] & has_next, 0
+    )
+    next_scale_tile = tl.load(
+        _at(scale, (n[:, None], next_k_group[None, :])),
+        n_ok[:, None] & next_k_groups_ok[None, :] & next_in_zero[None, :] & has_next, 0.0
+    )
     for k_start in range(k_first, k_end, BLOCK_K):
         k_start = tl.cast(k_start, INDEX)
         k = k_start + tl.arange(0, BLOCK_K)
+        zero_tile = next_zero_tile
+        scale_tile = next_scale_tile
+        has_next_2 = k_end - k_start > BLOCK_K
+        next_k_group_2 = (k_start + BLOCK_K >> 7) + tl.arange(0, (BLOCK_K + 127) // 128)
+        next_k_groups_ok_2 = (next_k_group_2 < tl.cdiv(K, 128)) | mask
+        next_in_zero_2 = next_k_group_2 < K // G
+        next_zero_tile = tl.load(
+            _at(zero, (n[:, None], next_k_group_2[None, :])),
+            n_ok[:, None] & next_k_groups_ok_2[None, :] & next_in_zero_2[None, :] & has_next_2, 0
+        )
+        next_scale_tile = tl.load(
+            _at(scale, (n[:, None], next_k_group_2[None, :])),
+            n_ok[:, None] & next_k_groups_ok_2[None, :] & next_in_zero_2[None, :] & has_next_2, 0.0
+        )
         k_ok = k < k_end
         x_tile = tl.load(_at(x, (m[:, None], k[None, :])), m_ok[:, None] & k_ok[None, :], 0.0)
         k_pair = (k_start >> 1) + tl.arange(0, BLOCK_K // 2)
@@ -50,21 +76,10 @@ def _multiply_parts_kernel(
             _at(w, (n[:, None], k_pair[None, :])),
             n_ok[:, None] & ((k_pair < K // 2) | mask)[None, :], 0
         )
-        k_group = (k_start >> 7) + tl.arange(0, (BLOCK_K + 127) // 128)
-        k_groups_ok = (k_group < tl.cdiv(K, 128)) | mask
-        in_zero = k_group < K // G
-        zero_tile = tl.load(
-            _at(zero, (n[:, None], k_group[None, :])),
-            n_ok[:, None] & k_groups_ok[None, :] & in_zero[None, :], 0
-        )
         zero_each = tl.broadcast_to(
             (-(zero_tile.to(tl.int32) + 128)).to(tl.float32).to(X)[:, :, None],
             (BLOCK_N, (BLOCK_K + 127) // 128, BLOCK_K // ((BLOCK_K + 127) // 128))
         ).reshape((BLOCK_N, BLOCK_K))
-        scale_tile = tl.load(
-            _at(scale, (n[:, None], k_group[None, :])),
-            n_ok[:, None] & k_groups_ok[None, :] & in_zero[None, :], 0.0
-        )
         scale_each = tl.broadcast_to(
             scale_tile[:, :, None],
             (BLOCK_N, (BLOCK_K + 127) // 128, BLOCK_K // ((BLOCK_K + 127) // 128))
@@ -1162,14 +1177,29 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _overrides(binary):
-    """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "overrides"):
-        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-        if (safe := _with_waits(ptx)) != ptx:
-            cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.overrides
+def _with_narrow_sums(ptx):
+    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
+    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
+
+    def apart(found):
+        total, base, step = found.groups()
+        high, low = divmod(int(step) + 2**31, 2**32)
+        return (
+            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
+            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
+            if total in described
+            else found[0]
+        )
+
+    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+
+
+def _mending(mend, *given):
+    """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
+    if given and (make := given[1].get("ptx")):
+        given[1]["ptx"] = lambda *source: mend(make(*source))
+    return "mended", "mended"
 
 
 class _Vetted:
@@ -1179,13 +1209,36 @@ class _Vetted:
         self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
+        knobs = triton.knobs.runtime
+        theirs = knobs.add_stages_inspection_hook
+        knobs.add_stages_inspection_hook = theirs or functools.partial(_mending, self.mended)
+        try:
+            binary = self.compiled(*args, **options)
+            return self.kernel.run(*args, **options | self.overrides(binary))
+        finally:
+            knobs.add_stages_inspection_hook = theirs
+
+    def compiled(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
         if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _overrides(binary)
-        return self.kernel.run(*args, **options)
+        return binary
+
+
+    def mended(self, ptx):
+        """A pipeline places its own waits."""
+        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+
+    def overrides(self, binary):
+        """The options that compile a kernel again, if it was made without the hook."""
+        if not hasattr(binary, "overrides"):
+            ptx, binary.overrides = binary.asm.get("ptx", ""), {}
+            if (safe := self.mended(ptx)) != ptx:
+                cache = triton.runtime.cache.get_cache_manager(binary.hash)
+                binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
+        return binary.overrides
 
 
 def _vetted(kernel, config):
@@ -1389,30 +1442,38 @@ def _best(search, config):
 def _unspilled(search, config):
     """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
     search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
-    first = config
-    for _ in range(4):
-        shape = search.shape(config)
-        guess = _Guess(_legal(search.gpu, shape, config))
+    tried = []
+    while len(tried) < 4 and _legal(search.gpu, search.shape(config), config) not in tried:
+        guess = _Guess(_legal(search.gpu, search.shape(config), config))
         guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
-        free = search.knobs.keys() >= {"tma", "stages"}
-        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
-            # Operands that are taken apart need more registers if the copy engine laid them out.
-            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
-            continue
-        registers, _ = _needs(search.gpu, shape, search.work(config), config)
-        search.room = 0.85 * _pressure(registers, config)
-        config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config,
-        # such as one whose products no longer fill the 64 rows of the fast instructions.
-        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
-        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
-        few = guess.spills <= 64
-        if config == before or few and worse:
-            return before if few else first
-    return first
+        tried.append(guess)
+        config = _lighter(search, config, guess.spills)
+    return dict(min(tried, key=lambda x: x.microseconds * (1 + (x.spills or 0) / 500)))
+
+
+def _lighter(search, config, spills):
+    """The next config to try after one that spills, or that one if it should stay."""
+    shape, time = search.shape(config), search.time(config)
+    free = search.knobs.keys() >= {"tma", "stages"}
+    if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+        # Operands that are taken apart need more registers if the copy engine laid them out.
+        return config | {"tma": 0, "stages": max(config["stages"], 3)}
+    if config.get("persistent") and search.knobs.pop("persistent", None):
+        return config | {"persistent": 0}  # it held what the end of a tile needs through the next
+    pressure = _pressure(_needs(search.gpu, shape, search.work(config), config)[0], config)
+    options, few = [], spills <= 64
+    for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
+        search.room = share * pressure
+        found = search.descend(config)
+        options.append((doubt * search.time(found), search.room, found))
+    then, search.room, found = min(options, key=lambda option: option[0])
+    # A few words go to the stack around a loop, not in it. That beats a much worse config,
+    # such as one whose products no longer fill the 64 rows of the fast instructions.
+    rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(found))]
+    return config if few and (then > 1.1 * time or rows[0] >= 64 > rows[1]) else found
 
 
 def _reduced(tiles, config):
@@ -1524,6 +1585,8 @@ def _needs(gpu, shape, work, config):
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
     if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
         shared += work.phases[0].loaded  # an operand stays through the loop
+    for phase in (x for x in work.phases if x.waits and x.dots):  # one dot feeds the next
+        shared += min(2 * columns * depth for _, columns, depth, _ in phase.dots)
     return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
 
 

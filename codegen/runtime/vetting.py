@@ -22,7 +22,8 @@ def _spills(binary: Any) -> int:
 
 # An operand in registers is a second list in braces. Triton follows it with a wait for too few.
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
-_COMMIT, _WAIT = "wgmma.commit_group.sync.aligned;", " wgmma.wait_group.sync.aligned 0;"
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
 
 
 def _with_waits(ptx: str) -> str:

@@ -2052,22 +2052,23 @@ def _refills_too_soon(ttgir):
 
 
 def _with_narrow_sums(ptx):
-    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
-    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    """ptxas derives the descriptors at one address from one another. Unless they ascend, it may
+    pick one that it has yet to compute. It leaves them alone if their halves are added apart."""
     described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
-
-    def apart(found):
-        total, base, step = found.groups()
-        high = int(step) + 2**31 >> 32
-        low = int(step) - (high << 32)
-        return (
-            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low}; "
-            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
-            if total in described
-            else found[0]
-        )
-
-    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+    sums = {}
+    for found in re.finditer(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", ptx):
+        if found[1] in described:
+            sums.setdefault(found[2], []).append(found)
+    for base, group in sums.items():
+        steps = [int(found[3]) for found in group]
+        if steps == sorted(steps) and steps[-1] - steps[0] < 2**31:
+            continue
+        for found, step in zip(group, steps, strict=True):
+            high = step + 2**31 >> 32  # an address never carries into that half
+            apart = f"add.s32 lo, lo, {step - (high << 32)}; add.s32 hi, hi, {high};"
+            halves = f".reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; {apart}"
+            ptx = ptx.replace(found[0], f"{{{halves} mov.b64 {found[1]}, {{lo, hi}};}}")
+    return ptx
 
 
 def _mending(mend, *given):

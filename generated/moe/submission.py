@@ -2430,28 +2430,55 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
+def _refills_too_soon(ttgir):
+    """Whether a loop copies into the very buffer that a product may still be reading. Triton gives
+    a tile's ring a spare buffer for that only if the product is its one use."""
+    for ring, depth in re.findall(r"(%\w+) = ttg.local_alloc : \(\) -> \S+<(\d+)x", ttgir):
+        if ttgir.count(f"memdesc_index {ring}[") < int(depth) + 2:  # those ahead, one more, a read
+            continue
+        views, is_read = {ring}, False
+        for line in ttgir.splitlines():
+            names = re.findall(r"%\w+", line)
+            if "warp_group_dot_wait" in line:
+                is_read = is_read and "pendings = 0" not in line
+            elif views.intersection(names):
+                if is_read and "global_to_local" in line:
+                    return True
+                is_read = is_read or "isAsync = true" in line
+                views.update(names[:1] if "= ttg.memdesc_" in line else ())
+    return False
+
+
 def _with_narrow_sums(ptx):
-    """ptxas derives the descriptors of a product's operands from one another, and may pick one that
-    it has yet to compute. It leaves them alone if their halves are added apart, which is exact."""
+    """ptxas derives the descriptors at one address from one another. Unless they ascend, it may
+    pick one that it has yet to compute. It leaves them alone if their halves are added apart."""
     described = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma.mma_async[^;]*", ptx))))
-
-    def apart(found):
-        total, base, step = found.groups()
-        high, low = divmod(int(step) + 2**31, 2**32)
-        return (
-            f"{{.reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; add.s32 lo, lo, {low - 2**31}; "
-            f"add.s32 hi, hi, {high}; mov.b64 {total}, {{lo, hi}};}}"
-            if total in described
-            else found[0]
-        )
-
-    return re.sub(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", apart, ptx)
+    sums = {}
+    for found in re.finditer(r"add.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", ptx):
+        if found[1] in described:
+            sums.setdefault(found[2], []).append(found)
+    for base, group in sums.items():
+        steps = [int(found[3]) for found in group]
+        if steps == sorted(steps) and steps[-1] - steps[0] < 2**31:
+            continue
+        for found, step in zip(group, steps, strict=True):
+            high = step + 2**31 >> 32  # an address never carries into that half
+            apart = f"add.s32 lo, lo, {step - (high << 32)}; add.s32 hi, hi, {high};"
+            halves = f".reg .b32 lo, hi; mov.b64 {{lo, hi}}, {base}; {apart}"
+            ptx = ptx.replace(found[0], f"{{{halves} mov.b64 {found[1]}, {{lo, hi}};}}")
+    return ptx
 
 
 def _mending(mend, *given):
     """A hook on Triton's stages, which spares a second compile. Its result is a cache's key."""
-    if given and (make := given[1].get("ptx")):
-        given[1]["ptx"] = lambda *source: mend(make(*source))
+    if given and "ptx" in (stages := given[1]):
+        lower, print_out, seen = stages["llir"], stages["ptx"], [""]
+
+        def lowered(module, metadata):
+            seen[0] = str(module)
+            return lower(module, metadata)
+
+        stages["llir"], stages["ptx"] = lowered, lambda *code: mend(seen[0], print_out(*code))
     return "mended", "mended"
 
 
@@ -2480,15 +2507,18 @@ class _Vetted:
         return binary
 
 
-    def mended(self, ptx):
-        """A pipeline places its own waits."""
-        return _with_narrow_sums(ptx if self.config.get("pipelined") else _with_waits(ptx))
+    def mended(self, ttgir, ptx):
+        if not self.config.get("pipelined"):  # that places its own waits
+            ptx = _with_waits(ptx)
+            if _refills_too_soon(ttgir):
+                ptx = re.sub(f"({_COMMIT})(?:{_WAIT})?", rf"\1{_WAIT}", ptx)
+        return _with_narrow_sums(ptx)
 
     def overrides(self, binary):
         """The options that compile a kernel again, if it was made without the hook."""
         if not hasattr(binary, "overrides"):
             ptx, binary.overrides = binary.asm.get("ptx", ""), {}
-            if (safe := self.mended(ptx)) != ptx:
+            if (safe := self.mended(binary.asm.get("ttgir", ""), ptx)) != ptx:
                 cache = triton.runtime.cache.get_cache_manager(binary.hash)
                 binary.overrides["ir_override"] = cache.put(safe, "mended.ptx", binary=False)
         return binary.overrides

@@ -55,7 +55,7 @@ def test_a_file_begins_with_its_kernels_and_ends_with_the_run_time_code(backend)
 
 def test_a_file_holds_only_what_its_op_uses():
     plain, listed = driver.build(SCALE).files["triton_kernel.py"], files("moe")["triton_kernel.py"]
-    for part in ("_table(", "_members(", "launch_pdl", "def _dot("):
+    for part in ("_table(", "_members(", '["launch_pdl"]', "def _dot("):
         assert part in listed and part not in plain
     assert "_stand_in" not in plain and "_blocks" not in plain and "_HAS_" not in plain + listed
     assert "_repair_interpreter" in listed

@@ -13,6 +13,7 @@ from codegen.ir.op import Case
 from codegen.records import format as records
 from codegen.records.fingerprint import fingerprint
 from codegen.runtime import vetting
+from tests.support.calling import with_line
 from tests.support.offline import compiled, planned
 
 MATMUL = {"M": 4096, "K": 4096, "N": 4096}
@@ -70,7 +71,8 @@ def test_a_record_serves_other_sizes_only_if_the_model_agrees(tile, agrees):
 
 @pytest.mark.parametrize("registers, gives_way", [(70, True), (2, False)])
 def test_a_config_that_spills_gives_way_unless_the_spill_costs_less(registers, gives_way):
-    launch, runs = first_launch("matmul", **MATMUL), []
+    text = with_line(spec_path("matmul").read_text(), "schedule multiply { persistent = 0 }")
+    launch, runs = planned(job("matmul", MATMUL, text), "sm90")["multiply"], []
 
     def run(warmup):
         runs.append(warmup)
@@ -81,6 +83,14 @@ def test_a_config_that_spills_gives_way_unless_the_spill_costs_less(registers, g
     after = next(launch.like.choices)
     held = [launch.shape(config).held / config["warps"] for config in (launch.config, after)]
     assert runs == [True] and (held[1] < held[0]) == gives_way
+
+
+def test_a_persistent_grid_is_the_first_thing_given_up_for_a_spill():
+    launch = first_launch("matmul", **MATMUL)
+    launch.config.spills = 70
+    assert launch.config["persistent"] and next(launch.like.choices) == launch.config | {
+        "persistent": 0
+    }
 
 
 def test_a_default_gives_way_when_the_compiled_kernel_spills():

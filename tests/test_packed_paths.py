@@ -128,7 +128,8 @@ def test_hopper_loads_wide_and_unpacks_into_the_registers_of_its_product(name, b
     text, config = kernel.assembly, kernel.config
     weights = config["tile n"] * config["tile k"] // (32 * config["warps"])  # of a thread
     assert "wgmma.mma_async.sync.aligned.m64n16k16" in text and not kernel.spills
-    assert text.count("fma.rn.bf16x2") == weights and "ldmatrix" not in text
+    assert 0 <= text.count("fma.rn.bf16x2") - weights <= weights // 32  # and some for the scales
+    assert "ldmatrix" not in text
     assert len(re.findall(r"ld\.(global|shared)\S*\.[bu](8|16)", text)) <= weights // 8
 
 

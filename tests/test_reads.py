@@ -296,5 +296,5 @@ STREAMS = """op f {
 
 def test_only_what_is_read_for_the_last_time_leaves_the_cache_first():
     loads = (tile.values_in(tile.Access, x.program.body) for x in build(STREAMS).plan.kernels)
-    names = [{x.tensor.name for x in found if x.streamed} for found in loads]
+    names = [{x.tensor.name for x in found if x.evicted == "first"} for found in loads]
     assert names == [{"x"}, {"y"}]

@@ -197,6 +197,7 @@ class Pipeline:
     overlapped: bool  # one tile's arithmetic runs beside dots, so the consumers take turns
     even: bool  # every program loops as long as any other
     by_columns: bool  # each consumer has all of the rows
+    windowed: bool  # both ends of a loop move with the rows
     condition: Expr | None = None  # on the sizes and the config, without which it may not run
 
 

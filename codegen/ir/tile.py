@@ -191,7 +191,7 @@ class Access(Value):
     corner: tuple[Value, ...] = ()
     indices: frozenset[Index] = frozenset()  # that its address moves with
     place: tuple[Expr, ...] = ()  # its subscripts in the Math IR
-    streamed: bool = False  # read once, so the cache should keep other things before it
+    evicted: str = ""  # from the cache: "first" if nothing reads it again, "last" if we soon do
 
     @property
     def subscripts(self) -> tuple[Value, ...]:

@@ -23,6 +23,7 @@ from codegen.lower.scopes import Scope
 from codegen.lower.values import Values, neutral
 
 _COMBINE = {"sum": "add", "max": "max", "min": "min"}
+_MOST_UNFOLDED = 2  # totals of a loop that keep the shape of its tile, for the sake of registers
 
 
 class Reductions:
@@ -128,6 +129,8 @@ class Reductions:
         has_dots = any(isinstance(node, Dot) for node in group)
         peel = has_dots and self._values.masks.varying(axis)
         late = [node for node in group if has_dots and not peel and self._sums_rows(node)]
+        if is_lane(axis) and len(group) <= _MOST_UNFOLDED and all(map(_only_sums, group)):
+            late = group
         counter = self._values.new_counter(axis)
         totals = {
             node: self._accumulator(node, counter.lane if node in late else None)
@@ -152,7 +155,8 @@ class Reductions:
         done = scopes.current.done
         done.update({node: totals[node] for node in group})
         for node in late:
-            folded = self._shapes.fold("sum", totals[node], totals[node].lanes[0])
+            assert counter.lane
+            folded = self._shapes.fold("sum", totals[node], counter.lane)
             done[node] = self._values.define(
                 folded, self._values.hint(node), node in self._values.names
             )
@@ -161,8 +165,7 @@ class Reductions:
     def _sums_rows(self, node: Over) -> bool:
         """A sum down the rows of a narrow tile crosses warps, so it is best left to the end."""
         shapes = (self._values.layout.in_order(lanes(dot)) for dot in find(Dot, node.body))
-        plain = isinstance(node, Reduce) and node.op == "sum" and node.dtype == "f32"
-        return plain and len(lanes(node)) == 1 and (node.axis, *lanes(node)) in shapes
+        return _is_sum(node) and len(lanes(node)) == 1 and (node.axis, *lanes(node)) in shapes
 
     def _accumulator(self, node: Over, unfolded: Lane | None) -> Variable:
         first = (
@@ -178,7 +181,9 @@ class Reductions:
             )
         hint = self._values.hint(node)
         if unfolded:
-            order, hint = (unfolded, *order), f"{hint}_terms"
+            own = {lane.index: lane for lane in (unfolded, *order)}
+            order = tuple(own[index] for index in self._values.layout.in_order(frozenset(own)))
+            hint = f"{hint}_terms"
         return self._loops.carried(
             node, self._values.value(first), order, hint, self._values.comment(node)
         )
@@ -214,6 +219,16 @@ class Reductions:
                 self._loops.update(
                     total, self._shapes.elementwise(_COMBINE[node.op], total.dtype, before, terms)
                 )
+
+
+def _is_sum(node: Over) -> bool:
+    return isinstance(node, Reduce) and node.op == "sum" and node.dtype == "f32"
+
+
+def _only_sums(node: Over) -> bool:
+    """Whether a fold would be all that makes a loop's warps wait for one another."""
+    inner = (x for x in find(Over, node.body) if node.axis in x.free or isinstance(x, Weight))
+    return _is_sum(node) and len(lanes(node)) < 2 and not any(inner)
 
 
 def _top(weight: Weight) -> Reduce:

@@ -134,6 +134,7 @@ class _Pipeline(typing.NamedTuple):
     even: bool = False  # its programs all take as long
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
     by_columns: bool = False  # each consumer has all of the rows after all
+    windowed: bool = False  # its loop is short, and so much code that it must be kept small
 
     def choices(
         self,
@@ -179,6 +180,7 @@ class _Pipeline(typing.NamedTuple):
             if knob in pins or tile.role == "whole":
                 return [usual[knob]]
             most = 256 if tile.role == "grid" else 128 if self.overlapped else 64
+            most = 64 if self.windowed and tile.role == "loop" else most
             fitting = max(tile._replace(most=most).largest, 64)
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
@@ -201,14 +203,17 @@ class _Pipeline(typing.NamedTuple):
         if is_thin and rows and rows <= (32 if self.by_columns else 64):
             return []  # memory sets the time, and most of each product would be padding
         # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
-        short = self.banded and longest <= 2048
+        short = self.banded and (longest <= 2048 or self.windowed)
         band = max(gpu.sms // 4, 1) if short else 2 if 8192 < longest < math.inf else 8
         config = usual | {"pipelined": 1, "warps": 4, "stages": 6}
         config |= {
             "persistent": int((self.even or short) and not is_split),
             "group": band if self.banded else 8,
         }
-        config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
+        # Where the dots are the smaller part of the work, waiting for a turn at them costs more.
+        depth = max((usual[k] for k, tile in tiles.items() if tile.role == "whole"), default=128)
+        paced = self.overlapped and depth > 64 and not (self.windowed or self.by_columns)
+        config |= dict.fromkeys(("turns", "beside"), int(paced)) | pins
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
         tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
         fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)

@@ -2445,7 +2445,7 @@ def _attend_sum_kernel_backward(
                 i_ok[:, None, None] & j_ok[None, :, None] & d_ok[None, None, :] & mask_4[:, :, None]
                 & want_q
             )
-    attend_sum_tile = tl.zeros((BLOCK_I,), tl.float32)
+    attend_sum_tile_terms = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
     for d_start in range(0, D, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)
         d_ok = (d < D) | mask_2
@@ -2457,13 +2457,11 @@ def _attend_sum_kernel_backward(
             _at(o, (b, i[:, None], h, d[None, :])),
             i_ok[:, None] & d_ok[None, :] & (want_k | want_v), 0.0
         )
-        attend_sum_tile = (
-            attend_sum_tile
-            + tl.sum(
-                tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0), 1
-            )
+        attend_sum_tile_terms = (
+            attend_sum_tile_terms
+            + tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0)
         )
-    tl.store(_at(attend_sum, (b, h, i)), attend_sum_tile, i_ok & (want_k | want_v))
+    tl.store(_at(attend_sum, (b, h, i)), tl.sum(attend_sum_tile_terms, 1), i_ok & (want_k | want_v))
 
 
 @triton.jit
@@ -2904,7 +2902,9 @@ def _attend_sum_launch_backward(
             + B * T * H * D * 2 * X.itemsize + B * H * T * 4,
             BLOCK_D * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_I * 4),
+                _Phase(
+                    1, stored=BLOCK_I * 4, operations=BLOCK_I * BLOCK_D, folds=1, folded=BLOCK_I
+                ),
                 _Phase(_cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J), loaded=BLOCK_J),
                 _Phase(
                     _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J) * _cdiv(D, BLOCK_D),
@@ -2914,7 +2914,7 @@ def _attend_sum_launch_backward(
                 ),
                 _Phase(
                     _cdiv(D, BLOCK_D), loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 5 + BLOCK_I, folds=1, folded=BLOCK_I
+                    operations=BLOCK_I * BLOCK_D * 5
                 )
             )
         )
@@ -3830,6 +3830,7 @@ class _Pipeline(typing.NamedTuple):
     even: bool = False  # its programs all take as long
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
     by_columns: bool = False  # each consumer has all of the rows after all
+    windowed: bool = False  # its loop is short, and so much code that it must be kept small
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
@@ -3861,6 +3862,7 @@ class _Pipeline(typing.NamedTuple):
             if knob in pins or tile.role == "whole":
                 return [usual[knob]]
             most = 256 if tile.role == "grid" else 128 if self.overlapped else 64
+            most = 64 if self.windowed and tile.role == "loop" else most
             fitting = max(tile._replace(most=most).largest, 64)
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
@@ -3883,14 +3885,17 @@ class _Pipeline(typing.NamedTuple):
         if is_thin and rows and rows <= (32 if self.by_columns else 64):
             return []  # memory sets the time, and most of each product would be padding
         # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
-        short = self.banded and longest <= 2048
+        short = self.banded and (longest <= 2048 or self.windowed)
         band = max(gpu.sms // 4, 1) if short else 2 if 8192 < longest < math.inf else 8
         config = usual | {"pipelined": 1, "warps": 4, "stages": 6}
         config |= {
             "persistent": int((self.even or short) and not is_split),
             "group": band if self.banded else 8,
         }
-        config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
+        # Where the dots are the smaller part of the work, waiting for a turn at them costs more.
+        depth = max((usual[k] for k, tile in tiles.items() if tile.role == "whole"), default=128)
+        paced = self.overlapped and depth > 64 and not (self.windowed or self.by_columns)
+        config |= dict.fromkeys(("turns", "beside"), int(paced)) | pins
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
         tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
         fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
@@ -4232,7 +4237,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = bool(spelled)  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -4643,6 +4648,12 @@ def _spills(binary):
 
 # An operand in registers is a second list in braces. Triton follows it with a wait for too few.
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
+
+
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+
+
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
 
 
 def _with_waits(ptx):
@@ -6035,9 +6046,6 @@ _OP_NAME = "attention_padded"
 
 
 _GRADED = "q, k, v"
-
-
-_HAS_COPIES = True
 
 
 def _is_watched(q, k, v, mask):

@@ -823,24 +823,26 @@ def _attend_sum_kernel_backward(
                     torch.where(mask_3[:, None], k_tile.to(torch.float32), 0.0).to(X)[None, :, :],
                     extra_mask=mask_4[:, :, None] & hl.full([], want_q, torch.bool)
                 )
-        attend_sum_tile = hl.zeros([i], torch.float32)
-        for d_2 in hl.tile(D, block_size=BLOCK_D):
-            d_ok = (hl.tile_index(d_2) < D) | mask_2
+        attend_sum_tile_terms = hl.zeros([i, BLOCK_D], torch.float32)
+        for d_start in hl.grid(0, D, BLOCK_D):
+            d_2 = d_start + hl.arange(BLOCK_D)
+            d_ok = (d_2 < D) | mask_2
             grad_o_tile = hl.load(
-                grad_o, [b, i, h, d_2], extra_mask=hl.full([], want_k | want_v, torch.bool)
+                grad_o, [b, i, h, d_2],
+                extra_mask=d_ok[None, :] & hl.full([], want_k | want_v, torch.bool)
             )
-            o_tile = hl.load(o, [b, i, h, d_2], extra_mask=hl.full([], want_k | want_v, torch.bool))
-            attend_sum_tile = (
-                attend_sum_tile
-                + torch.sum(
-                    torch.where(
-                        d_ok[None, :], grad_o_tile.to(torch.float32) * o_tile.to(torch.float32), 0.0
-                    ),
-                    1
+            o_tile = hl.load(
+                o, [b, i, h, d_2],
+                extra_mask=d_ok[None, :] & hl.full([], want_k | want_v, torch.bool)
+            )
+            attend_sum_tile_terms = (
+                attend_sum_tile_terms
+                + torch.where(
+                    d_ok[None, :], grad_o_tile.to(torch.float32) * o_tile.to(torch.float32), 0.0
                 )
             )
         hl.store(
-            attend_sum, [b, h, i], attend_sum_tile,
+            attend_sum, [b, h, i], torch.sum(attend_sum_tile_terms, 1),
             extra_mask=hl.full([], want_k | want_v, torch.bool)
         )
 
@@ -1296,7 +1298,9 @@ def _attend_sum_launch_backward(
             + B * T * H * D * 2 * X.itemsize + B * H * T * 4,
             BLOCK_D * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_I * 4),
+                _Phase(
+                    1, stored=BLOCK_I * 4, operations=BLOCK_I * BLOCK_D, folds=1, folded=BLOCK_I
+                ),
                 _Phase(_cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J), loaded=BLOCK_J),
                 _Phase(
                     _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J) * _cdiv(D, BLOCK_D),
@@ -1306,7 +1310,7 @@ def _attend_sum_launch_backward(
                 ),
                 _Phase(
                     _cdiv(D, BLOCK_D), loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 5 + BLOCK_I, folds=1, folded=BLOCK_I
+                    operations=BLOCK_I * BLOCK_D * 5
                 )
             )
         )
@@ -2144,7 +2148,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = bool(spelled)  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -2553,6 +2557,12 @@ def _spills(binary):
 
 # An operand in registers is a second list in braces. Triton follows it with a wait for too few.
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
+
+
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+
+
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
 
 
 def _with_waits(ptx):
@@ -3936,9 +3946,6 @@ _OP_NAME = "attention_padded"
 
 
 _GRADED = "q, k, v"
-
-
-_HAS_COPIES = True
 
 
 def _is_watched(q, k, v, mask):

@@ -976,7 +976,7 @@ def _attend_sum_kernel_backward(
                 i_ok[:, None, None] & j_ok[None, :, None] & d_ok[None, None, :] & mask_4[:, :, None]
                 & want_q
             )
-    attend_sum_tile = tl.zeros((BLOCK_I,), tl.float32)
+    attend_sum_tile_terms = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
     for d_start in range(0, D, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)
         d_ok = (d < D) | mask_2
@@ -988,13 +988,11 @@ def _attend_sum_kernel_backward(
             _at(o, (b, i[:, None], h, d[None, :])),
             i_ok[:, None] & d_ok[None, :] & (want_k | want_v), 0.0
         )
-        attend_sum_tile = (
-            attend_sum_tile
-            + tl.sum(
-                tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0), 1
-            )
+        attend_sum_tile_terms = (
+            attend_sum_tile_terms
+            + tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0)
         )
-    tl.store(_at(attend_sum, (b, h, i)), attend_sum_tile, i_ok & (want_k | want_v))
+    tl.store(_at(attend_sum, (b, h, i)), tl.sum(attend_sum_tile_terms, 1), i_ok & (want_k | want_v))
 
 
 @triton.jit
@@ -1435,7 +1433,9 @@ def _attend_sum_launch_backward(
             + B * T * H * D * 2 * X.itemsize + B * H * T * 4,
             BLOCK_D * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_I * 4),
+                _Phase(
+                    1, stored=BLOCK_I * 4, operations=BLOCK_I * BLOCK_D, folds=1, folded=BLOCK_I
+                ),
                 _Phase(_cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J), loaded=BLOCK_J),
                 _Phase(
                     _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J) * _cdiv(D, BLOCK_D),
@@ -1445,7 +1445,7 @@ def _attend_sum_launch_backward(
                 ),
                 _Phase(
                     _cdiv(D, BLOCK_D), loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 5 + BLOCK_I, folds=1, folded=BLOCK_I
+                    operations=BLOCK_I * BLOCK_D * 5
                 )
             )
         )
@@ -2236,7 +2236,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = bool(spelled)  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -2645,6 +2645,12 @@ def _spills(binary):
 
 # An operand in registers is a second list in braces. Triton follows it with a wait for too few.
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
+
+
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+
+
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
 
 
 def _with_waits(ptx):
@@ -4028,9 +4034,6 @@ _OP_NAME = "attention_padded"
 
 
 _GRADED = "q, k, v"
-
-
-_HAS_COPIES = True
 
 
 def _is_watched(q, k, v, mask):

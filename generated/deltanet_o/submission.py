@@ -867,6 +867,12 @@ def _spills(binary):
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
 
 
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+
+
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
+
+
 def _with_waits(ptx):
     """Triton lets a loop's products run on into its next turn, which overwrites the registers that
     they read their first operand from. So such a turn must wait for them all at its end."""

@@ -113,7 +113,7 @@ def _step_kernel(
                 updated, extra_mask=d_ok[:, None] & n_ok[None, :] & in_state
             )
         else:
-            sum_d = hl.zeros([n], torch.float32)
+            sum_d_terms = hl.zeros([BLOCK_D, n], torch.float32)
             mask = K % BLOCK_D == 0
             slot_value = slot[b]
             n_ok = (hl.tile_index(n) < V) | (V % BLOCK_N == 0)
@@ -126,14 +126,14 @@ def _step_kernel(
             index = HV * min(H, 1) // max(H, 1)
             kh = h * min(index, 1) // max(index, 1)
             in_k = hl.full([], kh, INDEX) < H
-            sum_d_2 = hl.zeros([], torch.float32)
-            sum_d_3 = hl.zeros([n], torch.float32)
-            sum_d_4 = hl.zeros([], torch.float32)
+            sum_d = hl.zeros([], torch.float32)
+            sum_d_2 = hl.zeros([n], torch.float32)
+            sum_d_3 = hl.zeros([], torch.float32)
             for d in hl.tile(K, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < K) | mask
                 k_tile = hl.load(k, [b, kh, d], extra_mask=in_k)
-                sum_d_2 = (
-                    sum_d_2
+                sum_d = (
+                    sum_d
                     + torch.sum(
                         torch.where(d_ok, k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0),
                         0
@@ -152,8 +152,8 @@ def _step_kernel(
                     ],
                     extra_mask=d_ok[:, None] & n_ok[None, :] & in_state
                 )
-                sum_d_3 = (
-                    sum_d_3
+                sum_d_2 = (
+                    sum_d_2
                     + torch.sum(
                         torch.where(
                             d_ok[:, None], state_tile * k_tile.to(torch.float32)[:, None], 0.0
@@ -162,51 +162,48 @@ def _step_kernel(
                     )
                 )
                 q_tile = hl.load(q, [b, kh, d], extra_mask=in_k)
-                sum_d_4 = (
-                    sum_d_4
+                sum_d_3 = (
+                    sum_d_3
                     + torch.sum(
                         torch.where(d_ok, q_tile.to(torch.float32) * q_tile.to(torch.float32), 0.0),
                         0
                     )
                 )
-            value_2 = torch.rsqrt(sum_d_2 + 1e-06)
+            value_2 = torch.rsqrt(sum_d + 1e-06)
             v_tile = hl.load(v, [b, h, n], eviction_policy="evict_first")
             value_3 = (
                 v_tile.to(torch.float32)
-                - torch.where(hl.full([], 0 < K, torch.bool), sum_d_3 * value * value_2, 0.0)
+                - torch.where(hl.full([], 0 < K, torch.bool), sum_d_2 * value * value_2, 0.0)
             )
             delta = value_3 * torch.sigmoid(bb[b, h].to(torch.float32))
-            for d_2 in hl.tile(K, block_size=BLOCK_D):
-                d_ok_2 = (hl.tile_index(d_2) < K) | mask
+            for d_start in hl.grid(0, K, BLOCK_D):
+                d_2 = d_start + hl.arange(BLOCK_D)
+                d_ok_2 = (d_2 < K) | mask
                 state_tile_2 = hl.load(
                     state,
                     [
                         _offset(
                             state_strides,
-                            (
-                                slot_value.to(INDEX), h, hl.tile_index(d_2)[:, None],
-                                hl.tile_index(n)[None, :]
-                            )
+                            (slot_value.to(INDEX), h, d_2[:, None], hl.tile_index(n)[None, :])
                         )
                     ],
                     extra_mask=d_ok_2[:, None] & n_ok[None, :] & in_state
                 )
                 decayed = state_tile_2 * value
-                k_tile_2 = hl.load(k, [b, kh, d_2], extra_mask=in_k)
+                k_tile_2 = hl.load(k, [b, kh, d_2], extra_mask=d_ok_2 & in_k)
                 key = k_tile_2.to(torch.float32) * value_2
                 updated = decayed + key[:, None] * delta[None, :]
-                q_tile_2 = hl.load(q, [b, kh, d_2], extra_mask=in_k)
-                sum_d = (
-                    sum_d
-                    + torch.sum(
-                        torch.where(
-                            d_ok_2[:, None], updated * q_tile_2.to(torch.float32)[:, None], 0.0
-                        ),
-                        0
+                q_tile_2 = hl.load(q, [b, kh, d_2], extra_mask=d_ok_2 & in_k)
+                sum_d_terms = (
+                    sum_d_terms
+                    + torch.where(
+                        d_ok_2[:, None], updated * q_tile_2.to(torch.float32)[:, None], 0.0
                     )
                 )
             value_4 = (
-                sum_d * torch.rsqrt(sum_d_4 + 1e-06) * torch.rsqrt(hl.full([], K, torch.float32))
+                torch.sum(sum_d_terms, 0)
+                * torch.rsqrt(sum_d_3 + 1e-06)
+                * torch.rsqrt(hl.full([], K, torch.float32))
             )
             o[b, h, n] = torch.where(hl.full([], 0 < K, torch.bool), value_4, 0.0).to(X)
             for d_3 in hl.tile(K, block_size=BLOCK_D):
@@ -289,7 +286,7 @@ def _step_launch(_gpu, _record, B, H, K, HV, V, S, X, *, _chosen=None):
             (
                 _Phase(
                     1, loaded=BLOCK_N * X.itemsize, stored=BLOCK_N * X.itemsize,
-                    operations=BLOCK_N * 10
+                    operations=BLOCK_N * 10 + BLOCK_N * BLOCK_D, folds=1, folded=BLOCK_N
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_D), loaded=BLOCK_D * 2 * X.itemsize + BLOCK_N * BLOCK_D * 4,
@@ -298,8 +295,7 @@ def _step_launch(_gpu, _record, B, H, K, HV, V, S, X, *, _chosen=None):
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4 + BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_N * BLOCK_D * 6 + BLOCK_D * 3 + BLOCK_N, folds=1,
-                    folded=BLOCK_N
+                    operations=BLOCK_N * BLOCK_D * 6 + BLOCK_D * 3
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4 + BLOCK_D * X.itemsize,
@@ -797,7 +793,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = True  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -2262,9 +2258,6 @@ __gencode__ = _Controls()
 
 
 _OP_NAME = "gdn_decode"
-
-
-_HAS_COPIES = False
 
 
 def _is_watched(q, k, v, a, bb, A_log, dt_bias, slot, state):

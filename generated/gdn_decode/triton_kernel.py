@@ -91,7 +91,7 @@ def _step_kernel(
             d_ok[:, None] & n_ok[None, :] & in_state
         )
     else:
-        sum_d = tl.zeros((BLOCK_N,), tl.float32)
+        sum_d_terms = tl.zeros((BLOCK_D, BLOCK_N), tl.float32)
         mask = K % BLOCK_D == 0
         slot_value = tl.load(_at(slot, (b,)))
         n_ok = (n < V) | (V % BLOCK_N == 0)
@@ -108,36 +108,36 @@ def _step_kernel(
         index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
         kh = h * tl.minimum(index, 1) // tl.maximum(index, 1)
         in_k = kh < H
-        sum_d_2 = tl.zeros((), tl.float32)
-        sum_d_3 = tl.zeros((BLOCK_N,), tl.float32)
-        sum_d_4 = tl.zeros((), tl.float32)
+        sum_d = tl.zeros((), tl.float32)
+        sum_d_2 = tl.zeros((BLOCK_N,), tl.float32)
+        sum_d_3 = tl.zeros((), tl.float32)
         for d_start in range(0, K, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < K) | mask
             k_tile = tl.load(_at(k, (b, kh, d)), d_ok & in_k, 0.0)
-            sum_d_2 = (
-                sum_d_2
+            sum_d = (
+                sum_d
                 + tl.sum(tl.where(d_ok, k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 0)
             )
             state_tile = tl.load(
                 _at(state, (slot_value, h, d[:, None], n[None, :])),
                 d_ok[:, None] & n_ok[None, :] & in_state, 0.0
             )
-            sum_d_3 = (
-                sum_d_3
+            sum_d_2 = (
+                sum_d_2
                 + tl.sum(
                     tl.where(d_ok[:, None], state_tile * k_tile.to(tl.float32)[:, None], 0.0), 0
                 )
             )
             q_tile = tl.load(_at(q, (b, kh, d)), d_ok & in_k, 0.0)
-            sum_d_4 = (
-                sum_d_4
+            sum_d_3 = (
+                sum_d_3
                 + tl.sum(tl.where(d_ok, q_tile.to(tl.float32) * q_tile.to(tl.float32), 0.0), 0)
             )
-        value_2 = tl.rsqrt(sum_d_2 + 1e-06)
+        value_2 = tl.rsqrt(sum_d + 1e-06)
         v_tile = tl.load(_at(v, (b, h, n)), n_ok, 0.0, eviction_policy="evict_first")
         value_3 = tl.sigmoid(tl.load(_at(bb, (b, h))).to(tl.float32))
-        delta = (v_tile.to(tl.float32) - tl.where(0 < K, sum_d_3 * value * value_2, 0.0)) * value_3
+        delta = (v_tile.to(tl.float32) - tl.where(0 < K, sum_d_2 * value * value_2, 0.0)) * value_3
         for d_start in range(0, K, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < K) | mask
@@ -150,14 +150,13 @@ def _step_kernel(
             key = k_tile.to(tl.float32) * value_2
             updated = decayed + key[:, None] * delta[None, :]
             q_tile = tl.load(_at(q, (b, kh, d)), d_ok & in_k, 0.0)
-            sum_d = (
-                sum_d
-                + tl.sum(tl.where(d_ok[:, None], updated * q_tile.to(tl.float32)[:, None], 0.0), 0)
+            sum_d_terms = (
+                sum_d_terms + tl.where(d_ok[:, None], updated * q_tile.to(tl.float32)[:, None], 0.0)
             )
-        o_tile = tl.where(
-            0 < K, sum_d * tl.rsqrt(sum_d_4 + 1e-06) * tl.rsqrt(tl.cast(K, tl.float32)), 0.0
+        value_4 = (
+            tl.sum(sum_d_terms, 0) * tl.rsqrt(sum_d_3 + 1e-06) * tl.rsqrt(tl.cast(K, tl.float32))
         )
-        tl.store(_at(o, (b, h, n)), o_tile.to(X), n_ok)
+        tl.store(_at(o, (b, h, n)), tl.where(0 < K, value_4, 0.0).to(X), n_ok)
         for d_start in range(0, K, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < K) | mask
@@ -221,7 +220,7 @@ def _step_launch(_gpu, _record, B, H, K, HV, V, S, X, *, _chosen=None):
             (
                 _Phase(
                     1, loaded=BLOCK_N * X.itemsize, stored=BLOCK_N * X.itemsize,
-                    operations=BLOCK_N * 10
+                    operations=BLOCK_N * 10 + BLOCK_N * BLOCK_D, folds=1, folded=BLOCK_N
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_D), loaded=BLOCK_D * 2 * X.itemsize + BLOCK_N * BLOCK_D * 4,
@@ -230,8 +229,7 @@ def _step_launch(_gpu, _record, B, H, K, HV, V, S, X, *, _chosen=None):
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4 + BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_N * BLOCK_D * 6 + BLOCK_D * 3 + BLOCK_N, folds=1,
-                    folded=BLOCK_N
+                    operations=BLOCK_N * BLOCK_D * 6 + BLOCK_D * 3
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4 + BLOCK_D * X.itemsize,
@@ -619,7 +617,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = True  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -2061,9 +2059,6 @@ __gencode__ = _Controls()
 
 
 _OP_NAME = "gdn_decode"
-
-
-_HAS_COPIES = False
 
 
 def _is_watched(q, k, v, a, bb, A_log, dt_bias, slot, state):

@@ -4355,7 +4355,7 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
-        scan_cu_seqlens_sum_2_tile = hl.zeros([d], torch.float32)
+        scan_cu_seqlens_sum_2_tile_terms = hl.zeros([d, BLOCK_CHUNK], torch.float32)
         index = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
@@ -4375,18 +4375,21 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             hl.zeros([], torch.int32)
         )
         chunk_end = (index_4 + 64 - 1) // 64
-        for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
+        for chunk_start in hl.grid(0, chunk_end, BLOCK_CHUNK):
+            chunk = chunk_start + hl.arange(BLOCK_CHUNK)
+            chunk_ok = chunk < chunk_end
             scan_cu_seqlens_sum_tile = hl.load(
                 scan_cu_seqlens_sum, [n, h, chunk, d],
-                extra_mask=hl.full([], want_skip, torch.bool)
+                extra_mask=chunk_ok[:, None]
+                & hl.full([], want_skip, torch.bool)
                 & hl.full([], given_skip, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_sum_2_tile = (
-                scan_cu_seqlens_sum_2_tile + torch.sum(scan_cu_seqlens_sum_tile, 0)
+            scan_cu_seqlens_sum_2_tile_terms = (
+                scan_cu_seqlens_sum_2_tile_terms + scan_cu_seqlens_sum_tile.T
             )
         hl.store(
-            scan_cu_seqlens_sum_2, [n, h, d], scan_cu_seqlens_sum_2_tile,
+            scan_cu_seqlens_sum_2, [n, h, d], torch.sum(scan_cu_seqlens_sum_2_tile_terms, 1),
             extra_mask=hl.full([], want_skip & given_skip, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
@@ -4466,20 +4469,22 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
         ))
     for h in hl.grid(H):
         sum_n = hl.zeros([], torch.float32)
+        mask = V % BLOCK_D == 0
         for n in hl.tile(N, block_size=BLOCK_N):
             n_ok = hl.tile_index(n) < N
-            sum_d = hl.zeros([n], torch.float32)
-            for d in hl.tile(V, block_size=BLOCK_D):
+            sum_d_terms = hl.zeros([n, BLOCK_D], torch.float32)
+            for d_start in hl.grid(0, V, BLOCK_D):
+                d = d_start + hl.arange(BLOCK_D)
+                d_ok = (d < V) | mask
                 scan_cu_seqlens_sum_2_tile = hl.load(
                     scan_cu_seqlens_sum_2, [n, h, d],
-                    extra_mask=hl.full([], given_grad_y, torch.bool)
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], given_skip, torch.bool)
+                    extra_mask=d_ok[None, :] & hl.full([], given_grad_y, torch.bool)
+                    & (hl.zeros([], torch.int32) < B) & hl.full([], given_skip, torch.bool)
                     & hl.full([], given_cu_seqlens, torch.bool),
                     eviction_policy="evict_first"
                 )
-                sum_d = sum_d + torch.sum(scan_cu_seqlens_sum_2_tile, 1)
-            sum_n = sum_n + torch.sum(torch.where(n_ok, sum_d, 0.0), 0)
+                sum_d_terms = sum_d_terms + scan_cu_seqlens_sum_2_tile
+            sum_n = sum_n + torch.sum(torch.where(n_ok, torch.sum(sum_d_terms, 1), 0.0), 0)
         grad_skip_tile = torch.where(
             (hl.zeros([], torch.int32) < B) & given_grad_y & given_skip & (0 < V), sum_n, 0.0
         )
@@ -5804,15 +5809,17 @@ def _scan_prepare_grad_rate_kernel_backward(
         sum_n = hl.zeros([], torch.float32)
         for n in hl.tile(B, block_size=BLOCK_N):
             n_ok = hl.tile_index(n) < B
-            sum_chunk = hl.zeros([n], torch.float32)
-            for chunk in hl.tile((T + 64 - 1) // 64, block_size=BLOCK_CHUNK):
+            sum_chunk_terms = hl.zeros([n, BLOCK_CHUNK], torch.float32)
+            for chunk_start in hl.grid(0, (T + 64 - 1) // 64, BLOCK_CHUNK):
+                chunk = chunk_start + hl.arange(BLOCK_CHUNK)
+                chunk_ok = chunk < (T + 64 - 1) // 64
                 scan_prepare_sum_tile = hl.load(
                     scan_prepare_sum, [n, chunk, h],
-                    extra_mask=~hl.full([], given_cu_seqlens, torch.bool),
+                    extra_mask=chunk_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool),
                     eviction_policy="evict_first"
                 )
-                sum_chunk = sum_chunk + torch.sum(scan_prepare_sum_tile, 1)
-            sum_n = sum_n + torch.sum(torch.where(n_ok, sum_chunk, 0.0), 0)
+                sum_chunk_terms = sum_chunk_terms + scan_prepare_sum_tile
+            sum_n = sum_n + torch.sum(torch.where(n_ok, torch.sum(sum_chunk_terms, 1), 0.0), 0)
         hl.store(
             grad_rate, [h], torch.where(hl.zeros([], torch.int32) < (T + 64 - 1) // 64, sum_n, 0.0),
             extra_mask=hl.full([], want_rate, torch.bool)
@@ -6655,11 +6662,12 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
             + (N + 1) * 8 + N * H * V * K * 4 + S * H * V * K * 4,
             min(BLOCK_D * 4, BLOCK_I * 4),
             (
-                _Phase(1, stored=BLOCK_D * 4),
+                _Phase(
+                    1, stored=BLOCK_D * 4, operations=BLOCK_D * BLOCK_CHUNK, folds=1, folded=BLOCK_D
+                ),
                 _Phase(
                     _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
-                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
-                    folds=1, folded=BLOCK_D
+                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
@@ -6729,10 +6737,13 @@ def _scan_cu_seqlens_grad_skip_launch_backward(
         return _Work(
             H, N * H * V * 4, BLOCK_D * 4,
             (
-                _Phase(_cdiv(N, BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1),
+                _Phase(
+                    _cdiv(N, BLOCK_N), operations=BLOCK_N * BLOCK_D + BLOCK_N * 2, folds=2,
+                    folded=BLOCK_N + 1
+                ),
                 _Phase(
                     _cdiv(N, BLOCK_N) * _cdiv(V, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4,
-                    operations=BLOCK_N * BLOCK_D + BLOCK_N, folds=1, folded=BLOCK_N
+                    operations=BLOCK_N * BLOCK_D
                 )
             )
         )
@@ -7690,11 +7701,13 @@ def _scan_prepare_grad_rate_launch_backward(
         return _Work(
             H, B * _cdiv(T, 64) * H * 4, 128,
             (
-                _Phase(_cdiv(B, BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1),
+                _Phase(
+                    _cdiv(B, BLOCK_N), operations=BLOCK_N * BLOCK_CHUNK + BLOCK_N * 2, folds=2,
+                    folded=BLOCK_N + 1
+                ),
                 _Phase(
                     _cdiv(B, BLOCK_N) * _cdiv(_cdiv(T, 64), BLOCK_CHUNK),
-                    loaded=BLOCK_N * BLOCK_CHUNK * 4, operations=BLOCK_N * BLOCK_CHUNK + BLOCK_N,
-                    folds=1, folded=BLOCK_N
+                    loaded=BLOCK_N * BLOCK_CHUNK * 4, operations=BLOCK_N * BLOCK_CHUNK
                 )
             )
         )
@@ -7960,7 +7973,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
     for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
-        scan_cu_seqlens_sum_2_tile = hl.zeros([d], torch.float32)
+        scan_cu_seqlens_sum_2_tile_terms = hl.zeros([d, BLOCK_CHUNK], torch.float32)
         index = torch.minimum(
             hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
             hl.full([], T, torch.int64)
@@ -7980,18 +7993,21 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             hl.zeros([], torch.int32)
         )
         chunk_end = (index_4 + 64 - 1) // 64
-        for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
+        for chunk_start in hl.grid(0, chunk_end, BLOCK_CHUNK):
+            chunk = chunk_start + hl.arange(BLOCK_CHUNK)
+            chunk_ok = chunk < chunk_end
             scan_cu_seqlens_sum_tile = hl.load(
                 scan_cu_seqlens_sum, [n, h, chunk, d],
-                extra_mask=hl.full([], want_skip, torch.bool)
+                extra_mask=chunk_ok[:, None]
+                & hl.full([], want_skip, torch.bool)
                 & hl.full([], given_skip, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            scan_cu_seqlens_sum_2_tile = (
-                scan_cu_seqlens_sum_2_tile + torch.sum(scan_cu_seqlens_sum_tile, 0)
+            scan_cu_seqlens_sum_2_tile_terms = (
+                scan_cu_seqlens_sum_2_tile_terms + scan_cu_seqlens_sum_tile.T
             )
         hl.store(
-            scan_cu_seqlens_sum_2, [n, h, d], scan_cu_seqlens_sum_2_tile,
+            scan_cu_seqlens_sum_2, [n, h, d], torch.sum(scan_cu_seqlens_sum_2_tile_terms, 1),
             extra_mask=hl.full([], want_skip & given_skip, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
@@ -8068,11 +8084,12 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
             + N * SPLIT_MEMBER_2 * 8 + N * H * V * K * 4 + S * H * V * K * 4,
             min(BLOCK_D * 4, BLOCK_I * 4),
             (
-                _Phase(1, stored=BLOCK_D * 4),
+                _Phase(
+                    1, stored=BLOCK_D * 4, operations=BLOCK_D * BLOCK_CHUNK, folds=1, folded=BLOCK_D
+                ),
                 _Phase(
                     _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
-                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
-                    folds=1, folded=BLOCK_D
+                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK
                 ),
                 _Phase(
                     _cdiv(SPLIT_MEMBER_2, BLOCK_PART), loaded=BLOCK_PART * 8, operations=BLOCK_PART,
@@ -10938,7 +10955,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = bool(spelled)  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -11365,6 +11382,12 @@ def _spills(binary):
 
 # An operand in registers is a second list in braces. Triton follows it with a wait for too few.
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
+
+
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+
+
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
 
 
 def _with_waits(ptx):
@@ -12758,9 +12781,6 @@ _OP_NAME = "mamba2"
 
 
 _GRADED = "x, dt, rate, into, out_of, skip, initial_state"
-
-
-_HAS_COPIES = True
 
 
 def _is_watched(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens):

@@ -3569,7 +3569,7 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    scan_cu_seqlens_sum_2_tile = tl.zeros((BLOCK_D,), tl.float32)
+    scan_cu_seqlens_sum_2_tile_terms = tl.zeros((BLOCK_D, BLOCK_CHUNK), tl.float32)
     index = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
@@ -3589,11 +3589,11 @@ def _scan_cu_seqlens_grad_initial_state_kernel_backward(
             _at(scan_cu_seqlens_sum, (n, h, chunk[:, None], d[None, :])),
             chunk_ok[:, None] & d_ok[None, :] & want_skip & given_skip & given_cu_seqlens, 0.0
         )
-        scan_cu_seqlens_sum_2_tile = (
-            scan_cu_seqlens_sum_2_tile + tl.sum(scan_cu_seqlens_sum_tile, 0)
+        scan_cu_seqlens_sum_2_tile_terms = (
+            scan_cu_seqlens_sum_2_tile_terms + tl.trans(scan_cu_seqlens_sum_tile)
         )
     tl.store(
-        _at(scan_cu_seqlens_sum_2, (n, h, d)), scan_cu_seqlens_sum_2_tile,
+        _at(scan_cu_seqlens_sum_2, (n, h, d)), tl.sum(scan_cu_seqlens_sum_2_tile_terms, 1),
         d_ok & (want_skip & given_skip) & given_cu_seqlens
     )
     sum_member_2 = tl.zeros((), INDEX)
@@ -3660,7 +3660,7 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
     for n_start in range(0, N, BLOCK_N):
         n = n_start + tl.arange(0, BLOCK_N)
         n_ok = n < N
-        sum_d = tl.zeros((BLOCK_N,), tl.float32)
+        sum_d_terms = tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
@@ -3670,8 +3670,8 @@ def _scan_cu_seqlens_grad_skip_kernel_backward(
                 & given_cu_seqlens,
                 0.0, eviction_policy="evict_first"
             )
-            sum_d = sum_d + tl.sum(scan_cu_seqlens_sum_2_tile, 1)
-        sum_n = sum_n + tl.sum(tl.where(n_ok, sum_d, 0.0), 0)
+            sum_d_terms = sum_d_terms + scan_cu_seqlens_sum_2_tile
+        sum_n = sum_n + tl.sum(tl.where(n_ok, tl.sum(sum_d_terms, 1), 0.0), 0)
     grad_skip_tile = tl.where(given_grad_y & (0 < B) & given_skip & (0 < V), sum_n, 0.0)
     tl.store(_at(grad_skip, (h,)), grad_skip_tile, want_skip & given_skip)
 
@@ -4752,7 +4752,7 @@ def _scan_prepare_grad_rate_kernel_backward(
     for n_start in range(0, B, BLOCK_N):
         n = n_start + tl.arange(0, BLOCK_N)
         n_ok = n < B
-        sum_chunk = tl.zeros((BLOCK_N,), tl.float32)
+        sum_chunk_terms = tl.zeros((BLOCK_N, BLOCK_CHUNK), tl.float32)
         for chunk_start in range(0, tl.cdiv(T, 64), BLOCK_CHUNK):
             chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
             chunk_ok = chunk < tl.cdiv(T, 64)
@@ -4761,8 +4761,8 @@ def _scan_prepare_grad_rate_kernel_backward(
                 n_ok[:, None] & chunk_ok[None, :] & (given_cu_seqlens == 0), 0.0,
                 eviction_policy="evict_first"
             )
-            sum_chunk = sum_chunk + tl.sum(scan_prepare_sum_tile, 1)
-        sum_n = sum_n + tl.sum(tl.where(n_ok, sum_chunk, 0.0), 0)
+            sum_chunk_terms = sum_chunk_terms + scan_prepare_sum_tile
+        sum_n = sum_n + tl.sum(tl.where(n_ok, tl.sum(sum_chunk_terms, 1), 0.0), 0)
     tl.store(_at(grad_rate, (h,)), tl.where(0 < tl.cdiv(T, 64), sum_n, 0.0), want_rate)
 
 
@@ -5604,11 +5604,12 @@ def _scan_cu_seqlens_grad_initial_state_launch_backward(
             + (N + 1) * 8 + N * H * V * K * 4 + S * H * V * K * 4,
             min(BLOCK_D * 4, BLOCK_I * 4),
             (
-                _Phase(1, stored=BLOCK_D * 4),
+                _Phase(
+                    1, stored=BLOCK_D * 4, operations=BLOCK_D * BLOCK_CHUNK, folds=1, folded=BLOCK_D
+                ),
                 _Phase(
                     _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
-                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
-                    folds=1, folded=BLOCK_D
+                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
@@ -5678,10 +5679,13 @@ def _scan_cu_seqlens_grad_skip_launch_backward(
         return _Work(
             H, N * H * V * 4, BLOCK_D * 4,
             (
-                _Phase(_cdiv(N, BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1),
+                _Phase(
+                    _cdiv(N, BLOCK_N), operations=BLOCK_N * BLOCK_D + BLOCK_N * 2, folds=2,
+                    folded=BLOCK_N + 1
+                ),
                 _Phase(
                     _cdiv(N, BLOCK_N) * _cdiv(V, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4,
-                    operations=BLOCK_N * BLOCK_D + BLOCK_N, folds=1, folded=BLOCK_N
+                    operations=BLOCK_N * BLOCK_D
                 )
             )
         )
@@ -6646,11 +6650,13 @@ def _scan_prepare_grad_rate_launch_backward(
         return _Work(
             H, B * _cdiv(T, 64) * H * 4, 128,
             (
-                _Phase(_cdiv(B, BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1),
+                _Phase(
+                    _cdiv(B, BLOCK_N), operations=BLOCK_N * BLOCK_CHUNK + BLOCK_N * 2, folds=2,
+                    folded=BLOCK_N + 1
+                ),
                 _Phase(
                     _cdiv(B, BLOCK_N) * _cdiv(_cdiv(T, 64), BLOCK_CHUNK),
-                    loaded=BLOCK_N * BLOCK_CHUNK * 4, operations=BLOCK_N * BLOCK_CHUNK + BLOCK_N,
-                    folds=1, folded=BLOCK_N
+                    loaded=BLOCK_N * BLOCK_CHUNK * 4, operations=BLOCK_N * BLOCK_CHUNK
                 )
             )
         )
@@ -6902,7 +6908,7 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
-    scan_cu_seqlens_sum_2_tile = tl.zeros((BLOCK_D,), tl.float32)
+    scan_cu_seqlens_sum_2_tile_terms = tl.zeros((BLOCK_D, BLOCK_CHUNK), tl.float32)
     index = tl.minimum(
         tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), tl.cast(T, tl.int64)
     )
@@ -6922,11 +6928,11 @@ def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
             _at(scan_cu_seqlens_sum, (n, h, chunk[:, None], d[None, :])),
             chunk_ok[:, None] & d_ok[None, :] & want_skip & given_skip & given_cu_seqlens, 0.0
         )
-        scan_cu_seqlens_sum_2_tile = (
-            scan_cu_seqlens_sum_2_tile + tl.sum(scan_cu_seqlens_sum_tile, 0)
+        scan_cu_seqlens_sum_2_tile_terms = (
+            scan_cu_seqlens_sum_2_tile_terms + tl.trans(scan_cu_seqlens_sum_tile)
         )
     tl.store(
-        _at(scan_cu_seqlens_sum_2, (n, h, d)), scan_cu_seqlens_sum_2_tile,
+        _at(scan_cu_seqlens_sum_2, (n, h, d)), tl.sum(scan_cu_seqlens_sum_2_tile_terms, 1),
         d_ok & (want_skip & given_skip) & given_cu_seqlens
     )
     sum_part = tl.full((), tl.cast(0, tl.int64), tl.int64)
@@ -7003,11 +7009,12 @@ def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
             + N * SPLIT_MEMBER_2 * 8 + N * H * V * K * 4 + S * H * V * K * 4,
             min(BLOCK_D * 4, BLOCK_I * 4),
             (
-                _Phase(1, stored=BLOCK_D * 4),
+                _Phase(
+                    1, stored=BLOCK_D * 4, operations=BLOCK_D * BLOCK_CHUNK, folds=1, folded=BLOCK_D
+                ),
                 _Phase(
                     _cdiv(max((T + 63) // 64, 0, 0, (T * -1 + 63) // 64, 0, 0), BLOCK_CHUNK),
-                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
-                    folds=1, folded=BLOCK_D
+                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK
                 ),
                 _Phase(
                     _cdiv(SPLIT_MEMBER_2, BLOCK_PART), loaded=BLOCK_PART * 8, operations=BLOCK_PART,
@@ -9724,7 +9731,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = bool(spelled)  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -10151,6 +10158,12 @@ def _spills(binary):
 
 # An operand in registers is a second list in braces. Triton follows it with a wait for too few.
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
+
+
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+
+
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
 
 
 def _with_waits(ptx):
@@ -11544,9 +11557,6 @@ _OP_NAME = "mamba2"
 
 
 _GRADED = "x, dt, rate, into, out_of, skip, initial_state"
-
-
-_HAS_COPIES = True
 
 
 def _is_watched(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens):

@@ -1978,6 +1978,7 @@ class _Pipeline(typing.NamedTuple):
     even: bool = False  # its programs all take as long
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
     by_columns: bool = False  # each consumer has all of the rows after all
+    windowed: bool = False  # its loop is short, and so much code that it must be kept small
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
@@ -2009,6 +2010,7 @@ class _Pipeline(typing.NamedTuple):
             if knob in pins or tile.role == "whole":
                 return [usual[knob]]
             most = 256 if tile.role == "grid" else 128 if self.overlapped else 64
+            most = 64 if self.windowed and tile.role == "loop" else most
             fitting = max(tile._replace(most=most).largest, 64)
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
@@ -2031,14 +2033,17 @@ class _Pipeline(typing.NamedTuple):
         if is_thin and rows and rows <= (32 if self.by_columns else 64):
             return []  # memory sets the time, and most of each product would be padding
         # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
-        short = self.banded and longest <= 2048
+        short = self.banded and (longest <= 2048 or self.windowed)
         band = max(gpu.sms // 4, 1) if short else 2 if 8192 < longest < math.inf else 8
         config = usual | {"pipelined": 1, "warps": 4, "stages": 6}
         config |= {
             "persistent": int((self.even or short) and not is_split),
             "group": band if self.banded else 8,
         }
-        config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
+        # Where the dots are the smaller part of the work, waiting for a turn at them costs more.
+        depth = max((usual[k] for k, tile in tiles.items() if tile.role == "whole"), default=128)
+        paced = self.overlapped and depth > 64 and not (self.windowed or self.by_columns)
+        config |= dict.fromkeys(("turns", "beside"), int(paced)) | pins
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
         tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
         fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
@@ -2390,7 +2395,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = bool(spelled)  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -2793,6 +2798,12 @@ def _spills(binary):
 
 # An operand in registers is a second list in braces. Triton follows it with a wait for too few.
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
+
+
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+
+
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
 
 
 def _with_waits(ptx):
@@ -4155,9 +4166,6 @@ _OP_NAME = "matmul"
 
 
 _GRADED = "a, b"
-
-
-_HAS_COPIES = True
 
 
 def _is_watched(a, b):

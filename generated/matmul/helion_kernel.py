@@ -1498,7 +1498,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = bool(spelled)  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -1899,6 +1899,12 @@ def _spills(binary):
 
 # An operand in registers is a second list in braces. Triton follows it with a wait for too few.
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
+
+
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+
+
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
 
 
 def _with_waits(ptx):
@@ -3252,9 +3258,6 @@ _OP_NAME = "matmul"
 
 
 _GRADED = "a, b"
-
-
-_HAS_COPIES = True
 
 
 def _is_watched(a, b):

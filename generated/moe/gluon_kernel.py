@@ -6266,7 +6266,7 @@ def _expert_down_grad_weight_kernel_backward(
                 (hidden_tile.to(tl.float32) * weight_tile.to(tl.float32)[:, None]).to(tl.float16),
                 m_row_ok[:, None] & f_ok[None, :] & in_hidden[:, None] & want_w_down
             )
-        grad_weight_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
+        grad_weight_sum_tile_terms = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
         mask_3 = D % BLOCK_D == 0
         for d_start in range(0, D, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
@@ -6279,18 +6279,15 @@ def _expert_down_grad_weight_kernel_backward(
                 _at(expert_down_sum, (m[:, None], s[:, None], d[None, :])),
                 m_row_ok[:, None] & d_ok[None, :] & in_hidden[:, None] & (want_router | want_x), 0.0
             )
-            grad_weight_sum_tile = (
-                grad_weight_sum_tile
-                + tl.sum(
-                    tl.where(
-                        d_ok[None, :],
-                        grad_y_tile.to(tl.float32) * expert_down_sum_tile.to(tl.float32), 0.0
-                    ),
-                    1
+            grad_weight_sum_tile_terms = (
+                grad_weight_sum_tile_terms
+                + tl.where(
+                    d_ok[None, :], grad_y_tile.to(tl.float32) * expert_down_sum_tile.to(tl.float32),
+                    0.0
                 )
             )
         tl.store(
-            _at(grad_weight_sum, (m, s)), grad_weight_sum_tile.to(tl.float16),
+            _at(grad_weight_sum, (m, s)), tl.sum(grad_weight_sum_tile_terms, 1).to(tl.float16),
             m_row_ok & in_hidden & (want_router | want_x)
         )
 
@@ -6809,7 +6806,8 @@ def _route_gt_kernel_backward(
             e = e_start + tl.arange(0, BLOCK_E)
             e_ok = (e < E) | mask
             route_sum_tile = tl.load(
-                _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0
+                _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0,
+                eviction_policy="evict_last"
             )
             masked = tl.where(e_ok[None, :], route_sum_tile.to(tl.float32), float("-inf"))
             new_max = tl.maximum(max_e, tl.max(masked, 1))
@@ -6838,7 +6836,8 @@ def _route_gt_kernel_backward(
             e = e_start + tl.arange(0, BLOCK_E)
             e_ok = (e < E) | mask
             route_sum_tile = tl.load(
-                _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0
+                _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0,
+                eviction_policy="evict_first"
             )
             value_4 = (
                 tl.sum(
@@ -7707,7 +7706,10 @@ def _expert_down_grad_weight_launch_backward(
             E * 4 + M * TOP * 4 + M * TOP * 4 + M * TOP * F * 4 + M * D * 2 + M * TOP * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
-                _Phase(1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * 2, operations=BLOCK_M),
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * 2,
+                    operations=BLOCK_M * BLOCK_D + BLOCK_M, folds=1, folded=BLOCK_M
+                ),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
                     folded=1
@@ -7718,7 +7720,7 @@ def _expert_down_grad_weight_launch_backward(
                 ),
                 _Phase(
                     _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M, folds=1, folded=BLOCK_M
+                    operations=BLOCK_M * BLOCK_D * 5
                 )
             )
         )
@@ -12581,6 +12583,7 @@ class _Pipeline(typing.NamedTuple):
     even: bool = False  # its programs all take as long
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
     by_columns: bool = False  # each consumer has all of the rows after all
+    windowed: bool = False  # its loop is short, and so much code that it must be kept small
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
@@ -12612,6 +12615,7 @@ class _Pipeline(typing.NamedTuple):
             if knob in pins or tile.role == "whole":
                 return [usual[knob]]
             most = 256 if tile.role == "grid" else 128 if self.overlapped else 64
+            most = 64 if self.windowed and tile.role == "loop" else most
             fitting = max(tile._replace(most=most).largest, 64)
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
@@ -12634,14 +12638,17 @@ class _Pipeline(typing.NamedTuple):
         if is_thin and rows and rows <= (32 if self.by_columns else 64):
             return []  # memory sets the time, and most of each product would be padding
         # In a band of a quarter as many runs as blocks, each two waves of short programs even out.
-        short = self.banded and longest <= 2048
+        short = self.banded and (longest <= 2048 or self.windowed)
         band = max(gpu.sms // 4, 1) if short else 2 if 8192 < longest < math.inf else 8
         config = usual | {"pipelined": 1, "warps": 4, "stages": 6}
         config |= {
             "persistent": int((self.even or short) and not is_split),
             "group": band if self.banded else 8,
         }
-        config |= dict.fromkeys(("turns", "beside"), int(self.overlapped)) | pins
+        # Where the dots are the smaller part of the work, waiting for a turn at them costs more.
+        depth = max((usual[k] for k, tile in tiles.items() if tile.role == "whole"), default=128)
+        paced = self.overlapped and depth > 64 and not (self.windowed or self.by_columns)
+        config |= dict.fromkeys(("turns", "beside"), int(paced)) | pins
         options = itertools.product(*itertools.starmap(sizes, tiles.items()))
         tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
         fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
@@ -13063,7 +13070,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = bool(spelled)  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -13542,6 +13549,12 @@ def _spills(binary):
 
 # An operand in registers is a second list in braces. Triton follows it with a wait for too few.
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
+
+
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+
+
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
 
 
 def _with_waits(ptx):
@@ -14938,9 +14951,6 @@ _OP_NAME = "moe"
 
 
 _GRADED = "x, router, w_gate, w_up, w_down, s_gate, s_up, s_down"
-
-
-_HAS_COPIES = True
 
 
 def _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):

@@ -3375,13 +3375,15 @@ def _expert_down_grad_weight_kernel_backward(
                     & in_hidden[:, None]
                     & hl.full([], want_w_down, torch.bool)
                 )
-            grad_weight_sum_tile = hl.zeros([BLOCK_M], torch.float32)
+            grad_weight_sum_tile_terms = hl.zeros([BLOCK_M, BLOCK_D], torch.float32)
             mask_3 = D % BLOCK_D == 0
-            for d in hl.tile(D, block_size=BLOCK_D):
-                d_ok = (hl.tile_index(d) < D) | mask_3
+            for d_start in hl.grid(0, D, BLOCK_D):
+                d = d_start + hl.arange(BLOCK_D)
+                d_ok = (d < D) | mask_3
                 grad_y_tile = hl.load(
                     grad_y, [m.to(INDEX), d],
                     extra_mask=m_row_ok[:, None]
+                    & d_ok[None, :]
                     & in_hidden[:, None]
                     & hl.full([], want_router | want_x, torch.bool)
                 )
@@ -3390,7 +3392,7 @@ def _expert_down_grad_weight_kernel_backward(
                     [
                         _offset(
                             expert_down_sum_strides,
-                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
+                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], d[None, :])
                         )
                     ],
                     extra_mask=m_row_ok[:, None]
@@ -3398,20 +3400,16 @@ def _expert_down_grad_weight_kernel_backward(
                     & in_hidden[:, None]
                     & hl.full([], want_router | want_x, torch.bool)
                 )
-                grad_weight_sum_tile = (
-                    grad_weight_sum_tile
-                    + torch.sum(
-                        torch.where(
-                            d_ok[None, :],
-                            grad_y_tile.to(torch.float32) * expert_down_sum_tile.to(torch.float32),
-                            0.0
-                        ),
-                        1
+                grad_weight_sum_tile_terms = (
+                    grad_weight_sum_tile_terms
+                    + torch.where(
+                        d_ok[None, :],
+                        grad_y_tile.to(torch.float32) * expert_down_sum_tile.to(torch.float32), 0.0
                     )
                 )
             hl.store(
                 grad_weight_sum, [_offset(grad_weight_sum_strides, (m.to(INDEX), s.to(INDEX)))],
-                grad_weight_sum_tile.to(torch.float16),
+                torch.sum(grad_weight_sum_tile_terms, 1).to(torch.float16),
                 extra_mask=m_row_ok & in_hidden & hl.full([], want_router | want_x, torch.bool)
             )
 
@@ -4016,7 +4014,7 @@ def _route_gt_kernel_backward(
             grad_weight_sum_tile = hl.load(grad_weight_sum, [m, s], eviction_policy="evict_first")
             for e in hl.tile(E, block_size=BLOCK_E):
                 e_ok = (hl.tile_index(e) < E) | mask
-                route_sum_tile = route_sum[m, e]
+                route_sum_tile = hl.load(route_sum, [m, e], eviction_policy="evict_last")
                 masked = torch.where(e_ok[None, :], route_sum_tile.to(torch.float32), float("-inf"))
                 new_max = torch.maximum(max_e, torch.amax(masked, 1))
                 shift = torch.where(new_max == float("-inf"), 0.0, new_max)
@@ -4046,7 +4044,7 @@ def _route_gt_kernel_backward(
             value_2 = torch.where(sum_e == 0.0, 1.0, sum_e)
             value_3 = sum_e_2 / value_2
             for e_2 in hl.tile(E, block_size=BLOCK_E):
-                route_sum_tile_2 = route_sum[m, e_2]
+                route_sum_tile_2 = hl.load(route_sum, [m, e_2], eviction_policy="evict_first")
                 value_4 = (
                     torch.sum(
                         torch.where(
@@ -4701,7 +4699,10 @@ def _expert_down_grad_weight_launch_backward(
             E * 4 + M * TOP * 4 + M * TOP * 4 + M * TOP * F * 4 + M * D * 2 + M * TOP * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
-                _Phase(1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * 2, operations=BLOCK_M),
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * 2,
+                    operations=BLOCK_M * BLOCK_D + BLOCK_M, folds=1, folded=BLOCK_M
+                ),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
                     folded=1
@@ -4712,7 +4713,7 @@ def _expert_down_grad_weight_launch_backward(
                 ),
                 _Phase(
                     _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M, folds=1, folded=BLOCK_M
+                    operations=BLOCK_M * BLOCK_D * 5
                 )
             )
         )
@@ -9593,7 +9594,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = bool(spelled)  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -10070,6 +10071,12 @@ def _spills(binary):
 
 # An operand in registers is a second list in braces. Triton follows it with a wait for too few.
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
+
+
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+
+
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
 
 
 def _with_waits(ptx):
@@ -11457,9 +11464,6 @@ _OP_NAME = "moe"
 
 
 _GRADED = "x, router, w_gate, w_up, w_down, s_gate, s_up, s_down"
-
-
-_HAS_COPIES = True
 
 
 def _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):

@@ -3638,7 +3638,7 @@ def _expert_down_grad_weight_kernel_backward(
                 (hidden_tile.to(tl.float32) * weight_tile.to(tl.float32)[:, None]).to(tl.float16),
                 m_row_ok[:, None] & f_ok[None, :] & in_hidden[:, None] & want_w_down
             )
-        grad_weight_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
+        grad_weight_sum_tile_terms = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
         mask_3 = D % BLOCK_D == 0
         for d_start in range(0, D, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
@@ -3651,18 +3651,15 @@ def _expert_down_grad_weight_kernel_backward(
                 _at(expert_down_sum, (m[:, None], s[:, None], d[None, :])),
                 m_row_ok[:, None] & d_ok[None, :] & in_hidden[:, None] & (want_router | want_x), 0.0
             )
-            grad_weight_sum_tile = (
-                grad_weight_sum_tile
-                + tl.sum(
-                    tl.where(
-                        d_ok[None, :],
-                        grad_y_tile.to(tl.float32) * expert_down_sum_tile.to(tl.float32), 0.0
-                    ),
-                    1
+            grad_weight_sum_tile_terms = (
+                grad_weight_sum_tile_terms
+                + tl.where(
+                    d_ok[None, :], grad_y_tile.to(tl.float32) * expert_down_sum_tile.to(tl.float32),
+                    0.0
                 )
             )
         tl.store(
-            _at(grad_weight_sum, (m, s)), grad_weight_sum_tile.to(tl.float16),
+            _at(grad_weight_sum, (m, s)), tl.sum(grad_weight_sum_tile_terms, 1).to(tl.float16),
             m_row_ok & in_hidden & (want_router | want_x)
         )
 
@@ -4181,7 +4178,8 @@ def _route_gt_kernel_backward(
             e = e_start + tl.arange(0, BLOCK_E)
             e_ok = (e < E) | mask
             route_sum_tile = tl.load(
-                _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0
+                _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0,
+                eviction_policy="evict_last"
             )
             masked = tl.where(e_ok[None, :], route_sum_tile.to(tl.float32), float("-inf"))
             new_max = tl.maximum(max_e, tl.max(masked, 1))
@@ -4210,7 +4208,8 @@ def _route_gt_kernel_backward(
             e = e_start + tl.arange(0, BLOCK_E)
             e_ok = (e < E) | mask
             route_sum_tile = tl.load(
-                _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0
+                _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0,
+                eviction_policy="evict_first"
             )
             value_4 = (
                 tl.sum(
@@ -4942,7 +4941,10 @@ def _expert_down_grad_weight_launch_backward(
             E * 4 + M * TOP * 4 + M * TOP * 4 + M * TOP * F * 4 + M * D * 2 + M * TOP * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
-                _Phase(1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * 2, operations=BLOCK_M),
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * 2,
+                    operations=BLOCK_M * BLOCK_D + BLOCK_M, folds=1, folded=BLOCK_M
+                ),
                 _Phase(
                     _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
                     folded=1
@@ -4953,7 +4955,7 @@ def _expert_down_grad_weight_launch_backward(
                 ),
                 _Phase(
                     _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M, folds=1, folded=BLOCK_M
+                    operations=BLOCK_M * BLOCK_D * 5
                 )
             )
         )
@@ -9757,7 +9759,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = bool(spelled)  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -10234,6 +10236,12 @@ def _spills(binary):
 
 # An operand in registers is a second list in braces. Triton follows it with a wait for too few.
 _RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
+
+
+_COMMIT = "wgmma.commit_group.sync.aligned;"
+
+
+_WAIT = " wgmma.wait_group.sync.aligned 0;"
 
 
 def _with_waits(ptx):
@@ -11621,9 +11629,6 @@ _OP_NAME = "moe"
 
 
 _GRADED = "x, router, w_gate, w_up, w_down, s_gate, s_up, s_down"
-
-
-_HAS_COPIES = True
 
 
 def _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):

@@ -853,7 +853,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = True  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -2392,9 +2392,6 @@ __gencode__ = _Controls()
 
 
 _OP_NAME = "mxfp4"
-
-
-_HAS_COPIES = False
 
 
 def _is_watched(x, w, scale):

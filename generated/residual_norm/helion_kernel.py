@@ -81,7 +81,7 @@ def _normalise_kernel(
                 extra_mask=n_ok[None, :]
             )
         else:
-            sum_n = hl.zeros([m], torch.float32)
+            sum_n_terms = hl.zeros([m, BLOCK_N], torch.float32)
             mask = N % BLOCK_N == 0
             seed_value = hl.load(
                 seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
@@ -89,29 +89,32 @@ def _normalise_kernel(
             )
             index = hl.tile_index(m) * N
             value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
-            for n in hl.tile(N, block_size=BLOCK_N):
-                n_ok = (hl.tile_index(n) < N) | mask
-                x_tile = x[m, n]
+            for n_start in hl.grid(0, N, BLOCK_N):
+                n = n_start + hl.arange(BLOCK_N)
+                n_ok = (n < N) | mask
+                x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :], eviction_policy="evict_last")
                 kept = torch.where(
-                    _random(
-                        seed_value, (index[:, None] + hl.tile_index(n)[None, :]).to(torch.int64)
-                    )
-                    >= p,
-                    value, 0.0
+                    _random(seed_value, (index[:, None] + n[None, :]).to(torch.int64)) >= p, value,
+                    0.0
                 )
                 residual_tile = hl.load(
-                    residual, [m, n], extra_mask=hl.full([], given_residual, torch.bool)
+                    residual, [m, n],
+                    extra_mask=n_ok[None, :] & hl.full([], given_residual, torch.bool),
+                    eviction_policy="evict_last"
                 )
                 h = (
                     x_tile.to(torch.float32)
                     * torch.where(hl.full([], given_seed, torch.bool), kept, 1.0)
                     + residual_tile.to(torch.float32)
                 )
-                sum_n = sum_n + torch.sum(torch.where(n_ok[None, :], h * h, 0.0), 1)
-                hl.store(total, [m, n], h.to(X), extra_mask=hl.full([], given_residual, torch.bool))
-            value_2 = torch.rsqrt(sum_n / hl.full([], N, torch.float32) + eps)
+                sum_n_terms = sum_n_terms + torch.where(n_ok[None, :], h * h, 0.0)
+                hl.store(
+                    total, [m, n], h.to(X),
+                    extra_mask=n_ok[None, :] & hl.full([], given_residual, torch.bool)
+                )
+            value_2 = torch.rsqrt(torch.sum(sum_n_terms, 1) / hl.full([], N, torch.float32) + eps)
             for n_2 in hl.tile(N, block_size=BLOCK_N):
-                x_tile_2 = x[m, n_2]
+                x_tile_2 = hl.load(x, [m, n_2], eviction_policy="evict_first")
                 kept_2 = torch.where(
                     _random(
                         seed_value, (index[:, None] + hl.tile_index(n_2)[None, :]).to(torch.int64)
@@ -120,7 +123,8 @@ def _normalise_kernel(
                     value, 0.0
                 )
                 residual_tile_2 = hl.load(
-                    residual, [m, n_2], extra_mask=hl.full([], given_residual, torch.bool)
+                    residual, [m, n_2], extra_mask=hl.full([], given_residual, torch.bool),
+                    eviction_policy="evict_first"
                 )
                 h_2 = (
                     x_tile_2.to(torch.float32)
@@ -175,11 +179,10 @@ def _normalise_launch(
         return _Work(
             _cdiv(M, BLOCK_M), M * N * 4 * X.itemsize + N * 2 * X.itemsize, BLOCK_N * X.itemsize,
             (
-                _Phase(1, operations=BLOCK_M * 9),
+                _Phase(1, operations=BLOCK_M * BLOCK_N + BLOCK_M * 9, folds=1, folded=BLOCK_M),
                 _Phase(
                     _cdiv(N, BLOCK_N), loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize,
-                    stored=BLOCK_M * BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_M, folds=1, folded=BLOCK_M
+                    stored=BLOCK_M * BLOCK_N * X.itemsize, operations=BLOCK_M * BLOCK_N * 11
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -226,7 +229,7 @@ def _normalise_wide_parts_kernel(
         ))
     for m, part_tile in hl.tile([M, SPLIT_N], block_size=[BLOCK_M, 1]):
         part = part_tile.begin
-        normalise_wide_sum_tile = hl.zeros([m], torch.float32)
+        normalise_wide_sum_tile_terms = hl.zeros([m, BLOCK_N], torch.float32)
         share = (hl.full([], N, INDEX) + (SPLIT_N * BLOCK_N) - 1) // (SPLIT_N * BLOCK_N) * BLOCK_N
         n_first = hl.full([], part, INDEX) * share
         n_end = torch.minimum(n_first + share, hl.full([], N, INDEX))
@@ -236,26 +239,25 @@ def _normalise_wide_parts_kernel(
         )
         index = hl.tile_index(m) * N
         value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
-        for n in hl.tile(n_first, n_end, block_size=BLOCK_N):
-            n_ok = hl.tile_index(n) < n_end
-            x_tile = x[m, n]
+        for n_start in hl.grid(n_first, n_end, BLOCK_N):
+            n = n_start + hl.arange(BLOCK_N)
+            n_ok = n < n_end
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :])
             kept = torch.where(
-                _random(seed_value, (index[:, None] + hl.tile_index(n)[None, :]).to(torch.int64))
-                >= p,
-                value, 0.0
+                _random(seed_value, (index[:, None] + n[None, :]).to(torch.int64)) >= p, value, 0.0
             )
             residual_tile = hl.load(
-                residual, [m, n], extra_mask=hl.full([], given_residual, torch.bool)
+                residual, [m, n], extra_mask=n_ok[None, :] & hl.full([], given_residual, torch.bool)
             )
             h = (
                 x_tile.to(torch.float32)
                 * torch.where(hl.full([], given_seed, torch.bool), kept, 1.0)
                 + residual_tile.to(torch.float32)
             )
-            normalise_wide_sum_tile = (
-                normalise_wide_sum_tile + torch.sum(torch.where(n_ok[None, :], h * h, 0.0), 1)
+            normalise_wide_sum_tile_terms = (
+                normalise_wide_sum_tile_terms + torch.where(n_ok[None, :], h * h, 0.0)
             )
-        normalise_wide_sum[m, part] = normalise_wide_sum_tile
+        normalise_wide_sum[m, part] = torch.sum(normalise_wide_sum_tile_terms, 1)
 
 
 def _normalise_wide_parts_launch(
@@ -288,10 +290,12 @@ def _normalise_wide_parts_launch(
             _cdiv(M, BLOCK_M) * SPLIT_N, M * N * 2 * X.itemsize + M * SPLIT_N * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_N, folds=1, folded=BLOCK_M
+                ),
                 _Phase(
                     _cdiv(_cdiv(N, SPLIT_N), BLOCK_N), loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 10 + BLOCK_M, folds=1, folded=BLOCK_M
+                    operations=BLOCK_M * BLOCK_N * 10
                 )
             )
         )
@@ -364,19 +368,21 @@ def _normalise_wide_kernel(
             + residual_tile.to(torch.float32)
         )
         hl.store(total, [m, n], h.to(X), extra_mask=hl.full([], given_residual, torch.bool))
-        sum_part = hl.zeros([], torch.float32)
-        for part in hl.tile(SPLIT_N, block_size=BLOCK_PART):
-            normalise_wide_sum_tile = normalise_wide_sum[m, part]
-            sum_part = sum_part + torch.sum(normalise_wide_sum_tile, 0)
+        sum_part_terms = hl.zeros([BLOCK_PART], torch.float32)
+        mask = SPLIT_N % BLOCK_PART == 0
+        for part_start in hl.grid(0, SPLIT_N, BLOCK_PART):
+            part = part_start + hl.arange(BLOCK_PART)
+            part_ok = (part < SPLIT_N) | mask
+            normalise_wide_sum_tile = hl.load(normalise_wide_sum, [m, part], extra_mask=part_ok)
+            sum_part_terms = sum_part_terms + normalise_wide_sum_tile
         weight_tile = weight[n]
-        bias_tile = hl.load(bias, [n], extra_mask=hl.full([], given_bias, torch.bool))
-        y_tile = (
+        value_2 = (
             h
-            * torch.rsqrt(sum_part / hl.full([], N, torch.float32) + eps)
+            * torch.rsqrt(torch.sum(sum_part_terms, 0) / hl.full([], N, torch.float32) + eps)
             * weight_tile.to(torch.float32)
-            + bias_tile.to(torch.float32)
         )
-        y[m, n] = y_tile.to(X)
+        bias_tile = hl.load(bias, [n], extra_mask=hl.full([], given_bias, torch.bool))
+        y[m, n] = (value_2 + bias_tile.to(torch.float32)).to(X)
 
 
 def _normalise_wide_launch(
@@ -404,12 +410,9 @@ def _normalise_wide_launch(
             (
                 _Phase(
                     1, loaded=BLOCK_N * 4 * X.itemsize, stored=BLOCK_N * 2 * X.itemsize,
-                    operations=BLOCK_N * 14
+                    operations=BLOCK_N * 14 + BLOCK_PART, folds=1, folded=1
                 ),
-                _Phase(
-                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART,
-                    folds=1, folded=1
-                )
+                _Phase(_cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART)
             )
         )
 
@@ -735,62 +738,66 @@ def _normalise_grad_x_kernel_backward(
         else:
             mask = N % BLOCK_N == 0
             mask_2 = (N >= 1024) & (N <= 8192)
-            sum_n = hl.zeros([m], torch.float32)
-            sum_n_2 = hl.zeros([m], torch.float32)
+            sum_n_terms = hl.zeros([m, BLOCK_N], torch.float32)
+            sum_n_terms_2 = hl.zeros([m, BLOCK_N], torch.float32)
             seed_value = hl.load(
                 seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
                 extra_mask=~hl.full([], mask_2, torch.bool) & hl.full([], given_seed, torch.bool)
             )
             index = hl.tile_index(m) * N
             value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
-            for n in hl.tile(N, block_size=BLOCK_N):
-                n_ok = (hl.tile_index(n) < N) | mask
-                x_tile = hl.load(x, [m, n], extra_mask=~hl.full([], mask_2, torch.bool))
+            for n_start in hl.grid(0, N, BLOCK_N):
+                n = n_start + hl.arange(BLOCK_N)
+                n_ok = (n < N) | mask
+                x_tile = hl.load(
+                    x, [m, n], extra_mask=n_ok[None, :] & ~hl.full([], mask_2, torch.bool)
+                )
                 value_2 = torch.where(
                     hl.full([], given_seed, torch.bool),
                     torch.where(
-                        _random(
-                            seed_value, (index[:, None] + hl.tile_index(n)[None, :]).to(torch.int64)
-                        )
-                        >= p,
+                        _random(seed_value, (index[:, None] + n[None, :]).to(torch.int64)) >= p,
                         value, 0.0
                     ),
                     1.0
                 )
                 residual_tile = hl.load(
                     residual, [m, n],
-                    extra_mask=~hl.full([], mask_2, torch.bool)
+                    extra_mask=n_ok[None, :]
+                    & ~hl.full([], mask_2, torch.bool)
                     & hl.full([], given_residual, torch.bool)
                 )
                 value_3 = x_tile.to(torch.float32) * value_2 + residual_tile.to(torch.float32)
-                sum_n = sum_n + torch.sum(torch.where(n_ok[None, :], value_3 * value_3, 0.0), 1)
+                sum_n_terms = sum_n_terms + torch.where(n_ok[None, :], value_3 * value_3, 0.0)
                 grad_y_tile = hl.load(
                     grad_y, [m, n],
-                    extra_mask=~hl.full([], mask_2, torch.bool)
+                    extra_mask=n_ok[None, :]
+                    & ~hl.full([], mask_2, torch.bool)
                     & hl.full([], given_grad_total | given_grad_y, torch.bool)
                     & hl.full([], given_grad_y, torch.bool)
                 )
                 weight_tile = hl.load(
                     weight, [n],
-                    extra_mask=~hl.full([], mask_2, torch.bool)
+                    extra_mask=n_ok
+                    & ~hl.full([], mask_2, torch.bool)
                     & hl.full([], given_grad_total | given_grad_y, torch.bool)
                     & hl.full([], given_grad_y, torch.bool)
                 )
-                sum_n_2 = (
-                    sum_n_2
-                    + torch.sum(
-                        torch.where(
-                            n_ok[None, :],
-                            grad_y_tile.to(torch.float32)
-                            * weight_tile.to(torch.float32)[None, :]
-                            * value_3,
-                            0.0
-                        ),
-                        1
+                sum_n_terms_2 = (
+                    sum_n_terms_2
+                    + torch.where(
+                        n_ok[None, :],
+                        grad_y_tile.to(torch.float32)
+                        * weight_tile.to(torch.float32)[None, :]
+                        * value_3,
+                        0.0
                     )
                 )
-            value_4 = torch.rsqrt(sum_n / hl.full([], N, torch.float32) + eps)
-            value_5 = sum_n_2 * (value_4 * value_4 * value_4 * -0.5) / hl.full([], N, torch.float32)
+            value_4 = torch.rsqrt(torch.sum(sum_n_terms, 1) / hl.full([], N, torch.float32) + eps)
+            value_5 = (
+                torch.sum(sum_n_terms_2, 1)
+                * (value_4 * value_4 * value_4 * -0.5)
+                / hl.full([], N, torch.float32)
+            )
             mask_3 = ~hl.full([], mask_2, torch.bool) & want_x
             mask_4 = ~hl.full([], mask_2, torch.bool) & (want_residual & given_residual)
             for n_2 in hl.tile(N, block_size=BLOCK_N):
@@ -995,8 +1002,8 @@ def _normalise_grad_weight_kernel_backward(
             normalise_rsqrt.stride(0)
         ))
     for n in hl.tile(N, block_size=BLOCK_N):
-        sum_m = hl.zeros([n], torch.float32)
-        sum_m_2 = hl.zeros([n], torch.float32)
+        sum_m_terms = hl.zeros([BLOCK_M, n], torch.float32)
+        sum_m_terms_2 = hl.zeros([BLOCK_M, n], torch.float32)
         mask = (N >= 1024) & (N <= 8192)
         seed_value = hl.load(
             seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
@@ -1006,16 +1013,20 @@ def _normalise_grad_weight_kernel_backward(
             & hl.full([], given_seed, torch.bool)
         )
         value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
-        for m in hl.tile(M, block_size=BLOCK_M):
-            m_ok = hl.tile_index(m) < M
+        for m_start in hl.grid(0, M, BLOCK_M):
+            m = m_start + hl.arange(BLOCK_M)
+            m_ok = m < M
             grad_y_tile = hl.load(
                 grad_y, [m, n],
-                extra_mask=~hl.full([], mask, torch.bool) & hl.full([], given_grad_y, torch.bool),
+                extra_mask=m_ok[:, None]
+                & ~hl.full([], mask, torch.bool)
+                & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
             x_tile = hl.load(
                 x, [m, n],
-                extra_mask=hl.full([], want_weight, torch.bool)
+                extra_mask=m_ok[:, None]
+                & hl.full([], want_weight, torch.bool)
                 & ~hl.full([], mask, torch.bool)
                 & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
@@ -1024,8 +1035,7 @@ def _normalise_grad_weight_kernel_backward(
                 _random(
                     seed_value,
                     (
-                        (hl.tile_index(m) * hl.full([], N, INDEX))[:, None]
-                        + hl.tile_index(n)[None, :]
+                        (m * hl.full([], N, INDEX))[:, None] + hl.tile_index(n)[None, :]
                     ).to(torch.int64)
                 )
                 >= p,
@@ -1033,15 +1043,15 @@ def _normalise_grad_weight_kernel_backward(
             )
             residual_tile = hl.load(
                 residual, [m, n],
-                extra_mask=hl.full([], want_weight, torch.bool)
-                & ~hl.full([], mask, torch.bool)
-                & hl.full([], given_grad_y, torch.bool)
+                extra_mask=m_ok[:, None] & hl.full([], want_weight, torch.bool)
+                & ~hl.full([], mask, torch.bool) & hl.full([], given_grad_y, torch.bool)
                 & hl.full([], given_residual, torch.bool),
                 eviction_policy="evict_first"
             )
             normalise_rsqrt_tile = hl.load(
                 normalise_rsqrt, [m],
-                extra_mask=hl.full([], want_weight, torch.bool)
+                extra_mask=m_ok
+                & hl.full([], want_weight, torch.bool)
                 & ~hl.full([], mask, torch.bool)
                 & hl.full([], given_grad_y, torch.bool)
             )
@@ -1053,19 +1063,23 @@ def _normalise_grad_weight_kernel_backward(
                 )
                 * normalise_rsqrt_tile[:, None]
             )
-            sum_m = (
-                sum_m
-                + torch.sum(
-                    torch.where(m_ok[:, None], grad_y_tile.to(torch.float32) * value_3, 0.0), 0
-                )
+            sum_m_terms = (
+                sum_m_terms
+                + torch.where(m_ok[:, None], grad_y_tile.to(torch.float32) * value_3, 0.0)
             )
-            sum_m_2 = sum_m_2 + torch.sum(grad_y_tile.to(torch.float32), 0)
+            sum_m_terms_2 = sum_m_terms_2 + grad_y_tile.to(torch.float32)
         hl.store(
-            grad_weight, [n], torch.where(hl.full([], given_grad_y, torch.bool), sum_m, 0.0).to(X),
+            grad_weight, [n],
+            torch.where(
+                hl.full([], given_grad_y, torch.bool), torch.sum(sum_m_terms, 0), 0.0
+            ).to(X),
             extra_mask=~hl.full([], mask, torch.bool) & want_weight
         )
+        grad_bias_tile = torch.where(
+            hl.full([], given_grad_y, torch.bool), torch.sum(sum_m_terms_2, 0), 0.0
+        )
         hl.store(
-            grad_bias, [n], torch.where(hl.full([], given_grad_y, torch.bool), sum_m_2, 0.0).to(X),
+            grad_bias, [n], grad_bias_tile.to(X),
             extra_mask=~hl.full([], mask, torch.bool) & (want_bias & given_bias)
         )
 
@@ -1083,31 +1097,34 @@ def _normalise_grad_weight_by_rows_kernel_backward(
             normalise_grad_weight_parts_2.stride(1)
         ))
     for n in hl.tile(N, block_size=BLOCK_N):
-        sum_part = hl.zeros([n], torch.float32)
-        sum_part_2 = hl.zeros([n], torch.float32)
-        for part in hl.tile(
+        sum_part_terms = hl.zeros([BLOCK_PART, n], torch.float32)
+        sum_part_terms_2 = hl.zeros([BLOCK_PART, n], torch.float32)
+        part_end = (
             (hl.full([], M, INDEX) + hl.full([], max((M + 512 - 1) // 512, 1), INDEX) - 1)
-            // hl.full([], max((M + 512 - 1) // 512, 1), INDEX),
-            block_size=BLOCK_PART
-        ):
+            // hl.full([], max((M + 512 - 1) // 512, 1), INDEX)
+        )
+        for part_start in hl.grid(0, part_end, BLOCK_PART):
+            part = part_start + hl.arange(BLOCK_PART)
+            part_ok = part < part_end
             normalise_grad_weight_parts_tile = hl.load(
                 normalise_grad_weight_parts, [part, n],
-                extra_mask=hl.full([], want_weight, torch.bool)
-                & hl.full([], N >= 1024, torch.bool)
-                & hl.full([], N <= 8192, torch.bool)
-                & hl.full([], given_grad_y, torch.bool),
-                eviction_policy="evict_first"
-            )
-            sum_part = sum_part + torch.sum(normalise_grad_weight_parts_tile, 0)
-            normalise_grad_weight_parts_2_tile = hl.load(
-                normalise_grad_weight_parts_2, [part, n],
-                extra_mask=hl.full([], want_bias, torch.bool) & hl.full([], given_bias, torch.bool)
+                extra_mask=part_ok[:, None] & hl.full([], want_weight, torch.bool)
                 & hl.full([], N >= 1024, torch.bool) & hl.full([], N <= 8192, torch.bool)
                 & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
-            sum_part_2 = sum_part_2 + torch.sum(normalise_grad_weight_parts_2_tile, 0)
-        grad_weight_tile = torch.where(hl.full([], given_grad_y, torch.bool), sum_part, 0.0)
+            sum_part_terms = sum_part_terms + normalise_grad_weight_parts_tile
+            normalise_grad_weight_parts_2_tile = hl.load(
+                normalise_grad_weight_parts_2, [part, n],
+                extra_mask=part_ok[:, None] & hl.full([], want_bias, torch.bool)
+                & hl.full([], given_bias, torch.bool) & hl.full([], N >= 1024, torch.bool)
+                & hl.full([], N <= 8192, torch.bool) & hl.full([], given_grad_y, torch.bool),
+                eviction_policy="evict_first"
+            )
+            sum_part_terms_2 = sum_part_terms_2 + normalise_grad_weight_parts_2_tile
+        grad_weight_tile = torch.where(
+            hl.full([], given_grad_y, torch.bool), torch.sum(sum_part_terms, 0), 0.0
+        )
         hl.store(
             grad_weight, [n], grad_weight_tile.to(X),
             extra_mask=hl.full([], want_weight & (N >= 1024) & (N <= 8192), torch.bool)
@@ -1115,7 +1132,9 @@ def _normalise_grad_weight_by_rows_kernel_backward(
         mask = want_bias & given_bias & (N >= 1024) & (N <= 8192)
         hl.store(
             grad_bias, [n],
-            torch.where(hl.full([], given_grad_y, torch.bool), sum_part_2, 0.0).to(X),
+            torch.where(
+                hl.full([], given_grad_y, torch.bool), torch.sum(sum_part_terms_2, 0), 0.0
+            ).to(X),
             extra_mask=hl.full([], mask, torch.bool)
         )
 
@@ -1162,12 +1181,14 @@ def _normalise_grad_x_launch_backward(
             _cdiv(M, BLOCK_M), M * N * 6 * X.itemsize + N * X.itemsize + M * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_N * 2 + BLOCK_M * 17, folds=2,
+                    folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
                     loaded=BLOCK_M * BLOCK_N * 3 * X.itemsize + BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 15 + BLOCK_M * 2 + BLOCK_N, folds=2,
-                    folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_N * 15 + BLOCK_N
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -1315,10 +1336,13 @@ def _normalise_grad_weight_launch_backward(
             _cdiv(N, BLOCK_N), M * N * 3 * X.itemsize + M * 4 + N * 2 * X.itemsize,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(
+                    1, stored=BLOCK_N * 2 * X.itemsize,
+                    operations=BLOCK_N * BLOCK_M * 2 + BLOCK_N * 4, folds=2, folded=BLOCK_N * 2
+                ),
                 _Phase(
                     _cdiv(M, BLOCK_M), loaded=BLOCK_N * BLOCK_M * 3 * X.itemsize + BLOCK_M * 4,
-                    operations=BLOCK_N * BLOCK_M * 14 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                    operations=BLOCK_N * BLOCK_M * 14
                 )
             )
         )
@@ -1381,11 +1405,13 @@ def _normalise_grad_weight_by_rows_launch_backward(
             _cdiv(N, BLOCK_N), _cdiv(M, max(_cdiv(M, 512), 1)) * N * 8 + N * 2 * X.itemsize,
             BLOCK_N * 4,
             (
-                _Phase(1, stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(
+                    1, stored=BLOCK_N * 2 * X.itemsize,
+                    operations=BLOCK_N * BLOCK_PART * 2 + BLOCK_N * 4, folds=2, folded=BLOCK_N * 2
+                ),
                 _Phase(
                     _cdiv(_cdiv(M, max(_cdiv(M, 512), 1)), BLOCK_PART),
-                    loaded=BLOCK_N * BLOCK_PART * 8,
-                    operations=BLOCK_N * BLOCK_PART * 2 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                    loaded=BLOCK_N * BLOCK_PART * 8, operations=BLOCK_N * BLOCK_PART * 2
                 )
             )
         )
@@ -1436,8 +1462,8 @@ def _normalise_grad_x_wide_parts_kernel_backward(
         ))
     for m, part_tile in hl.tile([M, SPLIT_N], block_size=[BLOCK_M, 1]):
         part = part_tile.begin
-        normalise_grad_x_wide_sum_tile = hl.zeros([m], torch.float32)
-        sum_n = hl.zeros([m], torch.float32)
+        normalise_grad_x_wide_sum_tile_terms = hl.zeros([m, BLOCK_N], torch.float32)
+        sum_n_terms = hl.zeros([m, BLOCK_N], torch.float32)
         share = (hl.full([], N, INDEX) + (SPLIT_N * BLOCK_N) - 1) // (SPLIT_N * BLOCK_N) * BLOCK_N
         n_first = hl.full([], part, INDEX) * share
         n_end = torch.minimum(n_first + share, hl.full([], N, INDEX))
@@ -1448,49 +1474,47 @@ def _normalise_grad_x_wide_parts_kernel_backward(
         index = hl.tile_index(m) * N
         value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
         mask = want_x | want_residual & given_residual
-        for n in hl.tile(n_first, n_end, block_size=BLOCK_N):
-            n_ok = hl.tile_index(n) < n_end
-            x_tile = x[m, n]
+        for n_start in hl.grid(n_first, n_end, BLOCK_N):
+            n = n_start + hl.arange(BLOCK_N)
+            n_ok = n < n_end
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :])
             value_2 = torch.where(
                 hl.full([], given_seed, torch.bool),
                 torch.where(
-                    _random(
-                        seed_value, (index[:, None] + hl.tile_index(n)[None, :]).to(torch.int64)
-                    )
-                    >= p,
-                    value, 0.0
+                    _random(seed_value, (index[:, None] + n[None, :]).to(torch.int64)) >= p, value,
+                    0.0
                 ),
                 1.0
             )
             residual_tile = hl.load(
-                residual, [m, n], extra_mask=hl.full([], given_residual, torch.bool)
+                residual, [m, n], extra_mask=n_ok[None, :] & hl.full([], given_residual, torch.bool)
             )
             value_3 = x_tile.to(torch.float32) * value_2 + residual_tile.to(torch.float32)
-            normalise_grad_x_wide_sum_tile = (
-                normalise_grad_x_wide_sum_tile
-                + torch.sum(torch.where(n_ok[None, :], value_3 * value_3, 0.0), 1)
+            normalise_grad_x_wide_sum_tile_terms = (
+                normalise_grad_x_wide_sum_tile_terms
+                + torch.where(n_ok[None, :], value_3 * value_3, 0.0)
             )
             grad_y_tile = hl.load(
                 grad_y, [m, n],
-                extra_mask=hl.full([], mask, torch.bool) & hl.full([], given_grad_y, torch.bool)
+                extra_mask=n_ok[None, :]
+                & hl.full([], mask, torch.bool)
+                & hl.full([], given_grad_y, torch.bool)
             )
-            weight_tile = hl.load(weight, [n], extra_mask=hl.full([], mask, torch.bool))
-            sum_n = (
-                sum_n
-                + torch.sum(
-                    torch.where(
-                        n_ok[None, :],
-                        grad_y_tile.to(torch.float32)
-                        * weight_tile.to(torch.float32)[None, :]
-                        * value_3,
-                        0.0
-                    ),
-                    1
+            weight_tile = hl.load(weight, [n], extra_mask=n_ok & hl.full([], mask, torch.bool))
+            sum_n_terms = (
+                sum_n_terms
+                + torch.where(
+                    n_ok[None, :],
+                    grad_y_tile.to(torch.float32)
+                    * weight_tile.to(torch.float32)[None, :]
+                    * value_3,
+                    0.0
                 )
             )
-        normalise_grad_x_wide_sum[m, part] = normalise_grad_x_wide_sum_tile
+        normalise_grad_x_wide_sum[m, part] = torch.sum(normalise_grad_x_wide_sum_tile_terms, 1)
         hl.store(
-            normalise_grad_x_wide_sum_2, [m, part], sum_n, extra_mask=hl.full([], mask, torch.bool)
+            normalise_grad_x_wide_sum_2, [m, part], torch.sum(sum_n_terms, 1),
+            extra_mask=hl.full([], mask, torch.bool)
         )
 
 
@@ -1530,12 +1554,14 @@ def _normalise_grad_x_wide_parts_launch_backward(
             _cdiv(M, BLOCK_M) * SPLIT_N, M * N * 3 * X.itemsize + N * X.itemsize + M * SPLIT_N * 8,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 8),
+                _Phase(
+                    1, stored=BLOCK_M * 8, operations=BLOCK_M * BLOCK_N * 2, folds=2,
+                    folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(_cdiv(N, SPLIT_N), BLOCK_N),
                     loaded=BLOCK_M * BLOCK_N * 3 * X.itemsize + BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 15 + BLOCK_M * 2 + BLOCK_N, folds=2,
-                    folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_N * 15 + BLOCK_N
                 )
             )
         )
@@ -1602,24 +1628,33 @@ def _normalise_grad_x_wide_kernel_backward(
         ))
     for m in hl.tile(M, block_size=BLOCK_M):
         mask = (N >= 1024) & (N <= 8192)
-        sum_part = hl.zeros([m], torch.float32)
-        sum_part_2 = hl.zeros([m], torch.float32)
-        for part in hl.tile(SPLIT_N, block_size=BLOCK_PART):
+        sum_part_terms = hl.zeros([m, BLOCK_PART], torch.float32)
+        sum_part_terms_2 = hl.zeros([m, BLOCK_PART], torch.float32)
+        mask_2 = SPLIT_N % BLOCK_PART == 0
+        for part_start in hl.grid(0, SPLIT_N, BLOCK_PART):
+            part = part_start + hl.arange(BLOCK_PART)
+            part_ok = (part < SPLIT_N) | mask_2
             normalise_grad_x_wide_sum_tile = hl.load(
-                normalise_grad_x_wide_sum, [m, part], extra_mask=~hl.full([], mask, torch.bool),
+                normalise_grad_x_wide_sum, [m, part],
+                extra_mask=part_ok[None, :] & ~hl.full([], mask, torch.bool),
                 eviction_policy="evict_first"
             )
-            sum_part = sum_part + torch.sum(normalise_grad_x_wide_sum_tile, 1)
+            sum_part_terms = sum_part_terms + normalise_grad_x_wide_sum_tile
             normalise_grad_x_wide_sum_2_tile = hl.load(
                 normalise_grad_x_wide_sum_2, [m, part],
-                extra_mask=~hl.full([], mask, torch.bool)
+                extra_mask=part_ok[None, :]
+                & ~hl.full([], mask, torch.bool)
                 & hl.full([], given_grad_total | given_grad_y, torch.bool)
                 & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
-            sum_part_2 = sum_part_2 + torch.sum(normalise_grad_x_wide_sum_2_tile, 1)
-        value = torch.rsqrt(sum_part / hl.full([], N, torch.float32) + eps)
-        value_2 = sum_part_2 * (value * value * value * -0.5) / hl.full([], N, torch.float32)
+            sum_part_terms_2 = sum_part_terms_2 + normalise_grad_x_wide_sum_2_tile
+        value = torch.rsqrt(torch.sum(sum_part_terms, 1) / hl.full([], N, torch.float32) + eps)
+        value_2 = (
+            torch.sum(sum_part_terms_2, 1)
+            * (value * value * value * -0.5)
+            / hl.full([], N, torch.float32)
+        )
         seed_value = hl.load(
             seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
             extra_mask=~hl.full([], mask, torch.bool)
@@ -1628,8 +1663,8 @@ def _normalise_grad_x_wide_kernel_backward(
         )
         index = hl.tile_index(m) * N
         value_3 = 1.0 / (hl.full([], 1.0, torch.float32) - p)
-        mask_2 = ~hl.full([], mask, torch.bool) & want_x
-        mask_3 = ~hl.full([], mask, torch.bool) & (want_residual & given_residual)
+        mask_3 = ~hl.full([], mask, torch.bool) & want_x
+        mask_4 = ~hl.full([], mask, torch.bool) & (want_residual & given_residual)
         for n in hl.tile(N, block_size=BLOCK_N):
             grad_total_tile = hl.load(
                 grad_total, [m, n],
@@ -1700,14 +1735,14 @@ def _normalise_grad_x_wide_kernel_backward(
                 torch.where(
                     hl.full([], given_grad_total | given_grad_y, torch.bool), value_7 * value_5, 0.0
                 ).to(X),
-                extra_mask=mask_2
+                extra_mask=mask_3
             )
             hl.store(
                 grad_residual, [m, n],
                 torch.where(
                     hl.full([], given_grad_total | given_grad_y, torch.bool), value_7, 0.0
                 ).to(X),
-                extra_mask=mask_3
+                extra_mask=mask_4
             )
         hl.store(
             normalise_rsqrt, [m], value, extra_mask=~hl.full([], mask, torch.bool) & want_weight
@@ -1745,10 +1780,13 @@ def _normalise_grad_x_wide_launch_backward(
             _cdiv(M, BLOCK_M), M * SPLIT_N * 8 + M * N * 6 * X.itemsize + N * X.itemsize + M * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_PART * 2 + BLOCK_M * 17,
+                    folds=2, folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_M * BLOCK_PART * 8,
-                    operations=BLOCK_M * BLOCK_PART * 2 + BLOCK_M * 2, folds=2, folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_PART * 2
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -1808,10 +1846,10 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
             normalise_grad_weight_wide_sum.stride(0), normalise_grad_weight_wide_sum.stride(1),
             normalise_grad_weight_wide_sum_2.stride(0), normalise_grad_weight_wide_sum_2.stride(1)
         ))
-    for n, part_tile in hl.tile([N, SPLIT_M], block_size=[BLOCK_N, 1]):
+    for part_tile, n in hl.tile([SPLIT_M, N], block_size=[1, BLOCK_N]):
         part = part_tile.begin
-        normalise_grad_weight_wide_sum_tile = hl.zeros([n], torch.float32)
-        sum_m = hl.zeros([n], torch.float32)
+        normalise_grad_weight_wide_sum_tile_terms = hl.zeros([n, BLOCK_M], torch.float32)
+        sum_m_terms = hl.zeros([n, BLOCK_M], torch.float32)
         share = (hl.full([], M, INDEX) + (SPLIT_M * BLOCK_M) - 1) // (SPLIT_M * BLOCK_M) * BLOCK_M
         m_first = hl.full([], part, INDEX) * share
         m_end = torch.minimum(m_first + share, hl.full([], M, INDEX))
@@ -1820,22 +1858,22 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
             extra_mask=hl.full([], want_weight, torch.bool) & hl.full([], given_seed, torch.bool)
         )
         value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
-        for m in hl.tile(m_first, m_end, block_size=BLOCK_M):
-            m_ok = hl.tile_index(m) < m_end
+        for m_start in hl.grid(m_first, m_end, BLOCK_M):
+            m = m_start + hl.arange(BLOCK_M)
+            m_ok = m < m_end
             grad_y_tile = hl.load(
-                grad_y, [m, n], extra_mask=hl.full([], given_grad_y, torch.bool),
+                grad_y, [m, n], extra_mask=m_ok[:, None] & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
             x_tile = hl.load(
-                x, [m, n], extra_mask=hl.full([], want_weight, torch.bool),
+                x, [m, n], extra_mask=m_ok[:, None] & hl.full([], want_weight, torch.bool),
                 eviction_policy="evict_first"
             )
             value_2 = torch.where(
                 _random(
                     seed_value,
                     (
-                        (hl.tile_index(m) * hl.full([], N, INDEX))[None, :]
-                        + hl.tile_index(n)[:, None]
+                        (m * hl.full([], N, INDEX))[None, :] + hl.tile_index(n)[:, None]
                     ).to(torch.int64)
                 )
                 >= p,
@@ -1843,12 +1881,13 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
             )
             residual_tile = hl.load(
                 residual, [m, n],
-                extra_mask=hl.full([], want_weight, torch.bool)
+                extra_mask=m_ok[:, None]
+                & hl.full([], want_weight, torch.bool)
                 & hl.full([], given_residual, torch.bool),
                 eviction_policy="evict_first"
             )
             normalise_rsqrt_tile = hl.load(
-                normalise_rsqrt, [m], extra_mask=hl.full([], want_weight, torch.bool)
+                normalise_rsqrt, [m], extra_mask=m_ok & hl.full([], want_weight, torch.bool)
             )
             value_3 = (
                 (
@@ -1858,19 +1897,18 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
                 )
                 * normalise_rsqrt_tile[None, :]
             )
-            normalise_grad_weight_wide_sum_tile = (
-                normalise_grad_weight_wide_sum_tile
-                + torch.sum(
-                    torch.where(m_ok[None, :], grad_y_tile.to(torch.float32).T * value_3, 0.0), 1
-                )
+            normalise_grad_weight_wide_sum_tile_terms = (
+                normalise_grad_weight_wide_sum_tile_terms
+                + torch.where(m_ok[None, :], grad_y_tile.to(torch.float32).T * value_3, 0.0)
             )
-            sum_m = sum_m + torch.sum(grad_y_tile.to(torch.float32), 0)
+            sum_m_terms = sum_m_terms + grad_y_tile.to(torch.float32).T
         hl.store(
-            normalise_grad_weight_wide_sum, [n, part], normalise_grad_weight_wide_sum_tile,
+            normalise_grad_weight_wide_sum, [n, part],
+            torch.sum(normalise_grad_weight_wide_sum_tile_terms, 1),
             extra_mask=hl.full([], want_weight, torch.bool)
         )
         hl.store(
-            normalise_grad_weight_wide_sum_2, [n, part], sum_m,
+            normalise_grad_weight_wide_sum_2, [n, part], torch.sum(sum_m_terms, 1),
             extra_mask=hl.full([], want_bias & given_bias, torch.bool)
         )
 
@@ -1896,7 +1934,7 @@ def _normalise_grad_weight_wide_parts_launch_backward(
                     M * N + N
                 )
             },
-            programs=_cdiv(N, BLOCK_N) * SPLIT_M
+            programs=SPLIT_M * _cdiv(N, BLOCK_N)
             if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
             else 0,
             plain=BLOCK_N * BLOCK_M,
@@ -1907,14 +1945,17 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         BLOCK_M = _config["tile m"]
         SPLIT_M = _config["split m"]
         return _Work(
-            _cdiv(N, BLOCK_N) * SPLIT_M, M * N * 3 * X.itemsize + M * 4 + N * SPLIT_M * 8,
+            SPLIT_M * _cdiv(N, BLOCK_N), M * N * 3 * X.itemsize + M * 4 + N * SPLIT_M * 8,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * 8),
+                _Phase(
+                    1, stored=BLOCK_N * 8, operations=BLOCK_N * BLOCK_M * 2, folds=2,
+                    folded=BLOCK_N * 2
+                ),
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
                     loaded=BLOCK_N * BLOCK_M * 3 * X.itemsize + BLOCK_M * 4,
-                    operations=BLOCK_N * BLOCK_M * 14 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                    operations=BLOCK_N * BLOCK_M * 14
                 )
             )
         )
@@ -1946,7 +1987,7 @@ def _normalise_grad_weight_wide_parts_resize_backward(
     BLOCK_M = _config["tile m"]
     SPLIT_M = _config["split m"]
     return (
-        _cdiv(N, BLOCK_N) * SPLIT_M
+        SPLIT_M * _cdiv(N, BLOCK_N)
         if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
         else 0,
         (M,),
@@ -1973,36 +2014,43 @@ def _normalise_grad_weight_wide_kernel_backward(
             normalise_grad_weight_wide_sum_2.stride(1)
         ))
     for n in hl.tile(N, block_size=BLOCK_N):
-        sum_part = hl.zeros([n], torch.float32)
-        sum_part_2 = hl.zeros([n], torch.float32)
-        mask = (N >= 1024) & (N <= 8192)
-        for part in hl.tile(SPLIT_M, block_size=BLOCK_PART):
+        sum_part_terms = hl.zeros([BLOCK_PART, n], torch.float32)
+        sum_part_terms_2 = hl.zeros([BLOCK_PART, n], torch.float32)
+        mask = SPLIT_M % BLOCK_PART == 0
+        mask_2 = (N >= 1024) & (N <= 8192)
+        for part_start in hl.grid(0, SPLIT_M, BLOCK_PART):
+            part = part_start + hl.arange(BLOCK_PART)
+            part_ok = (part < SPLIT_M) | mask
             normalise_grad_weight_wide_sum_tile = hl.load(
                 normalise_grad_weight_wide_sum, [n, part],
-                extra_mask=hl.full([], want_weight, torch.bool)
-                & ~hl.full([], mask, torch.bool)
+                extra_mask=part_ok[None, :]
+                & hl.full([], want_weight, torch.bool)
+                & ~hl.full([], mask_2, torch.bool)
                 & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
-            sum_part = sum_part + torch.sum(normalise_grad_weight_wide_sum_tile, 1)
+            sum_part_terms = sum_part_terms + normalise_grad_weight_wide_sum_tile.T
             normalise_grad_weight_wide_sum_2_tile = hl.load(
                 normalise_grad_weight_wide_sum_2, [n, part],
-                extra_mask=hl.full([], want_bias, torch.bool)
-                & hl.full([], given_bias, torch.bool)
-                & ~hl.full([], mask, torch.bool)
+                extra_mask=part_ok[None, :] & hl.full([], want_bias, torch.bool)
+                & hl.full([], given_bias, torch.bool) & ~hl.full([], mask_2, torch.bool)
                 & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
-            sum_part_2 = sum_part_2 + torch.sum(normalise_grad_weight_wide_sum_2_tile, 1)
+            sum_part_terms_2 = sum_part_terms_2 + normalise_grad_weight_wide_sum_2_tile.T
         hl.store(
             grad_weight, [n],
-            torch.where(hl.full([], given_grad_y, torch.bool), sum_part, 0.0).to(X),
-            extra_mask=~hl.full([], mask, torch.bool) & want_weight
+            torch.where(
+                hl.full([], given_grad_y, torch.bool), torch.sum(sum_part_terms, 0), 0.0
+            ).to(X),
+            extra_mask=~hl.full([], mask_2, torch.bool) & want_weight
+        )
+        grad_bias_tile = torch.where(
+            hl.full([], given_grad_y, torch.bool), torch.sum(sum_part_terms_2, 0), 0.0
         )
         hl.store(
-            grad_bias, [n],
-            torch.where(hl.full([], given_grad_y, torch.bool), sum_part_2, 0.0).to(X),
-            extra_mask=~hl.full([], mask, torch.bool) & (want_bias & given_bias)
+            grad_bias, [n], grad_bias_tile.to(X),
+            extra_mask=~hl.full([], mask_2, torch.bool) & (want_bias & given_bias)
         )
 
 
@@ -2031,10 +2079,13 @@ def _normalise_grad_weight_wide_launch_backward(
         return _Work(
             _cdiv(N, BLOCK_N), N * SPLIT_M * 8 + N * 2 * X.itemsize, 128,
             (
-                _Phase(1, stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(
+                    1, stored=BLOCK_N * 2 * X.itemsize,
+                    operations=BLOCK_N * BLOCK_PART * 2 + BLOCK_N * 4, folds=2, folded=BLOCK_N * 2
+                ),
                 _Phase(
                     _cdiv(SPLIT_M, BLOCK_PART), loaded=BLOCK_N * BLOCK_PART * 8,
-                    operations=BLOCK_N * BLOCK_PART * 2 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                    operations=BLOCK_N * BLOCK_PART * 2
                 )
             )
         )
@@ -2882,7 +2933,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = True  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -4597,9 +4648,6 @@ _OP_NAME = "residual_norm"
 
 
 _GRADED = "x, weight, residual, bias"
-
-
-_HAS_COPIES = False
 
 
 def _is_watched(x, weight, residual, bias, seed):

@@ -70,7 +70,7 @@ def _normalise_kernel(
             m_ok[:, None] & n_ok[None, :]
         )
     else:
-        sum_n = tl.zeros((BLOCK_M,), tl.float32)
+        sum_n_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
         mask = N % BLOCK_N == 0
         m_ok = m < M
         seed_value = tl.load(_at(seed, ()), given_seed, 0)
@@ -79,34 +79,40 @@ def _normalise_kernel(
         for n_start in range(0, N, BLOCK_N):
             n = n_start + tl.arange(0, BLOCK_N)
             n_ok = (n < N) | mask
-            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+            x_tile = tl.load(
+                _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+                eviction_policy="evict_last"
+            )
             kept = tl.where(
                 _random(seed_value, (index[:, None] + n[None, :]).to(tl.int64)) >= p, value, 0.0
             )
             residual_tile = tl.load(
                 _at(residual, (m[:, None], n[None, :])),
-                m_ok[:, None] & n_ok[None, :] & given_residual, 0.0
+                m_ok[:, None] & n_ok[None, :] & given_residual, 0.0, eviction_policy="evict_last"
             )
             h = (
                 x_tile.to(tl.float32) * tl.where(given_seed, kept, 1.0)
                 + residual_tile.to(tl.float32)
             )
-            sum_n = sum_n + tl.sum(tl.where(n_ok[None, :], h * h, 0.0), 1)
+            sum_n_terms = sum_n_terms + tl.where(n_ok[None, :], h * h, 0.0)
             tl.store(
                 _at(total, (m[:, None], n[None, :])), h.to(X),
                 m_ok[:, None] & n_ok[None, :] & given_residual
             )
-        value_2 = tl.rsqrt(sum_n / tl.cast(N, tl.float32) + eps)
+        value_2 = tl.rsqrt(tl.sum(sum_n_terms, 1) / tl.cast(N, tl.float32) + eps)
         for n_start in range(0, N, BLOCK_N):
             n = n_start + tl.arange(0, BLOCK_N)
             n_ok = (n < N) | mask
-            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+            x_tile = tl.load(
+                _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+                eviction_policy="evict_first"
+            )
             kept = tl.where(
                 _random(seed_value, (index[:, None] + n[None, :]).to(tl.int64)) >= p, value, 0.0
             )
             residual_tile = tl.load(
                 _at(residual, (m[:, None], n[None, :])),
-                m_ok[:, None] & n_ok[None, :] & given_residual, 0.0
+                m_ok[:, None] & n_ok[None, :] & given_residual, 0.0, eviction_policy="evict_first"
             )
             h = (
                 x_tile.to(tl.float32) * tl.where(given_seed, kept, 1.0)
@@ -164,11 +170,10 @@ def _normalise_launch(
         return _Work(
             _cdiv(M, BLOCK_M), M * N * 4 * X.itemsize + N * 2 * X.itemsize, BLOCK_N * X.itemsize,
             (
-                _Phase(1, operations=BLOCK_M * 9),
+                _Phase(1, operations=BLOCK_M * BLOCK_N + BLOCK_M * 9, folds=1, folded=BLOCK_M),
                 _Phase(
                     _cdiv(N, BLOCK_N), loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize,
-                    stored=BLOCK_M * BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_M, folds=1, folded=BLOCK_M
+                    stored=BLOCK_M * BLOCK_N * X.itemsize, operations=BLOCK_M * BLOCK_N * 11
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -215,7 +220,7 @@ def _normalise_wide_parts_kernel(
     part = pid % SPLIT_N
     pid //= SPLIT_N
     m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
-    normalise_wide_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
+    normalise_wide_sum_tile_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     share = tl.cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
     n_first = part * share
     n_end = tl.minimum(n_first + share, N)
@@ -236,10 +241,10 @@ def _normalise_wide_parts_kernel(
             0.0
         )
         h = x_tile.to(tl.float32) * tl.where(given_seed, kept, 1.0) + residual_tile.to(tl.float32)
-        normalise_wide_sum_tile = (
-            normalise_wide_sum_tile + tl.sum(tl.where(n_ok[None, :], h * h, 0.0), 1)
+        normalise_wide_sum_tile_terms = (
+            normalise_wide_sum_tile_terms + tl.where(n_ok[None, :], h * h, 0.0)
         )
-    tl.store(_at(normalise_wide_sum, (m, part)), normalise_wide_sum_tile, m_ok)
+    tl.store(_at(normalise_wide_sum, (m, part)), tl.sum(normalise_wide_sum_tile_terms, 1), m_ok)
 
 
 def _normalise_wide_parts_launch(
@@ -273,10 +278,12 @@ def _normalise_wide_parts_launch(
             _cdiv(M, BLOCK_M) * SPLIT_N, M * N * 2 * X.itemsize + M * SPLIT_N * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_N, folds=1, folded=BLOCK_M
+                ),
                 _Phase(
                     _cdiv(_cdiv(N, SPLIT_N), BLOCK_N), loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 10 + BLOCK_M, folds=1, folded=BLOCK_M
+                    operations=BLOCK_M * BLOCK_N * 10
                 )
             )
         )
@@ -338,20 +345,21 @@ def _normalise_wide_kernel(
     )
     h = x_tile.to(tl.float32) * tl.where(given_seed, kept, 1.0) + residual_tile.to(tl.float32)
     tl.store(_at(total, (m, n)), h.to(X), n_ok & given_residual)
-    sum_part = tl.zeros((), tl.float32)
+    sum_part_terms = tl.zeros((BLOCK_PART,), tl.float32)
     mask = SPLIT_N % BLOCK_PART == 0
     for part_start in range(0, SPLIT_N, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)
         part_ok = (part < SPLIT_N) | mask
         normalise_wide_sum_tile = tl.load(_at(normalise_wide_sum, (m, part)), part_ok, 0.0)
-        sum_part = sum_part + tl.sum(normalise_wide_sum_tile, 0)
+        sum_part_terms = sum_part_terms + normalise_wide_sum_tile
     weight_tile = tl.load(_at(weight, (n,)), n_ok, 0.0)
-    bias_tile = tl.load(_at(bias, (n,)), n_ok & given_bias, 0.0)
-    y_tile = (
-        h * tl.rsqrt(sum_part / tl.cast(N, tl.float32) + eps) * weight_tile.to(tl.float32)
-        + bias_tile.to(tl.float32)
+    value_2 = (
+        h
+        * tl.rsqrt(tl.sum(sum_part_terms, 0) / tl.cast(N, tl.float32) + eps)
+        * weight_tile.to(tl.float32)
     )
-    tl.store(_at(y, (m, n)), y_tile.to(X), n_ok)
+    bias_tile = tl.load(_at(bias, (n,)), n_ok & given_bias, 0.0)
+    tl.store(_at(y, (m, n)), (value_2 + bias_tile.to(tl.float32)).to(X), n_ok)
 
 
 def _normalise_wide_launch(
@@ -379,12 +387,9 @@ def _normalise_wide_launch(
             (
                 _Phase(
                     1, loaded=BLOCK_N * 4 * X.itemsize, stored=BLOCK_N * 2 * X.itemsize,
-                    operations=BLOCK_N * 14
+                    operations=BLOCK_N * 14 + BLOCK_PART, folds=1, folded=1
                 ),
-                _Phase(
-                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART,
-                    folds=1, folded=1
-                )
+                _Phase(_cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART)
             )
         )
 
@@ -688,8 +693,8 @@ def _normalise_grad_x_kernel_backward(
         m_ok = m < M
         mask = N % BLOCK_N == 0
         mask_2 = (N >= 1024) & (N <= 8192)
-        sum_n = tl.zeros((BLOCK_M,), tl.float32)
-        sum_n_2 = tl.zeros((BLOCK_M,), tl.float32)
+        sum_n_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        sum_n_terms_2 = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
         seed_value = tl.load(_at(seed, ()), (mask_2 == 0) & given_seed, 0)
         index = m * N
         value = 1.0 / (1.0 - p)
@@ -711,7 +716,7 @@ def _normalise_grad_x_kernel_backward(
                 m_ok[:, None] & n_ok[None, :] & (mask_2 == 0) & given_residual, 0.0
             )
             value_3 = x_tile.to(tl.float32) * value_2 + residual_tile.to(tl.float32)
-            sum_n = sum_n + tl.sum(tl.where(n_ok[None, :], value_3 * value_3, 0.0), 1)
+            sum_n_terms = sum_n_terms + tl.where(n_ok[None, :], value_3 * value_3, 0.0)
             grad_y_tile = tl.load(
                 _at(grad_y, (m[:, None], n[None, :])),
                 m_ok[:, None] & n_ok[None, :] & (mask_2 == 0) & (given_grad_total | given_grad_y)
@@ -722,19 +727,17 @@ def _normalise_grad_x_kernel_backward(
                 _at(weight, (n,)),
                 n_ok & (mask_2 == 0) & (given_grad_total | given_grad_y) & given_grad_y, 0.0
             )
-            sum_n_2 = (
-                sum_n_2
-                + tl.sum(
-                    tl.where(
-                        n_ok[None, :],
-                        grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)[None, :] * value_3,
-                        0.0
-                    ),
-                    1
+            sum_n_terms_2 = (
+                sum_n_terms_2
+                + tl.where(
+                    n_ok[None, :],
+                    grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)[None, :] * value_3, 0.0
                 )
             )
-        value_2 = tl.rsqrt(sum_n / tl.cast(N, tl.float32) + eps)
-        value_3 = sum_n_2 * (value_2 * value_2 * value_2 * -0.5) / tl.cast(N, tl.float32)
+        value_2 = tl.rsqrt(tl.sum(sum_n_terms, 1) / tl.cast(N, tl.float32) + eps)
+        value_3 = (
+            tl.sum(sum_n_terms_2, 1) * (value_2 * value_2 * value_2 * -0.5) / tl.cast(N, tl.float32)
+        )
         mask_3 = want_x & (mask_2 == 0)
         mask_4 = want_residual & given_residual & (mask_2 == 0)
         for n_start in range(0, N, BLOCK_N):
@@ -887,8 +890,8 @@ def _normalise_grad_weight_kernel_backward(
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
-    sum_m = tl.zeros((BLOCK_N,), tl.float32)
-    sum_m_2 = tl.zeros((BLOCK_N,), tl.float32)
+    sum_m_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    sum_m_terms_2 = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     n_ok = (n < N) | (N % BLOCK_N == 0)
     mask = (N >= 1024) & (N <= 8192)
     seed_value = tl.load(_at(seed, ()), want_weight & (mask == 0) & given_grad_y & given_seed, 0)
@@ -928,14 +931,14 @@ def _normalise_grad_weight_kernel_backward(
                 * normalise_rsqrt_tile[:, None]
             )
         )
-        sum_m = sum_m + tl.sum(tl.where(m_ok[:, None], value_3, 0.0), 0)
-        sum_m_2 = sum_m_2 + tl.sum(grad_y_tile.to(tl.float32), 0)
+        sum_m_terms = sum_m_terms + tl.where(m_ok[:, None], value_3, 0.0)
+        sum_m_terms_2 = sum_m_terms_2 + grad_y_tile.to(tl.float32)
     tl.store(
-        _at(grad_weight, (n,)), tl.where(given_grad_y, sum_m, 0.0).to(X),
+        _at(grad_weight, (n,)), tl.where(given_grad_y, tl.sum(sum_m_terms, 0), 0.0).to(X),
         n_ok & (want_weight & (mask == 0))
     )
     tl.store(
-        _at(grad_bias, (n,)), tl.where(given_grad_y, sum_m_2, 0.0).to(X),
+        _at(grad_bias, (n,)), tl.where(given_grad_y, tl.sum(sum_m_terms_2, 0), 0.0).to(X),
         n_ok & (want_bias & given_bias & (mask == 0))
     )
 
@@ -952,8 +955,8 @@ def _normalise_grad_weight_by_rows_kernel_backward(
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
-    sum_part = tl.zeros((BLOCK_N,), tl.float32)
-    sum_part_2 = tl.zeros((BLOCK_N,), tl.float32)
+    sum_part_terms = tl.zeros((BLOCK_PART, BLOCK_N), tl.float32)
+    sum_part_terms_2 = tl.zeros((BLOCK_PART, BLOCK_N), tl.float32)
     part_end = tl.cdiv(M, tl.maximum(tl.cdiv(M, 512), 1))
     n_ok = (n < N) | (N % BLOCK_N == 0)
     for part_start in range(0, part_end, BLOCK_PART):
@@ -965,21 +968,24 @@ def _normalise_grad_weight_by_rows_kernel_backward(
             & given_grad_y,
             0.0, eviction_policy="evict_first"
         )
-        sum_part = sum_part + tl.sum(normalise_grad_weight_parts_tile, 0)
+        sum_part_terms = sum_part_terms + normalise_grad_weight_parts_tile
         normalise_grad_weight_parts_2_tile = tl.load(
             _at(normalise_grad_weight_parts_2, (part[:, None], n[None, :])),
             part_ok[:, None] & n_ok[None, :] & want_bias & given_bias & (N >= 1024) & (N <= 8192)
             & given_grad_y,
             0.0, eviction_policy="evict_first"
         )
-        sum_part_2 = sum_part_2 + tl.sum(normalise_grad_weight_parts_2_tile, 0)
-    grad_weight_tile = tl.where(given_grad_y, sum_part, 0.0)
+        sum_part_terms_2 = sum_part_terms_2 + normalise_grad_weight_parts_2_tile
+    grad_weight_tile = tl.where(given_grad_y, tl.sum(sum_part_terms, 0), 0.0)
     tl.store(
         _at(grad_weight, (n,)), grad_weight_tile.to(X),
         n_ok & (want_weight & (N >= 1024) & (N <= 8192))
     )
     mask = want_bias & given_bias & (N >= 1024) & (N <= 8192)
-    tl.store(_at(grad_bias, (n,)), tl.where(given_grad_y, sum_part_2, 0.0).to(X), n_ok & mask)
+    tl.store(
+        _at(grad_bias, (n,)), tl.where(given_grad_y, tl.sum(sum_part_terms_2, 0), 0.0).to(X),
+        n_ok & mask
+    )
 
 
 def _normalise_grad_x_launch_backward(
@@ -1024,12 +1030,14 @@ def _normalise_grad_x_launch_backward(
             _cdiv(M, BLOCK_M), M * N * 6 * X.itemsize + N * X.itemsize + M * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_N * 2 + BLOCK_M * 17, folds=2,
+                    folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
                     loaded=BLOCK_M * BLOCK_N * 3 * X.itemsize + BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 15 + BLOCK_M * 2 + BLOCK_N, folds=2,
-                    folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_N * 15 + BLOCK_N
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -1178,10 +1186,13 @@ def _normalise_grad_weight_launch_backward(
             _cdiv(N, BLOCK_N), M * N * 3 * X.itemsize + M * 4 + N * 2 * X.itemsize,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(
+                    1, stored=BLOCK_N * 2 * X.itemsize,
+                    operations=BLOCK_N * BLOCK_M * 2 + BLOCK_N * 4, folds=2, folded=BLOCK_N * 2
+                ),
                 _Phase(
                     _cdiv(M, BLOCK_M), loaded=BLOCK_N * BLOCK_M * 3 * X.itemsize + BLOCK_M * 4,
-                    operations=BLOCK_N * BLOCK_M * 14 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                    operations=BLOCK_N * BLOCK_M * 14
                 )
             )
         )
@@ -1245,11 +1256,13 @@ def _normalise_grad_weight_by_rows_launch_backward(
             _cdiv(N, BLOCK_N), _cdiv(M, max(_cdiv(M, 512), 1)) * N * 8 + N * 2 * X.itemsize,
             BLOCK_N * 4,
             (
-                _Phase(1, stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(
+                    1, stored=BLOCK_N * 2 * X.itemsize,
+                    operations=BLOCK_N * BLOCK_PART * 2 + BLOCK_N * 4, folds=2, folded=BLOCK_N * 2
+                ),
                 _Phase(
                     _cdiv(_cdiv(M, max(_cdiv(M, 512), 1)), BLOCK_PART),
-                    loaded=BLOCK_N * BLOCK_PART * 8,
-                    operations=BLOCK_N * BLOCK_PART * 2 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                    loaded=BLOCK_N * BLOCK_PART * 8, operations=BLOCK_N * BLOCK_PART * 2
                 )
             )
         )
@@ -1299,8 +1312,8 @@ def _normalise_grad_x_wide_parts_kernel_backward(
     part = pid % SPLIT_N
     pid //= SPLIT_N
     m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
-    normalise_grad_x_wide_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
-    sum_n = tl.zeros((BLOCK_M,), tl.float32)
+    normalise_grad_x_wide_sum_tile_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    sum_n_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     share = tl.cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
     n_first = part * share
     n_end = tl.minimum(n_first + share, N)
@@ -1326,27 +1339,26 @@ def _normalise_grad_x_wide_parts_kernel_backward(
             0.0
         )
         value_3 = x_tile.to(tl.float32) * value_2 + residual_tile.to(tl.float32)
-        normalise_grad_x_wide_sum_tile = (
-            normalise_grad_x_wide_sum_tile
-            + tl.sum(tl.where(n_ok[None, :], value_3 * value_3, 0.0), 1)
+        normalise_grad_x_wide_sum_tile_terms = (
+            normalise_grad_x_wide_sum_tile_terms + tl.where(n_ok[None, :], value_3 * value_3, 0.0)
         )
         grad_y_tile = tl.load(
             _at(grad_y, (m[:, None], n[None, :])),
             m_ok[:, None] & n_ok[None, :] & mask & given_grad_y, 0.0
         )
         weight_tile = tl.load(_at(weight, (n,)), n_ok & mask, 0.0)
-        sum_n = (
-            sum_n
-            + tl.sum(
-                tl.where(
-                    n_ok[None, :],
-                    grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)[None, :] * value_3, 0.0
-                ),
-                1
+        sum_n_terms = (
+            sum_n_terms
+            + tl.where(
+                n_ok[None, :],
+                grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)[None, :] * value_3, 0.0
             )
         )
-    tl.store(_at(normalise_grad_x_wide_sum, (m, part)), normalise_grad_x_wide_sum_tile, m_ok)
-    tl.store(_at(normalise_grad_x_wide_sum_2, (m, part)), sum_n, m_ok & mask)
+    tl.store(
+        _at(normalise_grad_x_wide_sum, (m, part)), tl.sum(normalise_grad_x_wide_sum_tile_terms, 1),
+        m_ok
+    )
+    tl.store(_at(normalise_grad_x_wide_sum_2, (m, part)), tl.sum(sum_n_terms, 1), m_ok & mask)
 
 
 def _normalise_grad_x_wide_parts_launch_backward(
@@ -1385,12 +1397,14 @@ def _normalise_grad_x_wide_parts_launch_backward(
             _cdiv(M, BLOCK_M) * SPLIT_N, M * N * 3 * X.itemsize + N * X.itemsize + M * SPLIT_N * 8,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 8),
+                _Phase(
+                    1, stored=BLOCK_M * 8, operations=BLOCK_M * BLOCK_N * 2, folds=2,
+                    folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(_cdiv(N, SPLIT_N), BLOCK_N),
                     loaded=BLOCK_M * BLOCK_N * 3 * X.itemsize + BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 15 + BLOCK_M * 2 + BLOCK_N, folds=2,
-                    folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_N * 15 + BLOCK_N
                 )
             )
         )
@@ -1455,8 +1469,8 @@ def _normalise_grad_x_wide_kernel_backward(
     m_ok = m < M
     mask = N % BLOCK_N == 0
     mask_2 = (N >= 1024) & (N <= 8192)
-    sum_part = tl.zeros((BLOCK_M,), tl.float32)
-    sum_part_2 = tl.zeros((BLOCK_M,), tl.float32)
+    sum_part_terms = tl.zeros((BLOCK_M, BLOCK_PART), tl.float32)
+    sum_part_terms_2 = tl.zeros((BLOCK_M, BLOCK_PART), tl.float32)
     mask_3 = SPLIT_N % BLOCK_PART == 0
     for part_start in range(0, SPLIT_N, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)
@@ -1465,16 +1479,16 @@ def _normalise_grad_x_wide_kernel_backward(
             _at(normalise_grad_x_wide_sum, (m[:, None], part[None, :])),
             m_ok[:, None] & part_ok[None, :] & (mask_2 == 0), 0.0, eviction_policy="evict_first"
         )
-        sum_part = sum_part + tl.sum(normalise_grad_x_wide_sum_tile, 1)
+        sum_part_terms = sum_part_terms + normalise_grad_x_wide_sum_tile
         normalise_grad_x_wide_sum_2_tile = tl.load(
             _at(normalise_grad_x_wide_sum_2, (m[:, None], part[None, :])),
             m_ok[:, None] & part_ok[None, :] & (mask_2 == 0) & (given_grad_total | given_grad_y)
             & given_grad_y,
             0.0, eviction_policy="evict_first"
         )
-        sum_part_2 = sum_part_2 + tl.sum(normalise_grad_x_wide_sum_2_tile, 1)
-    value = tl.rsqrt(sum_part / tl.cast(N, tl.float32) + eps)
-    value_2 = sum_part_2 * (value * value * value * -0.5) / tl.cast(N, tl.float32)
+        sum_part_terms_2 = sum_part_terms_2 + normalise_grad_x_wide_sum_2_tile
+    value = tl.rsqrt(tl.sum(sum_part_terms, 1) / tl.cast(N, tl.float32) + eps)
+    value_2 = tl.sum(sum_part_terms_2, 1) * (value * value * value * -0.5) / tl.cast(N, tl.float32)
     seed_value = tl.load(
         _at(seed, ()), (mask_2 == 0) & (given_grad_total | given_grad_y) & given_seed, 0
     )
@@ -1581,10 +1595,13 @@ def _normalise_grad_x_wide_launch_backward(
             _cdiv(M, BLOCK_M), M * SPLIT_N * 8 + M * N * 6 * X.itemsize + N * X.itemsize + M * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_PART * 2 + BLOCK_M * 17,
+                    folds=2, folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_M * BLOCK_PART * 8,
-                    operations=BLOCK_M * BLOCK_PART * 2 + BLOCK_M * 2, folds=2, folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_PART * 2
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -1642,11 +1659,11 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
         M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
-    part = pid % SPLIT_M
-    pid //= SPLIT_M
-    n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
-    normalise_grad_weight_wide_sum_tile = tl.zeros((BLOCK_N,), tl.float32)
-    sum_m = tl.zeros((BLOCK_N,), tl.float32)
+    n = pid % tl.cdiv(N, BLOCK_N) * BLOCK_N + tl.arange(0, BLOCK_N)
+    pid //= tl.cdiv(N, BLOCK_N)
+    part = pid
+    normalise_grad_weight_wide_sum_tile_terms = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
+    sum_m_terms = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
     share = tl.cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
     m_first = part * share
     m_end = tl.minimum(m_first + share, M)
@@ -1684,16 +1701,17 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
                 * normalise_rsqrt_tile[None, :]
             )
         )
-        normalise_grad_weight_wide_sum_tile = (
-            normalise_grad_weight_wide_sum_tile + tl.sum(tl.where(m_ok[None, :], value_3, 0.0), 1)
+        normalise_grad_weight_wide_sum_tile_terms = (
+            normalise_grad_weight_wide_sum_tile_terms + tl.where(m_ok[None, :], value_3, 0.0)
         )
-        sum_m = sum_m + tl.sum(grad_y_tile.to(tl.float32), 0)
+        sum_m_terms = sum_m_terms + tl.trans(grad_y_tile.to(tl.float32))
     tl.store(
-        _at(normalise_grad_weight_wide_sum, (n, part)), normalise_grad_weight_wide_sum_tile,
-        n_ok & want_weight
+        _at(normalise_grad_weight_wide_sum, (n, part)),
+        tl.sum(normalise_grad_weight_wide_sum_tile_terms, 1), n_ok & want_weight
     )
     tl.store(
-        _at(normalise_grad_weight_wide_sum_2, (n, part)), sum_m, n_ok & (want_bias & given_bias)
+        _at(normalise_grad_weight_wide_sum_2, (n, part)), tl.sum(sum_m_terms, 1),
+        n_ok & (want_bias & given_bias)
     )
 
 
@@ -1718,7 +1736,7 @@ def _normalise_grad_weight_wide_parts_launch_backward(
                     M * N + N
                 )
             },
-            programs=_cdiv(N, BLOCK_N) * SPLIT_M
+            programs=SPLIT_M * _cdiv(N, BLOCK_N)
             if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
             else 0,
             plain=BLOCK_N * BLOCK_M,
@@ -1729,14 +1747,17 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         BLOCK_M = _config["tile m"]
         SPLIT_M = _config["split m"]
         return _Work(
-            _cdiv(N, BLOCK_N) * SPLIT_M, M * N * 3 * X.itemsize + M * 4 + N * SPLIT_M * 8,
+            SPLIT_M * _cdiv(N, BLOCK_N), M * N * 3 * X.itemsize + M * 4 + N * SPLIT_M * 8,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * 8),
+                _Phase(
+                    1, stored=BLOCK_N * 8, operations=BLOCK_N * BLOCK_M * 2, folds=2,
+                    folded=BLOCK_N * 2
+                ),
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
                     loaded=BLOCK_N * BLOCK_M * 3 * X.itemsize + BLOCK_M * 4,
-                    operations=BLOCK_N * BLOCK_M * 14 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                    operations=BLOCK_N * BLOCK_M * 14
                 )
             )
         )
@@ -1768,7 +1789,7 @@ def _normalise_grad_weight_wide_parts_resize_backward(
     BLOCK_M = _config["tile m"]
     SPLIT_M = _config["split m"]
     return (
-        _cdiv(N, BLOCK_N) * SPLIT_M
+        SPLIT_M * _cdiv(N, BLOCK_N)
         if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
         else 0,
         (M,),
@@ -1794,8 +1815,8 @@ def _normalise_grad_weight_wide_kernel_backward(
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
-    sum_part = tl.zeros((BLOCK_N,), tl.float32)
-    sum_part_2 = tl.zeros((BLOCK_N,), tl.float32)
+    sum_part_terms = tl.zeros((BLOCK_PART, BLOCK_N), tl.float32)
+    sum_part_terms_2 = tl.zeros((BLOCK_PART, BLOCK_N), tl.float32)
     n_ok = (n < N) | (N % BLOCK_N == 0)
     mask = SPLIT_M % BLOCK_PART == 0
     mask_2 = (N >= 1024) & (N <= 8192)
@@ -1807,20 +1828,20 @@ def _normalise_grad_weight_wide_kernel_backward(
             n_ok[:, None] & part_ok[None, :] & want_weight & (mask_2 == 0) & given_grad_y, 0.0,
             eviction_policy="evict_first"
         )
-        sum_part = sum_part + tl.sum(normalise_grad_weight_wide_sum_tile, 1)
+        sum_part_terms = sum_part_terms + tl.trans(normalise_grad_weight_wide_sum_tile)
         normalise_grad_weight_wide_sum_2_tile = tl.load(
             _at(normalise_grad_weight_wide_sum_2, (n[:, None], part[None, :])),
             n_ok[:, None] & part_ok[None, :] & want_bias & given_bias & (mask_2 == 0)
             & given_grad_y,
             0.0, eviction_policy="evict_first"
         )
-        sum_part_2 = sum_part_2 + tl.sum(normalise_grad_weight_wide_sum_2_tile, 1)
+        sum_part_terms_2 = sum_part_terms_2 + tl.trans(normalise_grad_weight_wide_sum_2_tile)
     tl.store(
-        _at(grad_weight, (n,)), tl.where(given_grad_y, sum_part, 0.0).to(X),
+        _at(grad_weight, (n,)), tl.where(given_grad_y, tl.sum(sum_part_terms, 0), 0.0).to(X),
         n_ok & (want_weight & (mask_2 == 0))
     )
     tl.store(
-        _at(grad_bias, (n,)), tl.where(given_grad_y, sum_part_2, 0.0).to(X),
+        _at(grad_bias, (n,)), tl.where(given_grad_y, tl.sum(sum_part_terms_2, 0), 0.0).to(X),
         n_ok & (want_bias & given_bias & (mask_2 == 0))
     )
 
@@ -1850,10 +1871,13 @@ def _normalise_grad_weight_wide_launch_backward(
         return _Work(
             _cdiv(N, BLOCK_N), N * SPLIT_M * 8 + N * 2 * X.itemsize, 128,
             (
-                _Phase(1, stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(
+                    1, stored=BLOCK_N * 2 * X.itemsize,
+                    operations=BLOCK_N * BLOCK_PART * 2 + BLOCK_N * 4, folds=2, folded=BLOCK_N * 2
+                ),
                 _Phase(
                     _cdiv(SPLIT_M, BLOCK_PART), loaded=BLOCK_N * BLOCK_PART * 8,
-                    operations=BLOCK_N * BLOCK_PART * 2 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                    operations=BLOCK_N * BLOCK_PART * 2
                 )
             )
         )
@@ -2605,7 +2629,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = True  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -4297,9 +4321,6 @@ _OP_NAME = "residual_norm"
 
 
 _GRADED = "x, weight, residual, bias"
-
-
-_HAS_COPIES = False
 
 
 def _is_watched(x, weight, residual, bias, seed):

@@ -2479,7 +2479,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = True  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -4165,9 +4165,6 @@ _OP_NAME = "rg_lru"
 
 
 _GRADED = "x, input_gate, rate_gate, rate, initial_state"
-
-
-_HAS_COPIES = False
 
 
 def _is_watched(x, input_gate, rate_gate, rate, initial_state):

@@ -54,22 +54,20 @@ def _normalise_kernel(
             )
         else:
             mask = N % BLOCK_N == 0
-            sum_n = hl.zeros([m], torch.float32)
-            for n in hl.tile(N, block_size=BLOCK_N):
-                n_ok = (hl.tile_index(n) < N) | mask
-                x_tile = x[m, n]
-                sum_n = (
-                    sum_n
-                    + torch.sum(
-                        torch.where(
-                            n_ok[None, :], x_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
-                        ),
-                        1
+            sum_n_terms = hl.zeros([m, BLOCK_N], torch.float32)
+            for n_start in hl.grid(0, N, BLOCK_N):
+                n = n_start + hl.arange(BLOCK_N)
+                n_ok = (n < N) | mask
+                x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :], eviction_policy="evict_last")
+                sum_n_terms = (
+                    sum_n_terms
+                    + torch.where(
+                        n_ok[None, :], x_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
                     )
                 )
-            inverse = torch.rsqrt(sum_n / hl.full([], N, torch.float32) + eps)
+            inverse = torch.rsqrt(torch.sum(sum_n_terms, 1) / hl.full([], N, torch.float32) + eps)
             for n_2 in hl.tile(N, block_size=BLOCK_N):
-                x_tile_2 = x[m, n_2]
+                x_tile_2 = hl.load(x, [m, n_2], eviction_policy="evict_first")
                 weight_tile = weight[n_2]
                 y[m, n_2] = (
                     x_tile_2.to(torch.float32)
@@ -114,10 +112,10 @@ def _normalise_launch(_gpu, _record, M, N, X, *, _chosen=None):
         return _Work(
             _cdiv(M, BLOCK_M), M * N * 2 * X.itemsize + N * X.itemsize, BLOCK_N * X.itemsize,
             (
-                _Phase(1, operations=BLOCK_M * 9),
+                _Phase(1, operations=BLOCK_M * BLOCK_N + BLOCK_M * 9, folds=1, folded=BLOCK_M),
                 _Phase(
                     _cdiv(N, BLOCK_N), loaded=BLOCK_M * BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 5 + BLOCK_M, folds=1, folded=BLOCK_M
+                    operations=BLOCK_M * BLOCK_N * 5
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N), loaded=BLOCK_M * BLOCK_N * X.itemsize + BLOCK_N * X.itemsize,
@@ -158,23 +156,21 @@ def _normalise_wide_parts_kernel(
         )
     for m, part_tile in hl.tile([M, SPLIT_N], block_size=[BLOCK_M, 1]):
         part = part_tile.begin
-        normalise_wide_sum_tile = hl.zeros([m], torch.float32)
+        normalise_wide_sum_tile_terms = hl.zeros([m, BLOCK_N], torch.float32)
         share = (hl.full([], N, INDEX) + (SPLIT_N * BLOCK_N) - 1) // (SPLIT_N * BLOCK_N) * BLOCK_N
         n_first = hl.full([], part, INDEX) * share
         n_end = torch.minimum(n_first + share, hl.full([], N, INDEX))
-        for n in hl.tile(n_first, n_end, block_size=BLOCK_N):
-            n_ok = hl.tile_index(n) < n_end
-            x_tile = x[m, n]
-            normalise_wide_sum_tile = (
-                normalise_wide_sum_tile
-                + torch.sum(
-                    torch.where(
-                        n_ok[None, :], x_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
-                    ),
-                    1
+        for n_start in hl.grid(n_first, n_end, BLOCK_N):
+            n = n_start + hl.arange(BLOCK_N)
+            n_ok = n < n_end
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :])
+            normalise_wide_sum_tile_terms = (
+                normalise_wide_sum_tile_terms
+                + torch.where(
+                    n_ok[None, :], x_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
                 )
             )
-        normalise_wide_sum[m, part] = normalise_wide_sum_tile
+        normalise_wide_sum[m, part] = torch.sum(normalise_wide_sum_tile_terms, 1)
 
 
 def _normalise_wide_parts_launch(_gpu, _record, M, N, X, *, _chosen=None):
@@ -202,10 +198,12 @@ def _normalise_wide_parts_launch(_gpu, _record, M, N, X, *, _chosen=None):
         return _Work(
             _cdiv(M, BLOCK_M) * SPLIT_N, M * N * X.itemsize + M * SPLIT_N * 4, BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_N, folds=1, folded=BLOCK_M
+                ),
                 _Phase(
                     _cdiv(_cdiv(N, SPLIT_N), BLOCK_N), loaded=BLOCK_M * BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 5 + BLOCK_M, folds=1, folded=BLOCK_M
+                    operations=BLOCK_M * BLOCK_N * 5
                 )
             )
         )
@@ -253,11 +251,14 @@ def _normalise_wide_kernel(
     for m_tile, n in hl.tile([M, N], block_size=[1, BLOCK_N]):
         m = m_tile.begin
         x_tile = hl.load(x, [m, n], eviction_policy="evict_first")
-        sum_part = hl.zeros([], torch.float32)
-        for part in hl.tile(SPLIT_N, block_size=BLOCK_PART):
-            normalise_wide_sum_tile = normalise_wide_sum[m, part]
-            sum_part = sum_part + torch.sum(normalise_wide_sum_tile, 0)
-        inverse = torch.rsqrt(sum_part / hl.full([], N, torch.float32) + eps)
+        sum_part_terms = hl.zeros([BLOCK_PART], torch.float32)
+        mask = SPLIT_N % BLOCK_PART == 0
+        for part_start in hl.grid(0, SPLIT_N, BLOCK_PART):
+            part = part_start + hl.arange(BLOCK_PART)
+            part_ok = (part < SPLIT_N) | mask
+            normalise_wide_sum_tile = hl.load(normalise_wide_sum, [m, part], extra_mask=part_ok)
+            sum_part_terms = sum_part_terms + normalise_wide_sum_tile
+        inverse = torch.rsqrt(torch.sum(sum_part_terms, 0) / hl.full([], N, torch.float32) + eps)
         weight_tile = weight[n]
         y[m, n] = (x_tile.to(torch.float32) * inverse * weight_tile.to(torch.float32)).to(X)
 
@@ -281,12 +282,9 @@ def _normalise_wide_launch(_gpu, _record, M, N, X, SPLIT_N, *, _chosen=None):
             (
                 _Phase(
                     1, loaded=BLOCK_N * 2 * X.itemsize, stored=BLOCK_N * X.itemsize,
-                    operations=BLOCK_N * 5
+                    operations=BLOCK_PART + BLOCK_N * 5, folds=1, folded=1
                 ),
-                _Phase(
-                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART,
-                    folds=1, folded=1
-                )
+                _Phase(_cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART)
             )
         )
 
@@ -496,43 +494,48 @@ def _normalise_grad_x_kernel_backward(
         else:
             mask = N % BLOCK_N == 0
             mask_2 = (N >= 1024) & (N <= 8192)
-            sum_n = hl.zeros([m], torch.float32)
-            sum_n_2 = hl.zeros([m], torch.float32)
-            for n in hl.tile(N, block_size=BLOCK_N):
-                n_ok = (hl.tile_index(n) < N) | mask
-                x_tile = hl.load(x, [m, n], extra_mask=~hl.full([], mask_2, torch.bool))
-                sum_n = (
-                    sum_n
-                    + torch.sum(
-                        torch.where(
-                            n_ok[None, :], x_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
-                        ),
-                        1
+            sum_n_terms = hl.zeros([m, BLOCK_N], torch.float32)
+            sum_n_terms_2 = hl.zeros([m, BLOCK_N], torch.float32)
+            for n_start in hl.grid(0, N, BLOCK_N):
+                n = n_start + hl.arange(BLOCK_N)
+                n_ok = (n < N) | mask
+                x_tile = hl.load(
+                    x, [m, n], extra_mask=n_ok[None, :] & ~hl.full([], mask_2, torch.bool)
+                )
+                sum_n_terms = (
+                    sum_n_terms
+                    + torch.where(
+                        n_ok[None, :], x_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
                     )
                 )
                 grad_y_tile = hl.load(
                     grad_y, [m, n],
-                    extra_mask=hl.full([], want_x, torch.bool) & ~hl.full([], mask_2, torch.bool)
+                    extra_mask=n_ok[None, :]
+                    & hl.full([], want_x, torch.bool)
+                    & ~hl.full([], mask_2, torch.bool)
                 )
                 weight_tile = hl.load(
                     weight, [n],
-                    extra_mask=hl.full([], want_x, torch.bool) & ~hl.full([], mask_2, torch.bool)
+                    extra_mask=n_ok
+                    & hl.full([], want_x, torch.bool)
+                    & ~hl.full([], mask_2, torch.bool)
                 )
-                sum_n_2 = (
-                    sum_n_2
-                    + torch.sum(
-                        torch.where(
-                            n_ok[None, :],
-                            grad_y_tile.to(torch.float32)
-                            * weight_tile.to(torch.float32)[None, :]
-                            * x_tile.to(torch.float32),
-                            0.0
-                        ),
-                        1
+                sum_n_terms_2 = (
+                    sum_n_terms_2
+                    + torch.where(
+                        n_ok[None, :],
+                        grad_y_tile.to(torch.float32)
+                        * weight_tile.to(torch.float32)[None, :]
+                        * x_tile.to(torch.float32),
+                        0.0
                     )
                 )
-            value = torch.rsqrt(sum_n / hl.full([], N, torch.float32) + eps)
-            value_2 = sum_n_2 * (value * value * value * -0.5) / hl.full([], N, torch.float32)
+            value = torch.rsqrt(torch.sum(sum_n_terms, 1) / hl.full([], N, torch.float32) + eps)
+            value_2 = (
+                torch.sum(sum_n_terms_2, 1)
+                * (value * value * value * -0.5)
+                / hl.full([], N, torch.float32)
+            )
             mask_3 = ~hl.full([], mask_2, torch.bool) & want_x
             for n_2 in hl.tile(N, block_size=BLOCK_N):
                 grad_y_tile_2 = hl.load(
@@ -625,34 +628,33 @@ def _normalise_grad_weight_kernel_backward(
             normalise_inverse.stride(0)
         ))
     for n in hl.tile(N, block_size=BLOCK_N):
-        grad_weight_tile = hl.zeros([n], torch.float32)
+        grad_weight_tile_terms = hl.zeros([BLOCK_M, n], torch.float32)
         mask = (N >= 1024) & (N <= 8192)
-        for m in hl.tile(M, block_size=BLOCK_M):
-            m_ok = hl.tile_index(m) < M
+        for m_start in hl.grid(0, M, BLOCK_M):
+            m = m_start + hl.arange(BLOCK_M)
+            m_ok = m < M
             grad_y_tile = hl.load(
-                grad_y, [m, n], extra_mask=~hl.full([], mask, torch.bool),
+                grad_y, [m, n], extra_mask=m_ok[:, None] & ~hl.full([], mask, torch.bool),
                 eviction_policy="evict_first"
             )
             x_tile = hl.load(
-                x, [m, n], extra_mask=~hl.full([], mask, torch.bool), eviction_policy="evict_first"
+                x, [m, n], extra_mask=m_ok[:, None] & ~hl.full([], mask, torch.bool),
+                eviction_policy="evict_first"
             )
             normalise_inverse_tile = hl.load(
-                normalise_inverse, [m], extra_mask=~hl.full([], mask, torch.bool)
+                normalise_inverse, [m], extra_mask=m_ok & ~hl.full([], mask, torch.bool)
             )
-            grad_weight_tile = (
-                grad_weight_tile
-                + torch.sum(
-                    torch.where(
-                        m_ok[:, None],
-                        grad_y_tile.to(torch.float32)
-                        * (x_tile.to(torch.float32) * normalise_inverse_tile[:, None]),
-                        0.0
-                    ),
-                    0
+            grad_weight_tile_terms = (
+                grad_weight_tile_terms
+                + torch.where(
+                    m_ok[:, None],
+                    grad_y_tile.to(torch.float32)
+                    * (x_tile.to(torch.float32) * normalise_inverse_tile[:, None]),
+                    0.0
                 )
             )
         hl.store(
-            grad_weight, [n], grad_weight_tile.to(X),
+            grad_weight, [n], torch.sum(grad_weight_tile_terms, 0).to(X),
             extra_mask=~hl.full([], mask, torch.bool) & hl.full([], want_weight, torch.bool)
         )
 
@@ -668,20 +670,24 @@ def _normalise_grad_weight_by_rows_kernel_backward(
             normalise_grad_weight_parts.stride(1)
         ))
     for n in hl.tile(N, block_size=BLOCK_N):
-        grad_weight_tile = hl.zeros([n], torch.float32)
-        for part in hl.tile(
+        grad_weight_tile_terms = hl.zeros([BLOCK_PART, n], torch.float32)
+        part_end = (
             (hl.full([], M, INDEX) + hl.full([], max((M + 512 - 1) // 512, 1), INDEX) - 1)
-            // hl.full([], max((M + 512 - 1) // 512, 1), INDEX),
-            block_size=BLOCK_PART
-        ):
+            // hl.full([], max((M + 512 - 1) // 512, 1), INDEX)
+        )
+        for part_start in hl.grid(0, part_end, BLOCK_PART):
+            part = part_start + hl.arange(BLOCK_PART)
+            part_ok = part < part_end
             normalise_grad_weight_parts_tile = hl.load(
                 normalise_grad_weight_parts, [part, n],
-                extra_mask=hl.full([], N >= 1024, torch.bool) & hl.full([], N <= 8192, torch.bool),
+                extra_mask=part_ok[:, None]
+                & hl.full([], N >= 1024, torch.bool)
+                & hl.full([], N <= 8192, torch.bool),
                 eviction_policy="evict_first"
             )
-            grad_weight_tile = grad_weight_tile + torch.sum(normalise_grad_weight_parts_tile, 0)
+            grad_weight_tile_terms = grad_weight_tile_terms + normalise_grad_weight_parts_tile
         hl.store(
-            grad_weight, [n], grad_weight_tile.to(X),
+            grad_weight, [n], torch.sum(grad_weight_tile_terms, 0).to(X),
             extra_mask=hl.full([], (N >= 1024) & (N <= 8192), torch.bool)
             & hl.full([], want_weight, torch.bool)
         )
@@ -727,12 +733,14 @@ def _normalise_grad_x_launch_backward(_gpu, _record, M, N, X, want_x, want_weigh
             _cdiv(M, BLOCK_M), M * N * 3 * X.itemsize + N * X.itemsize + M * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_N * 2 + BLOCK_M * 17, folds=2,
+                    folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
                     loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize + BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_M * 2 + BLOCK_N, folds=2,
-                    folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_N
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -846,10 +854,13 @@ def _normalise_grad_weight_launch_backward(
             _cdiv(N, BLOCK_N), M * N * 2 * X.itemsize + M * 4 + N * X.itemsize,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(
+                    1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N * BLOCK_M + BLOCK_N, folds=1,
+                    folded=BLOCK_N
+                ),
                 _Phase(
                     _cdiv(M, BLOCK_M), loaded=BLOCK_N * BLOCK_M * 2 * X.itemsize + BLOCK_M * 4,
-                    operations=BLOCK_N * BLOCK_M * 6 + BLOCK_N, folds=1, folded=BLOCK_N
+                    operations=BLOCK_N * BLOCK_M * 6
                 )
             )
         )
@@ -897,11 +908,13 @@ def _normalise_grad_weight_by_rows_launch_backward(
             _cdiv(N, BLOCK_N), _cdiv(M, max(_cdiv(M, 512), 1)) * N * 4 + N * X.itemsize,
             BLOCK_N * 4,
             (
-                _Phase(1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(
+                    1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N * BLOCK_PART + BLOCK_N,
+                    folds=1, folded=BLOCK_N
+                ),
                 _Phase(
                     _cdiv(_cdiv(M, max(_cdiv(M, 512), 1)), BLOCK_PART),
-                    loaded=BLOCK_N * BLOCK_PART * 4, operations=BLOCK_N * BLOCK_PART + BLOCK_N,
-                    folds=1, folded=BLOCK_N
+                    loaded=BLOCK_N * BLOCK_PART * 4, operations=BLOCK_N * BLOCK_PART
                 )
             )
         )
@@ -944,41 +957,38 @@ def _normalise_grad_x_wide_parts_kernel_backward(
         ))
     for m, part_tile in hl.tile([M, SPLIT_N], block_size=[BLOCK_M, 1]):
         part = part_tile.begin
-        normalise_grad_x_wide_sum_tile = hl.zeros([m], torch.float32)
-        sum_n = hl.zeros([m], torch.float32)
+        normalise_grad_x_wide_sum_tile_terms = hl.zeros([m, BLOCK_N], torch.float32)
+        sum_n_terms = hl.zeros([m, BLOCK_N], torch.float32)
         share = (hl.full([], N, INDEX) + (SPLIT_N * BLOCK_N) - 1) // (SPLIT_N * BLOCK_N) * BLOCK_N
         n_first = hl.full([], part, INDEX) * share
         n_end = torch.minimum(n_first + share, hl.full([], N, INDEX))
-        for n in hl.tile(n_first, n_end, block_size=BLOCK_N):
-            n_ok = hl.tile_index(n) < n_end
-            x_tile = x[m, n]
-            normalise_grad_x_wide_sum_tile = (
-                normalise_grad_x_wide_sum_tile
-                + torch.sum(
-                    torch.where(
-                        n_ok[None, :], x_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
-                    ),
-                    1
+        for n_start in hl.grid(n_first, n_end, BLOCK_N):
+            n = n_start + hl.arange(BLOCK_N)
+            n_ok = n < n_end
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :])
+            normalise_grad_x_wide_sum_tile_terms = (
+                normalise_grad_x_wide_sum_tile_terms
+                + torch.where(
+                    n_ok[None, :], x_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
                 )
             )
-            grad_y_tile = hl.load(grad_y, [m, n], extra_mask=hl.full([], want_x, torch.bool))
-            weight_tile = hl.load(weight, [n], extra_mask=hl.full([], want_x, torch.bool))
-            sum_n = (
-                sum_n
-                + torch.sum(
-                    torch.where(
-                        n_ok[None, :],
-                        grad_y_tile.to(torch.float32)
-                        * weight_tile.to(torch.float32)[None, :]
-                        * x_tile.to(torch.float32),
-                        0.0
-                    ),
-                    1
+            grad_y_tile = hl.load(
+                grad_y, [m, n], extra_mask=n_ok[None, :] & hl.full([], want_x, torch.bool)
+            )
+            weight_tile = hl.load(weight, [n], extra_mask=n_ok & hl.full([], want_x, torch.bool))
+            sum_n_terms = (
+                sum_n_terms
+                + torch.where(
+                    n_ok[None, :],
+                    grad_y_tile.to(torch.float32)
+                    * weight_tile.to(torch.float32)[None, :]
+                    * x_tile.to(torch.float32),
+                    0.0
                 )
             )
-        normalise_grad_x_wide_sum[m, part] = normalise_grad_x_wide_sum_tile
+        normalise_grad_x_wide_sum[m, part] = torch.sum(normalise_grad_x_wide_sum_tile_terms, 1)
         hl.store(
-            normalise_grad_x_wide_sum_2, [m, part], sum_n,
+            normalise_grad_x_wide_sum_2, [m, part], torch.sum(sum_n_terms, 1),
             extra_mask=hl.full([], want_x, torch.bool)
         )
 
@@ -1014,12 +1024,14 @@ def _normalise_grad_x_wide_parts_launch_backward(
             _cdiv(M, BLOCK_M) * SPLIT_N, M * N * 2 * X.itemsize + N * X.itemsize + M * SPLIT_N * 8,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 8),
+                _Phase(
+                    1, stored=BLOCK_M * 8, operations=BLOCK_M * BLOCK_N * 2, folds=2,
+                    folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(_cdiv(N, SPLIT_N), BLOCK_N),
                     loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize + BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_M * 2 + BLOCK_N, folds=2,
-                    folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_N
                 )
             )
         )
@@ -1073,23 +1085,33 @@ def _normalise_grad_x_wide_kernel_backward(
         ))
     for m in hl.tile(M, block_size=BLOCK_M):
         mask = (N >= 1024) & (N <= 8192)
-        sum_part = hl.zeros([m], torch.float32)
-        sum_part_2 = hl.zeros([m], torch.float32)
-        for part in hl.tile(SPLIT_N, block_size=BLOCK_PART):
+        sum_part_terms = hl.zeros([m, BLOCK_PART], torch.float32)
+        sum_part_terms_2 = hl.zeros([m, BLOCK_PART], torch.float32)
+        mask_2 = SPLIT_N % BLOCK_PART == 0
+        for part_start in hl.grid(0, SPLIT_N, BLOCK_PART):
+            part = part_start + hl.arange(BLOCK_PART)
+            part_ok = (part < SPLIT_N) | mask_2
             normalise_grad_x_wide_sum_tile = hl.load(
-                normalise_grad_x_wide_sum, [m, part], extra_mask=~hl.full([], mask, torch.bool),
+                normalise_grad_x_wide_sum, [m, part],
+                extra_mask=part_ok[None, :] & ~hl.full([], mask, torch.bool),
                 eviction_policy="evict_first"
             )
-            sum_part = sum_part + torch.sum(normalise_grad_x_wide_sum_tile, 1)
+            sum_part_terms = sum_part_terms + normalise_grad_x_wide_sum_tile
             normalise_grad_x_wide_sum_2_tile = hl.load(
                 normalise_grad_x_wide_sum_2, [m, part],
-                extra_mask=hl.full([], want_x, torch.bool) & ~hl.full([], mask, torch.bool),
+                extra_mask=part_ok[None, :]
+                & hl.full([], want_x, torch.bool)
+                & ~hl.full([], mask, torch.bool),
                 eviction_policy="evict_first"
             )
-            sum_part_2 = sum_part_2 + torch.sum(normalise_grad_x_wide_sum_2_tile, 1)
-        value = torch.rsqrt(sum_part / hl.full([], N, torch.float32) + eps)
-        value_2 = sum_part_2 * (value * value * value * -0.5) / hl.full([], N, torch.float32)
-        mask_2 = ~hl.full([], mask, torch.bool) & want_x
+            sum_part_terms_2 = sum_part_terms_2 + normalise_grad_x_wide_sum_2_tile
+        value = torch.rsqrt(torch.sum(sum_part_terms, 1) / hl.full([], N, torch.float32) + eps)
+        value_2 = (
+            torch.sum(sum_part_terms_2, 1)
+            * (value * value * value * -0.5)
+            / hl.full([], N, torch.float32)
+        )
+        mask_3 = ~hl.full([], mask, torch.bool) & want_x
         for n in hl.tile(N, block_size=BLOCK_N):
             grad_y_tile = hl.load(
                 grad_y, [m, n],
@@ -1111,7 +1133,7 @@ def _normalise_grad_x_wide_kernel_backward(
                 * value[:, None]
                 + value_2[:, None] * x_tile.to(torch.float32) * 2.0
             )
-            hl.store(grad_x, [m, n], grad_x_tile.to(X), extra_mask=mask_2)
+            hl.store(grad_x, [m, n], grad_x_tile.to(X), extra_mask=mask_3)
         hl.store(
             normalise_inverse, [m], value, extra_mask=~hl.full([], mask, torch.bool) & want_weight
         )
@@ -1143,10 +1165,13 @@ def _normalise_grad_x_wide_launch_backward(
             _cdiv(M, BLOCK_M), M * SPLIT_N * 8 + M * N * 3 * X.itemsize + N * X.itemsize + M * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_PART * 2 + BLOCK_M * 17,
+                    folds=2, folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_M * BLOCK_PART * 8,
-                    operations=BLOCK_M * BLOCK_PART * 2 + BLOCK_M * 2, folds=2, folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_PART * 2
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -1197,30 +1222,32 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
             normalise_inverse.stride(0), normalise_grad_weight_wide_sum.stride(0),
             normalise_grad_weight_wide_sum.stride(1)
         ))
-    for n, part_tile in hl.tile([N, SPLIT_M], block_size=[BLOCK_N, 1]):
+    for part_tile, n in hl.tile([SPLIT_M, N], block_size=[1, BLOCK_N]):
         part = part_tile.begin
-        normalise_grad_weight_wide_sum_tile = hl.zeros([n], torch.float32)
+        normalise_grad_weight_wide_sum_tile_terms = hl.zeros([n, BLOCK_M], torch.float32)
         share = (hl.full([], M, INDEX) + (SPLIT_M * BLOCK_M) - 1) // (SPLIT_M * BLOCK_M) * BLOCK_M
         m_first = hl.full([], part, INDEX) * share
         m_end = torch.minimum(m_first + share, hl.full([], M, INDEX))
-        for m in hl.tile(m_first, m_end, block_size=BLOCK_M):
-            m_ok = hl.tile_index(m) < m_end
-            grad_y_tile = hl.load(grad_y, [m, n], eviction_policy="evict_first")
-            x_tile = hl.load(x, [m, n], eviction_policy="evict_first")
-            normalise_inverse_tile = normalise_inverse[m]
-            normalise_grad_weight_wide_sum_tile = (
-                normalise_grad_weight_wide_sum_tile
-                + torch.sum(
-                    torch.where(
-                        m_ok[:, None],
-                        grad_y_tile.to(torch.float32)
-                        * (x_tile.to(torch.float32) * normalise_inverse_tile[:, None]),
-                        0.0
-                    ),
-                    0
-                )
+        for m_start in hl.grid(m_first, m_end, BLOCK_M):
+            m = m_start + hl.arange(BLOCK_M)
+            m_ok = m < m_end
+            grad_y_tile = hl.load(
+                grad_y, [m, n], extra_mask=m_ok[:, None], eviction_policy="evict_first"
             )
-        normalise_grad_weight_wide_sum[n, part] = normalise_grad_weight_wide_sum_tile
+            x_tile = hl.load(x, [m, n], extra_mask=m_ok[:, None], eviction_policy="evict_first")
+            normalise_inverse_tile = hl.load(normalise_inverse, [m], extra_mask=m_ok)
+            normalise_grad_weight_wide_sum_tile_terms = (
+                normalise_grad_weight_wide_sum_tile_terms
+                + torch.where(
+                    m_ok[:, None],
+                    grad_y_tile.to(torch.float32)
+                    * (x_tile.to(torch.float32) * normalise_inverse_tile[:, None]),
+                    0.0
+                ).T
+            )
+        normalise_grad_weight_wide_sum[n, part] = torch.sum(
+            normalise_grad_weight_wide_sum_tile_terms, 1
+        )
 
 
 def _normalise_grad_weight_wide_parts_launch_backward(
@@ -1239,7 +1266,7 @@ def _normalise_grad_weight_wide_parts_launch_backward(
                     + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
                 )
             },
-            programs=_cdiv(N, BLOCK_N) * SPLIT_M
+            programs=SPLIT_M * _cdiv(N, BLOCK_N)
             if not (N >= 1024 and N <= 8192) and want_weight
             else 0,
             plain=BLOCK_N * BLOCK_M,
@@ -1250,14 +1277,16 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         BLOCK_M = _config["tile m"]
         SPLIT_M = _config["split m"]
         return _Work(
-            _cdiv(N, BLOCK_N) * SPLIT_M, M * N * 2 * X.itemsize + M * 4 + N * SPLIT_M * 4,
+            SPLIT_M * _cdiv(N, BLOCK_N), M * N * 2 * X.itemsize + M * 4 + N * SPLIT_M * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * 4),
+                _Phase(
+                    1, stored=BLOCK_N * 4, operations=BLOCK_N * BLOCK_M, folds=1, folded=BLOCK_N
+                ),
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
                     loaded=BLOCK_N * BLOCK_M * 2 * X.itemsize + BLOCK_M * 4,
-                    operations=BLOCK_N * BLOCK_M * 6 + BLOCK_N, folds=1, folded=BLOCK_N
+                    operations=BLOCK_N * BLOCK_M * 6
                 )
             )
         )
@@ -1283,7 +1312,7 @@ def _normalise_grad_weight_wide_parts_resize_backward(_gpu, _config, M, N, X, wa
     BLOCK_M = _config["tile m"]
     SPLIT_M = _config["split m"]
     return (
-        _cdiv(N, BLOCK_N) * SPLIT_M if not (N >= 1024 and N <= 8192) and want_weight else 0, (M,),
+        SPLIT_M * _cdiv(N, BLOCK_N) if not (N >= 1024 and N <= 8192) and want_weight else 0, (M,),
         max(
             M + SPLIT_M * BLOCK_M,
             _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
@@ -1304,17 +1333,21 @@ def _normalise_grad_weight_wide_kernel_backward(
             normalise_grad_weight_wide_sum.stride(1)
         ))
     for n in hl.tile(N, block_size=BLOCK_N):
-        grad_weight_tile = hl.zeros([n], torch.float32)
-        mask = (N >= 1024) & (N <= 8192)
-        for part in hl.tile(SPLIT_M, block_size=BLOCK_PART):
+        grad_weight_tile_terms = hl.zeros([BLOCK_PART, n], torch.float32)
+        mask = SPLIT_M % BLOCK_PART == 0
+        mask_2 = (N >= 1024) & (N <= 8192)
+        for part_start in hl.grid(0, SPLIT_M, BLOCK_PART):
+            part = part_start + hl.arange(BLOCK_PART)
+            part_ok = (part < SPLIT_M) | mask
             normalise_grad_weight_wide_sum_tile = hl.load(
                 normalise_grad_weight_wide_sum, [n, part],
-                extra_mask=~hl.full([], mask, torch.bool), eviction_policy="evict_first"
+                extra_mask=part_ok[None, :] & ~hl.full([], mask_2, torch.bool),
+                eviction_policy="evict_first"
             )
-            grad_weight_tile = grad_weight_tile + torch.sum(normalise_grad_weight_wide_sum_tile, 1)
+            grad_weight_tile_terms = grad_weight_tile_terms + normalise_grad_weight_wide_sum_tile.T
         hl.store(
-            grad_weight, [n], grad_weight_tile.to(X),
-            extra_mask=~hl.full([], mask, torch.bool) & hl.full([], want_weight, torch.bool)
+            grad_weight, [n], torch.sum(grad_weight_tile_terms, 0).to(X),
+            extra_mask=~hl.full([], mask_2, torch.bool) & hl.full([], want_weight, torch.bool)
         )
 
 
@@ -1339,10 +1372,13 @@ def _normalise_grad_weight_wide_launch_backward(
         return _Work(
             _cdiv(N, BLOCK_N), N * SPLIT_M * 4 + N * X.itemsize, 128,
             (
-                _Phase(1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(
+                    1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N * BLOCK_PART + BLOCK_N,
+                    folds=1, folded=BLOCK_N
+                ),
                 _Phase(
                     _cdiv(SPLIT_M, BLOCK_PART), loaded=BLOCK_N * BLOCK_PART * 4,
-                    operations=BLOCK_N * BLOCK_PART + BLOCK_N, folds=1, folded=BLOCK_N
+                    operations=BLOCK_N * BLOCK_PART
                 )
             )
         )
@@ -1942,7 +1978,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = True  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -3594,9 +3630,6 @@ _OP_NAME = "rmsnorm"
 
 
 _GRADED = "x, weight"
-
-
-_HAS_COPIES = False
 
 
 def _is_watched(x, weight):

@@ -49,22 +49,26 @@ def _normalise_kernel(
     else:
         m_ok = m < M
         mask = N % BLOCK_N == 0
-        sum_n = tl.zeros((BLOCK_M,), tl.float32)
+        sum_n_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
         for n_start in range(0, N, BLOCK_N):
             n = n_start + tl.arange(0, BLOCK_N)
             n_ok = (n < N) | mask
-            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
-            sum_n = (
-                sum_n
-                + tl.sum(
-                    tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1
-                )
+            x_tile = tl.load(
+                _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+                eviction_policy="evict_last"
             )
-        inverse = tl.rsqrt(sum_n / tl.cast(N, tl.float32) + eps)
+            sum_n_terms = (
+                sum_n_terms
+                + tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0)
+            )
+        inverse = tl.rsqrt(tl.sum(sum_n_terms, 1) / tl.cast(N, tl.float32) + eps)
         for n_start in range(0, N, BLOCK_N):
             n = n_start + tl.arange(0, BLOCK_N)
             n_ok = (n < N) | mask
-            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+            x_tile = tl.load(
+                _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+                eviction_policy="evict_first"
+            )
             weight_tile = tl.load(_at(weight, (n,)), n_ok, 0.0)
             tl.store(
                 _at(y, (m[:, None], n[None, :])),
@@ -111,10 +115,10 @@ def _normalise_launch(_gpu, _record, M, N, X, *, _chosen=None):
         return _Work(
             _cdiv(M, BLOCK_M), M * N * 2 * X.itemsize + N * X.itemsize, BLOCK_N * X.itemsize,
             (
-                _Phase(1, operations=BLOCK_M * 9),
+                _Phase(1, operations=BLOCK_M * BLOCK_N + BLOCK_M * 9, folds=1, folded=BLOCK_M),
                 _Phase(
                     _cdiv(N, BLOCK_N), loaded=BLOCK_M * BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 5 + BLOCK_M, folds=1, folded=BLOCK_M
+                    operations=BLOCK_M * BLOCK_N * 5
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N), loaded=BLOCK_M * BLOCK_N * X.itemsize + BLOCK_N * X.itemsize,
@@ -156,7 +160,7 @@ def _normalise_wide_parts_kernel(
     part = pid % SPLIT_N
     pid //= SPLIT_N
     m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
-    normalise_wide_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
+    normalise_wide_sum_tile_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     share = tl.cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
     n_first = part * share
     n_end = tl.minimum(n_first + share, N)
@@ -166,11 +170,11 @@ def _normalise_wide_parts_kernel(
         n = n_start + tl.arange(0, BLOCK_N)
         n_ok = n < n_end
         x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
-        normalise_wide_sum_tile = (
-            normalise_wide_sum_tile
-            + tl.sum(tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1)
+        normalise_wide_sum_tile_terms = (
+            normalise_wide_sum_tile_terms
+            + tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0)
         )
-    tl.store(_at(normalise_wide_sum, (m, part)), normalise_wide_sum_tile, m_ok)
+    tl.store(_at(normalise_wide_sum, (m, part)), tl.sum(normalise_wide_sum_tile_terms, 1), m_ok)
 
 
 def _normalise_wide_parts_launch(_gpu, _record, M, N, X, *, _chosen=None):
@@ -199,10 +203,12 @@ def _normalise_wide_parts_launch(_gpu, _record, M, N, X, *, _chosen=None):
         return _Work(
             _cdiv(M, BLOCK_M) * SPLIT_N, M * N * X.itemsize + M * SPLIT_N * 4, BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_N, folds=1, folded=BLOCK_M
+                ),
                 _Phase(
                     _cdiv(_cdiv(N, SPLIT_N), BLOCK_N), loaded=BLOCK_M * BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 5 + BLOCK_M, folds=1, folded=BLOCK_M
+                    operations=BLOCK_M * BLOCK_N * 5
                 )
             )
         )
@@ -253,14 +259,14 @@ def _normalise_wide_kernel(
     m = pid
     n_ok = (n < N) | (N % BLOCK_N == 0)
     x_tile = tl.load(_at(x, (m, n)), n_ok, 0.0, eviction_policy="evict_first")
-    sum_part = tl.zeros((), tl.float32)
+    sum_part_terms = tl.zeros((BLOCK_PART,), tl.float32)
     mask = SPLIT_N % BLOCK_PART == 0
     for part_start in range(0, SPLIT_N, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)
         part_ok = (part < SPLIT_N) | mask
         normalise_wide_sum_tile = tl.load(_at(normalise_wide_sum, (m, part)), part_ok, 0.0)
-        sum_part = sum_part + tl.sum(normalise_wide_sum_tile, 0)
-    inverse = tl.rsqrt(sum_part / tl.cast(N, tl.float32) + eps)
+        sum_part_terms = sum_part_terms + normalise_wide_sum_tile
+    inverse = tl.rsqrt(tl.sum(sum_part_terms, 0) / tl.cast(N, tl.float32) + eps)
     weight_tile = tl.load(_at(weight, (n,)), n_ok, 0.0)
     tl.store(
         _at(y, (m, n)), (x_tile.to(tl.float32) * inverse * weight_tile.to(tl.float32)).to(X), n_ok
@@ -289,12 +295,9 @@ def _normalise_wide_launch(_gpu, _record, M, N, X, SPLIT_N, *, _chosen=None):
             (
                 _Phase(
                     1, loaded=BLOCK_N * 2 * X.itemsize, stored=BLOCK_N * X.itemsize,
-                    operations=BLOCK_N * 5
+                    operations=BLOCK_PART + BLOCK_N * 5, folds=1, folded=1
                 ),
-                _Phase(
-                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART,
-                    folds=1, folded=1
-                )
+                _Phase(_cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART)
             )
         )
 
@@ -493,40 +496,35 @@ def _normalise_grad_x_kernel_backward(
         m_ok = m < M
         mask = N % BLOCK_N == 0
         mask_2 = (N >= 1024) & (N <= 8192)
-        sum_n = tl.zeros((BLOCK_M,), tl.float32)
-        sum_n_2 = tl.zeros((BLOCK_M,), tl.float32)
+        sum_n_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        sum_n_terms_2 = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
         for n_start in range(0, N, BLOCK_N):
             n = n_start + tl.arange(0, BLOCK_N)
             n_ok = (n < N) | mask
             x_tile = tl.load(
                 _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & (mask_2 == 0), 0.0
             )
-            sum_n = (
-                sum_n
-                + tl.sum(
-                    tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1
-                )
+            sum_n_terms = (
+                sum_n_terms
+                + tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0)
             )
             grad_y_tile = tl.load(
                 _at(grad_y, (m[:, None], n[None, :])),
                 m_ok[:, None] & n_ok[None, :] & want_x & (mask_2 == 0), 0.0
             )
             weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x & (mask_2 == 0), 0.0)
-            sum_n_2 = (
-                sum_n_2
-                + tl.sum(
-                    tl.where(
-                        n_ok[None, :],
-                        grad_y_tile.to(tl.float32)
-                        * weight_tile.to(tl.float32)[None, :]
-                        * x_tile.to(tl.float32),
-                        0.0
-                    ),
-                    1
+            sum_n_terms_2 = (
+                sum_n_terms_2
+                + tl.where(
+                    n_ok[None, :],
+                    grad_y_tile.to(tl.float32)
+                    * weight_tile.to(tl.float32)[None, :]
+                    * x_tile.to(tl.float32),
+                    0.0
                 )
             )
-        value = tl.rsqrt(sum_n / tl.cast(N, tl.float32) + eps)
-        value_2 = sum_n_2 * (value * value * value * -0.5) / tl.cast(N, tl.float32)
+        value = tl.rsqrt(tl.sum(sum_n_terms, 1) / tl.cast(N, tl.float32) + eps)
+        value_2 = tl.sum(sum_n_terms_2, 1) * (value * value * value * -0.5) / tl.cast(N, tl.float32)
         mask_3 = want_x & (mask_2 == 0)
         for n_start in range(0, N, BLOCK_N):
             n = n_start + tl.arange(0, BLOCK_N)
@@ -603,7 +601,7 @@ def _normalise_grad_weight_kernel_backward(
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
-    grad_weight_tile = tl.zeros((BLOCK_N,), tl.float32)
+    grad_weight_tile_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     n_ok = (n < N) | (N % BLOCK_N == 0)
     mask = (N >= 1024) & (N <= 8192)
     for m_start in range(0, M, BLOCK_M):
@@ -618,19 +616,19 @@ def _normalise_grad_weight_kernel_backward(
             eviction_policy="evict_first"
         )
         normalise_inverse_tile = tl.load(_at(normalise_inverse, (m,)), m_ok & (mask == 0), 0.0)
-        grad_weight_tile = (
-            grad_weight_tile
-            + tl.sum(
-                tl.where(
-                    m_ok[:, None],
-                    grad_y_tile.to(tl.float32)
-                    * (x_tile.to(tl.float32) * normalise_inverse_tile[:, None]),
-                    0.0
-                ),
-                0
+        grad_weight_tile_terms = (
+            grad_weight_tile_terms
+            + tl.where(
+                m_ok[:, None],
+                grad_y_tile.to(tl.float32)
+                * (x_tile.to(tl.float32) * normalise_inverse_tile[:, None]),
+                0.0
             )
         )
-    tl.store(_at(grad_weight, (n,)), grad_weight_tile.to(X), n_ok & (mask == 0) & want_weight)
+    tl.store(
+        _at(grad_weight, (n,)), tl.sum(grad_weight_tile_terms, 0).to(X),
+        n_ok & (mask == 0) & want_weight
+    )
 
 
 @triton.jit
@@ -644,7 +642,7 @@ def _normalise_grad_weight_by_rows_kernel_backward(
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
-    grad_weight_tile = tl.zeros((BLOCK_N,), tl.float32)
+    grad_weight_tile_terms = tl.zeros((BLOCK_PART, BLOCK_N), tl.float32)
     part_end = tl.cdiv(M, tl.maximum(tl.cdiv(M, 512), 1))
     n_ok = (n < N) | (N % BLOCK_N == 0)
     for part_start in range(0, part_end, BLOCK_PART):
@@ -655,9 +653,9 @@ def _normalise_grad_weight_by_rows_kernel_backward(
             part_ok[:, None] & n_ok[None, :] & (N >= 1024) & (N <= 8192), 0.0,
             eviction_policy="evict_first"
         )
-        grad_weight_tile = grad_weight_tile + tl.sum(normalise_grad_weight_parts_tile, 0)
+        grad_weight_tile_terms = grad_weight_tile_terms + normalise_grad_weight_parts_tile
     tl.store(
-        _at(grad_weight, (n,)), grad_weight_tile.to(X),
+        _at(grad_weight, (n,)), tl.sum(grad_weight_tile_terms, 0).to(X),
         n_ok & ((N >= 1024) & (N <= 8192)) & want_weight
     )
 
@@ -702,12 +700,14 @@ def _normalise_grad_x_launch_backward(_gpu, _record, M, N, X, want_x, want_weigh
             _cdiv(M, BLOCK_M), M * N * 3 * X.itemsize + N * X.itemsize + M * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_N * 2 + BLOCK_M * 17, folds=2,
+                    folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
                     loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize + BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_M * 2 + BLOCK_N, folds=2,
-                    folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_N
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -824,10 +824,13 @@ def _normalise_grad_weight_launch_backward(
             _cdiv(N, BLOCK_N), M * N * 2 * X.itemsize + M * 4 + N * X.itemsize,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(
+                    1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N * BLOCK_M + BLOCK_N, folds=1,
+                    folded=BLOCK_N
+                ),
                 _Phase(
                     _cdiv(M, BLOCK_M), loaded=BLOCK_N * BLOCK_M * 2 * X.itemsize + BLOCK_M * 4,
-                    operations=BLOCK_N * BLOCK_M * 6 + BLOCK_N, folds=1, folded=BLOCK_N
+                    operations=BLOCK_N * BLOCK_M * 6
                 )
             )
         )
@@ -875,11 +878,13 @@ def _normalise_grad_weight_by_rows_launch_backward(
             _cdiv(N, BLOCK_N), _cdiv(M, max(_cdiv(M, 512), 1)) * N * 4 + N * X.itemsize,
             BLOCK_N * 4,
             (
-                _Phase(1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(
+                    1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N * BLOCK_PART + BLOCK_N,
+                    folds=1, folded=BLOCK_N
+                ),
                 _Phase(
                     _cdiv(_cdiv(M, max(_cdiv(M, 512), 1)), BLOCK_PART),
-                    loaded=BLOCK_N * BLOCK_PART * 4, operations=BLOCK_N * BLOCK_PART + BLOCK_N,
-                    folds=1, folded=BLOCK_N
+                    loaded=BLOCK_N * BLOCK_PART * 4, operations=BLOCK_N * BLOCK_PART
                 )
             )
         )
@@ -922,8 +927,8 @@ def _normalise_grad_x_wide_parts_kernel_backward(
     part = pid % SPLIT_N
     pid //= SPLIT_N
     m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
-    normalise_grad_x_wide_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
-    sum_n = tl.zeros((BLOCK_M,), tl.float32)
+    normalise_grad_x_wide_sum_tile_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    sum_n_terms = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     share = tl.cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
     n_first = part * share
     n_end = tl.minimum(n_first + share, N)
@@ -933,29 +938,29 @@ def _normalise_grad_x_wide_parts_kernel_backward(
         n = n_start + tl.arange(0, BLOCK_N)
         n_ok = n < n_end
         x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
-        normalise_grad_x_wide_sum_tile = (
-            normalise_grad_x_wide_sum_tile
-            + tl.sum(tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1)
+        normalise_grad_x_wide_sum_tile_terms = (
+            normalise_grad_x_wide_sum_tile_terms
+            + tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0)
         )
         grad_y_tile = tl.load(
             _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0
         )
         weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x, 0.0)
-        sum_n = (
-            sum_n
-            + tl.sum(
-                tl.where(
-                    n_ok[None, :],
-                    grad_y_tile.to(tl.float32)
-                    * weight_tile.to(tl.float32)[None, :]
-                    * x_tile.to(tl.float32),
-                    0.0
-                ),
-                1
+        sum_n_terms = (
+            sum_n_terms
+            + tl.where(
+                n_ok[None, :],
+                grad_y_tile.to(tl.float32)
+                * weight_tile.to(tl.float32)[None, :]
+                * x_tile.to(tl.float32),
+                0.0
             )
         )
-    tl.store(_at(normalise_grad_x_wide_sum, (m, part)), normalise_grad_x_wide_sum_tile, m_ok)
-    tl.store(_at(normalise_grad_x_wide_sum_2, (m, part)), sum_n, m_ok & want_x)
+    tl.store(
+        _at(normalise_grad_x_wide_sum, (m, part)), tl.sum(normalise_grad_x_wide_sum_tile_terms, 1),
+        m_ok
+    )
+    tl.store(_at(normalise_grad_x_wide_sum_2, (m, part)), tl.sum(sum_n_terms, 1), m_ok & want_x)
 
 
 def _normalise_grad_x_wide_parts_launch_backward(
@@ -989,12 +994,14 @@ def _normalise_grad_x_wide_parts_launch_backward(
             _cdiv(M, BLOCK_M) * SPLIT_N, M * N * 2 * X.itemsize + N * X.itemsize + M * SPLIT_N * 8,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 8),
+                _Phase(
+                    1, stored=BLOCK_M * 8, operations=BLOCK_M * BLOCK_N * 2, folds=2,
+                    folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(_cdiv(N, SPLIT_N), BLOCK_N),
                     loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize + BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_M * 2 + BLOCK_N, folds=2,
-                    folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_N
                 )
             )
         )
@@ -1048,8 +1055,8 @@ def _normalise_grad_x_wide_kernel_backward(
     m_ok = m < M
     mask = N % BLOCK_N == 0
     mask_2 = (N >= 1024) & (N <= 8192)
-    sum_part = tl.zeros((BLOCK_M,), tl.float32)
-    sum_part_2 = tl.zeros((BLOCK_M,), tl.float32)
+    sum_part_terms = tl.zeros((BLOCK_M, BLOCK_PART), tl.float32)
+    sum_part_terms_2 = tl.zeros((BLOCK_M, BLOCK_PART), tl.float32)
     mask_3 = SPLIT_N % BLOCK_PART == 0
     for part_start in range(0, SPLIT_N, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)
@@ -1058,15 +1065,15 @@ def _normalise_grad_x_wide_kernel_backward(
             _at(normalise_grad_x_wide_sum, (m[:, None], part[None, :])),
             m_ok[:, None] & part_ok[None, :] & (mask_2 == 0), 0.0, eviction_policy="evict_first"
         )
-        sum_part = sum_part + tl.sum(normalise_grad_x_wide_sum_tile, 1)
+        sum_part_terms = sum_part_terms + normalise_grad_x_wide_sum_tile
         normalise_grad_x_wide_sum_2_tile = tl.load(
             _at(normalise_grad_x_wide_sum_2, (m[:, None], part[None, :])),
             m_ok[:, None] & part_ok[None, :] & want_x & (mask_2 == 0), 0.0,
             eviction_policy="evict_first"
         )
-        sum_part_2 = sum_part_2 + tl.sum(normalise_grad_x_wide_sum_2_tile, 1)
-    value = tl.rsqrt(sum_part / tl.cast(N, tl.float32) + eps)
-    value_2 = sum_part_2 * (value * value * value * -0.5) / tl.cast(N, tl.float32)
+        sum_part_terms_2 = sum_part_terms_2 + normalise_grad_x_wide_sum_2_tile
+    value = tl.rsqrt(tl.sum(sum_part_terms, 1) / tl.cast(N, tl.float32) + eps)
+    value_2 = tl.sum(sum_part_terms_2, 1) * (value * value * value * -0.5) / tl.cast(N, tl.float32)
     mask_4 = want_x & (mask_2 == 0)
     for n_start in range(0, N, BLOCK_N):
         n = n_start + tl.arange(0, BLOCK_N)
@@ -1120,10 +1127,13 @@ def _normalise_grad_x_wide_launch_backward(
             _cdiv(M, BLOCK_M), M * SPLIT_N * 8 + M * N * 3 * X.itemsize + N * X.itemsize + M * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    1, stored=BLOCK_M * 4, operations=BLOCK_M * BLOCK_PART * 2 + BLOCK_M * 17,
+                    folds=2, folded=BLOCK_M * 2
+                ),
                 _Phase(
                     _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_M * BLOCK_PART * 8,
-                    operations=BLOCK_M * BLOCK_PART * 2 + BLOCK_M * 2, folds=2, folded=BLOCK_M * 2
+                    operations=BLOCK_M * BLOCK_PART * 2
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -1173,10 +1183,10 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
         M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
-    part = pid % SPLIT_M
-    pid //= SPLIT_M
-    n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
-    normalise_grad_weight_wide_sum_tile = tl.zeros((BLOCK_N,), tl.float32)
+    n = pid % tl.cdiv(N, BLOCK_N) * BLOCK_N + tl.arange(0, BLOCK_N)
+    pid //= tl.cdiv(N, BLOCK_N)
+    part = pid
+    normalise_grad_weight_wide_sum_tile_terms = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
     share = tl.cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
     m_first = part * share
     m_end = tl.minimum(m_first + share, M)
@@ -1194,20 +1204,20 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
             eviction_policy="evict_first"
         )
         normalise_inverse_tile = tl.load(_at(normalise_inverse, (m,)), m_ok, 0.0)
-        normalise_grad_weight_wide_sum_tile = (
-            normalise_grad_weight_wide_sum_tile
-            + tl.sum(
+        normalise_grad_weight_wide_sum_tile_terms = (
+            normalise_grad_weight_wide_sum_tile_terms
+            + tl.trans(
                 tl.where(
                     m_ok[:, None],
                     grad_y_tile.to(tl.float32)
                     * (x_tile.to(tl.float32) * normalise_inverse_tile[:, None]),
                     0.0
-                ),
-                0
+                )
             )
         )
     tl.store(
-        _at(normalise_grad_weight_wide_sum, (n, part)), normalise_grad_weight_wide_sum_tile, n_ok
+        _at(normalise_grad_weight_wide_sum, (n, part)),
+        tl.sum(normalise_grad_weight_wide_sum_tile_terms, 1), n_ok
     )
 
 
@@ -1228,7 +1238,7 @@ def _normalise_grad_weight_wide_parts_launch_backward(
                     + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
                 )
             },
-            programs=_cdiv(N, BLOCK_N) * SPLIT_M
+            programs=SPLIT_M * _cdiv(N, BLOCK_N)
             if not (N >= 1024 and N <= 8192) and want_weight
             else 0,
             plain=BLOCK_N * BLOCK_M,
@@ -1239,14 +1249,16 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         BLOCK_M = _config["tile m"]
         SPLIT_M = _config["split m"]
         return _Work(
-            _cdiv(N, BLOCK_N) * SPLIT_M, M * N * 2 * X.itemsize + M * 4 + N * SPLIT_M * 4,
+            SPLIT_M * _cdiv(N, BLOCK_N), M * N * 2 * X.itemsize + M * 4 + N * SPLIT_M * 4,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * 4),
+                _Phase(
+                    1, stored=BLOCK_N * 4, operations=BLOCK_N * BLOCK_M, folds=1, folded=BLOCK_N
+                ),
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
                     loaded=BLOCK_N * BLOCK_M * 2 * X.itemsize + BLOCK_M * 4,
-                    operations=BLOCK_N * BLOCK_M * 6 + BLOCK_N, folds=1, folded=BLOCK_N
+                    operations=BLOCK_N * BLOCK_M * 6
                 )
             )
         )
@@ -1272,7 +1284,7 @@ def _normalise_grad_weight_wide_parts_resize_backward(_gpu, _config, M, N, X, wa
     BLOCK_M = _config["tile m"]
     SPLIT_M = _config["split m"]
     return (
-        _cdiv(N, BLOCK_N) * SPLIT_M if not (N >= 1024 and N <= 8192) and want_weight else 0, (M,),
+        SPLIT_M * _cdiv(N, BLOCK_N) if not (N >= 1024 and N <= 8192) and want_weight else 0, (M,),
         max(
             M + SPLIT_M * BLOCK_M,
             _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
@@ -1293,7 +1305,7 @@ def _normalise_grad_weight_wide_kernel_backward(
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
-    grad_weight_tile = tl.zeros((BLOCK_N,), tl.float32)
+    grad_weight_tile_terms = tl.zeros((BLOCK_PART, BLOCK_N), tl.float32)
     n_ok = (n < N) | (N % BLOCK_N == 0)
     mask = SPLIT_M % BLOCK_PART == 0
     mask_2 = (N >= 1024) & (N <= 8192)
@@ -1304,8 +1316,13 @@ def _normalise_grad_weight_wide_kernel_backward(
             _at(normalise_grad_weight_wide_sum, (n[:, None], part[None, :])),
             n_ok[:, None] & part_ok[None, :] & (mask_2 == 0), 0.0, eviction_policy="evict_first"
         )
-        grad_weight_tile = grad_weight_tile + tl.sum(normalise_grad_weight_wide_sum_tile, 1)
-    tl.store(_at(grad_weight, (n,)), grad_weight_tile.to(X), n_ok & (mask_2 == 0) & want_weight)
+        grad_weight_tile_terms = (
+            grad_weight_tile_terms + tl.trans(normalise_grad_weight_wide_sum_tile)
+        )
+    tl.store(
+        _at(grad_weight, (n,)), tl.sum(grad_weight_tile_terms, 0).to(X),
+        n_ok & (mask_2 == 0) & want_weight
+    )
 
 
 def _normalise_grad_weight_wide_launch_backward(
@@ -1329,10 +1346,13 @@ def _normalise_grad_weight_wide_launch_backward(
         return _Work(
             _cdiv(N, BLOCK_N), N * SPLIT_M * 4 + N * X.itemsize, 128,
             (
-                _Phase(1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(
+                    1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N * BLOCK_PART + BLOCK_N,
+                    folds=1, folded=BLOCK_N
+                ),
                 _Phase(
                     _cdiv(SPLIT_M, BLOCK_PART), loaded=BLOCK_N * BLOCK_PART * 4,
-                    operations=BLOCK_N * BLOCK_PART + BLOCK_N, folds=1, folded=BLOCK_N
+                    operations=BLOCK_N * BLOCK_PART
                 )
             )
         )
@@ -1839,7 +1859,7 @@ class _Variant:
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
         head = binary.function, binary.packed_metadata, None, None, None
         self.spelled = spelled or (lambda args: (*head, *args))
-        self.keeps = bool(spelled) or not _HAS_COPIES  # a descriptor would keep its tensor alive
+        self.keeps = True  # a descriptor keeps its tensor alive
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -3468,9 +3488,6 @@ _OP_NAME = "rmsnorm"
 
 
 _GRADED = "x, weight"
-
-
-_HAS_COPIES = False
 
 
 def _is_watched(x, weight):

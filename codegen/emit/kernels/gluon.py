@@ -64,7 +64,7 @@ def describe_pipeline(
     assert symbols.parameters() == (runtime, fixed), "the two forms share their arguments"
     assert isinstance(form.rows.size, Setting)
     flags = {"overlapped": form.overlapped, "even": form.even, "banded": plan.is_banded}
-    flags["by_columns"] = form.by_columns
+    flags |= {"by_columns": form.by_columns, "windowed": form.windowed}
     return Pipelined(
         functions,
         [_box(ring, symbols, plain) for ring in form.rings],

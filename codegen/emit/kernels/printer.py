@@ -227,7 +227,7 @@ class Printer(ABC):
         return joined
 
     def hints(self, access: Access) -> list[str]:
-        return ['eviction_policy="evict_first"'] * access.streamed
+        return [f'eviction_policy="evict_{access.evicted}"'] * bool(access.evicted)
 
     def _packed(self, value: Value) -> Code:
         first, shape = value.args[0], [self.width((lane,)) for lane in value.lanes]

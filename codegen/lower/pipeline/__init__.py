@@ -120,7 +120,7 @@ class _Roles:
         ):
             raise Refusal("what it loads depends on its rows, or on its products")
         held: list[tuple[int, Expr]] = max((loop.held for loop in self._loops), key=len)
-        loops = (s for s in tile.steps(self._program.body) if isinstance(s, Loop))
+        indices = [s.counter.index for s in tile.steps(self._program.body) if isinstance(s, Loop)]
         return Pipeline(
             self._rows,
             tuple(self._tiles.rings),
@@ -129,8 +129,9 @@ class _Roles:
             consumer,
             tuple(held),
             any(loop.overlapped for loop in self._loops),
-            all(loop.counter.index.fixed for loop in loops) and not self._skips,
+            all(index.fixed for index in indices) and not self._skips,
             self._tiles.by_columns,
+            any(all(self._rows.index in end.free for end in (x.lo, x.hi)) for x in indices),
         )
 
     def _block(self, body: Body, outer: dict[Value, Tile]) -> tuple[Body, Body]:

@@ -1,10 +1,11 @@
 """Lowers one tile of a matrix product."""
 
 from collections import Counter
+from dataclasses import replace
 
 from codegen.ir import tile
 from codegen.ir.build import const, convert
-from codegen.ir.codes import block_scaled
+from codegen.ir.codes import Unpacked, block_scaled
 from codegen.ir.derived import Dot, Weight, drivers, lanes
 from codegen.ir.maths import Cast, Expr, Index, Load
 from codegen.ir.tile import Lanes, Value
@@ -97,13 +98,17 @@ class Dots:
         elif self.is_zero_padded(side, axis, exact=strict) or self._is_spared(dot, side):
             value = self._values.stored(side)
         else:
-            value = self._values.stored(
-                self._values.select(
-                    self._values.in_range(axis) if strict else self._values.within(axis), side, 0
-                )
-            )
+            tests = self._values.in_range(axis) if strict else self._values.within(axis)
+            value = self._values.stored(self._masked(side, tests))
         every = {*value.lanes, *self._values.lanes(side)}  # an unmasked tile may vary with fewer
         return value if every == set(value.lanes) else arrange(value, self._shapes.in_order(every))
+
+    def _masked(self, side: Expr, tests: list[Expr]) -> Expr:
+        """Before it is narrowed, or it would wait for its dot in twice the registers."""
+        narrowed = isinstance(side, Cast) and side.type.may_be_half and side.value.dtype == "f32"
+        if isinstance(side, Cast) and narrowed and not find(Unpacked, side):
+            return replace(side, value=self._values.select(tests, side.value, 0))
+        return self._values.select(tests, side, 0)
 
     def _scaled(self, dot: Dot) -> tuple[tuple[Value, ...], ...]:
         found = [block_scaled(side, dot.axis) for side in self._values.layout.sides(dot)]

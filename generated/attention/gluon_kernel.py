@@ -1478,11 +1478,8 @@ def _attend_grad_q_kernel_backward(
         value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
         value_4 = tl.where(
             j[None, :] < index[:, None],
-            (
-                tl.exp2((value_2 - value[:, None]) * 1.4426950408889634) * value_3
-            ).to(X).to(tl.float32),
-            0.0
-        )
+            tl.exp2((value_2 - value[:, None]) * 1.4426950408889634) * value_3, 0.0
+        ).to(X)
         dot_j = _dot(value_4, k_tile, dot_j, DOT)
     tl.store(
         _at(grad_q, (b, hd, i[:, None], d[None, :])),
@@ -1561,10 +1558,9 @@ def _attend_grad_k_kernel_backward(
         value_3 = (
             value_2
             * (_dot(v_tile, grad_o_tile, None, DOT, transpose="b") - attend_sum_tile[None, :])
-        ).to(X)
-        dot_i = _dot(tl.where(mask, value_3.to(tl.float32), 0.0), q_tile, dot_i, DOT)
-        value_4 = tl.where(mask, value_2.to(X).to(tl.float32), 0.0)
-        dot_i_2 = _dot(value_4, grad_o_tile, dot_i_2, DOT)
+        )
+        dot_i = _dot(tl.where(mask, value_3, 0.0).to(X), q_tile, dot_i, DOT)
+        dot_i_2 = _dot(tl.where(mask, value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT)
     i_interior_end = index_2 + tl.maximum(T - index_2, 0) // BLOCK_I * BLOCK_I
     for i_start in range(index_2, i_interior_end, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
@@ -1618,10 +1614,9 @@ def _attend_grad_k_kernel_backward(
         value_3 = (
             value_2
             * (_dot(v_tile, grad_o_tile, None, DOT, transpose="b") - attend_sum_tile[None, :])
-        ).to(X)
-        dot_i = _dot(tl.where(mask, value_3.to(tl.float32), 0.0), q_tile, dot_i, DOT)
-        value_4 = tl.where(mask, value_2.to(X).to(tl.float32), 0.0)
-        dot_i_2 = _dot(value_4, grad_o_tile, dot_i_2, DOT)
+        )
+        dot_i = _dot(tl.where(mask, value_3, 0.0).to(X), q_tile, dot_i, DOT)
+        dot_i_2 = _dot(tl.where(mask, value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT)
     tl.store(
         _at(grad_k, (b, hd, j[:, None], d[None, :])),
         (dot_i * tl.rsqrt(tl.cast(D, tl.float32))).to(X), j_ok[:, None] & d_ok[None, :] & want_k
@@ -1780,7 +1775,7 @@ def _attend_grad_k_launch_backward(
                 _Phase(
                     _cdiv(_cdiv(T + BLOCK_J, 2), BLOCK_I),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + BLOCK_I * 8,
-                    operations=BLOCK_J * BLOCK_I * 15 + BLOCK_I,
+                    operations=BLOCK_J * BLOCK_I * 13 + BLOCK_I,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
                         (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)

@@ -529,11 +529,8 @@ def _attend_grad_q_kernel_backward(
             value_6 = _dot(grad_o_tile, v_tile_2, None, DOT, transpose="b") - sum_d[:, None]
             value_7 = torch.where(
                 hl.tile_index(j_2)[None, :] < index[:, None],
-                (
-                    torch.exp2((value_5 - value[:, None]) * 1.4426950408889634) * value_6
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                torch.exp2((value_5 - value[:, None]) * 1.4426950408889634) * value_6, 0.0
+            ).to(X)
             dot_j = _dot(value_7, k_tile_2, dot_j, DOT)
         hl.store(
             grad_q, [b, hd, i, d], (dot_j * torch.rsqrt(hl.full([], D, torch.float32))).to(X),
@@ -592,10 +589,9 @@ def _attend_grad_k_kernel_backward(
             value_3 = (
                 value_2
                 * (_dot(v_tile, grad_o_tile, None, DOT, transpose="b") - attend_sum_tile[None, :])
-            ).to(X)
-            dot_i = _dot(torch.where(mask, value_3.to(torch.float32), 0.0), q_tile, dot_i, DOT)
-            value_4 = torch.where(mask, value_2.to(X).to(torch.float32), 0.0)
-            dot_i_2 = _dot(value_4, grad_o_tile, dot_i_2, DOT)
+            )
+            dot_i = _dot(torch.where(mask, value_3, 0.0).to(X), q_tile, dot_i, DOT)
+            dot_i_2 = _dot(torch.where(mask, value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT)
         i_interior_end = index_2 + max(T - index_2, 0) // BLOCK_I * BLOCK_I
         for i_start in hl.grid(index_2, i_interior_end, BLOCK_I):
             i_2 = i_start + hl.arange(BLOCK_I)
@@ -605,28 +601,28 @@ def _attend_grad_k_kernel_backward(
             attend_sum_tile_2 = hl.load(
                 attend_sum, [b, hd, i_2], extra_mask=hl.full([], want_k, torch.bool)
             )
-            value_5 = (
+            value_4 = (
                 _dot(k_tile, q_tile_2, None, DOT, transpose="b")
                 * torch.rsqrt(hl.full([], D, torch.float32))
             )
-            value_6 = torch.exp2(
+            value_5 = torch.exp2(
                 (
-                    value_5
+                    value_4
                     - torch.where(
                         attend_logsumexp_tile_2 == float("-inf"), 0.0, attend_logsumexp_tile_2
                     )[None, :]
                 )
                 * 1.4426950408889634
             )
-            value_7 = (
-                value_6
+            value_6 = (
+                value_5
                 * (
                     _dot(v_tile, grad_o_tile_2, None, DOT, transpose="b")
                     - attend_sum_tile_2[None, :]
                 )
             ).to(X)
-            dot_i = _dot(value_7, q_tile_2, dot_i, DOT)
-            dot_i_2 = _dot(value_6.to(X), grad_o_tile_2, dot_i_2, DOT)
+            dot_i = _dot(value_6, q_tile_2, dot_i, DOT)
+            dot_i_2 = _dot(value_5.to(X), grad_o_tile_2, dot_i_2, DOT)
         for i_3 in hl.tile(i_interior_end, T, block_size=BLOCK_I):
             i_ok_2 = hl.tile_index(i_3) < T
             q_tile_3 = hl.load(q, [b, hd, i_3, d], extra_mask=d_ok[None, :])
@@ -636,29 +632,28 @@ def _attend_grad_k_kernel_backward(
                 attend_sum, [b, hd, i_3], extra_mask=hl.full([], want_k, torch.bool)
             )
             mask_2 = (hl.tile_index(i_3)[None, :] >= hl.tile_index(j)[:, None]) & i_ok_2[None, :]
-            value_8 = (
+            value_7 = (
                 _dot(k_tile, q_tile_3, None, DOT, transpose="b")
                 * torch.rsqrt(hl.full([], D, torch.float32))
             )
-            value_9 = torch.exp2(
+            value_8 = torch.exp2(
                 (
-                    value_8
+                    value_7
                     - torch.where(
                         attend_logsumexp_tile_3 == float("-inf"), 0.0, attend_logsumexp_tile_3
                     )[None, :]
                 )
                 * 1.4426950408889634
             )
-            value_10 = (
-                value_9
+            value_9 = (
+                value_8
                 * (
                     _dot(v_tile, grad_o_tile_3, None, DOT, transpose="b")
                     - attend_sum_tile_3[None, :]
                 )
-            ).to(X)
-            dot_i = _dot(torch.where(mask_2, value_10.to(torch.float32), 0.0), q_tile_3, dot_i, DOT)
-            value_11 = torch.where(mask_2, value_9.to(X).to(torch.float32), 0.0)
-            dot_i_2 = _dot(value_11, grad_o_tile_3, dot_i_2, DOT)
+            )
+            dot_i = _dot(torch.where(mask_2, value_9, 0.0).to(X), q_tile_3, dot_i, DOT)
+            dot_i_2 = _dot(torch.where(mask_2, value_8, 0.0).to(X), grad_o_tile_3, dot_i_2, DOT)
         hl.store(
             grad_k, [b, hd, j, d], (dot_i * torch.rsqrt(hl.full([], D, torch.float32))).to(X),
             extra_mask=d_ok[None, :] & hl.full([], want_k, torch.bool)
@@ -781,7 +776,7 @@ def _attend_grad_k_launch_backward(
                 _Phase(
                     _cdiv(_cdiv(T + BLOCK_J, 2), BLOCK_I),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + BLOCK_I * 8,
-                    operations=BLOCK_J * BLOCK_I * 15 + BLOCK_I,
+                    operations=BLOCK_J * BLOCK_I * 13 + BLOCK_I,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
                         (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)

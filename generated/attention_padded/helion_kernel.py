@@ -995,15 +995,10 @@ def _attend_grad_k_mask_kernel_backward(
                     )
                 ).to(X)
                 value_4 = torch.where(
-                    mask_2,
-                    torch.where(
-                        mask_tile[:, None], value_3.to(torch.float32), 0.0
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
+                    mask_2, torch.where(mask_tile[:, None], value_3.to(torch.float32), 0.0), 0.0
+                ).to(X)
                 dot_i = _dot(value_4, q_tile, dot_i, DOT)
-                value_5 = torch.where(mask_2, value_2.to(X).to(torch.float32), 0.0)
-                dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
+                dot_i_2 = _dot(torch.where(mask_2, value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT)
             for i_start in hl.grid(index_5, i_interior_end, BLOCK_I):
                 i_2 = i_start + hl.arange(BLOCK_I)
                 q_tile_2 = hl.load(
@@ -1018,29 +1013,29 @@ def _attend_grad_k_mask_kernel_backward(
                     extra_mask=d_ok[None, :]
                 )
                 attend_sum_tile_2 = attend_sum[_offset(attend_sum_strides, (b, index_7, i_2))]
-                value_6 = torch.where(
+                value_5 = torch.where(
                     mask_tile[:, None], _dot(k_tile, q_tile_2, None, DOT, transpose="b") * scale,
                     float("-inf")
                 )
-                value_7 = torch.exp2(
+                value_6 = torch.exp2(
                     (
-                        value_6
+                        value_5
                         - torch.where(
                             attend_logsumexp_tile_2 == float("-inf"), 0.0, attend_logsumexp_tile_2
                         )[None, :]
                     )
                     * 1.4426950408889634
                 )
-                value_8 = (
-                    value_7
+                value_7 = (
+                    value_6
                     * (
                         _dot(v_tile, grad_o_tile_2, None, DOT, transpose="b")
                         - attend_sum_tile_2[None, :]
                     )
                 ).to(X)
-                value_9 = torch.where(mask_tile[:, None], value_8.to(torch.float32), 0.0).to(X)
-                dot_i = _dot(value_9, q_tile_2, dot_i, DOT)
-                dot_i_2 = _dot(value_7.to(X), grad_o_tile_2, dot_i_2, DOT)
+                value_8 = torch.where(mask_tile[:, None], value_7.to(torch.float32), 0.0).to(X)
+                dot_i = _dot(value_8, q_tile_2, dot_i, DOT)
+                dot_i_2 = _dot(value_6.to(X), grad_o_tile_2, dot_i_2, DOT)
             for i_3 in hl.tile(i_interior_end, T, block_size=BLOCK_I):
                 i_ok_2 = hl.tile_index(i_3) < T
                 q_tile_3 = hl.load(
@@ -1066,36 +1061,33 @@ def _attend_grad_k_mask_kernel_backward(
                     extra_mask=i_ok_2
                 )
                 mask_3 = (hl.tile_index(i_3)[None, :] >= index_6[:, None]) & i_ok_2[None, :]
-                value_10 = torch.where(
+                value_9 = torch.where(
                     mask_tile[:, None], _dot(k_tile, q_tile_3, None, DOT, transpose="b") * scale,
                     float("-inf")
                 )
-                value_11 = torch.exp2(
+                value_10 = torch.exp2(
                     (
-                        value_10
+                        value_9
                         - torch.where(
                             attend_logsumexp_tile_3 == float("-inf"), 0.0, attend_logsumexp_tile_3
                         )[None, :]
                     )
                     * 1.4426950408889634
                 )
-                value_12 = (
-                    value_11
+                value_11 = (
+                    value_10
                     * (
                         _dot(v_tile, grad_o_tile_3, None, DOT, transpose="b")
                         - attend_sum_tile_3[None, :]
                     )
                 ).to(X)
-                value_13 = torch.where(
-                    mask_3,
-                    torch.where(
-                        mask_tile[:, None], value_12.to(torch.float32), 0.0
-                    ).to(X).to(torch.float32),
-                    0.0
+                value_12 = torch.where(
+                    mask_3, torch.where(mask_tile[:, None], value_11.to(torch.float32), 0.0), 0.0
+                ).to(X)
+                dot_i = _dot(value_12, q_tile_3, dot_i, DOT)
+                dot_i_2 = _dot(
+                    torch.where(mask_3, value_10, 0.0).to(X), grad_o_tile_3, dot_i_2, DOT
                 )
-                dot_i = _dot(value_13, q_tile_3, dot_i, DOT)
-                value_14 = torch.where(mask_3, value_11.to(X).to(torch.float32), 0.0)
-                dot_i_2 = _dot(value_14, grad_o_tile_3, dot_i_2, DOT)
             total = dot_i
             total_2 = dot_i_2
         mask_4 = index_6 < T
@@ -1179,11 +1171,9 @@ def _attend_grad_k_kernel_backward(
                         - attend_sum_tile[None, :]
                     )
                 ).to(X)
-                dot_i = _dot(
-                    torch.where(mask_2, value_4.to(torch.float32), 0.0), q_tile, dot_i, DOT
-                )
-                value_5 = torch.where(mask_2, value_3.to(X).to(torch.float32), 0.0)
-                dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
+                value_5 = torch.where(mask_2, value_4.to(torch.float32), 0.0).to(X)
+                dot_i = _dot(value_5, q_tile, dot_i, DOT)
+                dot_i_2 = _dot(torch.where(mask_2, value_3, 0.0).to(X), grad_o_tile, dot_i_2, DOT)
             for i_start in hl.grid(index_5, i_interior_end, BLOCK_I):
                 i_2 = i_start + hl.arange(BLOCK_I)
                 q_tile_2 = hl.load(
@@ -1253,11 +1243,11 @@ def _attend_grad_k_kernel_backward(
                         - attend_sum_tile_3[None, :]
                     )
                 ).to(X)
-                dot_i = _dot(
-                    torch.where(mask_3, value_13.to(torch.float32), 0.0), q_tile_3, dot_i, DOT
+                value_14 = torch.where(mask_3, value_13.to(torch.float32), 0.0).to(X)
+                dot_i = _dot(value_14, q_tile_3, dot_i, DOT)
+                dot_i_2 = _dot(
+                    torch.where(mask_3, value_12, 0.0).to(X), grad_o_tile_3, dot_i_2, DOT
                 )
-                value_14 = torch.where(mask_3, value_12.to(X).to(torch.float32), 0.0)
-                dot_i_2 = _dot(value_14, grad_o_tile_3, dot_i_2, DOT)
             total = dot_i
             total_2 = dot_i_2
         mask_4 = index_6 < T
@@ -1461,7 +1451,7 @@ def _attend_grad_k_mask_launch_backward(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T + BLOCK_J, 2), BLOCK_I),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + BLOCK_I * 8,
-                    operations=BLOCK_J * BLOCK_I * 19 + BLOCK_I,
+                    operations=BLOCK_J * BLOCK_I * 17 + BLOCK_I,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
                         (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)

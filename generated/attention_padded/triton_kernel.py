@@ -1161,12 +1161,10 @@ def _attend_grad_k_mask_kernel_backward(
                 * (_dot(v_tile, grad_o_tile, None, DOT, transpose="b") - attend_sum_tile[None, :])
             ).to(X)
             value_4 = tl.where(
-                mask_2,
-                tl.where(mask_tile[:, None], value_3.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
-            )
+                mask_2, tl.where(mask_tile[:, None], value_3.to(tl.float32), 0.0), 0.0
+            ).to(X)
             dot_i = _dot(value_4, q_tile, dot_i, DOT)
-            value_5 = tl.where(mask_2, value_2.to(X).to(tl.float32), 0.0)
-            dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
+            dot_i_2 = _dot(tl.where(mask_2, value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT)
         for i_start in range(index_5, i_interior_end, BLOCK_I):
             i_start = tl.cast(i_start, INDEX)
             i = i_start + tl.arange(0, BLOCK_I)
@@ -1232,12 +1230,10 @@ def _attend_grad_k_mask_kernel_backward(
                 * (_dot(v_tile, grad_o_tile, None, DOT, transpose="b") - attend_sum_tile[None, :])
             ).to(X)
             value_4 = tl.where(
-                mask_2,
-                tl.where(mask_tile[:, None], value_3.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
-            )
+                mask_2, tl.where(mask_tile[:, None], value_3.to(tl.float32), 0.0), 0.0
+            ).to(X)
             dot_i = _dot(value_4, q_tile, dot_i, DOT)
-            value_5 = tl.where(mask_2, value_2.to(X).to(tl.float32), 0.0)
-            dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
+            dot_i_2 = _dot(tl.where(mask_2, value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT)
         total = dot_i
         total_2 = dot_i_2
     mask_2 = index_6 < T
@@ -1329,9 +1325,9 @@ def _attend_grad_k_kernel_backward(
                 value_3
                 * (_dot(v_tile, grad_o_tile, None, DOT, transpose="b") - attend_sum_tile[None, :])
             ).to(X)
-            dot_i = _dot(tl.where(mask_2, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
-            value_5 = tl.where(mask_2, value_3.to(X).to(tl.float32), 0.0)
-            dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
+            value_5 = tl.where(mask_2, value_4.to(tl.float32), 0.0).to(X)
+            dot_i = _dot(value_5, q_tile, dot_i, DOT)
+            dot_i_2 = _dot(tl.where(mask_2, value_3, 0.0).to(X), grad_o_tile, dot_i_2, DOT)
         for i_start in range(index_5, i_interior_end, BLOCK_I):
             i_start = tl.cast(i_start, INDEX)
             i = i_start + tl.arange(0, BLOCK_I)
@@ -1375,9 +1371,9 @@ def _attend_grad_k_kernel_backward(
                 value_3
                 * (_dot(v_tile, grad_o_tile, None, DOT, transpose="b") - attend_sum_tile[None, :])
             ).to(X)
-            dot_i = _dot(tl.where(mask_2, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
-            value_5 = tl.where(mask_2, value_3.to(X).to(tl.float32), 0.0)
-            dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
+            value_5 = tl.where(mask_2, value_4.to(tl.float32), 0.0).to(X)
+            dot_i = _dot(value_5, q_tile, dot_i, DOT)
+            dot_i_2 = _dot(tl.where(mask_2, value_3, 0.0).to(X), grad_o_tile, dot_i_2, DOT)
         total = dot_i
         total_2 = dot_i_2
     mask_2 = index_6 < T
@@ -1597,7 +1593,7 @@ def _attend_grad_k_mask_launch_backward(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T + BLOCK_J, 2), BLOCK_I),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + BLOCK_I * 8,
-                    operations=BLOCK_J * BLOCK_I * 19 + BLOCK_I,
+                    operations=BLOCK_J * BLOCK_I * 17 + BLOCK_I,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
                         (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)

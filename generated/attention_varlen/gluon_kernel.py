@@ -4002,11 +4002,10 @@ def _attend_grad_q_window_kernel_backward(
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
                 + tl.where(mask, value_4, 0.0)
-            ).to(X)
-            value_6 = tl.where(
-                (j[None, :] >= index_15[:, None]) & (j[None, :] < index_14[:, None]),
-                value_5.to(tl.float32), 0.0
             )
+            value_6 = tl.where(
+                (j[None, :] >= index_15[:, None]) & (j[None, :] < index_14[:, None]), value_5, 0.0
+            ).to(X)
             dot_j = _dot(value_6, k_tile, dot_j, DOT)
         j_interior_end = (
             index_13 + tl.cast(tl.maximum(index_10 - index_13, 0), INDEX) // BLOCK_J * BLOCK_J
@@ -4064,11 +4063,10 @@ def _attend_grad_q_window_kernel_backward(
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
                 + tl.where(mask, value_4, 0.0)
-            ).to(X)
-            value_6 = tl.where(
-                (j[None, :] >= index_15[:, None]) & (j[None, :] < index_14[:, None]),
-                value_5.to(tl.float32), 0.0
             )
+            value_6 = tl.where(
+                (j[None, :] >= index_15[:, None]) & (j[None, :] < index_14[:, None]), value_5, 0.0
+            ).to(X)
             dot_j = _dot(value_6, k_tile, dot_j, DOT)
         value_2 = dot_j * tl.rsqrt(tl.cast(D, tl.float32))
         grad_q_tile = tl.where(
@@ -4243,8 +4241,8 @@ def _attend_grad_q_kernel_backward(
             value_5 = (
                 tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
                 + tl.where(mask, value_4, 0.0)
-            ).to(X)
-            value_6 = tl.where(j[None, :] < index_10[:, None], value_5.to(tl.float32), 0.0)
+            )
+            value_6 = tl.where(j[None, :] < index_10[:, None], value_5, 0.0).to(X)
             dot_j = _dot(value_6, k_tile, dot_j, DOT)
         value_2 = dot_j * tl.rsqrt(tl.cast(D, tl.float32))
         grad_q_tile = tl.where(
@@ -4422,16 +4420,14 @@ def _attend_grad_k_window_kernel_backward(
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(mask, value_3, 0.0),
                     0.0
-                ).to(X)
-                value_5 = tl.where(mask_5, value_4.to(tl.float32), 0.0)
+                )
+                value_5 = tl.where(mask_5, value_4, 0.0).to(X)
                 index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_3 & mask_4, 1, 0)
                 is_read = tl.max(index_16, 0) > 0
                 dot_i = _dot(
                     value_5, tl.where(is_read[:, None], q_tile.to(tl.float32), 0.0), dot_i, DOT
                 )
-                value_6 = tl.where(
-                    mask_5, tl.where(mask_6[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
-                )
+                value_6 = tl.where(mask_5, tl.where(mask_6[None, :], value_2, 0.0), 0.0).to(X)
                 is_read_2 = tl.max(index_16, 0) > 0
                 dot_i_2 = _dot(
                     value_6, tl.where(is_read_2[:, None], grad_o_tile.to(tl.float32), 0.0), dot_i_2,
@@ -4540,16 +4536,14 @@ def _attend_grad_k_window_kernel_backward(
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(mask, value_3, 0.0),
                     0.0
-                ).to(X)
-                value_5 = tl.where(mask_4, value_4.to(tl.float32), 0.0)
+                )
+                value_5 = tl.where(mask_4, value_4, 0.0).to(X)
                 index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_2 & mask_3, 1, 0)
                 is_read = tl.max(index_16, 0) > 0
                 dot_i = _dot(
                     value_5, tl.where(is_read[:, None], q_tile.to(tl.float32), 0.0), dot_i, DOT
                 )
-                value_6 = tl.where(
-                    mask_4, tl.where(mask_5[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
-                )
+                value_6 = tl.where(mask_4, tl.where(mask_5[None, :], value_2, 0.0), 0.0).to(X)
                 is_read_2 = tl.max(index_16, 0) > 0
                 dot_i_2 = _dot(
                     value_6, tl.where(is_read_2[:, None], grad_o_tile.to(tl.float32), 0.0), dot_i_2,
@@ -4721,11 +4715,9 @@ def _attend_grad_k_kernel_backward(
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(mask, value_3, 0.0),
                     0.0
-                ).to(X)
-                dot_i = _dot(tl.where(mask_3, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
-                value_5 = tl.where(
-                    mask_3, tl.where(mask_4[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
+                dot_i = _dot(tl.where(mask_3, value_4, 0.0).to(X), q_tile, dot_i, DOT)
+                value_5 = tl.where(mask_3, tl.where(mask_4[None, :], value_2, 0.0), 0.0).to(X)
                 dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
             for i_start in range(index_10, tl.cast(i_interior_end, INDEX), BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
@@ -4828,11 +4820,9 @@ def _attend_grad_k_kernel_backward(
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(mask, value_3, 0.0),
                     0.0
-                ).to(X)
-                dot_i = _dot(tl.where(mask_2, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
-                value_5 = tl.where(
-                    mask_2, tl.where(mask_3[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
+                dot_i = _dot(tl.where(mask_2, value_4, 0.0).to(X), q_tile, dot_i, DOT)
+                value_5 = tl.where(mask_2, tl.where(mask_3[None, :], value_2, 0.0), 0.0).to(X)
                 dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
             total = dot_i
             total_2 = dot_i_2
@@ -4926,7 +4916,7 @@ def _attend_grad_q_window_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
-                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 15,
                     dots=(
                         (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
                         (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
@@ -4942,7 +4932,7 @@ def _attend_grad_q_window_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
-                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 15,
                     dots=(
                         (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
                         (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
@@ -5096,7 +5086,7 @@ def _attend_grad_q_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
-                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 15,
                     dots=(
                         (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
                         (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
@@ -5240,7 +5230,7 @@ def _attend_grad_k_window_launch_backward(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
                     loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_J * BLOCK_I * 23 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
+                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
                     folded=BLOCK_I * 2,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
@@ -5261,7 +5251,7 @@ def _attend_grad_k_window_launch_backward(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
                     loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_J * BLOCK_I * 23 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
+                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
                     folded=BLOCK_I * 2,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
@@ -5381,7 +5371,7 @@ def _attend_grad_k_launch_backward(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
                     loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I,
+                    operations=BLOCK_J * BLOCK_I * 19 + BLOCK_I,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
                         (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
@@ -5401,7 +5391,7 @@ def _attend_grad_k_launch_backward(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
                     loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I,
+                    operations=BLOCK_J * BLOCK_I * 19 + BLOCK_I,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
                         (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)

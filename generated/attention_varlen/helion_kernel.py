@@ -1711,12 +1711,12 @@ def _attend_grad_q_window_kernel_backward(
                         0.0
                     )
                     + torch.where(hl.full([], mask, torch.bool), value_4, 0.0)
-                ).to(X)
+                )
                 value_6 = torch.where(
                     (hl.tile_index(j)[None, :] >= index_17[:, None])
                     & (hl.tile_index(j)[None, :] < index_16[:, None]),
-                    value_5.to(torch.float32), 0.0
-                )
+                    value_5, 0.0
+                ).to(X)
                 dot_j = _dot(value_6, k_tile, dot_j, DOT)
             j_interior_end = (
                 index_15
@@ -1787,12 +1787,12 @@ def _attend_grad_q_window_kernel_backward(
                         0.0
                     )
                     + torch.where(hl.full([], mask, torch.bool), value_13, 0.0)
-                ).to(X)
+                )
                 value_15 = torch.where(
                     (hl.tile_index(j_3)[None, :] >= index_17[:, None])
                     & (hl.tile_index(j_3)[None, :] < index_16[:, None]),
-                    value_14.to(torch.float32), 0.0
-                )
+                    value_14, 0.0
+                ).to(X)
                 dot_j = _dot(value_15, k_tile_3, dot_j, DOT)
             value_16 = dot_j * torch.rsqrt(hl.full([], D, torch.float32))
             grad_q_tile = torch.where(
@@ -2019,10 +2019,10 @@ def _attend_grad_q_kernel_backward(
                         0.0
                     )
                     + torch.where(hl.full([], mask, torch.bool), value_8, 0.0)
-                ).to(X)
-                value_10 = torch.where(
-                    hl.tile_index(j_2)[None, :] < index_12[:, None], value_9.to(torch.float32), 0.0
                 )
+                value_10 = torch.where(
+                    hl.tile_index(j_2)[None, :] < index_12[:, None], value_9, 0.0
+                ).to(X)
                 dot_j = _dot(value_10, k_tile_2, dot_j, DOT)
             value_11 = dot_j * torch.rsqrt(hl.full([], D, torch.float32))
             grad_q_tile = torch.where(
@@ -2238,9 +2238,8 @@ def _attend_grad_k_window_kernel_backward(
                         + torch.where(hl.full([], mask, torch.bool), value_3, 0.0)
                     )
                     value_5 = torch.where(
-                        mask_5, torch.where(mask_6[None, :], value_4, 0.0).to(X).to(torch.float32),
-                        0.0
-                    )
+                        mask_5, torch.where(mask_6[None, :], value_4, 0.0), 0.0
+                    ).to(X)
                     index_18 = torch.where(
                         j_row_ok[:, None] & i_ok[None, :] & mask_3 & mask_4,
                         hl.full([], 1, torch.int32), 0
@@ -2251,9 +2250,8 @@ def _attend_grad_k_window_kernel_backward(
                         dot_i, DOT
                     )
                     value_6 = torch.where(
-                        mask_5, torch.where(mask_6[None, :], value_2, 0.0).to(X).to(torch.float32),
-                        0.0
-                    )
+                        mask_5, torch.where(mask_6[None, :], value_2, 0.0), 0.0
+                    ).to(X)
                     is_read_2 = torch.amax(index_18, 0) > 0
                     dot_i_2 = _dot(
                         value_6,
@@ -2387,9 +2385,8 @@ def _attend_grad_k_window_kernel_backward(
                         + torch.where(hl.full([], mask, torch.bool), value_13, 0.0)
                     )
                     value_15 = torch.where(
-                        mask_10,
-                        torch.where(mask_11[None, :], value_14, 0.0).to(X).to(torch.float32), 0.0
-                    )
+                        mask_10, torch.where(mask_11[None, :], value_14, 0.0), 0.0
+                    ).to(X)
                     index_19 = torch.where(
                         j_row_ok[:, None] & i_ok_2[None, :] & mask_8 & mask_9,
                         hl.full([], 1, torch.int32), 0
@@ -2400,9 +2397,8 @@ def _attend_grad_k_window_kernel_backward(
                         dot_i, DOT
                     )
                     value_16 = torch.where(
-                        mask_10,
-                        torch.where(mask_11[None, :], value_12, 0.0).to(X).to(torch.float32), 0.0
-                    )
+                        mask_10, torch.where(mask_11[None, :], value_12, 0.0), 0.0
+                    ).to(X)
                     is_read_4 = torch.amax(index_19, 0) > 0
                     dot_i_2 = _dot(
                         value_16,
@@ -2619,14 +2615,12 @@ def _attend_grad_k_kernel_backward(
                         + torch.where(hl.full([], mask, torch.bool), value_3, 0.0)
                     )
                     value_5 = torch.where(
-                        mask_3, torch.where(mask_4[None, :], value_4, 0.0).to(X).to(torch.float32),
-                        0.0
-                    )
+                        mask_3, torch.where(mask_4[None, :], value_4, 0.0), 0.0
+                    ).to(X)
                     dot_i = _dot(value_5, q_tile, dot_i, DOT)
                     value_6 = torch.where(
-                        mask_3, torch.where(mask_4[None, :], value_2, 0.0).to(X).to(torch.float32),
-                        0.0
-                    )
+                        mask_3, torch.where(mask_4[None, :], value_2, 0.0), 0.0
+                    ).to(X)
                     dot_i_2 = _dot(value_6, grad_o_tile, dot_i_2, DOT)
                 for i_start in hl.grid(index_12, i_interior_end.to(INDEX), BLOCK_I):
                     i_2 = i_start + hl.arange(BLOCK_I)
@@ -2753,14 +2747,12 @@ def _attend_grad_k_kernel_backward(
                         + torch.where(hl.full([], mask, torch.bool), value_13, 0.0)
                     )
                     value_15 = torch.where(
-                        mask_6, torch.where(mask_7[None, :], value_14, 0.0).to(X).to(torch.float32),
-                        0.0
-                    )
+                        mask_6, torch.where(mask_7[None, :], value_14, 0.0), 0.0
+                    ).to(X)
                     dot_i = _dot(value_15, q_tile_3, dot_i, DOT)
                     value_16 = torch.where(
-                        mask_6, torch.where(mask_7[None, :], value_12, 0.0).to(X).to(torch.float32),
-                        0.0
-                    )
+                        mask_6, torch.where(mask_7[None, :], value_12, 0.0), 0.0
+                    ).to(X)
                     dot_i_2 = _dot(value_16, grad_o_tile_3, dot_i_2, DOT)
                 total = dot_i
                 total_2 = dot_i_2
@@ -2842,7 +2834,7 @@ def _attend_grad_q_window_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
-                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 15,
                     dots=(
                         (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
                         (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
@@ -2858,7 +2850,7 @@ def _attend_grad_q_window_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
-                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 15,
                     dots=(
                         (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
                         (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
@@ -2982,7 +2974,7 @@ def _attend_grad_q_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
-                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 15,
                     dots=(
                         (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
                         (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
@@ -3098,7 +3090,7 @@ def _attend_grad_k_window_launch_backward(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
                     loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_J * BLOCK_I * 23 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
+                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
                     folded=BLOCK_I * 2,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
@@ -3119,7 +3111,7 @@ def _attend_grad_k_window_launch_backward(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
                     loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_J * BLOCK_I * 23 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
+                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
                     folded=BLOCK_I * 2,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
@@ -3239,7 +3231,7 @@ def _attend_grad_k_launch_backward(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
                     loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I,
+                    operations=BLOCK_J * BLOCK_I * 19 + BLOCK_I,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
                         (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
@@ -3259,7 +3251,7 @@ def _attend_grad_k_launch_backward(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
                     loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I,
+                    operations=BLOCK_J * BLOCK_I * 19 + BLOCK_I,
                     dots=(
                         (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
                         (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)

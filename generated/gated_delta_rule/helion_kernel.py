@@ -199,12 +199,8 @@ def _scan_cu_seqlens_prepare_kernel(
         strength = gain_2 * beta_tile.to(torch.float32)
         weighted = alike * decay * gain[None, :] * strength[:, None]
         value_3 = torch.where(
-            r_ok[:, None],
-            torch.where(
-                index_8[None, :] >= index_7[:, None], weighted, 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
+            r_ok[:, None], torch.where(index_8[None, :] >= index_7[:, None], weighted, 0.0), 0.0
+        ).to(X)
         index_9 = index_7 // 32
         mask_2 = (index_8 // 32)[None, :] == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
         index_10 = index_7 // 16
@@ -256,8 +252,8 @@ def _scan_cu_seqlens_prepare_kernel(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         solved = torch.where(mask_2, corners_32, inverse_32)
         gather_r = solved
-        value_5 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        scores = torch.where(mask[None, :], _dot(value_5, value_3, None, DOT), 0.0).to(X)
+        dot_r = _dot(torch.where(r_ok[None, :], gather_r, 0.0).to(X), value_3, None, DOT)
+        scores = torch.where(mask[None, :], dot_r, 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_7, p], scores,
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
@@ -598,6 +594,7 @@ def _scan_cu_seqlens_kernel(
                 extra_mask=in_scan_cu_seqlens_read_weight
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
+            value_3 = state * chunk_decay
             inverse = hl.load(
                 scan_cu_seqlens_inverse,
                 [
@@ -610,8 +607,9 @@ def _scan_cu_seqlens_kernel(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+            state = _dot(
+                k_tile, torch.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT, transpose="a"
+            )
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -731,12 +729,8 @@ def _scan_prepare_kernel(
         strength = gain_2 * beta_tile.to(torch.float32)
         weighted = alike * decay * gain[None, :] * strength[:, None]
         value_3 = torch.where(
-            r_ok[:, None],
-            torch.where(
-                index_4[None, :] >= index_3[:, None], weighted, 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
+            r_ok[:, None], torch.where(index_4[None, :] >= index_3[:, None], weighted, 0.0), 0.0
+        ).to(X)
         index_5 = index_3 // 32
         mask_3 = (index_4 // 32)[None, :] == torch.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
         index_6 = index_3 // 16
@@ -776,8 +770,8 @@ def _scan_prepare_kernel(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         solved = torch.where(mask_3, corners_32, inverse_32)
         gather_r = solved
-        value_5 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        scores = torch.where(mask_2[None, :], _dot(value_5, value_3, None, DOT), 0.0).to(X)
+        dot_r = _dot(torch.where(r_ok[None, :], gather_r, 0.0).to(X), value_3, None, DOT)
+        scores = torch.where(mask_2[None, :], dot_r, 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_3, p], scores,
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -861,14 +855,16 @@ def _scan_kernel(
             gather_p = _dot(scores, value_2, gather_t, DOT)
             o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
+            value_3 = state * chunk_decay
             inverse = hl.load(
                 scan_inverse,
                 [_offset(scan_inverse_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+            state = _dot(
+                k_tile, torch.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT, transpose="a"
+            )
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -929,7 +925,7 @@ def _scan_cu_seqlens_prepare_launch(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 256 + 64 * X.itemsize,
-                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 139264,
+                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 131072,
                     folds=6, folded=256 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -1098,7 +1094,7 @@ def _scan_cu_seqlens_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 10,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1177,7 +1173,7 @@ def _scan_prepare_launch(
             (
                 _Phase(
                     1, loaded=256 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize,
-                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 139264,
+                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 131072,
                     folds=6, folded=256 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -1254,7 +1250,7 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 10,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1397,7 +1393,6 @@ def _scan_cu_seqlens_wide_parts_kernel(
                 extra_mask=in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value = state * chunk_decay
             index_11 = t - start
             inverse = hl.load(
                 scan_cu_seqlens_inverse,
@@ -1422,19 +1417,16 @@ def _scan_cu_seqlens_wide_parts_kernel(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_2 = (
+            value = (
                 _dot(k_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
                 * read_weight[:, None]
             )
-            value_3 = torch.where(
-                t_ok[:, None], torch.where(mask[None, :], v_tile.to(torch.float32), 0.0) + value_2,
+            value_2 = torch.where(
+                t_ok[:, None], torch.where(mask[None, :], v_tile.to(torch.float32), 0.0) + value,
                 0.0
             )
-            value_4 = _dot(inverse, value_3, None, DOT).to(X)
-            state = _dot(
-                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
-                transpose="a"
-            )
+            value_3 = torch.where(t_ok[:, None], _dot(inverse, value_2, None, DOT), 0.0).to(X)
+            state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
         hl.store(
             scan_cu_seqlens_wide_state_after, [n, h, part, i, d], state,
             extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
@@ -1490,7 +1482,7 @@ def _scan_cu_seqlens_wide_parts_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize
                     + 256,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1838,6 +1830,7 @@ def _scan_cu_seqlens_wide_kernel(
                 extra_mask=in_scan_cu_seqlens_read_weight
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
+            value_3 = state * chunk_decay
             inverse = hl.load(
                 scan_cu_seqlens_inverse,
                 [
@@ -1851,8 +1844,9 @@ def _scan_cu_seqlens_wide_kernel(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+            state = _dot(
+                k_tile, torch.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT, transpose="a"
+            )
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -1915,7 +1909,7 @@ def _scan_cu_seqlens_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 10,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2008,26 +2002,22 @@ def _scan_wide_parts_kernel(
                 scan_read_weight_2, [n, chunk, h, index_3],
                 extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value = state * chunk_decay
             inverse = hl.load(
                 scan_inverse,
                 [_offset(scan_inverse_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & mask[None, :])
-            value_2 = (
+            value = (
                 _dot(k_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
                 * read_weight[:, None]
             )
-            value_3 = torch.where(
-                t_ok[:, None], torch.where(mask[None, :], v_tile.to(torch.float32), 0.0) + value_2,
+            value_2 = torch.where(
+                t_ok[:, None], torch.where(mask[None, :], v_tile.to(torch.float32), 0.0) + value,
                 0.0
             )
-            value_4 = _dot(inverse, value_3, None, DOT).to(X)
-            state = _dot(
-                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
-                transpose="a"
-            )
+            value_3 = torch.where(t_ok[:, None], _dot(inverse, value_2, None, DOT), 0.0).to(X)
+            state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
         hl.store(
             scan_wide_state_after, [n, h, part, i, d], state,
             extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -2077,7 +2067,7 @@ def _scan_wide_parts_launch(
                     + 256
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2347,14 +2337,16 @@ def _scan_wide_kernel(
             gather_p = _dot(scores, value_2, gather_t, DOT)
             o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
+            value_3 = state * chunk_decay
             inverse = hl.load(
                 scan_inverse,
                 [_offset(scan_inverse_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+            state = _dot(
+                k_tile, torch.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT, transpose="a"
+            )
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -2406,7 +2398,7 @@ def _scan_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 10,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -3268,12 +3260,8 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         )
         weighted = alike * decay * gain[None, :] * strength[:, None]
         value = torch.where(
-            r_ok[:, None],
-            torch.where(
-                index_9[None, :] >= index_8[:, None], weighted, 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
+            r_ok[:, None], torch.where(index_9[None, :] >= index_8[:, None], weighted, 0.0), 0.0
+        ).to(X)
         index_10 = index_8 // 32
         mask_15 = (
             (index_9 // 32)[None, :] == torch.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
@@ -3327,8 +3315,8 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         solved = torch.where(mask_15, corners_32, inverse_32)
         gather_r = solved
-        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        scores = torch.where(mask_14[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
+        dot_r = _dot(torch.where(r_ok[None, :], gather_r, 0.0).to(X), value, None, DOT)
+        scores = torch.where(mask_14[None, :], dot_r, 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_8, p], scores,
             extra_mask=t_ok[:, None] & mask_12 & hl.full([], given_cu_seqlens, torch.bool)
@@ -3543,12 +3531,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         )
         weighted = alike * decay * 1.0 * strength[:, None]
         value = torch.where(
-            r_ok[:, None],
-            torch.where(
-                index_7[None, :] >= index_6[:, None], weighted, 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
+            r_ok[:, None], torch.where(index_7[None, :] >= index_6[:, None], weighted, 0.0), 0.0
+        ).to(X)
         index_10 = index_6 // 32
         mask_15 = (
             (index_7 // 32)[None, :] == torch.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
@@ -3602,8 +3586,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         solved = torch.where(mask_15, corners_32, inverse_32)
         gather_r = solved
-        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        scores = torch.where(mask_14[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
+        dot_r = _dot(torch.where(r_ok[None, :], gather_r, 0.0).to(X), value, None, DOT)
+        scores = torch.where(mask_14[None, :], dot_r, 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_6, p], scores,
             extra_mask=t_ok[:, None] & mask_12 & hl.full([], given_cu_seqlens, torch.bool)
@@ -3822,10 +3806,9 @@ def _scan_cu_seqlens_states_kernel_backward(
             value_4 = (
                 _dot(scan_cu_seqlens_inverse_tile, value_3, None, DOT)
                 * scan_cu_seqlens_write_weight_tile[:, None]
-            ).to(X)
+            )
             state = _dot(
-                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
-                transpose="a"
+                k_tile, torch.where(t_ok[:, None], value_4, 0.0).to(X), value, DOT, transpose="a"
             )
 
 
@@ -4061,10 +4044,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i = _dot(
-                k_tile, torch.where(i_ok[:, None], grad_state.to(X).to(torch.float32), 0.0), None,
-                DOT
-            )
+            dot_i = _dot(k_tile, torch.where(i_ok[:, None], grad_state, 0.0).to(X), None, DOT)
             scan_cu_seqlens_write_weight_tile = hl.load(
                 scan_cu_seqlens_write_weight,
                 [_offset(scan_cu_seqlens_write_weight_strides, (index_14, h, index_15))],
@@ -4085,10 +4065,9 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             value_5 = (
                 _dot(scan_cu_seqlens_inverse_tile, value_4, value_3, DOT)
                 * scan_cu_seqlens_read_weight_2_tile[:, None]
-            ).to(X)
+            )
             dot_t = _dot(
-                k_tile, torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0), value, DOT,
-                transpose="a"
+                k_tile, torch.where(t_ok[:, None], value_5, 0.0).to(X), value, DOT, transpose="a"
             )
             q_tile = hl.load(
                 q, [_offset(q_strides, (0, t[None, :], index_10, i[:, None]))],
@@ -4104,11 +4083,8 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             )
             value_6 = torch.where(
                 t_ok[:, None],
-                (
-                    grad_o_tile.to(torch.float32) * scan_cu_seqlens_read_weight_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                grad_o_tile.to(torch.float32) * scan_cu_seqlens_read_weight_tile[:, None], 0.0
+            ).to(X)
             value_7 = _dot(q_tile, value_6, None, DOT) * scale
             grad_state = (
                 dot_t + torch.where(mask_4, torch.where(t_first < t_end, value_7, 0.0), 0.0)
@@ -4341,56 +4317,53 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
                 value = torch.where(
                     mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
                 )
-                value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
-                dot_d = _dot(value_2, grad_o_tile, dot_d, DOT, transpose="b")
-                value_3 = (
+                dot_d = _dot(
+                    torch.where(d_ok[None, :], value, 0.0).to(X), grad_o_tile, dot_d, DOT,
+                    transpose="b"
+                )
+                value_2 = (
                     _dot(torch.where(i_ok[:, None], value, 0.0), k_tile, None, DOT, transpose="ab")
                     * scan_cu_seqlens_read_weight_2_tile[None, :]
                 )
-                value_4 = torch.where(
+                value_3 = torch.where(
                     d_ok[:, None],
-                    (
-                        v_tile.to(torch.float32).T
-                        + torch.where(hl.full([], 0 < K, torch.bool), value_3, 0.0)
-                    ).to(X).to(torch.float32),
+                    v_tile.to(torch.float32).T
+                    + torch.where(hl.full([], 0 < K, torch.bool), value_2, 0.0),
                     0.0
-                )
-                value_5 = torch.where(
+                ).to(X)
+                value_4 = torch.where(
                     d_ok[None, :],
-                    torch.where(
-                        mask_10[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_d_2 = _dot(value_4, value_5, dot_d_2, DOT, transpose="ab")
-                value_6 = torch.where(
+                    torch.where(mask_10[:, None], grad_o_tile.to(torch.float32) * scale, 0.0), 0.0
+                ).to(X)
+                dot_d_2 = _dot(value_3, value_4, dot_d_2, DOT, transpose="ab")
+                value_5 = torch.where(
                     mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
                 )
                 sum_d = (
                     sum_d
                     + torch.sum(
                         torch.where(
-                            d_ok, torch.sum(torch.where(i_ok[:, None], value_6 * value, 0.0), 0),
+                            d_ok, torch.sum(torch.where(i_ok[:, None], value_5 * value, 0.0), 0),
                             0.0
                         ),
                         0
                     )
                 )
                 dot_i = _dot(
-                    torch.where(i_ok[:, None], value_6.to(X).to(torch.float32), 0.0), k_tile, None,
-                    DOT, transpose="ab"
+                    torch.where(i_ok[:, None], value_5, 0.0).to(X), k_tile, None, DOT,
+                    transpose="ab"
                 )
-                value_7 = torch.where(
+                value_6 = torch.where(
                     mask_10[None, :],
                     torch.where(
                         hl.full([], 0 < K, torch.bool),
                         dot_i * scan_cu_seqlens_write_weight_tile[None, :], 0.0
                     ),
                     0.0
-                ).to(X)
+                )
                 dot_d_3 = _dot(
-                    value_4, torch.where(d_ok[:, None], value_7.to(torch.float32), 0.0), dot_d_3,
-                    DOT, transpose="a"
+                    value_3, torch.where(d_ok[:, None], value_6, 0.0).to(X), dot_d_3, DOT,
+                    transpose="a"
                 )
             scan_cu_seqlens_read_weight_tile = hl.load(
                 scan_cu_seqlens_read_weight,
@@ -4400,10 +4373,10 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
                 & hl.full([], want_q, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_8 = torch.where(hl.full([], 0 < V, torch.bool), dot_d * scale, 0.0)
+            value_7 = torch.where(hl.full([], 0 < V, torch.bool), dot_d * scale, 0.0)
             hl.store(
                 scan_cu_seqlens_value, [n, h, chunk, i, index_16],
-                value_8 * scan_cu_seqlens_read_weight_tile[None, :],
+                value_7 * scan_cu_seqlens_read_weight_tile[None, :],
                 extra_mask=i_ok[:, None]
                 & t_ok[None, :]
                 & hl.full([], want_q, torch.bool)
@@ -4416,7 +4389,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
             )
             grad_scan_cu_seqlens_read_weight_sum_tile = torch.where(
                 mask_6,
-                torch.sum(torch.where(i_ok[:, None], value_8 * q_tile.to(torch.float32).T, 0.0), 0),
+                torch.sum(torch.where(i_ok[:, None], value_7 * q_tile.to(torch.float32).T, 0.0), 0),
                 0.0
             )
             if WANTED:
@@ -4926,9 +4899,9 @@ def _scan_cu_seqlens_value_2_kernel_backward(
                     i_ok[:, None],
                     torch.where(
                         mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
+                    ),
                     0.0
-                )
+                ).to(X)
                 dot_i = _dot(k_tile, value_3, dot_i, DOT)
             scan_cu_seqlens_write_weight_tile = hl.load(
                 scan_cu_seqlens_write_weight,
@@ -5348,9 +5321,9 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
                     d_ok[None, :],
                     torch.where(
                         mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
+                    ),
                     0.0
-                )
+                ).to(X)
                 value_2 = torch.where(
                     i_ok[:, None],
                     torch.where(mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")),
@@ -5366,13 +5339,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
                     + torch.where(hl.full([], 0 < K, torch.bool), value_3, 0.0),
                     0.0
                 )
-                value_5 = _dot(
-                    scan_cu_seqlens_inverse_tile, value_4, None, DOT, transpose="ab"
+                value_5 = torch.where(
+                    d_ok[None, :],
+                    _dot(scan_cu_seqlens_inverse_tile, value_4, None, DOT, transpose="ab"), 0.0
                 ).to(X)
-                dot_d = _dot(
-                    value, torch.where(d_ok[None, :], value_5.to(torch.float32), 0.0), dot_d, DOT,
-                    transpose="b"
-                )
+                dot_d = _dot(value, value_5, dot_d, DOT, transpose="b")
             scan_cu_seqlens_write_weight_tile = hl.load(
                 scan_cu_seqlens_write_weight,
                 [_offset(scan_cu_seqlens_write_weight_strides, (index_15, h, index_16))],
@@ -5425,9 +5396,9 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
                     d_2_ok[None, :],
                     torch.where(
                         mask_2, scan_cu_seqlens_state_tile_2.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
+                    ),
                     0.0
-                )
+                ).to(X)
                 grad_o_tile = hl.load(
                     grad_o, [0, t, h, d_2],
                     extra_mask=t_ok[:, None]
@@ -5445,9 +5416,9 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
                     i_ok[:, None],
                     torch.where(
                         mask_2, scan_cu_seqlens_grad_state_tile_2.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
+                    ),
                     0.0
-                )
+                ).to(X)
                 value_10 = (
                     _dot(value_9, k_tile, None, DOT, transpose="ab")
                     * scan_cu_seqlens_write_weight_tile[None, :]
@@ -5455,13 +5426,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
                 value_11 = torch.where(
                     mask_8[None, :], torch.where(hl.full([], 0 < K, torch.bool), value_10, 0.0), 0.0
                 ).to(X)
-                value_12 = _dot(
-                    value_11, scan_cu_seqlens_inverse_tile, value_8, DOT, transpose="b"
+                value_12 = torch.where(
+                    d_2_ok[:, None],
+                    _dot(value_11, scan_cu_seqlens_inverse_tile, value_8, DOT, transpose="b"), 0.0
                 ).to(X)
-                dot_d_2 = _dot(
-                    value_6, torch.where(d_2_ok[:, None], value_12.to(torch.float32), 0.0), dot_d_2,
-                    DOT
-                )
+                dot_d_2 = _dot(value_6, value_12, dot_d_2, DOT)
             scan_cu_seqlens_value_3_tile = (
                 dot_d * scan_cu_seqlens_write_weight_tile[None, :]
                 + dot_d_2 * scan_cu_seqlens_read_weight_2_tile[None, :]
@@ -6037,14 +6006,11 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                 ],
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_5 = torch.where(
-                t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(torch.float32), 0.0
-            )
-            value_6 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
-            value_7 = _round(value_6)
-            cumsum_t = torch.cumsum(torch.where(t_ok, value_7, 0.0), 0)
-            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_6 - value_7, 0.0), 0)
-            value_8 = torch.exp2(
+            value_5 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+            value_6 = _round(value_5)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_6, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_5 - value_6, 0.0), 0)
+            value_7 = torch.exp2(
                 (
                     cumsum_t[None, :]
                     - cumsum_t[:, None]
@@ -6052,43 +6018,46 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                 )
                 * 1.4426950408889634
             )
-            value_9 = value * beta_tile.to(torch.float32)
-            value_10 = torch.where(
-                mask_10, dot_i * value_8 * gather_t[None, :] * value_9[:, None], 0.0
+            value_8 = value * beta_tile.to(torch.float32)
+            value_9 = torch.where(
+                mask_10, dot_i * value_7 * gather_t[None, :] * value_8[:, None], 0.0
             )
-            value_11 = torch.where(mask_8, value_10, value_2)
-            gather_t_3 = value_10
-            gather_s = _dot(value_11, gather_t_3, None, DOT_2)
-            value_12 = torch.where(mask_7, _dot(gather_s, value_11, None, DOT_2), value_11)
-            gather_s_2 = _dot(value_12, gather_t_3, None, DOT_2)
-            value_13 = torch.where(mask_6, _dot(gather_s_2, value_12, None, DOT_2), value_12)
-            gather_s_3 = _dot(value_13, gather_t_3, None, DOT_2)
-            value_14 = torch.where(mask_5, _dot(gather_s_3, value_13, None, DOT_2), value_13)
-            gather_s_4 = _dot(value_14, gather_t_3, None, DOT_2)
-            value_15 = torch.where(mask_4, _dot(gather_s_4, value_14, None, DOT_2), value_14)
-            gather_s_5 = _dot(value_15, gather_t_3, None, DOT_2)
-            gather_t_4 = torch.where(mask_3, _dot(gather_s_5, value_15, None, DOT_2), value_15)
-            value_16 = torch.where(t_ok[:, None], gather_t_4.to(X).to(torch.float32), 0.0)
-            gather_r = _dot(value_5, value_16, None, DOT, transpose="a")
-            value_17 = torch.where(
+            value_10 = torch.where(mask_8, value_9, value_2)
+            gather_t_3 = value_9
+            gather_s = _dot(value_10, gather_t_3, None, DOT_2)
+            value_11 = torch.where(mask_7, _dot(gather_s, value_10, None, DOT_2), value_10)
+            gather_s_2 = _dot(value_11, gather_t_3, None, DOT_2)
+            value_12 = torch.where(mask_6, _dot(gather_s_2, value_11, None, DOT_2), value_11)
+            gather_s_3 = _dot(value_12, gather_t_3, None, DOT_2)
+            value_13 = torch.where(mask_5, _dot(gather_s_3, value_12, None, DOT_2), value_12)
+            gather_s_4 = _dot(value_13, gather_t_3, None, DOT_2)
+            value_14 = torch.where(mask_4, _dot(gather_s_4, value_13, None, DOT_2), value_13)
+            gather_s_5 = _dot(value_14, gather_t_3, None, DOT_2)
+            gather_t_4 = torch.where(mask_3, _dot(gather_s_5, value_14, None, DOT_2), value_14)
+            value_15 = torch.where(t_ok[:, None], gather_t_4.to(X).to(torch.float32), 0.0).to(X)
+            dot_t = _dot(
+                torch.where(t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile, 0.0).to(X),
+                value_15, None, DOT, transpose="a"
+            )
+            gather_r = dot_t
+            value_16 = torch.where(
                 mask_2,
-                gather_r.T * value_8 * value[:, None] * beta_tile.to(torch.float32)[:, None]
+                gather_r.T * value_7 * value[:, None] * beta_tile.to(torch.float32)[:, None]
                 * gather_t_2[None, :],
                 0.0
-            ).to(X)
+            )
             gather_s_6 = _dot(
-                torch.where(t_ok[:, None], value_17.to(torch.float32), 0.0), k_tile, None, DOT,
-                transpose="a"
+                torch.where(t_ok[:, None], value_16, 0.0).to(X), k_tile, None, DOT, transpose="a"
             )
             gather_s_7 = torch.sum(
                 torch.where(
                     t_ok[:, None],
-                    torch.where(mask_2, (gather_r * value_9[None, :]).T * (dot_i_2 * value_8), 0.0),
+                    torch.where(mask_2, (gather_r * value_8[None, :]).T * (dot_i_2 * value_7), 0.0),
                     0.0
                 ),
                 0
             )
-            value_18 = (
+            value_17 = (
                 (
                     (
                         gather_s_7
@@ -6099,7 +6068,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                 )[:, None]
                 * q_tile.to(torch.float32)
             )
-            grad_q_sum_tile = grad_q_sum_tile + (gather_s_6 + value_18 * 2.0)
+            grad_q_sum_tile = grad_q_sum_tile + (gather_s_6 + value_17 * 2.0)
         if WANTED:
             hl.atomic_add(
                 grad_q_sum,
@@ -6285,14 +6254,11 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                 ],
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_2 = torch.where(
-                t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(torch.float32), 0.0
-            )
-            value_3 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
-            value_4 = _round(value_3)
-            cumsum_t = torch.cumsum(torch.where(t_ok, value_4, 0.0), 0)
-            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_3 - value_4, 0.0), 0)
-            value_5 = torch.exp2(
+            value_2 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+            value_3 = _round(value_2)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
+            value_4 = torch.exp2(
                 (
                     cumsum_t[None, :]
                     - cumsum_t[:, None]
@@ -6300,31 +6266,32 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                 )
                 * 1.4426950408889634
             )
-            value_6 = torch.where(
-                mask_10, dot_i * value_5 * -1.0 * (1.0 * beta_tile.to(torch.float32))[:, None], 0.0
+            value_5 = torch.where(
+                mask_10, dot_i * value_4 * -1.0 * (1.0 * beta_tile.to(torch.float32))[:, None], 0.0
             )
-            value_7 = torch.where(mask_8, value_6, value)
-            gather_t = value_6
-            gather_s = _dot(value_7, gather_t, None, DOT_2)
-            value_8 = torch.where(mask_7, _dot(gather_s, value_7, None, DOT_2), value_7)
-            gather_s_2 = _dot(value_8, gather_t, None, DOT_2)
-            value_9 = torch.where(mask_6, _dot(gather_s_2, value_8, None, DOT_2), value_8)
-            gather_s_3 = _dot(value_9, gather_t, None, DOT_2)
-            value_10 = torch.where(mask_5, _dot(gather_s_3, value_9, None, DOT_2), value_9)
-            gather_s_4 = _dot(value_10, gather_t, None, DOT_2)
-            value_11 = torch.where(mask_4, _dot(gather_s_4, value_10, None, DOT_2), value_10)
-            gather_s_5 = _dot(value_11, gather_t, None, DOT_2)
-            gather_t_2 = torch.where(mask_3, _dot(gather_s_5, value_11, None, DOT_2), value_11)
-            value_12 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
-            value_13 = _dot(value_2, value_12, None, DOT, transpose="a").T * value_5 * 1.0
-            value_14 = torch.where(
-                t_ok[:, None],
-                torch.where(
-                    mask_2, value_13 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
-                ).to(X).to(torch.float32),
-                0.0
+            value_6 = torch.where(mask_8, value_5, value)
+            gather_t = value_5
+            gather_s = _dot(value_6, gather_t, None, DOT_2)
+            value_7 = torch.where(mask_7, _dot(gather_s, value_6, None, DOT_2), value_6)
+            gather_s_2 = _dot(value_7, gather_t, None, DOT_2)
+            value_8 = torch.where(mask_6, _dot(gather_s_2, value_7, None, DOT_2), value_7)
+            gather_s_3 = _dot(value_8, gather_t, None, DOT_2)
+            value_9 = torch.where(mask_5, _dot(gather_s_3, value_8, None, DOT_2), value_8)
+            gather_s_4 = _dot(value_9, gather_t, None, DOT_2)
+            value_10 = torch.where(mask_4, _dot(gather_s_4, value_9, None, DOT_2), value_9)
+            gather_s_5 = _dot(value_10, gather_t, None, DOT_2)
+            gather_t_2 = torch.where(mask_3, _dot(gather_s_5, value_10, None, DOT_2), value_10)
+            value_11 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0).to(X)
+            dot_t = _dot(
+                torch.where(t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile, 0.0).to(X),
+                value_11, None, DOT, transpose="a"
             )
-            gather_s_6 = _dot(value_14, k_tile, None, DOT, transpose="a")
+            value_12 = torch.where(
+                mask_2, dot_t.T * value_4 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
+            )
+            gather_s_6 = _dot(
+                torch.where(t_ok[:, None], value_12, 0.0).to(X), k_tile, None, DOT, transpose="a"
+            )
             grad_q_sum_tile = grad_q_sum_tile + torch.where(gather_s_6 != 0.0, gather_s_6, 0.0)
         if WANTED:
             hl.atomic_add(
@@ -6582,7 +6549,6 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         value_13 = torch.where(mask_6, corners_32, inverse_32)
         gather_t_3 = value_13
-        value_14 = torch.where(r_ok[:, None], gather_t_3.to(X).to(torch.float32), 0.0)
         p = hl.arange(64)
         grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
             grad_scan_cu_seqlens_inverse_sum, [slot, h, index_8, p],
@@ -6592,7 +6558,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             grad_scan_cu_seqlens_scores_sum, [slot, h, index_8, p],
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_15 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+        gather_p = grad_scan_cu_seqlens_scores_sum_tile
         q_tile = hl.load(
             q, [0, s, index_10, i],
             extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
@@ -6602,7 +6568,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             q, [0, t, index_10, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
-        value_16 = torch.rsqrt(
+        value_14 = torch.rsqrt(
             torch.sum(
                 torch.where(
                     i_ok[None, :], q_tile_2.to(torch.float32) * q_tile_2.to(torch.float32), 0.0
@@ -6611,44 +6577,42 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             )
             + 1e-06
         )
-        gather_t_4 = value_16
-        value_17 = dot_i_2 * value_8 * gather_t_4[None, :]
-        value_18 = torch.where(
+        gather_t_4 = value_14
+        value_15 = dot_i_2 * value_8 * gather_t_4[None, :]
+        value_16 = torch.where(
             s_ok[None, :],
-            torch.where(mask_4, value_17 * value_2[:, None], 0.0).to(X).to(torch.float32), 0.0
-        )
+            torch.where(mask_4, value_15 * value_2[:, None], 0.0).to(X).to(torch.float32), 0.0
+        ).to(X)
         gather_r = _dot(
-            torch.where(s_ok[None, :], value_15.to(torch.float32), 0.0), value_18, None, DOT,
-            transpose="b"
+            torch.where(s_ok[None, :], gather_p, 0.0).to(X), value_16, None, DOT, transpose="b"
         )
-        value_19 = torch.where(
-            s_ok[None, :],
-            (grad_scan_cu_seqlens_inverse_sum_tile + gather_r).to(X).to(torch.float32), 0.0
+        value_17 = torch.where(
+            s_ok[None, :], grad_scan_cu_seqlens_inverse_sum_tile + gather_r, 0.0
+        ).to(X)
+        dot_s = _dot(
+            value_17, torch.where(s_ok[None, :], value_13, 0.0).to(X), None, DOT, transpose="b"
         )
-        value_20 = torch.where(s_ok[None, :], value_13.to(X).to(torch.float32), 0.0)
-        value_21 = _dot(value_19, value_20, None, DOT, transpose="b").to(X)
+        value_18 = torch.where(r_ok[:, None], dot_s, 0.0).to(X)
         dot_r = _dot(
-            value_14, torch.where(r_ok[:, None], value_21.to(torch.float32), 0.0), None, DOT,
-            transpose="a"
+            torch.where(r_ok[:, None], gather_t_3, 0.0).to(X), value_18, None, DOT, transpose="a"
         )
-        value_22 = dot_r * value_2[:, None]
-        value_23 = torch.where(t_ok[:, None], gather_t_3.to(X).to(torch.float32), 0.0)
+        value_19 = dot_r * value_2[:, None]
+        value_20 = torch.where(t_ok[:, None], gather_t_3.to(X).to(torch.float32), 0.0).to(X)
         gather_r_2 = _dot(
-            value_23, torch.where(t_ok[:, None], value_15.to(torch.float32), 0.0), None, DOT,
-            transpose="a"
+            value_20, torch.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
         )
-        value_24 = torch.where(
+        value_21 = torch.where(
             mask_4, gather_r_2 * value_2[:, None] * gather_t_4[None, :] * dot_i_2, 0.0
         )
-        value_25 = (
-            (torch.where(mask_3, value_22 * gather_t[None, :] * dot_i, 0.0) + value_24) * value_8
+        value_22 = (
+            (torch.where(mask_3, value_19 * gather_t[None, :] * dot_i, 0.0) + value_21) * value_8
         )
-        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_5, value_25, 0.0), 0.0), 0)
-        value_26 = value_6 * -1.0
-        value_27 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_5, value_25 * -1.0, 0.0), 0.0), 1)
+        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_5, value_22, 0.0), 0.0), 0)
+        value_23 = value_6 * -1.0
+        value_24 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_5, value_22 * -1.0, 0.0), 0.0), 1)
             + gather_s
-            + value_26
+            + value_23
         )
         grad_scan_cu_seqlens_read_weight_2_sum_tile = hl.load(
             grad_scan_cu_seqlens_read_weight_2_sum, [slot, h, index_8],
@@ -6660,18 +6624,18 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             & hl.full([], want_g, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_28 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        value_25 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
         index_17 = torch.maximum(
             torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
             hl.zeros([], torch.int32)
         )
         gather_t_5 = _take(
-            value_27
+            value_24
             + (
                 grad_scan_cu_seqlens_read_weight_2_sum_tile * value_10
-                + grad_scan_cu_seqlens_read_weight_sum_tile * value_16
+                + grad_scan_cu_seqlens_read_weight_sum_tile * value_14
             )
-            * value_28,
+            * value_25,
             index_17.to(torch.int32), 0
         )
         gather_t_6 = _take(
@@ -6725,25 +6689,25 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_s = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask_4, gather_r_2 * value_17, 0.0), 0.0), 1
+            torch.where(s_ok[None, :], torch.where(mask_4, gather_r_2 * value_15, 0.0), 0.0), 1
         )
-        value_29 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
-        value_30 = (
+        value_26 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
+        value_27 = (
             torch.sum(
                 torch.where(s_ok[None, :], torch.where(mask_3, dot_r * value_11, 0.0), 0.0), 1
             )
             + sum_s
-            + value_29
+            + value_26
         )
-        value_31 = (
+        value_28 = (
             torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask_3, value_22 * value_9, 0.0), 0.0), 0
+                torch.where(t_ok[:, None], torch.where(mask_3, value_19 * value_9, 0.0), 0.0), 0
             )
-            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_28
+            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_25
         )
-        value_32 = value * value * value * -0.5
+        value_29 = value * value * value * -0.5
         scan_cu_seqlens_prepare_value_3_tile = (
-            (value_30 * beta_tile.to(torch.float32) + value_31 * -1.0) * value_32
+            (value_27 * beta_tile.to(torch.float32) + value_28 * -1.0) * value_29
         )
         hl.store(
             scan_cu_seqlens_prepare_value_3, [slot, h, index_8],
@@ -6752,7 +6716,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             & hl.full([], want_k, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        grad_beta_sum_tile = value_30 * value
+        grad_beta_sum_tile = value_27 * value
         if WANTED_2:
             hl.atomic_add(
                 grad_beta_sum,
@@ -7000,7 +6964,6 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         value_10 = torch.where(mask_6, corners_32, inverse_32)
         gather_t_2 = value_10
-        value_11 = torch.where(r_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
         p = hl.arange(64)
         grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
             grad_scan_cu_seqlens_inverse_sum, [slot, h, index_8, p],
@@ -7010,45 +6973,43 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             grad_scan_cu_seqlens_scores_sum, [slot, h, index_8, p],
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_12 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+        gather_p = grad_scan_cu_seqlens_scores_sum_tile
         q_tile = hl.load(
             q, [0, s, index_16, i],
             extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
         )
         dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        value_13 = dot_i_2 * value_5 * 1.0
-        value_14 = torch.where(
+        value_11 = dot_i_2 * value_5 * 1.0
+        value_12 = torch.where(
             s_ok[None, :],
-            torch.where(mask_4, value_13 * value_8[:, None], 0.0).to(X).to(torch.float32), 0.0
-        )
+            torch.where(mask_4, value_11 * value_8[:, None], 0.0).to(X).to(torch.float32), 0.0
+        ).to(X)
         gather_r = _dot(
-            torch.where(s_ok[None, :], value_12.to(torch.float32), 0.0), value_14, None, DOT,
-            transpose="b"
+            torch.where(s_ok[None, :], gather_p, 0.0).to(X), value_12, None, DOT, transpose="b"
         )
-        value_15 = torch.where(
-            s_ok[None, :],
-            (grad_scan_cu_seqlens_inverse_sum_tile + gather_r).to(X).to(torch.float32), 0.0
+        value_13 = torch.where(
+            s_ok[None, :], grad_scan_cu_seqlens_inverse_sum_tile + gather_r, 0.0
+        ).to(X)
+        dot_s = _dot(
+            value_13, torch.where(s_ok[None, :], value_10, 0.0).to(X), None, DOT, transpose="b"
         )
-        value_16 = torch.where(s_ok[None, :], value_10.to(X).to(torch.float32), 0.0)
-        value_17 = _dot(value_15, value_16, None, DOT, transpose="b").to(X)
+        value_14 = torch.where(r_ok[:, None], dot_s, 0.0).to(X)
         dot_r = _dot(
-            value_11, torch.where(r_ok[:, None], value_17.to(torch.float32), 0.0), None, DOT,
-            transpose="a"
+            torch.where(r_ok[:, None], gather_t_2, 0.0).to(X), value_14, None, DOT, transpose="a"
         )
-        value_18 = dot_r * value_8[:, None]
-        value_19 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+        value_15 = dot_r * value_8[:, None]
+        value_16 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0).to(X)
         gather_r_2 = _dot(
-            value_19, torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), None, DOT,
-            transpose="a"
+            value_16, torch.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
         )
-        value_20 = torch.where(mask_4, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
-        value_21 = (torch.where(mask_3, value_18 * -1.0 * dot_i, 0.0) + value_20) * value_5
-        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_5, value_21, 0.0), 0.0), 0)
-        value_22 = grad_scan_cu_seqlens_write_weight_sum_tile * value_8 * value_3 * -1.0
-        value_23 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_5, value_21 * -1.0, 0.0), 0.0), 1)
+        value_17 = torch.where(mask_4, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
+        value_18 = (torch.where(mask_3, value_15 * -1.0 * dot_i, 0.0) + value_17) * value_5
+        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_5, value_18, 0.0), 0.0), 0)
+        value_19 = grad_scan_cu_seqlens_write_weight_sum_tile * value_8 * value_3 * -1.0
+        value_20 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_5, value_18 * -1.0, 0.0), 0.0), 1)
             + gather_s
-            + value_22
+            + value_19
         )
         grad_scan_cu_seqlens_read_weight_2_sum_tile = hl.load(
             grad_scan_cu_seqlens_read_weight_2_sum, [slot, h, index_8],
@@ -7060,24 +7021,24 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             & hl.full([], want_g, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_24 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        value_21 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
         index_17 = torch.maximum(
             torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
             hl.zeros([], torch.int32)
         )
         gather_t_3 = _take(
-            value_23
+            value_20
             + (
                 grad_scan_cu_seqlens_read_weight_2_sum_tile * -1.0
                 + grad_scan_cu_seqlens_read_weight_sum_tile * 1.0
             )
-            * value_24,
+            * value_21,
             index_17.to(torch.int32), 0
         )
         gather_t_4 = _take(
             torch.cumsum(torch.where(t_ok, gather_t_3, 0.0), 0), index_17.to(torch.int32), 0
         )
-        value_25 = (
+        value_22 = (
             torch.sum(
                 torch.where(
                     t_ok,
@@ -7091,7 +7052,7 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             + value_4
             + gather_t_4
         )
-        grad_g_tile = torch.where(~mask_2, value_25, 0.0)
+        grad_g_tile = torch.where(~mask_2, value_22, 0.0)
         if WANTED:
             hl.atomic_add(
                 grad_g,
@@ -7131,21 +7092,21 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_s = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask_4, gather_r_2 * value_13, 0.0), 0.0), 1
+            torch.where(s_ok[None, :], torch.where(mask_4, gather_r_2 * value_11, 0.0), 0.0), 1
         )
-        value_26 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
-        value_27 = (
+        value_23 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
+        value_24 = (
             torch.sum(torch.where(s_ok[None, :], torch.where(mask_3, dot_r * value_7, 0.0), 0.0), 1)
             + sum_s
-            + value_26
+            + value_23
         )
-        value_28 = (
+        value_25 = (
             torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask_3, value_18 * value_6, 0.0), 0.0), 0
+                torch.where(t_ok[:, None], torch.where(mask_3, value_15 * value_6, 0.0), 0.0), 0
             )
-            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_24
+            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_21
         )
-        value_29 = torch.rsqrt(
+        value_26 = torch.rsqrt(
             torch.sum(
                 torch.where(
                     i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
@@ -7154,9 +7115,9 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             )
             + 1e-06
         )
-        value_30 = value_29 * value_29 * value_29 * -0.5
+        value_27 = value_26 * value_26 * value_26 * -0.5
         scan_cu_seqlens_prepare_value_3_tile = (
-            (value_27 * beta_tile.to(torch.float32) + value_28 * -1.0) * value_30
+            (value_24 * beta_tile.to(torch.float32) + value_25 * -1.0) * value_27
         )
         hl.store(
             scan_cu_seqlens_prepare_value_3, [slot, h, index_8],
@@ -7165,7 +7126,7 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
             & hl.full([], want_k, torch.bool)
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        grad_beta_sum_tile = value_27 * 1.0
+        grad_beta_sum_tile = value_24 * 1.0
         if WANTED_2:
             hl.atomic_add(
                 grad_beta_sum,
@@ -7609,12 +7570,8 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         )
         weighted = alike * decay * gain[None, :] * strength[:, None]
         value = torch.where(
-            r_ok[:, None],
-            torch.where(
-                index_4[None, :] >= index_3[:, None], weighted, 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
+            r_ok[:, None], torch.where(index_4[None, :] >= index_3[:, None], weighted, 0.0), 0.0
+        ).to(X)
         index_5 = index_3 // 32
         mask_20 = (
             (index_4 // 32)[None, :] == torch.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
@@ -7658,8 +7615,8 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         solved = torch.where(mask_20, corners_32, inverse_32)
         gather_r = solved
-        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        scores = torch.where(mask_19[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
+        dot_r = _dot(torch.where(r_ok[None, :], gather_r, 0.0).to(X), value, None, DOT)
+        scores = torch.where(mask_19[None, :], dot_r, 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_3, p], scores,
             extra_mask=t_ok[:, None] & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -7810,12 +7767,8 @@ def _scan_prepare_kernel_backward(
         )
         weighted = alike * decay * 1.0 * strength[:, None]
         value = torch.where(
-            r_ok[:, None],
-            torch.where(
-                index_4[None, :] >= index_3[:, None], weighted, 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
+            r_ok[:, None], torch.where(index_4[None, :] >= index_3[:, None], weighted, 0.0), 0.0
+        ).to(X)
         index_5 = index_3 // 32
         mask_20 = (
             (index_4 // 32)[None, :] == torch.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
@@ -7859,8 +7812,8 @@ def _scan_prepare_kernel_backward(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         solved = torch.where(mask_20, corners_32, inverse_32)
         gather_r = solved
-        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        scores = torch.where(mask_19[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
+        dot_r = _dot(torch.where(r_ok[None, :], gather_r, 0.0).to(X), value, None, DOT)
+        scores = torch.where(mask_19[None, :], dot_r, 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_3, p], scores,
             extra_mask=t_ok[:, None] & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -7944,12 +7897,9 @@ def _scan_states_kernel_backward(
                 * scan_read_weight_2_tile[:, None]
             )
             value_3 = torch.where(t_ok[:, None], v_tile.to(torch.float32) + value_2, 0.0)
-            value_4 = (
-                _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
-            ).to(X)
+            value_4 = _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
             state = _dot(
-                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
-                transpose="a"
+                k_tile, torch.where(t_ok[:, None], value_4, 0.0).to(X), value, DOT, transpose="a"
             )
 
 
@@ -8065,10 +8015,7 @@ def _scan_backwards_kernel_backward(
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             k_tile = hl.load(k, [n, t, index_3, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
-            dot_i = _dot(
-                k_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None,
-                DOT
-            )
+            dot_i = _dot(k_tile, torch.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT)
             value_3 = torch.where(
                 mask_4[:, None], dot_i * scan_write_weight_tile[:, None], 0.0
             ).to(X)
@@ -8079,9 +8026,8 @@ def _scan_backwards_kernel_backward(
                 extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
             )
             value_4 = torch.where(
-                t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], dot_p * scan_read_weight_2_tile[:, None], 0.0
+            ).to(X)
             q_tile = hl.load(
                 q, [_offset(q_strides, (n, t[None, :], index_3, i[:, None]))],
                 extra_mask=t_ok[None, :]
@@ -8090,12 +8036,8 @@ def _scan_backwards_kernel_backward(
                 & hl.full([], given_grad_o, torch.bool)
             )
             value_5 = torch.where(
-                t_ok[:, None],
-                (
-                    grad_o_tile.to(torch.float32) * scan_read_weight_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], grad_o_tile.to(torch.float32) * scan_read_weight_tile[:, None], 0.0
+            ).to(X)
             value_6 = _dot(q_tile, value_5, None, DOT) * scale
             value_7 = torch.where(hl.full([], given_grad_o, torch.bool), value_6, 0.0)
             grad_state_2 = (
@@ -8180,11 +8122,10 @@ def _scan_grad_k_each_kernel_backward(
                 v_tile.to(torch.float32) + torch.where(hl.full([], 0 < K, torch.bool), value, 0.0),
                 0.0
             )
-            value_3 = _dot(scan_inverse_tile, value_2, None, DOT, transpose="a").to(X)
-            dot_d = _dot(
-                torch.where(d_ok[None, :], value_3.to(torch.float32), 0.0), scan_grad_state_2_tile,
-                dot_d, DOT, transpose="b"
-            )
+            value_3 = torch.where(
+                d_ok[None, :], _dot(scan_inverse_tile, value_2, None, DOT, transpose="a"), 0.0
+            ).to(X)
+            dot_d = _dot(value_3, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
             sum_d = (
                 sum_d
                 + torch.sum(
@@ -8242,11 +8183,10 @@ def _scan_grad_k_each_kernel_backward(
             value_7 = torch.where(
                 mask_3[:, None], torch.where(hl.full([], 0 < K, torch.bool), value_6, 0.0), 0.0
             ).to(X)
-            value_8 = _dot(scan_inverse_tile, value_7, value_5, DOT).to(X)
-            dot_d_2 = _dot(
-                torch.where(d_2_ok[None, :], value_8.to(torch.float32), 0.0), scan_state_tile_2,
-                dot_d_2, DOT, transpose="b"
-            )
+            value_8 = torch.where(
+                d_2_ok[None, :], _dot(scan_inverse_tile, value_7, value_5, DOT), 0.0
+            ).to(X)
+            dot_d_2 = _dot(value_8, scan_state_tile_2, dot_d_2, DOT, transpose="b")
         grad_k_each_sum_tile = torch.where(
             hl.full([], 0 < V, torch.bool),
             dot_d * scan_write_weight_tile[:, None] + dot_d_2 * scan_read_weight_2_tile[:, None],
@@ -8368,30 +8308,25 @@ def _scan_grad_scan_inverse_kernel_backward(
             value = _dot(k_tile, scan_state_tile, None, DOT) * scan_read_weight_2_tile[:, None]
             value_2 = torch.where(
                 d_ok[None, :],
-                (
-                    v_tile.to(torch.float32)
-                    + torch.where(hl.full([], 0 < K, torch.bool), value, 0.0)
-                ).to(X).to(torch.float32),
+                v_tile.to(torch.float32) + torch.where(hl.full([], 0 < K, torch.bool), value, 0.0),
                 0.0
-            )
+            ).to(X)
             value_3 = (
                 _dot(k_tile, scan_grad_state_2_tile, None, DOT) * scan_write_weight_tile[:, None]
             )
             value_4 = torch.where(
-                mask_4[:, None], torch.where(hl.full([], 0 < K, torch.bool), value_3, 0.0), 0.0
+                d_ok[None, :],
+                torch.where(
+                    mask_4[:, None], torch.where(hl.full([], 0 < K, torch.bool), value_3, 0.0), 0.0
+                ),
+                0.0
             ).to(X)
-            dot_d = _dot(
-                value_2, torch.where(d_ok[None, :], value_4.to(torch.float32), 0.0), dot_d, DOT,
-                transpose="b"
-            )
+            dot_d = _dot(value_2, value_4, dot_d, DOT, transpose="b")
             dot_d_2 = _dot(grad_o_tile, scan_state_tile, dot_d_2, DOT, transpose="b")
             value_5 = torch.where(
                 d_ok[None, :],
-                torch.where(
-                    mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                torch.where(mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0), 0.0
+            ).to(X)
             dot_d_3 = _dot(value_2, value_5, dot_d_3, DOT, transpose="b")
         scan_read_weight_tile = hl.load(
             scan_read_weight, [n, chunk, h, index_3],
@@ -8586,23 +8521,23 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             grad_scan_scores_sum, [n, chunk, h, index_3, p],
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value = grad_scan_scores_sum_tile.to(torch.float32).to(X)
+        gather_p = grad_scan_scores_sum_tile.to(torch.float32)
         gather_r = _dot(
-            scan_inverse_tile, torch.where(t_ok[:, None], value.to(torch.float32), 0.0), None, DOT,
+            scan_inverse_tile, torch.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT,
             transpose="a"
         )
         mask_2 = g_tile < -16384.0
-        value_2 = torch.where(mask_2, -16384.0, g_tile)
-        value_3 = _round(value_2)
-        masked = torch.where(t_ok, value_3, 0.0)
+        value = torch.where(mask_2, -16384.0, g_tile)
+        value_2 = _round(value)
+        masked = torch.where(t_ok, value_2, 0.0)
         cumsum_t = torch.cumsum(masked, 0)
-        masked_2 = torch.where(t_ok, value_2 - value_3, 0.0)
+        masked_2 = torch.where(t_ok, value - value_2, 0.0)
         cumsum_t_2 = torch.cumsum(masked_2, 0)
-        value_4 = torch.exp2(
+        value_3 = torch.exp2(
             (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
             * 1.4426950408889634
         )
-        value_5 = torch.rsqrt(
+        value_4 = torch.rsqrt(
             torch.sum(
                 torch.where(
                     i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
@@ -8612,7 +8547,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             + 1e-06
         )
         q_tile_2 = hl.load(q, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
-        value_6 = torch.rsqrt(
+        value_5 = torch.rsqrt(
             torch.sum(
                 torch.where(
                     i_ok[None, :], q_tile_2.to(torch.float32) * q_tile_2.to(torch.float32), 0.0
@@ -8621,34 +8556,31 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             )
             + 1e-06
         )
-        gather_t = value_6
-        value_7 = torch.where(
+        gather_t = value_5
+        value_6 = torch.where(
             mask,
-            gather_r * value_4 * value_5[:, None] * beta_tile.to(torch.float32)[:, None]
+            gather_r * value_3 * value_4[:, None] * beta_tile.to(torch.float32)[:, None]
             * gather_t[None, :],
             0.0
-        ).to(X)
+        )
         gather_s = _dot(
-            k_tile, torch.where(t_ok[:, None], value_7.to(torch.float32), 0.0), None, DOT,
-            transpose="a"
+            k_tile, torch.where(t_ok[:, None], value_6, 0.0).to(X), None, DOT, transpose="a"
         )
-        value_8 = value_5 * beta_tile.to(torch.float32)
-        value_9 = gather_r * value_8[:, None]
+        value_7 = value_4 * beta_tile.to(torch.float32)
+        value_8 = gather_r * value_7[:, None]
         dot_i = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        value_10 = dot_i * value_4
-        value_11 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
-        value_12 = (
-            torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask, value_9 * value_10, 0.0), 0.0), 0
-            )
-            + grad_scan_read_weight_sum_tile * value_11
+        value_9 = dot_i * value_3
+        value_10 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        value_11 = (
+            torch.sum(torch.where(t_ok[:, None], torch.where(mask, value_8 * value_9, 0.0), 0.0), 0)
+            + grad_scan_read_weight_sum_tile * value_10
         )
-        value_13 = (
-            (value_12 * (value_6 * value_6 * value_6 * -0.5))[:, None]
+        value_12 = (
+            (value_11 * (value_5 * value_5 * value_5 * -0.5))[:, None]
             * q_tile_2.to(torch.float32)
             * 2.0
         )
-        grad_q_each_tile = grad_q_each_sum_tile.to(torch.float32) + (gather_s.T + value_13)
+        grad_q_each_tile = grad_q_each_sum_tile.to(torch.float32) + (gather_s.T + value_12)
         mask_3 = (H == HV) & (index == 1)
         mask_4 = ~hl.full([], mask_3, torch.bool) & want_q
         hl.store(
@@ -8668,10 +8600,10 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         )
         sum_t = torch.sum(masked, 0)
         sum_t_2 = torch.sum(masked_2, 0)
-        value_14 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
-        value_15 = grad_scan_write_weight_sum_tile * value_8 * value_14
-        value_16 = (
-            torch.sum(torch.where(t_ok, value_15, 0.0), 0)
+        value_13 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+        value_14 = grad_scan_write_weight_sum_tile * value_7 * value_13
+        value_15 = (
+            torch.sum(torch.where(t_ok, value_14, 0.0), 0)
             + grad_scan_chunk_decay_sum_value * torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
         )
         mask_5 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
@@ -8680,58 +8612,55 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             grad_scan_inverse_sum, [n, chunk, h, index_3, p],
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_17 = value_10 * gather_t[None, :]
-        value_18 = torch.where(
+        value_16 = value_9 * gather_t[None, :]
+        value_17 = torch.where(
             s_ok[None, :],
-            torch.where(mask, value_17 * value_8[:, None], 0.0).to(X).to(torch.float32), 0.0
-        )
+            torch.where(mask, value_16 * value_7[:, None], 0.0).to(X).to(torch.float32), 0.0
+        ).to(X)
         gather_r_2 = _dot(
-            torch.where(s_ok[None, :], value.to(torch.float32), 0.0), value_18, None, DOT,
-            transpose="b"
+            torch.where(s_ok[None, :], gather_p, 0.0).to(X), value_17, None, DOT, transpose="b"
         )
+        value_18 = torch.where(
+            s_ok[None, :], grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2, 0.0
+        ).to(X)
         value_19 = torch.where(
-            s_ok[None, :],
-            (grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2).to(X).to(torch.float32), 0.0
-        )
-        value_20 = _dot(value_19, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
-        dot_r = _dot(
-            scan_inverse_tile_2, torch.where(r_ok[:, None], value_20.to(torch.float32), 0.0), None,
-            DOT, transpose="a"
-        )
-        value_21 = dot_r * value_8[:, None]
-        value_22 = -value_5
-        gather_t_2 = value_22
+            r_ok[:, None], _dot(value_18, scan_inverse_tile_3, None, DOT, transpose="b"), 0.0
+        ).to(X)
+        dot_r = _dot(scan_inverse_tile_2, value_19, None, DOT, transpose="a")
+        value_20 = dot_r * value_7[:, None]
+        value_21 = -value_4
+        gather_t_2 = value_21
         dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        value_23 = torch.where(mask, value_9 * gather_t[None, :] * dot_i, 0.0)
-        value_24 = (
-            (torch.where(mask_5, value_21 * gather_t_2[None, :] * dot_i_2, 0.0) + value_23)
-            * value_4
+        value_22 = torch.where(mask, value_8 * gather_t[None, :] * dot_i, 0.0)
+        value_23 = (
+            (torch.where(mask_5, value_20 * gather_t_2[None, :] * dot_i_2, 0.0) + value_22)
+            * value_3
         )
         gather_s_2 = torch.sum(
-            torch.where(t_ok[:, None], torch.where(mask_6, value_24, 0.0), 0.0), 0
+            torch.where(t_ok[:, None], torch.where(mask_6, value_23, 0.0), 0.0), 0
         )
-        value_25 = value_15 * -1.0
-        value_26 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, value_24 * -1.0, 0.0), 0.0), 1)
+        value_24 = value_14 * -1.0
+        value_25 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, value_23 * -1.0, 0.0), 0.0), 1)
             + gather_s_2
-            + value_25
+            + value_24
         )
         index_6 = torch.maximum(
             torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
             hl.zeros([], torch.int32)
         )
         gather_t_3 = _take(
-            value_26
+            value_25
             + (
-                grad_scan_read_weight_2_sum_tile * value_22
-                + grad_scan_read_weight_sum_tile * value_6
+                grad_scan_read_weight_2_sum_tile * value_21
+                + grad_scan_read_weight_sum_tile * value_5
             )
-            * value_11,
+            * value_10,
             index_6.to(torch.int32), 0
         )
         grad_g_tile = torch.where(
             ~mask_2,
-            value_16
+            value_15
             + _take(
                 torch.cumsum(torch.where(t_ok, gather_t_3, 0.0), 0), index_6.to(torch.int32), 0
             ),
@@ -8740,7 +8669,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         hl.store(grad_g, [n, t, h], grad_g_tile, extra_mask=t_ok & hl.full([], want_g, torch.bool))
         scan_prepare_value_tile = torch.where(
             mask_5,
-            dot_r * value_4 * value_5[:, None] * beta_tile.to(torch.float32)[:, None]
+            dot_r * value_3 * value_4[:, None] * beta_tile.to(torch.float32)[:, None]
             * gather_t_2[None, :],
             0.0
         ).to(X)
@@ -8752,36 +8681,36 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         hl.store(
-            scan_prepare_value_2, [n, chunk, h, index_3, index_5], value_7,
+            scan_prepare_value_2, [n, chunk, h, index_3, index_5], value_6.to(X),
             extra_mask=t_ok[:, None]
             & s_ok[None, :]
             & hl.full([], want_k, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_27 = dot_i_2 * value_4
+        value_26 = dot_i_2 * value_3
         sum_s = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask, gather_r * value_17, 0.0), 0.0), 1
+            torch.where(s_ok[None, :], torch.where(mask, gather_r * value_16, 0.0), 0.0), 1
         )
-        value_28 = (
+        value_27 = (
             torch.sum(
                 torch.where(
                     s_ok[None, :],
-                    torch.where(mask_5, dot_r * (value_27 * gather_t_2[None, :]), 0.0), 0.0
+                    torch.where(mask_5, dot_r * (value_26 * gather_t_2[None, :]), 0.0), 0.0
                 ),
                 1
             )
             + sum_s
         )
-        value_29 = value_28 + grad_scan_write_weight_sum_tile * value_14
-        value_30 = (
+        value_28 = value_27 + grad_scan_write_weight_sum_tile * value_13
+        value_29 = (
             torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask_5, value_21 * value_27, 0.0), 0.0), 0
+                torch.where(t_ok[:, None], torch.where(mask_5, value_20 * value_26, 0.0), 0.0), 0
             )
-            + grad_scan_read_weight_2_sum_tile * value_11
+            + grad_scan_read_weight_2_sum_tile * value_10
         )
-        value_31 = value_5 * value_5 * value_5 * -0.5
+        value_30 = value_4 * value_4 * value_4 * -0.5
         scan_prepare_value_3_tile = (
-            (value_29 * beta_tile.to(torch.float32) + value_30 * -1.0) * value_31
+            (value_28 * beta_tile.to(torch.float32) + value_29 * -1.0) * value_30
         )
         hl.store(
             scan_prepare_value_3, [n, chunk, h, index_3], scan_prepare_value_3_tile,
@@ -8790,7 +8719,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         hl.store(
-            grad_beta, [n, t, h], (value_29 * value_5).to(X),
+            grad_beta, [n, t, h], (value_28 * value_4).to(X),
             extra_mask=t_ok & hl.full([], want_beta, torch.bool)
         )
 
@@ -8896,28 +8825,27 @@ def _scan_prepare_grad_q_each_kernel_backward(
             grad_scan_scores_sum, [n, chunk, h, index_3, p],
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value = grad_scan_scores_sum_tile.to(torch.float32).to(X)
+        gather_p = grad_scan_scores_sum_tile.to(torch.float32)
         gather_r = _dot(
-            scan_inverse_tile, torch.where(t_ok[:, None], value.to(torch.float32), 0.0), None, DOT,
+            scan_inverse_tile, torch.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT,
             transpose="a"
         )
         mask_2 = g_tile < -16384.0
-        value_2 = torch.where(mask_2, -16384.0, g_tile)
-        value_3 = _round(value_2)
-        masked = torch.where(t_ok, value_3, 0.0)
+        value = torch.where(mask_2, -16384.0, g_tile)
+        value_2 = _round(value)
+        masked = torch.where(t_ok, value_2, 0.0)
         cumsum_t = torch.cumsum(masked, 0)
-        masked_2 = torch.where(t_ok, value_2 - value_3, 0.0)
+        masked_2 = torch.where(t_ok, value - value_2, 0.0)
         cumsum_t_2 = torch.cumsum(masked_2, 0)
-        value_4 = torch.exp2(
+        value_3 = torch.exp2(
             (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
             * 1.4426950408889634
         )
-        value_5 = torch.where(
-            mask, gather_r * value_4 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
-        ).to(X)
+        value_4 = torch.where(
+            mask, gather_r * value_3 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
+        )
         gather_s = _dot(
-            k_tile, torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0), None, DOT,
-            transpose="a"
+            k_tile, torch.where(t_ok[:, None], value_4, 0.0).to(X), None, DOT, transpose="a"
         )
         grad_q_each_tile = (
             grad_q_each_sum_tile.to(torch.float32) + torch.where(gather_s != 0.0, gather_s, 0.0).T
@@ -8941,8 +8869,8 @@ def _scan_prepare_grad_q_each_kernel_backward(
         )
         sum_t = torch.sum(masked, 0)
         sum_t_2 = torch.sum(masked_2, 0)
-        value_6 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
-        value_7 = (
+        value_5 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+        value_6 = (
             grad_scan_chunk_decay_sum_value * torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
         )
         mask_5 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
@@ -8952,69 +8880,66 @@ def _scan_prepare_grad_q_each_kernel_backward(
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         dot_i = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        value_8 = dot_i * value_4 * 1.0
-        value_9 = 1.0 * beta_tile.to(torch.float32)
-        value_10 = torch.where(
+        value_7 = dot_i * value_3 * 1.0
+        value_8 = 1.0 * beta_tile.to(torch.float32)
+        value_9 = torch.where(
             s_ok[None, :],
-            torch.where(mask, value_8 * value_9[:, None], 0.0).to(X).to(torch.float32), 0.0
-        )
+            torch.where(mask, value_7 * value_8[:, None], 0.0).to(X).to(torch.float32), 0.0
+        ).to(X)
         gather_r_2 = _dot(
-            torch.where(s_ok[None, :], value.to(torch.float32), 0.0), value_10, None, DOT,
-            transpose="b"
+            torch.where(s_ok[None, :], gather_p, 0.0).to(X), value_9, None, DOT, transpose="b"
         )
+        value_10 = torch.where(
+            s_ok[None, :], grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2, 0.0
+        ).to(X)
         value_11 = torch.where(
-            s_ok[None, :],
-            (grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2).to(X).to(torch.float32), 0.0
-        )
-        value_12 = _dot(value_11, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
-        dot_r = _dot(
-            scan_inverse_tile_2, torch.where(r_ok[:, None], value_12.to(torch.float32), 0.0), None,
-            DOT, transpose="a"
-        )
-        value_13 = dot_r * value_9[:, None]
+            r_ok[:, None], _dot(value_10, scan_inverse_tile_3, None, DOT, transpose="b"), 0.0
+        ).to(X)
+        dot_r = _dot(scan_inverse_tile_2, value_11, None, DOT, transpose="a")
+        value_12 = dot_r * value_8[:, None]
         dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        value_14 = torch.where(mask, gather_r * value_9[:, None] * 1.0 * dot_i, 0.0)
-        value_15 = (torch.where(mask_5, value_13 * -1.0 * dot_i_2, 0.0) + value_14) * value_4
+        value_13 = torch.where(mask, gather_r * value_8[:, None] * 1.0 * dot_i, 0.0)
+        value_14 = (torch.where(mask_5, value_12 * -1.0 * dot_i_2, 0.0) + value_13) * value_3
         gather_s_2 = torch.sum(
-            torch.where(t_ok[:, None], torch.where(mask_6, value_15, 0.0), 0.0), 0
+            torch.where(t_ok[:, None], torch.where(mask_6, value_14, 0.0), 0.0), 0
         )
-        value_16 = grad_scan_write_weight_sum_tile * value_9 * value_6 * -1.0
-        value_17 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, value_15 * -1.0, 0.0), 0.0), 1)
+        value_15 = grad_scan_write_weight_sum_tile * value_8 * value_5 * -1.0
+        value_16 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, value_14 * -1.0, 0.0), 0.0), 1)
             + gather_s_2
-            + value_16
+            + value_15
         )
-        value_18 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        value_17 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
         index_6 = torch.maximum(
             torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
             hl.zeros([], torch.int32)
         )
         gather_t = _take(
-            value_17
+            value_16
             + (grad_scan_read_weight_2_sum_tile * -1.0 + grad_scan_read_weight_sum_tile * 1.0)
-            * value_18,
+            * value_17,
             index_6.to(torch.int32), 0
         )
         gather_t_2 = _take(
             torch.cumsum(torch.where(t_ok, gather_t, 0.0), 0), index_6.to(torch.int32), 0
         )
-        value_19 = (
+        value_18 = (
             torch.sum(
                 torch.where(
-                    t_ok, grad_scan_write_weight_sum_tile * beta_tile.to(torch.float32) * value_6,
+                    t_ok, grad_scan_write_weight_sum_tile * beta_tile.to(torch.float32) * value_5,
                     0.0
                 ),
                 0
             )
-            + value_7
+            + value_6
             + gather_t_2
         )
         hl.store(
-            grad_g, [n, t, h], torch.where(~mask_2, value_19, 0.0),
+            grad_g, [n, t, h], torch.where(~mask_2, value_18, 0.0),
             extra_mask=t_ok & hl.full([], want_g, torch.bool)
         )
         scan_prepare_value_tile = torch.where(
-            mask_5, dot_r * value_4 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
+            mask_5, dot_r * value_3 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
         ).to(X)
         hl.store(
             scan_prepare_value, [n, chunk, h, index_3, index_5], scan_prepare_value_tile,
@@ -9024,33 +8949,33 @@ def _scan_prepare_grad_q_each_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         hl.store(
-            scan_prepare_value_2, [n, chunk, h, index_3, index_5], value_5,
+            scan_prepare_value_2, [n, chunk, h, index_3, index_5], value_4.to(X),
             extra_mask=t_ok[:, None]
             & s_ok[None, :]
             & hl.full([], want_k, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_20 = dot_i_2 * value_4
+        value_19 = dot_i_2 * value_3
         sum_s = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask, gather_r * value_8, 0.0), 0.0), 1
+            torch.where(s_ok[None, :], torch.where(mask, gather_r * value_7, 0.0), 0.0), 1
         )
-        value_21 = (
+        value_20 = (
             torch.sum(
                 torch.where(
-                    s_ok[None, :], torch.where(mask_5, dot_r * (value_20 * -1.0), 0.0), 0.0
+                    s_ok[None, :], torch.where(mask_5, dot_r * (value_19 * -1.0), 0.0), 0.0
                 ),
                 1
             )
             + sum_s
         )
-        value_22 = value_21 + grad_scan_write_weight_sum_tile * value_6
-        value_23 = (
+        value_21 = value_20 + grad_scan_write_weight_sum_tile * value_5
+        value_22 = (
             torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask_5, value_13 * value_20, 0.0), 0.0), 0
+                torch.where(t_ok[:, None], torch.where(mask_5, value_12 * value_19, 0.0), 0.0), 0
             )
-            + grad_scan_read_weight_2_sum_tile * value_18
+            + grad_scan_read_weight_2_sum_tile * value_17
         )
-        value_24 = torch.rsqrt(
+        value_23 = torch.rsqrt(
             torch.sum(
                 torch.where(
                     i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
@@ -9059,9 +8984,9 @@ def _scan_prepare_grad_q_each_kernel_backward(
             )
             + 1e-06
         )
-        value_25 = value_24 * value_24 * value_24 * -0.5
+        value_24 = value_23 * value_23 * value_23 * -0.5
         scan_prepare_value_3_tile = (
-            (value_22 * beta_tile.to(torch.float32) + value_23 * -1.0) * value_25
+            (value_21 * beta_tile.to(torch.float32) + value_22 * -1.0) * value_24
         )
         hl.store(
             scan_prepare_value_3, [n, chunk, h, index_3], scan_prepare_value_3_tile,
@@ -9070,7 +8995,7 @@ def _scan_prepare_grad_q_each_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         hl.store(
-            grad_beta, [n, t, h], (value_22 * 1.0).to(X),
+            grad_beta, [n, t, h], (value_21 * 1.0).to(X),
             extra_mask=t_ok & hl.full([], want_beta, torch.bool)
         )
 
@@ -9276,7 +9201,7 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 256 + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 126976,
                     folds=6, folded=256 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -9390,7 +9315,7 @@ def _scan_cu_seqlens_prepare_launch_backward(
             (
                 _Phase(
                     1, loaded=256 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
+                    stored=768 + 8192 * X.itemsize, operations=1792 + 126976, folds=4,
                     folded=128 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -9513,7 +9438,7 @@ def _scan_cu_seqlens_states_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + 512,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -9635,7 +9560,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + 768,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 17,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 15,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -9776,7 +9701,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 14 + 64 * BLOCK_D * 19 + BLOCK_D * 2, folds=2,
+                    operations=BLOCK_I * BLOCK_D * 12 + 64 * BLOCK_D * 16 + BLOCK_D * 2, folds=2,
                     folded=BLOCK_D + 1,
                     dots=(
                         (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
@@ -10010,7 +9935,7 @@ def _scan_cu_seqlens_value_2_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                    operations=BLOCK_D * BLOCK_I * 4, dots=((64, BLOCK_D, BLOCK_I, DOT),)
                 )
             )
         )
@@ -10248,7 +10173,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 8 + 64 * BLOCK_D * 8,
+                    operations=BLOCK_I * BLOCK_D * 7 + 64 * BLOCK_D * 7,
                     dots=(
                         (BLOCK_D, 64, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, 64, BLOCK_D, DOT)
@@ -10257,7 +10182,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D_2),
                     loaded=BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D_2 * 10 + 64 * BLOCK_D_2 * 12,
+                    operations=BLOCK_I * BLOCK_D_2 * 8 + 64 * BLOCK_D_2 * 11,
                     dots=(
                         (BLOCK_D_2, 64, 64, DOT), (BLOCK_D_2, 64, BLOCK_I, DOT),
                         (BLOCK_D_2, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D_2, DOT)
@@ -10556,7 +10481,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=512 + 64 * X.itemsize + 16384,
-                    operations=155648 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
+                    operations=151552 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -10651,7 +10576,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=256 + 64 * X.itemsize + 16384,
-                    operations=131072 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    operations=126976 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -10741,7 +10666,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
             (
                 _Phase(
                     1, loaded=1024 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize + 32768,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 4352 + 360448,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 4352 + 348160,
                     folds=13, folded=640 + 3,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -10839,7 +10764,7 @@ def _scan_cu_seqlens_prepare_grad_g_launch_backward(
             (
                 _Phase(
                     1, loaded=1024 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize + 32768,
-                    stored=768 + 8192 * X.itemsize, operations=4160 + 360448 + BLOCK_I * 64 * 5,
+                    stored=768 + 8192 * X.itemsize, operations=4160 + 348160 + BLOCK_I * 64 * 5,
                     folds=12, folded=3 + 576,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -11213,7 +11138,7 @@ def _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
             (
                 _Phase(
                     1, loaded=256 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 126976,
                     folds=6, folded=256 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -11322,7 +11247,7 @@ def _scan_prepare_launch_backward(
             (
                 _Phase(
                     1, loaded=256 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
+                    stored=768 + 8192 * X.itemsize, operations=1792 + 126976, folds=4,
                     folded=128 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -11429,7 +11354,7 @@ def _scan_states_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -11538,7 +11463,7 @@ def _scan_backwards_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 64 * 2 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 19,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 17,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -11647,7 +11572,7 @@ def _scan_grad_k_each_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=64 * BLOCK_D * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 8 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
+                    operations=64 * BLOCK_D * 7 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
                     folded=BLOCK_D + 1,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
@@ -11657,7 +11582,7 @@ def _scan_grad_k_each_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D_2),
                     loaded=BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize,
-                    operations=64 * BLOCK_D_2 * 12,
+                    operations=64 * BLOCK_D_2 * 11,
                     dots=(
                         (64, BLOCK_D_2, 64, DOT), (64, BLOCK_D_2, BLOCK_I, DOT),
                         (64, BLOCK_D_2, 64, DOT), (64, BLOCK_I, BLOCK_D_2, DOT)
@@ -11760,7 +11685,7 @@ def _scan_grad_scan_inverse_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 19,
+                    operations=64 * BLOCK_D * 16,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, 64, BLOCK_D, DOT), (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
@@ -11918,7 +11843,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward(
                     + 512
                     + 8192 * X.itemsize
                     + 64 * X.itemsize,
-                    operations=319488 + 4800 + BLOCK_I * 64 * 18, folds=14, folded=704 + 3,
+                    operations=311296 + 4800 + BLOCK_I * 64 * 18, folds=14, folded=704 + 3,
                     dots=(
                         (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
@@ -12015,7 +11940,7 @@ def _scan_prepare_grad_q_each_launch_backward(
                     + 512
                     + 8192 * X.itemsize
                     + 64 * X.itemsize,
-                    operations=303104 + 4224 + BLOCK_I * 64 * 10, folds=12, folded=576 + 3,
+                    operations=294912 + 4224 + BLOCK_I * 64 * 10, folds=12, folded=576 + 3,
                     dots=(
                         (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
@@ -12555,12 +12480,9 @@ def _scan_states_wide_parts_kernel_backward(
                 t_ok[:, None], torch.where(mask[None, :], v_tile.to(torch.float32), 0.0) + value_2,
                 0.0
             )
-            value_4 = (
-                _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
-            ).to(X)
+            value_4 = _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
             state = _dot(
-                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
-                transpose="a"
+                k_tile, torch.where(t_ok[:, None], value_4, 0.0).to(X), value, DOT, transpose="a"
             )
         mask_2 = (
             ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
@@ -12644,7 +12566,7 @@ def _scan_states_wide_parts_launch_backward(
                     + 512
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 9,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -13006,12 +12928,9 @@ def _scan_states_wide_kernel_backward(
                 * scan_read_weight_2_tile[:, None]
             )
             value_3 = torch.where(t_ok[:, None], v_tile.to(torch.float32) + value_2, 0.0)
-            value_4 = (
-                _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
-            ).to(X)
+            value_4 = _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
             state = _dot(
-                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
-                transpose="a"
+                k_tile, torch.where(t_ok[:, None], value_4, 0.0).to(X), value, DOT, transpose="a"
             )
 
 
@@ -13070,7 +12989,7 @@ def _scan_states_wide_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -13221,18 +13140,14 @@ def _scan_backwards_wide_parts_kernel_backward(
                 scan_inverse, [n, index_4, h, index_5, p],
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i = _dot(
-                k_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None,
-                DOT
-            )
+            dot_i = _dot(k_tile, torch.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT)
             value_4 = torch.where(
                 mask_2[:, None], dot_i * scan_write_weight_tile[:, None], 0.0
             ).to(X)
             dot_p = _dot(scan_inverse_tile, value_4, torch.where(mask[None, :], value_3, 0.0), DOT)
             value_5 = torch.where(
-                t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], dot_p * scan_read_weight_2_tile[:, None], 0.0
+            ).to(X)
             q_tile = hl.load(
                 q, [_offset(q_strides, (n, t[None, :], index_2, i[:, None]))],
                 extra_mask=t_ok[None, :]
@@ -13241,12 +13156,8 @@ def _scan_backwards_wide_parts_kernel_backward(
                 & hl.full([], given_grad_o, torch.bool)
             )
             value_6 = torch.where(
-                t_ok[:, None],
-                (
-                    grad_o_tile.to(torch.float32) * scan_read_weight_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], grad_o_tile.to(torch.float32) * scan_read_weight_tile[:, None], 0.0
+            ).to(X)
             value_7 = _dot(q_tile, value_6, None, DOT) * scale
             value_8 = torch.where(
                 mask[None, :], torch.where(hl.full([], given_grad_o, torch.bool), value_7, 0.0), 0.0
@@ -13323,7 +13234,7 @@ def _scan_backwards_wide_parts_launch_backward(
                     + 768
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 18,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 16,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -13694,10 +13605,7 @@ def _scan_backwards_wide_kernel_backward(
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             k_tile = hl.load(k, [n, t, index_3, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
-            dot_i = _dot(
-                k_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None,
-                DOT
-            )
+            dot_i = _dot(k_tile, torch.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT)
             value_3 = torch.where(
                 mask_5[:, None], dot_i * scan_write_weight_tile[:, None], 0.0
             ).to(X)
@@ -13708,9 +13616,8 @@ def _scan_backwards_wide_kernel_backward(
                 extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
             )
             value_4 = torch.where(
-                t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], dot_p * scan_read_weight_2_tile[:, None], 0.0
+            ).to(X)
             q_tile = hl.load(
                 q, [_offset(q_strides, (n, t[None, :], index_3, i[:, None]))],
                 extra_mask=t_ok[None, :]
@@ -13719,12 +13626,8 @@ def _scan_backwards_wide_kernel_backward(
                 & hl.full([], given_grad_o, torch.bool)
             )
             value_5 = torch.where(
-                t_ok[:, None],
-                (
-                    grad_o_tile.to(torch.float32) * scan_read_weight_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], grad_o_tile.to(torch.float32) * scan_read_weight_tile[:, None], 0.0
+            ).to(X)
             value_6 = _dot(q_tile, value_5, None, DOT) * scale
             value_7 = torch.where(hl.full([], given_grad_o, torch.bool), value_6, 0.0)
             grad_state_2 = (
@@ -13796,7 +13699,7 @@ def _scan_backwards_wide_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 64 * 2 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 19,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 17,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)

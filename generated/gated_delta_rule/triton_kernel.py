@@ -156,9 +156,8 @@ def _scan_cu_seqlens_prepare_kernel(
     strength = gain_2 * beta_tile.to(tl.float32)
     weighted = alike * decay * gain[None, :] * strength[:, None]
     value = tl.where(
-        r_ok[:, None],
-        tl.where(index_5[None, :] >= index_4[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
-    )
+        r_ok[:, None], tl.where(index_5[None, :] >= index_4[:, None], weighted, 0.0), 0.0
+    ).to(X)
     index_6 = index_4 // 32
     mask_2 = (index_5 // 32)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
     index_7 = index_4 // 16
@@ -197,8 +196,8 @@ def _scan_cu_seqlens_prepare_kernel(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     solved = tl.where(mask_2, corners_32, inverse_32)
     gather_r = solved
-    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    scores = tl.where(mask[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[None, :], gather_r, 0.0).to(X), value, None, DOT)
+    scores = tl.where(mask[None, :], dot_r, 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_scores, (slot, h, index_4[:, None], p[None, :])), scores,
         t_ok[:, None] & given_cu_seqlens
@@ -440,13 +439,15 @@ def _scan_cu_seqlens_kernel(
             _at(scan_cu_seqlens_chunk_decay, (index_7, h)),
             in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
         )
+        value_3 = state * chunk_decay
         inverse = tl.load(
             _at(scan_cu_seqlens_inverse, (index_7, h, index_8[None, :], p[:, None])),
             t_ok[None, :] & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+        state = _dot(
+            k_tile, tl.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT, transpose="a"
+        )
     mask_4 = output_final_state & mask & mask_2 & mask_3
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
@@ -554,9 +555,8 @@ def _scan_prepare_kernel(
     strength = gain_2 * beta_tile.to(tl.float32)
     weighted = alike * decay * gain[None, :] * strength[:, None]
     value = tl.where(
-        r_ok[:, None],
-        tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
-    )
+        r_ok[:, None], tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0), 0.0
+    ).to(X)
     index_5 = index_3 // 32
     mask_3 = (index_4 // 32)[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
     index_6 = index_3 // 16
@@ -591,8 +591,8 @@ def _scan_prepare_kernel(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     solved = tl.where(mask_3, corners_32, inverse_32)
     gather_r = solved
-    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    scores = tl.where(mask_2[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[None, :], gather_r, 0.0).to(X), value, None, DOT)
+    scores = tl.where(mask_2[None, :], dot_r, 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
         t_ok[:, None] & (given_cu_seqlens == 0)
@@ -680,13 +680,15 @@ def _scan_kernel(
         tl.store(
             _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
+        value_3 = state * chunk_decay
         inverse = tl.load(
             _at(scan_inverse, (n, chunk, h, index_3[None, :], p[:, None])),
             t_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+        state = _dot(
+            k_tile, tl.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT, transpose="a"
+        )
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
         i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & output_final_state
@@ -741,7 +743,7 @@ def _scan_cu_seqlens_prepare_launch(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 256 + 64 * X.itemsize,
-                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 139264,
+                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 131072,
                     folds=6, folded=256 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -911,7 +913,7 @@ def _scan_cu_seqlens_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 10,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -990,7 +992,7 @@ def _scan_prepare_launch(
             (
                 _Phase(
                     1, loaded=256 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize,
-                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 139264,
+                    stored=512 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 131072,
                     folds=6, folded=256 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -1069,7 +1071,7 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 10,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1189,7 +1191,6 @@ def _scan_cu_seqlens_wide_parts_kernel(
             _at(scan_cu_seqlens_chunk_decay, (index_8, h)),
             in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        value = state * chunk_decay
         index_9 = t - start
         inverse = tl.load(
             _at(scan_cu_seqlens_inverse, (index_8, h, index_9[None, :], p[:, None])),
@@ -1203,16 +1204,12 @@ def _scan_cu_seqlens_wide_parts_kernel(
             _at(scan_cu_seqlens_read_weight_2, (index_8, h, index_9)),
             t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        value_2 = (
-            _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * read_weight[:, None]
+        value = _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * read_weight[:, None]
+        value_2 = tl.where(
+            t_ok[:, None], tl.where(mask[None, :], v_tile.to(tl.float32), 0.0) + value, 0.0
         )
-        value_3 = tl.where(
-            t_ok[:, None], tl.where(mask[None, :], v_tile.to(tl.float32), 0.0) + value_2, 0.0
-        )
-        value_4 = _dot(inverse, value_3, None, DOT).to(X)
-        state = _dot(
-            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
-        )
+        value_3 = tl.where(t_ok[:, None], _dot(inverse, value_2, None, DOT), 0.0).to(X)
+        state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
     tl.store(
         _at(scan_cu_seqlens_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
         i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
@@ -1268,7 +1265,7 @@ def _scan_cu_seqlens_wide_parts_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize
                     + 256,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1560,13 +1557,15 @@ def _scan_cu_seqlens_wide_kernel(
             _at(scan_cu_seqlens_chunk_decay, (index_8, h)),
             in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
         )
+        value_3 = state * chunk_decay
         inverse = tl.load(
             _at(scan_cu_seqlens_inverse, (index_8, h, index_9[None, :], p[:, None])),
             t_ok[None, :] & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+        state = _dot(
+            k_tile, tl.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT, transpose="a"
+        )
     mask_4 = output_final_state & mask & mask_2 & mask_3 & (part == tl.minimum(SPLIT_T, 32) - 1)
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
@@ -1623,7 +1622,7 @@ def _scan_cu_seqlens_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 10,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1720,7 +1719,6 @@ def _scan_wide_parts_kernel(
         read_weight = tl.load(
             _at(scan_read_weight_2, (n, chunk, h, index_4)), t_ok & (given_cu_seqlens == 0), 0.0
         )
-        value = state * chunk_decay
         inverse = tl.load(
             _at(scan_inverse, (n, chunk, h, index_4[None, :], p[:, None])),
             t_ok[None, :] & (given_cu_seqlens == 0), 0.0
@@ -1729,16 +1727,12 @@ def _scan_wide_parts_kernel(
             v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :] & mask[None, :],
             v_blocks, (n, t_start, h, index_3)
         )
-        value_2 = (
-            _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * read_weight[:, None]
+        value = _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * read_weight[:, None]
+        value_2 = tl.where(
+            t_ok[:, None], tl.where(mask[None, :], v_tile.to(tl.float32), 0.0) + value, 0.0
         )
-        value_3 = tl.where(
-            t_ok[:, None], tl.where(mask[None, :], v_tile.to(tl.float32), 0.0) + value_2, 0.0
-        )
-        value_4 = _dot(inverse, value_3, None, DOT).to(X)
-        state = _dot(
-            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
-        )
+        value_3 = tl.where(t_ok[:, None], _dot(inverse, value_2, None, DOT), 0.0).to(X)
+        state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
     tl.store(
         _at(scan_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
         i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
@@ -1789,7 +1783,7 @@ def _scan_wide_parts_launch(
                     + 256
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2043,13 +2037,15 @@ def _scan_wide_kernel(
         tl.store(
             _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
+        value_3 = state * chunk_decay
         inverse = tl.load(
             _at(scan_inverse, (n, chunk, h, index_3[None, :], p[:, None])),
             t_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+        state = _dot(
+            k_tile, tl.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT, transpose="a"
+        )
     mask = output_final_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
@@ -2099,7 +2095,7 @@ def _scan_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 10,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2915,9 +2911,8 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     )
     weighted = alike * decay * gain[None, :] * strength[:, None]
     value = tl.where(
-        r_ok[:, None],
-        tl.where(index_6[None, :] >= index_5[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
-    )
+        r_ok[:, None], tl.where(index_6[None, :] >= index_5[:, None], weighted, 0.0), 0.0
+    ).to(X)
     index_7 = index_5 // 32
     mask_15 = (index_6 // 32)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
     index_8 = index_5 // 16
@@ -2956,8 +2951,8 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     solved = tl.where(mask_15, corners_32, inverse_32)
     gather_r = solved
-    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    scores = tl.where(mask_14[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[None, :], gather_r, 0.0).to(X), value, None, DOT)
+    scores = tl.where(mask_14[None, :], dot_r, 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_scores, (slot, h, index_5[:, None], p[None, :])), scores,
         t_ok[:, None] & mask_12 & given_cu_seqlens
@@ -3134,9 +3129,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     )
     weighted = alike * decay * 1.0 * strength[:, None]
     value = tl.where(
-        r_ok[:, None],
-        tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
-    )
+        r_ok[:, None], tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0), 0.0
+    ).to(X)
     index_7 = index_3 // 32
     mask_15 = (index_4 // 32)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
     index_8 = index_3 // 16
@@ -3175,8 +3169,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     solved = tl.where(mask_15, corners_32, inverse_32)
     gather_r = solved
-    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    scores = tl.where(mask_14[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[None, :], gather_r, 0.0).to(X), value, None, DOT)
+    scores = tl.where(mask_14[None, :], dot_r, 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_scores, (slot, h, index_3[:, None], p[None, :])), scores,
         t_ok[:, None] & mask_12 & given_cu_seqlens
@@ -3328,10 +3322,8 @@ def _scan_cu_seqlens_states_kernel_backward(
         value_4 = (
             _dot(scan_cu_seqlens_inverse_tile, value_3, None, DOT)
             * scan_cu_seqlens_write_weight_tile[:, None]
-        ).to(X)
-        state = _dot(
-            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
         )
+        state = _dot(k_tile, tl.where(t_ok[:, None], value_4, 0.0).to(X), value, DOT, transpose="a")
 
 
 @triton.jit
@@ -3493,9 +3485,7 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             _at(scan_cu_seqlens_inverse, (index_9, h, index_10[:, None], p[None, :])),
             t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        dot_i = _dot(
-            k_tile, tl.where(i_ok[:, None], grad_state.to(X).to(tl.float32), 0.0), None, DOT
-        )
+        dot_i = _dot(k_tile, tl.where(i_ok[:, None], grad_state, 0.0).to(X), None, DOT)
         scan_cu_seqlens_write_weight_tile = tl.load(
             _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
             t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
@@ -3510,10 +3500,8 @@ def _scan_cu_seqlens_backwards_kernel_backward(
         value_5 = (
             _dot(scan_cu_seqlens_inverse_tile, value_4, value_3, DOT)
             * scan_cu_seqlens_read_weight_2_tile[:, None]
-        ).to(X)
-        dot_t = _dot(
-            k_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), value, DOT, transpose="a"
         )
+        dot_t = _dot(k_tile, tl.where(t_ok[:, None], value_5, 0.0).to(X), value, DOT, transpose="a")
         q_tile = tl.load(
             _at(q, (0, t[None, :], index_5, i[:, None])),
             t_ok[None, :] & i_ok[:, None] & (0 < B) & in_k & given_grad_o, 0.0
@@ -3523,12 +3511,9 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             t_ok & in_scan_cu_seqlens_chunk_decay & given_grad_o & (0 < B) & given_cu_seqlens, 0.0
         )
         value_6 = tl.where(
-            t_ok[:, None],
-            (
-                grad_o_tile.to(tl.float32) * scan_cu_seqlens_read_weight_tile[:, None]
-            ).to(X).to(tl.float32),
+            t_ok[:, None], grad_o_tile.to(tl.float32) * scan_cu_seqlens_read_weight_tile[:, None],
             0.0
-        )
+        ).to(X)
         value_7 = _dot(q_tile, value_6, None, DOT) * scale
         grad_state = dot_t + tl.where(mask_4, tl.where(t_first < t_end, value_7, 0.0), 0.0)
     tl.store(
@@ -3680,46 +3665,40 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
             )
             value = tl.where(mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
-            value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
-            dot_d = _dot(value_2, grad_o_tile, dot_d, DOT, transpose="b")
-            value_3 = (
+            dot_d = _dot(
+                tl.where(d_ok[None, :], value, 0.0).to(X), grad_o_tile, dot_d, DOT, transpose="b"
+            )
+            value_2 = (
                 _dot(tl.where(i_ok[:, None], value, 0.0), k_tile, None, DOT, transpose="ab")
                 * scan_cu_seqlens_read_weight_2_tile[None, :]
             )
+            value_3 = tl.where(
+                d_ok[:, None], tl.trans(v_tile.to(tl.float32)) + tl.where(0 < K, value_2, 0.0), 0.0
+            ).to(X)
             value_4 = tl.where(
-                d_ok[:, None],
-                (
-                    tl.trans(v_tile.to(tl.float32)) + tl.where(0 < K, value_3, 0.0)
-                ).to(X).to(tl.float32),
+                d_ok[None, :], tl.where(mask_10[:, None], grad_o_tile.to(tl.float32) * scale, 0.0),
                 0.0
-            )
-            value_5 = tl.where(
-                d_ok[None, :],
-                tl.where(
-                    mask_10[:, None], grad_o_tile.to(tl.float32) * scale, 0.0
-                ).to(X).to(tl.float32),
-                0.0
-            )
-            dot_d_2 = _dot(value_4, value_5, dot_d_2, DOT, transpose="ab")
-            value_6 = tl.where(mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan"))
+            ).to(X)
+            dot_d_2 = _dot(value_3, value_4, dot_d_2, DOT, transpose="ab")
+            value_5 = tl.where(mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan"))
             sum_d = (
                 sum_d
                 + tl.sum(
-                    tl.where(d_ok, tl.sum(tl.where(i_ok[:, None], value_6 * value, 0.0), 0), 0.0), 0
+                    tl.where(d_ok, tl.sum(tl.where(i_ok[:, None], value_5 * value, 0.0), 0), 0.0), 0
                 )
             )
             dot_i = _dot(
-                tl.where(i_ok[:, None], value_6.to(X).to(tl.float32), 0.0), k_tile, None, DOT,
-                transpose="ab"
+                tl.where(i_ok[:, None], value_5, 0.0).to(X), k_tile, None, DOT, transpose="ab"
             )
-            value_7 = tl.where(
-                mask_10[None, :],
-                tl.where(0 < K, dot_i * scan_cu_seqlens_write_weight_tile[None, :], 0.0), 0.0
-            ).to(X)
-            dot_d_3 = _dot(
-                value_4, tl.where(d_ok[:, None], value_7.to(tl.float32), 0.0), dot_d_3, DOT,
-                transpose="a"
+            value_6 = tl.where(
+                d_ok[:, None],
+                tl.where(
+                    mask_10[None, :],
+                    tl.where(0 < K, dot_i * scan_cu_seqlens_write_weight_tile[None, :], 0.0), 0.0
+                ),
+                0.0
             )
+            dot_d_3 = _dot(value_3, value_6.to(X), dot_d_3, DOT, transpose="a")
         scan_cu_seqlens_read_weight_tile = tl.load(
             _at(scan_cu_seqlens_read_weight, (index_11, h, index_12)),
             t_ok & in_scan_cu_seqlens_read_weight_2 & want_q & given_cu_seqlens, 0.0
@@ -4057,11 +4036,8 @@ def _scan_cu_seqlens_value_2_kernel_backward(
             )
             value_3 = tl.where(
                 i_ok[:, None],
-                tl.where(
-                    mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
+                tl.where(mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")), 0.0
+            ).to(X)
             dot_i = _dot(k_tile, value_3, dot_i, DOT)
         scan_cu_seqlens_write_weight_tile = tl.load(
             _at(scan_cu_seqlens_write_weight, (index_10, h, index_11)),
@@ -4347,11 +4323,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
             )
             value = tl.where(
                 d_ok[None, :],
-                tl.where(
-                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
+                tl.where(mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")), 0.0
+            ).to(X)
             value_2 = tl.where(
                 i_ok[:, None],
                 tl.where(mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")), 0.0
@@ -4363,11 +4336,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
             value_4 = tl.where(
                 t_ok[None, :], tl.trans(v_tile.to(tl.float32)) + tl.where(0 < K, value_3, 0.0), 0.0
             )
-            value_5 = _dot(scan_cu_seqlens_inverse_tile, value_4, None, DOT, transpose="ab").to(X)
-            dot_d = _dot(
-                value, tl.where(d_ok[None, :], value_5.to(tl.float32), 0.0), dot_d, DOT,
-                transpose="b"
-            )
+            value_5 = tl.where(
+                d_ok[None, :],
+                _dot(scan_cu_seqlens_inverse_tile, value_4, None, DOT, transpose="ab"), 0.0
+            ).to(X)
+            dot_d = _dot(value, value_5, dot_d, DOT, transpose="b")
         scan_cu_seqlens_write_weight_tile = tl.load(
             _at(scan_cu_seqlens_write_weight, (index_11, h, index_12)),
             t_ok & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
@@ -4394,11 +4367,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
             )
             value = tl.where(
                 d_2_ok[None, :],
-                tl.where(
-                    mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
+                tl.where(mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")), 0.0
+            ).to(X)
             grad_o_tile = tl.load(
                 _at(grad_o, (0, t[:, None], h, d_2[None, :])),
                 t_ok[:, None] & d_2_ok[None, :] & (0 < B) & given_grad_o, 0.0
@@ -4409,20 +4379,18 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
             )
             value_4 = tl.where(
                 i_ok[:, None],
-                tl.where(
-                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
+                tl.where(mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")), 0.0
+            ).to(X)
             value_5 = (
                 _dot(value_4, k_tile, None, DOT, transpose="ab")
                 * scan_cu_seqlens_write_weight_tile[None, :]
             )
             value_6 = tl.where(mask_8[None, :], tl.where(0 < K, value_5, 0.0), 0.0).to(X)
-            value_7 = _dot(value_6, scan_cu_seqlens_inverse_tile, value_3, DOT, transpose="b").to(X)
-            dot_d_2 = _dot(
-                value, tl.where(d_2_ok[:, None], value_7.to(tl.float32), 0.0), dot_d_2, DOT
-            )
+            value_7 = tl.where(
+                d_2_ok[:, None],
+                _dot(value_6, scan_cu_seqlens_inverse_tile, value_3, DOT, transpose="b"), 0.0
+            ).to(X)
+            dot_d_2 = _dot(value, value_7, dot_d_2, DOT)
         scan_cu_seqlens_value_3_tile = (
             dot_d * scan_cu_seqlens_write_weight_tile[None, :]
             + dot_d_2 * scan_cu_seqlens_read_weight_2_tile[None, :]
@@ -4821,51 +4789,52 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             _at(grad_scan_cu_seqlens_scores_sum, (slot, index_13, index_7[:, None], p[None, :])),
             t_ok[:, None] & given_cu_seqlens, 0.0
         )
-        value_5 = tl.where(
-            t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(tl.float32), 0.0
-        )
-        value_6 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
-        value_7 = _round(value_6)
-        cumsum_t = tl.cumsum(tl.where(t_ok, value_7, 0.0), 0)
-        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_6 - value_7, 0.0), 0)
-        value_8 = tl.exp2(
+        value_5 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+        value_6 = _round(value_5)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_6, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_5 - value_6, 0.0), 0)
+        value_7 = tl.exp2(
             (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
             * 1.4426950408889634
         )
-        value_9 = value * beta_tile.to(tl.float32)
-        value_10 = tl.where(mask_9, dot_i * value_8 * gather_t[None, :] * value_9[:, None], 0.0)
-        value_11 = tl.where(mask_7, value_10, value_2)
-        gather_t_3 = value_10
-        gather_s = _dot(value_11, gather_t_3, None, DOT_2)
-        value_12 = tl.where(mask_6, _dot(gather_s, value_11, None, DOT_2), value_11)
-        gather_s_2 = _dot(value_12, gather_t_3, None, DOT_2)
-        value_13 = tl.where(mask_5, _dot(gather_s_2, value_12, None, DOT_2), value_12)
-        gather_s_3 = _dot(value_13, gather_t_3, None, DOT_2)
-        value_14 = tl.where(mask_4, _dot(gather_s_3, value_13, None, DOT_2), value_13)
-        gather_s_4 = _dot(value_14, gather_t_3, None, DOT_2)
-        value_15 = tl.where(mask_3, _dot(gather_s_4, value_14, None, DOT_2), value_14)
-        gather_s_5 = _dot(value_15, gather_t_3, None, DOT_2)
-        gather_t_4 = tl.where(mask_2, _dot(gather_s_5, value_15, None, DOT_2), value_15)
-        value_16 = tl.where(t_ok[:, None], gather_t_4.to(X).to(tl.float32), 0.0)
-        gather_r = _dot(value_5, value_16, None, DOT, transpose="a")
-        value_17 = tl.where(
+        value_8 = value * beta_tile.to(tl.float32)
+        value_9 = tl.where(mask_9, dot_i * value_7 * gather_t[None, :] * value_8[:, None], 0.0)
+        value_10 = tl.where(mask_7, value_9, value_2)
+        gather_t_3 = value_9
+        gather_s = _dot(value_10, gather_t_3, None, DOT_2)
+        value_11 = tl.where(mask_6, _dot(gather_s, value_10, None, DOT_2), value_10)
+        gather_s_2 = _dot(value_11, gather_t_3, None, DOT_2)
+        value_12 = tl.where(mask_5, _dot(gather_s_2, value_11, None, DOT_2), value_11)
+        gather_s_3 = _dot(value_12, gather_t_3, None, DOT_2)
+        value_13 = tl.where(mask_4, _dot(gather_s_3, value_12, None, DOT_2), value_12)
+        gather_s_4 = _dot(value_13, gather_t_3, None, DOT_2)
+        value_14 = tl.where(mask_3, _dot(gather_s_4, value_13, None, DOT_2), value_13)
+        gather_s_5 = _dot(value_14, gather_t_3, None, DOT_2)
+        gather_t_4 = tl.where(mask_2, _dot(gather_s_5, value_14, None, DOT_2), value_14)
+        value_15 = tl.where(t_ok[:, None], gather_t_4.to(X).to(tl.float32), 0.0).to(X)
+        dot_t = _dot(
+            tl.where(t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile, 0.0).to(X), value_15,
+            None, DOT, transpose="a"
+        )
+        gather_r = dot_t
+        value_16 = tl.where(
             mask,
-            tl.trans(gather_r) * value_8 * value[:, None] * beta_tile.to(tl.float32)[:, None]
+            tl.trans(gather_r) * value_7 * value[:, None] * beta_tile.to(tl.float32)[:, None]
             * gather_t_2[None, :],
             0.0
-        ).to(X)
+        )
         gather_s_6 = _dot(
-            tl.where(t_ok[:, None], value_17.to(tl.float32), 0.0), k_tile, None, DOT, transpose="a"
+            tl.where(t_ok[:, None], value_16, 0.0).to(X), k_tile, None, DOT, transpose="a"
         )
         gather_s_7 = tl.sum(
             tl.where(
                 t_ok[:, None],
-                tl.where(mask, tl.trans(gather_r * value_9[None, :]) * (dot_i_2 * value_8), 0.0),
+                tl.where(mask, tl.trans(gather_r * value_8[None, :]) * (dot_i_2 * value_7), 0.0),
                 0.0
             ),
             0
         )
-        value_18 = (
+        value_17 = (
             (
                 (
                     gather_s_7
@@ -4876,7 +4845,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             )[:, None]
             * q_tile.to(tl.float32)
         )
-        grad_q_sum_tile = grad_q_sum_tile + (gather_s_6 + value_18 * 2.0)
+        grad_q_sum_tile = grad_q_sum_tile + (gather_s_6 + value_17 * 2.0)
     if WANTED:
         tl.atomic_add(
             _at(grad_q_sum, (0, t[:, None], h, i[None, :])), grad_q_sum_tile,
@@ -5011,42 +4980,40 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             _at(grad_scan_cu_seqlens_scores_sum, (slot, index_13, index_7[:, None], p[None, :])),
             t_ok[:, None] & given_cu_seqlens, 0.0
         )
-        value_2 = tl.where(
-            t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(tl.float32), 0.0
-        )
-        value_3 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
-        value_4 = _round(value_3)
-        cumsum_t = tl.cumsum(tl.where(t_ok, value_4, 0.0), 0)
-        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_3 - value_4, 0.0), 0)
-        value_5 = tl.exp2(
+        value_2 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+        value_3 = _round(value_2)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
+        value_4 = tl.exp2(
             (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
             * 1.4426950408889634
         )
-        value_6 = tl.where(
-            mask_9, dot_i * value_5 * -1.0 * (1.0 * beta_tile.to(tl.float32))[:, None], 0.0
+        value_5 = tl.where(
+            mask_9, dot_i * value_4 * -1.0 * (1.0 * beta_tile.to(tl.float32))[:, None], 0.0
         )
-        value_7 = tl.where(mask_7, value_6, value)
-        gather_t = value_6
-        gather_s = _dot(value_7, gather_t, None, DOT_2)
-        value_8 = tl.where(mask_6, _dot(gather_s, value_7, None, DOT_2), value_7)
-        gather_s_2 = _dot(value_8, gather_t, None, DOT_2)
-        value_9 = tl.where(mask_5, _dot(gather_s_2, value_8, None, DOT_2), value_8)
-        gather_s_3 = _dot(value_9, gather_t, None, DOT_2)
-        value_10 = tl.where(mask_4, _dot(gather_s_3, value_9, None, DOT_2), value_9)
-        gather_s_4 = _dot(value_10, gather_t, None, DOT_2)
-        value_11 = tl.where(mask_3, _dot(gather_s_4, value_10, None, DOT_2), value_10)
-        gather_s_5 = _dot(value_11, gather_t, None, DOT_2)
-        gather_t_2 = tl.where(mask_2, _dot(gather_s_5, value_11, None, DOT_2), value_11)
-        value_12 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
-        value_13 = tl.trans(_dot(value_2, value_12, None, DOT, transpose="a")) * value_5 * 1.0
-        value_14 = tl.where(
-            t_ok[:, None],
-            tl.where(
-                mask, value_13 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
-            ).to(X).to(tl.float32),
-            0.0
+        value_6 = tl.where(mask_7, value_5, value)
+        gather_t = value_5
+        gather_s = _dot(value_6, gather_t, None, DOT_2)
+        value_7 = tl.where(mask_6, _dot(gather_s, value_6, None, DOT_2), value_6)
+        gather_s_2 = _dot(value_7, gather_t, None, DOT_2)
+        value_8 = tl.where(mask_5, _dot(gather_s_2, value_7, None, DOT_2), value_7)
+        gather_s_3 = _dot(value_8, gather_t, None, DOT_2)
+        value_9 = tl.where(mask_4, _dot(gather_s_3, value_8, None, DOT_2), value_8)
+        gather_s_4 = _dot(value_9, gather_t, None, DOT_2)
+        value_10 = tl.where(mask_3, _dot(gather_s_4, value_9, None, DOT_2), value_9)
+        gather_s_5 = _dot(value_10, gather_t, None, DOT_2)
+        gather_t_2 = tl.where(mask_2, _dot(gather_s_5, value_10, None, DOT_2), value_10)
+        value_11 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0).to(X)
+        dot_t = _dot(
+            tl.where(t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile, 0.0).to(X), value_11,
+            None, DOT, transpose="a"
         )
-        gather_s_6 = _dot(value_14, k_tile, None, DOT, transpose="a")
+        value_12 = tl.where(
+            mask, tl.trans(dot_t) * value_4 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
+        )
+        gather_s_6 = _dot(
+            tl.where(t_ok[:, None], value_12, 0.0).to(X), k_tile, None, DOT, transpose="a"
+        )
         grad_q_sum_tile = grad_q_sum_tile + tl.where(gather_s_6 != 0.0, gather_s_6, 0.0)
     if WANTED:
         tl.atomic_add(
@@ -5239,7 +5206,6 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     value_13 = tl.where(mask_5, corners_32, inverse_32)
     gather_t_3 = value_13
-    value_14 = tl.where(r_ok[:, None], gather_t_3.to(X).to(tl.float32), 0.0)
     p = tl.arange(0, 64)
     grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_4[:, None], p[None, :])),
@@ -5249,7 +5215,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_4[:, None], p[None, :])),
         t_ok[:, None] & given_cu_seqlens, 0.0
     )
-    value_15 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+    gather_p = grad_scan_cu_seqlens_scores_sum_tile
     q_tile = tl.load(
         _at(q, (0, s[:, None], index_6, i[None, :])),
         s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
@@ -5259,39 +5225,35 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         _at(q, (0, t[:, None], index_6, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
     )
-    value_16 = tl.rsqrt(
+    value_14 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], q_tile_2.to(tl.float32) * q_tile_2.to(tl.float32), 0.0), 1)
         + 1e-06
     )
-    gather_t_4 = value_16
-    value_17 = dot_i_2 * value_8 * gather_t_4[None, :]
-    value_18 = tl.where(
-        s_ok[None, :], tl.where(mask_3, value_17 * value_2[:, None], 0.0).to(X).to(tl.float32), 0.0
-    )
+    gather_t_4 = value_14
+    value_15 = dot_i_2 * value_8 * gather_t_4[None, :]
+    value_16 = tl.where(
+        s_ok[None, :], tl.where(mask_3, value_15 * value_2[:, None], 0.0).to(X).to(tl.float32), 0.0
+    ).to(X)
     gather_r = _dot(
-        tl.where(s_ok[None, :], value_15.to(tl.float32), 0.0), value_18, None, DOT, transpose="b"
+        tl.where(s_ok[None, :], gather_p, 0.0).to(X), value_16, None, DOT, transpose="b"
     )
-    value_19 = tl.where(
-        s_ok[None, :], (grad_scan_cu_seqlens_inverse_sum_tile + gather_r).to(X).to(tl.float32), 0.0
-    )
-    value_20 = tl.where(s_ok[None, :], value_13.to(X).to(tl.float32), 0.0)
-    value_21 = _dot(value_19, value_20, None, DOT, transpose="b").to(X)
-    dot_r = _dot(
-        value_14, tl.where(r_ok[:, None], value_21.to(tl.float32), 0.0), None, DOT, transpose="a"
-    )
-    value_22 = dot_r * value_2[:, None]
-    value_23 = tl.where(t_ok[:, None], gather_t_3.to(X).to(tl.float32), 0.0)
+    value_17 = tl.where(s_ok[None, :], grad_scan_cu_seqlens_inverse_sum_tile + gather_r, 0.0).to(X)
+    dot_s = _dot(value_17, tl.where(s_ok[None, :], value_13, 0.0).to(X), None, DOT, transpose="b")
+    value_18 = tl.where(r_ok[:, None], dot_s, 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[:, None], gather_t_3, 0.0).to(X), value_18, None, DOT, transpose="a")
+    value_19 = dot_r * value_2[:, None]
+    value_20 = tl.where(t_ok[:, None], gather_t_3.to(X).to(tl.float32), 0.0).to(X)
     gather_r_2 = _dot(
-        value_23, tl.where(t_ok[:, None], value_15.to(tl.float32), 0.0), None, DOT, transpose="a"
+        value_20, tl.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
     )
-    value_24 = tl.where(mask_3, gather_r_2 * value_2[:, None] * gather_t_4[None, :] * dot_i_2, 0.0)
-    value_25 = (tl.where(mask_2, value_22 * gather_t[None, :] * dot_i, 0.0) + value_24) * value_8
-    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_25, 0.0), 0.0), 0)
-    value_26 = value_6 * -1.0
-    value_27 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, value_25 * -1.0, 0.0), 0.0), 1)
+    value_21 = tl.where(mask_3, gather_r_2 * value_2[:, None] * gather_t_4[None, :] * dot_i_2, 0.0)
+    value_22 = (tl.where(mask_2, value_19 * gather_t[None, :] * dot_i, 0.0) + value_21) * value_8
+    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_22, 0.0), 0.0), 0)
+    value_23 = value_6 * -1.0
+    value_24 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, value_22 * -1.0, 0.0), 0.0), 1)
         + gather_s
-        + value_26
+        + value_23
     )
     grad_scan_cu_seqlens_read_weight_2_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_read_weight_2_sum, (slot, h, index_4)), t_ok & given_cu_seqlens,
@@ -5301,15 +5263,15 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         _at(grad_scan_cu_seqlens_read_weight_sum, (slot, h, index_4)),
         t_ok & want_g & given_cu_seqlens, 0.0
     )
-    value_28 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    value_25 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
     index_13 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
     gather_t_5 = _take(
-        value_27
+        value_24
         + (
             grad_scan_cu_seqlens_read_weight_2_sum_tile * value_10
-            + grad_scan_cu_seqlens_read_weight_sum_tile * value_16
+            + grad_scan_cu_seqlens_read_weight_sum_tile * value_14
         )
-        * value_28,
+        * value_25,
         index_13.to(tl.int32), 0
     )
     gather_t_6 = _take(tl.cumsum(tl.where(t_ok, gather_t_5, 0.0), 0), index_13.to(tl.int32), 0)
@@ -5339,20 +5301,20 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         scan_cu_seqlens_prepare_value_2_tile,
         t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
     )
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_3, gather_r_2 * value_17, 0.0), 0.0), 1)
-    value_29 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
-    value_30 = (
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_3, gather_r_2 * value_15, 0.0), 0.0), 1)
+    value_26 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
+    value_27 = (
         tl.sum(tl.where(s_ok[None, :], tl.where(mask_2, dot_r * value_11, 0.0), 0.0), 1)
         + sum_s
-        + value_29
+        + value_26
     )
-    value_31 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask_2, value_22 * value_9, 0.0), 0.0), 0)
-        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_28
+    value_28 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_2, value_19 * value_9, 0.0), 0.0), 0)
+        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_25
     )
-    value_32 = value * value * value * -0.5
+    value_29 = value * value * value * -0.5
     scan_cu_seqlens_prepare_value_3_tile = (
-        (value_30 * beta_tile.to(tl.float32) + value_31 * -1.0) * value_32
+        (value_27 * beta_tile.to(tl.float32) + value_28 * -1.0) * value_29
     )
     tl.store(
         _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_4)),
@@ -5360,7 +5322,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
     )
     if WANTED_2:
         tl.atomic_add(
-            _at(grad_beta_sum, (0, t, h)), value_30 * value,
+            _at(grad_beta_sum, (0, t, h)), value_27 * value,
             t_ok & (0 < B) & want_beta & given_cu_seqlens, sem="relaxed"
         )
 
@@ -5527,7 +5489,6 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     value_10 = tl.where(mask_5, corners_32, inverse_32)
     gather_t_2 = value_10
-    value_11 = tl.where(r_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
     p = tl.arange(0, 64)
     grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_4[:, None], p[None, :])),
@@ -5537,40 +5498,36 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_4[:, None], p[None, :])),
         t_ok[:, None] & given_cu_seqlens, 0.0
     )
-    value_12 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+    gather_p = grad_scan_cu_seqlens_scores_sum_tile
     q_tile = tl.load(
         _at(q, (0, s[:, None], index_12, i[None, :])),
         s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
     )
     dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    value_13 = dot_i_2 * value_5 * 1.0
-    value_14 = tl.where(
-        s_ok[None, :], tl.where(mask_3, value_13 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
-    )
+    value_11 = dot_i_2 * value_5 * 1.0
+    value_12 = tl.where(
+        s_ok[None, :], tl.where(mask_3, value_11 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
+    ).to(X)
     gather_r = _dot(
-        tl.where(s_ok[None, :], value_12.to(tl.float32), 0.0), value_14, None, DOT, transpose="b"
+        tl.where(s_ok[None, :], gather_p, 0.0).to(X), value_12, None, DOT, transpose="b"
     )
-    value_15 = tl.where(
-        s_ok[None, :], (grad_scan_cu_seqlens_inverse_sum_tile + gather_r).to(X).to(tl.float32), 0.0
-    )
-    value_16 = tl.where(s_ok[None, :], value_10.to(X).to(tl.float32), 0.0)
-    value_17 = _dot(value_15, value_16, None, DOT, transpose="b").to(X)
-    dot_r = _dot(
-        value_11, tl.where(r_ok[:, None], value_17.to(tl.float32), 0.0), None, DOT, transpose="a"
-    )
-    value_18 = dot_r * value_8[:, None]
-    value_19 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+    value_13 = tl.where(s_ok[None, :], grad_scan_cu_seqlens_inverse_sum_tile + gather_r, 0.0).to(X)
+    dot_s = _dot(value_13, tl.where(s_ok[None, :], value_10, 0.0).to(X), None, DOT, transpose="b")
+    value_14 = tl.where(r_ok[:, None], dot_s, 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[:, None], gather_t_2, 0.0).to(X), value_14, None, DOT, transpose="a")
+    value_15 = dot_r * value_8[:, None]
+    value_16 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0).to(X)
     gather_r_2 = _dot(
-        value_19, tl.where(t_ok[:, None], value_12.to(tl.float32), 0.0), None, DOT, transpose="a"
+        value_16, tl.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
     )
-    value_20 = tl.where(mask_3, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
-    value_21 = (tl.where(mask_2, value_18 * -1.0 * dot_i, 0.0) + value_20) * value_5
-    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_21, 0.0), 0.0), 0)
-    value_22 = grad_scan_cu_seqlens_write_weight_sum_tile * value_8 * value_3 * -1.0
-    value_23 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, value_21 * -1.0, 0.0), 0.0), 1)
+    value_17 = tl.where(mask_3, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
+    value_18 = (tl.where(mask_2, value_15 * -1.0 * dot_i, 0.0) + value_17) * value_5
+    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_18, 0.0), 0.0), 0)
+    value_19 = grad_scan_cu_seqlens_write_weight_sum_tile * value_8 * value_3 * -1.0
+    value_20 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, value_18 * -1.0, 0.0), 0.0), 1)
         + gather_s
-        + value_22
+        + value_19
     )
     grad_scan_cu_seqlens_read_weight_2_sum_tile = tl.load(
         _at(grad_scan_cu_seqlens_read_weight_2_sum, (slot, h, index_4)), t_ok & given_cu_seqlens,
@@ -5580,19 +5537,19 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         _at(grad_scan_cu_seqlens_read_weight_sum, (slot, h, index_4)),
         t_ok & want_g & given_cu_seqlens, 0.0
     )
-    value_24 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    value_21 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
     index_13 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
     gather_t_3 = _take(
-        value_23
+        value_20
         + (
             grad_scan_cu_seqlens_read_weight_2_sum_tile * -1.0
             + grad_scan_cu_seqlens_read_weight_sum_tile * 1.0
         )
-        * value_24,
+        * value_21,
         index_13.to(tl.int32), 0
     )
     gather_t_4 = _take(tl.cumsum(tl.where(t_ok, gather_t_3, 0.0), 0), index_13.to(tl.int32), 0)
-    value_25 = (
+    value_22 = (
         tl.sum(
             tl.where(
                 t_ok,
@@ -5605,7 +5562,7 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
     )
     if WANTED:
         tl.atomic_add(
-            _at(grad_g, (0, t, h)), tl.where(mask == 0, value_25, 0.0), t_ok & (0 < B) & want_g,
+            _at(grad_g, (0, t, h)), tl.where(mask == 0, value_22, 0.0), t_ok & (0 < B) & want_g,
             sem="relaxed"
         )
     scan_cu_seqlens_prepare_value_tile = tl.where(
@@ -5624,24 +5581,24 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         scan_cu_seqlens_prepare_value_2_tile,
         t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
     )
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_3, gather_r_2 * value_13, 0.0), 0.0), 1)
-    value_26 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
-    value_27 = (
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_3, gather_r_2 * value_11, 0.0), 0.0), 1)
+    value_23 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
+    value_24 = (
         tl.sum(tl.where(s_ok[None, :], tl.where(mask_2, dot_r * value_7, 0.0), 0.0), 1)
         + sum_s
-        + value_26
+        + value_23
     )
-    value_28 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask_2, value_18 * value_6, 0.0), 0.0), 0)
-        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_24
+    value_25 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_2, value_15 * value_6, 0.0), 0.0), 0)
+        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_21
     )
-    value_29 = tl.rsqrt(
+    value_26 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
         + 1e-06
     )
-    value_30 = value_29 * value_29 * value_29 * -0.5
+    value_27 = value_26 * value_26 * value_26 * -0.5
     scan_cu_seqlens_prepare_value_3_tile = (
-        (value_27 * beta_tile.to(tl.float32) + value_28 * -1.0) * value_30
+        (value_24 * beta_tile.to(tl.float32) + value_25 * -1.0) * value_27
     )
     tl.store(
         _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_4)),
@@ -5649,7 +5606,7 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
     )
     if WANTED_2:
         tl.atomic_add(
-            _at(grad_beta_sum, (0, t, h)), value_27 * 1.0,
+            _at(grad_beta_sum, (0, t, h)), value_24 * 1.0,
             t_ok & (0 < B) & want_beta & given_cu_seqlens, sem="relaxed"
         )
 
@@ -6038,9 +5995,8 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     )
     weighted = alike * decay * gain[None, :] * strength[:, None]
     value = tl.where(
-        r_ok[:, None],
-        tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
-    )
+        r_ok[:, None], tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0), 0.0
+    ).to(X)
     index_5 = index_3 // 32
     mask_20 = (index_4 // 32)[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
     index_6 = index_3 // 16
@@ -6075,8 +6031,8 @@ def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     solved = tl.where(mask_20, corners_32, inverse_32)
     gather_r = solved
-    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    scores = tl.where(mask_19[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[None, :], gather_r, 0.0).to(X), value, None, DOT)
+    scores = tl.where(mask_19[None, :], dot_r, 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
         t_ok[:, None] & mask_5 & (given_cu_seqlens == 0)
@@ -6223,9 +6179,8 @@ def _scan_prepare_kernel_backward(
     )
     weighted = alike * decay * 1.0 * strength[:, None]
     value = tl.where(
-        r_ok[:, None],
-        tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
-    )
+        r_ok[:, None], tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0), 0.0
+    ).to(X)
     index_5 = index_3 // 32
     mask_20 = (index_4 // 32)[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
     index_6 = index_3 // 16
@@ -6260,8 +6215,8 @@ def _scan_prepare_kernel_backward(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     solved = tl.where(mask_20, corners_32, inverse_32)
     gather_r = solved
-    value_3 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    scores = tl.where(mask_19[None, :], _dot(value_3, value, None, DOT), 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[None, :], gather_r, 0.0).to(X), value, None, DOT)
+    scores = tl.where(mask_19[None, :], dot_r, 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
         t_ok[:, None] & mask_5 & (given_cu_seqlens == 0)
@@ -6350,12 +6305,8 @@ def _scan_states_kernel_backward(
             * scan_read_weight_2_tile[:, None]
         )
         value_3 = tl.where(t_ok[:, None], v_tile.to(tl.float32) + value_2, 0.0)
-        value_4 = (
-            _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
-        ).to(X)
-        state = _dot(
-            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
-        )
+        value_4 = _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
+        state = _dot(k_tile, tl.where(t_ok[:, None], value_4, 0.0).to(X), value, DOT, transpose="a")
 
 
 @triton.jit
@@ -6453,26 +6404,21 @@ def _scan_backwards_kernel_backward(
             k, (n, t[:, None], index_3, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
             (n, t_start, index_3, i_start)
         )
-        dot_i = _dot(
-            k_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
-        )
+        dot_i = _dot(k_tile, tl.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT)
         value_3 = tl.where(mask_4[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
         dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
         tl.store(
             _at(grad_v, (n, t[:, None], h, d[None, :])), tl.where(0 < K, dot_p, 0.0).to(X),
             t_ok[:, None] & d_ok[None, :] & want_v
         )
-        value_4 = tl.where(
-            t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value_4 = tl.where(t_ok[:, None], dot_p * scan_read_weight_2_tile[:, None], 0.0).to(X)
         q_tile = tl.load(
             _at(q, (n, t[None, :], index_3, i[:, None])),
             t_ok[None, :] & i_ok[:, None] & in_k & given_grad_o, 0.0
         )
         value_5 = tl.where(
-            t_ok[:, None],
-            (grad_o_tile.to(tl.float32) * scan_read_weight_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+            t_ok[:, None], grad_o_tile.to(tl.float32) * scan_read_weight_tile[:, None], 0.0
+        ).to(X)
         value_6 = tl.where(given_grad_o, _dot(q_tile, value_5, None, DOT) * scale, 0.0)
         grad_state_2 = (
             _dot(k_tile, value_4, grad_state_2 * scan_chunk_decay_value, DOT, transpose="a")
@@ -6552,11 +6498,10 @@ def _scan_grad_k_each_kernel_backward(
         )
         value = _dot(k_tile, scan_state_tile, None, DOT) * scan_read_weight_2_tile[:, None]
         value_2 = tl.where(t_ok[:, None], v_tile.to(tl.float32) + tl.where(0 < K, value, 0.0), 0.0)
-        value_3 = _dot(scan_inverse_tile, value_2, None, DOT, transpose="a").to(X)
-        dot_d = _dot(
-            tl.where(d_ok[None, :], value_3.to(tl.float32), 0.0), scan_grad_state_2_tile, dot_d,
-            DOT, transpose="b"
-        )
+        value_3 = tl.where(
+            d_ok[None, :], _dot(scan_inverse_tile, value_2, None, DOT, transpose="a"), 0.0
+        ).to(X)
+        dot_d = _dot(value_3, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
         sum_d = (
             sum_d
             + tl.sum(
@@ -6604,11 +6549,10 @@ def _scan_grad_k_each_kernel_backward(
         value_2 = tl.where(given_grad_o, _dot(scan_scores_tile, value, None, DOT), 0.0)
         value_3 = _dot(k_tile, scan_grad_state_2_tile, None, DOT) * scan_write_weight_tile[:, None]
         value_4 = tl.where(mask_3[:, None], tl.where(0 < K, value_3, 0.0), 0.0).to(X)
-        value_5 = _dot(scan_inverse_tile, value_4, value_2, DOT).to(X)
-        dot_d_2 = _dot(
-            tl.where(d_2_ok[None, :], value_5.to(tl.float32), 0.0), scan_state_tile, dot_d_2, DOT,
-            transpose="b"
-        )
+        value_5 = tl.where(
+            d_2_ok[None, :], _dot(scan_inverse_tile, value_4, value_2, DOT), 0.0
+        ).to(X)
+        dot_d_2 = _dot(value_5, scan_state_tile, dot_d_2, DOT, transpose="b")
     grad_k_each_sum_tile = tl.where(
         0 < V, dot_d * scan_write_weight_tile[:, None] + dot_d_2 * scan_read_weight_2_tile[:, None],
         0.0
@@ -6743,21 +6687,17 @@ def _scan_grad_scan_inverse_kernel_backward(
         )
         value = _dot(k_tile, scan_state_tile, None, DOT) * scan_read_weight_2_tile[:, None]
         value_2 = tl.where(
-            d_ok[None, :],
-            (v_tile.to(tl.float32) + tl.where(0 < K, value, 0.0)).to(X).to(tl.float32), 0.0
-        )
+            d_ok[None, :], v_tile.to(tl.float32) + tl.where(0 < K, value, 0.0), 0.0
+        ).to(X)
         value_3 = _dot(k_tile, scan_grad_state_2_tile, None, DOT) * scan_write_weight_tile[:, None]
         value_4 = tl.where(
-            d_ok[None, :],
-            tl.where(mask_4[:, None], tl.where(0 < K, value_3, 0.0), 0.0).to(X).to(tl.float32), 0.0
-        )
+            d_ok[None, :], tl.where(mask_4[:, None], tl.where(0 < K, value_3, 0.0), 0.0), 0.0
+        ).to(X)
         dot_d = _dot(value_2, value_4, dot_d, DOT, transpose="b")
         dot_d_2 = _dot(grad_o_tile, scan_state_tile, dot_d_2, DOT, transpose="b")
         value_5 = tl.where(
-            d_ok[None, :],
-            tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X).to(tl.float32),
-            0.0
-        )
+            d_ok[None, :], tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0), 0.0
+        ).to(X)
         dot_d_3 = _dot(value_2, value_5, dot_d_3, DOT, transpose="b")
     scan_read_weight_tile = tl.load(
         _at(scan_read_weight, (n, chunk, h, index_3)),
@@ -6944,56 +6884,53 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
         t_ok[:, None] & (given_cu_seqlens == 0), 0.0
     )
-    value = grad_scan_scores_sum_tile.to(tl.float32).to(X)
+    gather_p = grad_scan_scores_sum_tile.to(tl.float32)
     gather_r = _dot(
-        scan_inverse_tile, tl.where(t_ok[:, None], value.to(tl.float32), 0.0), None, DOT,
-        transpose="a"
+        scan_inverse_tile, tl.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
     )
     mask_2 = g_tile < -16384.0
-    value_2 = tl.where(mask_2, -16384.0, g_tile)
-    value_3 = _round(value_2)
-    masked = tl.where(t_ok, value_3, 0.0)
+    value = tl.where(mask_2, -16384.0, g_tile)
+    value_2 = _round(value)
+    masked = tl.where(t_ok, value_2, 0.0)
     cumsum_t = tl.cumsum(masked, 0)
-    masked_2 = tl.where(t_ok, value_2 - value_3, 0.0)
+    masked_2 = tl.where(t_ok, value - value_2, 0.0)
     cumsum_t_2 = tl.cumsum(masked_2, 0)
-    value_4 = tl.exp2(
+    value_3 = tl.exp2(
         (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
         * 1.4426950408889634
     )
-    value_5 = tl.rsqrt(
+    value_4 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
         + 1e-06
     )
     q_tile_2 = tl.load(
         _at(q, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
     )
-    value_6 = tl.rsqrt(
+    value_5 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], q_tile_2.to(tl.float32) * q_tile_2.to(tl.float32), 0.0), 1)
         + 1e-06
     )
-    gather_t = value_6
-    value_7 = tl.where(
+    gather_t = value_5
+    value_6 = tl.where(
         mask,
-        gather_r * value_4 * value_5[:, None] * beta_tile.to(tl.float32)[:, None]
+        gather_r * value_3 * value_4[:, None] * beta_tile.to(tl.float32)[:, None]
         * gather_t[None, :],
         0.0
-    ).to(X)
-    gather_s = _dot(
-        k_tile, tl.where(t_ok[:, None], value_7.to(tl.float32), 0.0), None, DOT, transpose="a"
     )
-    value_8 = value_5 * beta_tile.to(tl.float32)
-    value_9 = gather_r * value_8[:, None]
+    gather_s = _dot(k_tile, tl.where(t_ok[:, None], value_6, 0.0).to(X), None, DOT, transpose="a")
+    value_7 = value_4 * beta_tile.to(tl.float32)
+    value_8 = gather_r * value_7[:, None]
     dot_i = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    value_10 = dot_i * value_4
-    value_11 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    value_9 = dot_i * value_3
+    value_10 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    value_11 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask, value_8 * value_9, 0.0), 0.0), 0)
+        + grad_scan_read_weight_sum_tile * value_10
+    )
     value_12 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask, value_9 * value_10, 0.0), 0.0), 0)
-        + grad_scan_read_weight_sum_tile * value_11
+        (value_11 * (value_5 * value_5 * value_5 * -0.5))[:, None] * q_tile_2.to(tl.float32) * 2.0
     )
-    value_13 = (
-        (value_12 * (value_6 * value_6 * value_6 * -0.5))[:, None] * q_tile_2.to(tl.float32) * 2.0
-    )
-    grad_q_each_tile = grad_q_each_sum_tile.to(tl.float32) + (tl.trans(gather_s) + value_13)
+    grad_q_each_tile = grad_q_each_sum_tile.to(tl.float32) + (tl.trans(gather_s) + value_12)
     mask_3 = (H == HV) & (index == 1)
     tl.store(
         _at(grad_q_each, (n, t[:, None], h, i[None, :])), grad_q_each_tile.to(X),
@@ -7005,10 +6942,10 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
-    value_14 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
-    value_15 = grad_scan_write_weight_sum_tile * value_8 * value_14
-    value_16 = (
-        tl.sum(tl.where(t_ok, value_15, 0.0), 0)
+    value_13 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+    value_14 = grad_scan_write_weight_sum_tile * value_7 * value_13
+    value_15 = (
+        tl.sum(tl.where(t_ok, value_14, 0.0), 0)
         + grad_scan_chunk_decay_sum_value * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
     )
     mask_4 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
@@ -7017,53 +6954,51 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         _at(grad_scan_inverse_sum, (n, chunk, h, index_3[:, None], p[None, :])),
         t_ok[:, None] & (given_cu_seqlens == 0), 0.0
     )
-    value_17 = value_10 * gather_t[None, :]
-    value_18 = tl.where(
-        s_ok[None, :], tl.where(mask, value_17 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
-    )
+    value_16 = value_9 * gather_t[None, :]
+    value_17 = tl.where(
+        s_ok[None, :], tl.where(mask, value_16 * value_7[:, None], 0.0).to(X).to(tl.float32), 0.0
+    ).to(X)
     gather_r_2 = _dot(
-        tl.where(s_ok[None, :], value.to(tl.float32), 0.0), value_18, None, DOT, transpose="b"
+        tl.where(s_ok[None, :], gather_p, 0.0).to(X), value_17, None, DOT, transpose="b"
     )
+    value_18 = tl.where(
+        s_ok[None, :], grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2, 0.0
+    ).to(X)
     value_19 = tl.where(
-        s_ok[None, :],
-        (grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2).to(X).to(tl.float32), 0.0
-    )
-    value_20 = _dot(value_19, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
-    dot_r = _dot(
-        scan_inverse_tile_2, tl.where(r_ok[:, None], value_20.to(tl.float32), 0.0), None, DOT,
-        transpose="a"
-    )
-    value_21 = dot_r * value_8[:, None]
-    value_22 = -value_5
-    gather_t_2 = value_22
+        r_ok[:, None], _dot(value_18, scan_inverse_tile_3, None, DOT, transpose="b"), 0.0
+    ).to(X)
+    dot_r = _dot(scan_inverse_tile_2, value_19, None, DOT, transpose="a")
+    value_20 = dot_r * value_7[:, None]
+    value_21 = -value_4
+    gather_t_2 = value_21
     dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    value_23 = tl.where(mask, value_9 * gather_t[None, :] * dot_i, 0.0)
-    value_24 = (
-        (tl.where(mask_4, value_21 * gather_t_2[None, :] * dot_i_2, 0.0) + value_23) * value_4
+    value_22 = tl.where(mask, value_8 * gather_t[None, :] * dot_i, 0.0)
+    value_23 = (
+        (tl.where(mask_4, value_20 * gather_t_2[None, :] * dot_i_2, 0.0) + value_22) * value_3
     )
-    gather_s_2 = tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_24, 0.0), 0.0), 0)
-    value_25 = value_15 * -1.0
-    value_26 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, value_24 * -1.0, 0.0), 0.0), 1)
+    gather_s_2 = tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_23, 0.0), 0.0), 0)
+    value_24 = value_14 * -1.0
+    value_25 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, value_23 * -1.0, 0.0), 0.0), 1)
         + gather_s_2
-        + value_25
+        + value_24
     )
     index_6 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
     gather_t_3 = _take(
-        value_26
-        + (grad_scan_read_weight_2_sum_tile * value_22 + grad_scan_read_weight_sum_tile * value_6)
-        * value_11,
+        value_25
+        + (grad_scan_read_weight_2_sum_tile * value_21 + grad_scan_read_weight_sum_tile * value_5)
+        * value_10,
         index_6.to(tl.int32), 0
     )
     grad_g_tile = tl.where(
         mask_2 == 0,
-        value_16 + _take(tl.cumsum(tl.where(t_ok, gather_t_3, 0.0), 0), index_6.to(tl.int32), 0),
+        value_15 + _take(tl.cumsum(tl.where(t_ok, gather_t_3, 0.0), 0), index_6.to(tl.int32), 0),
         0.0
     )
     tl.store(_at(grad_g, (n, t, h)), grad_g_tile, t_ok & want_g)
     scan_prepare_value_tile = tl.where(
         mask_4,
-        dot_r * value_4 * value_5[:, None] * beta_tile.to(tl.float32)[:, None]
+        dot_r * value_3 * value_4[:, None] * beta_tile.to(tl.float32)[:, None]
         * gather_t_2[None, :],
         0.0
     ).to(X)
@@ -7072,32 +7007,32 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         scan_prepare_value_tile, t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
     )
     tl.store(
-        _at(scan_prepare_value_2, (n, chunk, h, index_3[:, None], index_5[None, :])), value_7,
+        _at(scan_prepare_value_2, (n, chunk, h, index_3[:, None], index_5[None, :])), value_6.to(X),
         t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
     )
-    value_27 = dot_i_2 * value_4
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask, gather_r * value_17, 0.0), 0.0), 1)
-    value_28 = (
+    value_26 = dot_i_2 * value_3
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask, gather_r * value_16, 0.0), 0.0), 1)
+    value_27 = (
         tl.sum(
             tl.where(
-                s_ok[None, :], tl.where(mask_4, dot_r * (value_27 * gather_t_2[None, :]), 0.0), 0.0
+                s_ok[None, :], tl.where(mask_4, dot_r * (value_26 * gather_t_2[None, :]), 0.0), 0.0
             ),
             1
         )
         + sum_s
     )
-    value_29 = value_28 + grad_scan_write_weight_sum_tile * value_14
-    value_30 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_21 * value_27, 0.0), 0.0), 0)
-        + grad_scan_read_weight_2_sum_tile * value_11
+    value_28 = value_27 + grad_scan_write_weight_sum_tile * value_13
+    value_29 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_20 * value_26, 0.0), 0.0), 0)
+        + grad_scan_read_weight_2_sum_tile * value_10
     )
-    value_31 = value_5 * value_5 * value_5 * -0.5
-    scan_prepare_value_3_tile = (value_29 * beta_tile.to(tl.float32) + value_30 * -1.0) * value_31
+    value_30 = value_4 * value_4 * value_4 * -0.5
+    scan_prepare_value_3_tile = (value_28 * beta_tile.to(tl.float32) + value_29 * -1.0) * value_30
     tl.store(
         _at(scan_prepare_value_3, (n, chunk, h, index_3)), scan_prepare_value_3_tile,
         t_ok & want_k & (given_cu_seqlens == 0)
     )
-    tl.store(_at(grad_beta, (n, t, h)), (value_29 * value_5).to(X), t_ok & want_beta)
+    tl.store(_at(grad_beta, (n, t, h)), (value_28 * value_4).to(X), t_ok & want_beta)
 
 
 @triton.jit
@@ -7184,28 +7119,25 @@ def _scan_prepare_grad_q_each_kernel_backward(
         _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
         t_ok[:, None] & (given_cu_seqlens == 0), 0.0
     )
-    value = grad_scan_scores_sum_tile.to(tl.float32).to(X)
+    gather_p = grad_scan_scores_sum_tile.to(tl.float32)
     gather_r = _dot(
-        scan_inverse_tile, tl.where(t_ok[:, None], value.to(tl.float32), 0.0), None, DOT,
-        transpose="a"
+        scan_inverse_tile, tl.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
     )
     mask_2 = g_tile < -16384.0
-    value_2 = tl.where(mask_2, -16384.0, g_tile)
-    value_3 = _round(value_2)
-    masked = tl.where(t_ok, value_3, 0.0)
+    value = tl.where(mask_2, -16384.0, g_tile)
+    value_2 = _round(value)
+    masked = tl.where(t_ok, value_2, 0.0)
     cumsum_t = tl.cumsum(masked, 0)
-    masked_2 = tl.where(t_ok, value_2 - value_3, 0.0)
+    masked_2 = tl.where(t_ok, value - value_2, 0.0)
     cumsum_t_2 = tl.cumsum(masked_2, 0)
-    value_4 = tl.exp2(
+    value_3 = tl.exp2(
         (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
         * 1.4426950408889634
     )
-    value_5 = tl.where(
-        mask, gather_r * value_4 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
-    ).to(X)
-    gather_s = _dot(
-        k_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), None, DOT, transpose="a"
+    value_4 = tl.where(
+        mask, gather_r * value_3 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
     )
+    gather_s = _dot(k_tile, tl.where(t_ok[:, None], value_4, 0.0).to(X), None, DOT, transpose="a")
     grad_q_each_tile = (
         grad_q_each_sum_tile.to(tl.float32) + tl.trans(tl.where(gather_s != 0.0, gather_s, 0.0))
     )
@@ -7220,8 +7152,8 @@ def _scan_prepare_grad_q_each_kernel_backward(
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
-    value_6 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
-    value_7 = grad_scan_chunk_decay_sum_value * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    value_5 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+    value_6 = grad_scan_chunk_decay_sum_value * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
     mask_4 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
     mask_5 = mask_4 | mask
     grad_scan_inverse_sum_tile = tl.load(
@@ -7229,87 +7161,85 @@ def _scan_prepare_grad_q_each_kernel_backward(
         t_ok[:, None] & (given_cu_seqlens == 0), 0.0
     )
     dot_i = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    value_8 = dot_i * value_4 * 1.0
-    value_9 = 1.0 * beta_tile.to(tl.float32)
-    value_10 = tl.where(
-        s_ok[None, :], tl.where(mask, value_8 * value_9[:, None], 0.0).to(X).to(tl.float32), 0.0
-    )
+    value_7 = dot_i * value_3 * 1.0
+    value_8 = 1.0 * beta_tile.to(tl.float32)
+    value_9 = tl.where(
+        s_ok[None, :], tl.where(mask, value_7 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
+    ).to(X)
     gather_r_2 = _dot(
-        tl.where(s_ok[None, :], value.to(tl.float32), 0.0), value_10, None, DOT, transpose="b"
+        tl.where(s_ok[None, :], gather_p, 0.0).to(X), value_9, None, DOT, transpose="b"
     )
+    value_10 = tl.where(
+        s_ok[None, :], grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2, 0.0
+    ).to(X)
     value_11 = tl.where(
-        s_ok[None, :],
-        (grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2).to(X).to(tl.float32), 0.0
-    )
-    value_12 = _dot(value_11, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
-    dot_r = _dot(
-        scan_inverse_tile_2, tl.where(r_ok[:, None], value_12.to(tl.float32), 0.0), None, DOT,
-        transpose="a"
-    )
-    value_13 = dot_r * value_9[:, None]
+        r_ok[:, None], _dot(value_10, scan_inverse_tile_3, None, DOT, transpose="b"), 0.0
+    ).to(X)
+    dot_r = _dot(scan_inverse_tile_2, value_11, None, DOT, transpose="a")
+    value_12 = dot_r * value_8[:, None]
     dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    value_14 = tl.where(mask, gather_r * value_9[:, None] * 1.0 * dot_i, 0.0)
-    value_15 = (tl.where(mask_4, value_13 * -1.0 * dot_i_2, 0.0) + value_14) * value_4
-    gather_s_2 = tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_15, 0.0), 0.0), 0)
-    value_16 = grad_scan_write_weight_sum_tile * value_9 * value_6 * -1.0
-    value_17 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, value_15 * -1.0, 0.0), 0.0), 1)
+    value_13 = tl.where(mask, gather_r * value_8[:, None] * 1.0 * dot_i, 0.0)
+    value_14 = (tl.where(mask_4, value_12 * -1.0 * dot_i_2, 0.0) + value_13) * value_3
+    gather_s_2 = tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_14, 0.0), 0.0), 0)
+    value_15 = grad_scan_write_weight_sum_tile * value_8 * value_5 * -1.0
+    value_16 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, value_14 * -1.0, 0.0), 0.0), 1)
         + gather_s_2
-        + value_16
+        + value_15
     )
-    value_18 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    value_17 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
     index_6 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
     gather_t = _take(
-        value_17
+        value_16
         + (grad_scan_read_weight_2_sum_tile * -1.0 + grad_scan_read_weight_sum_tile * 1.0)
-        * value_18,
+        * value_17,
         index_6.to(tl.int32), 0
     )
     gather_t_2 = _take(tl.cumsum(tl.where(t_ok, gather_t, 0.0), 0), index_6.to(tl.int32), 0)
-    value_19 = (
+    value_18 = (
         tl.sum(
             tl.where(
-                t_ok, grad_scan_write_weight_sum_tile * beta_tile.to(tl.float32) * value_6, 0.0
+                t_ok, grad_scan_write_weight_sum_tile * beta_tile.to(tl.float32) * value_5, 0.0
             ),
             0
         )
-        + value_7
+        + value_6
         + gather_t_2
     )
-    tl.store(_at(grad_g, (n, t, h)), tl.where(mask_2 == 0, value_19, 0.0), t_ok & want_g)
+    tl.store(_at(grad_g, (n, t, h)), tl.where(mask_2 == 0, value_18, 0.0), t_ok & want_g)
     scan_prepare_value_tile = tl.where(
-        mask_4, dot_r * value_4 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
+        mask_4, dot_r * value_3 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
     ).to(X)
     tl.store(
         _at(scan_prepare_value, (n, chunk, h, index_3[:, None], index_5[None, :])),
         scan_prepare_value_tile, t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
     )
     tl.store(
-        _at(scan_prepare_value_2, (n, chunk, h, index_3[:, None], index_5[None, :])), value_5,
+        _at(scan_prepare_value_2, (n, chunk, h, index_3[:, None], index_5[None, :])), value_4.to(X),
         t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
     )
-    value_20 = dot_i_2 * value_4
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask, gather_r * value_8, 0.0), 0.0), 1)
-    value_21 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, dot_r * (value_20 * -1.0), 0.0), 0.0), 1)
+    value_19 = dot_i_2 * value_3
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask, gather_r * value_7, 0.0), 0.0), 1)
+    value_20 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, dot_r * (value_19 * -1.0), 0.0), 0.0), 1)
         + sum_s
     )
-    value_22 = value_21 + grad_scan_write_weight_sum_tile * value_6
-    value_23 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_13 * value_20, 0.0), 0.0), 0)
-        + grad_scan_read_weight_2_sum_tile * value_18
+    value_21 = value_20 + grad_scan_write_weight_sum_tile * value_5
+    value_22 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_12 * value_19, 0.0), 0.0), 0)
+        + grad_scan_read_weight_2_sum_tile * value_17
     )
-    value_24 = tl.rsqrt(
+    value_23 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
         + 1e-06
     )
-    value_25 = value_24 * value_24 * value_24 * -0.5
-    scan_prepare_value_3_tile = (value_22 * beta_tile.to(tl.float32) + value_23 * -1.0) * value_25
+    value_24 = value_23 * value_23 * value_23 * -0.5
+    scan_prepare_value_3_tile = (value_21 * beta_tile.to(tl.float32) + value_22 * -1.0) * value_24
     tl.store(
         _at(scan_prepare_value_3, (n, chunk, h, index_3)), scan_prepare_value_3_tile,
         t_ok & want_k & (given_cu_seqlens == 0)
     )
-    tl.store(_at(grad_beta, (n, t, h)), (value_22 * 1.0).to(X), t_ok & want_beta)
+    tl.store(_at(grad_beta, (n, t, h)), (value_21 * 1.0).to(X), t_ok & want_beta)
 
 
 @triton.jit
@@ -7506,7 +7436,7 @@ def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 256 + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 126976,
                     folds=6, folded=256 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -7621,7 +7551,7 @@ def _scan_cu_seqlens_prepare_launch_backward(
             (
                 _Phase(
                     1, loaded=256 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
+                    stored=768 + 8192 * X.itemsize, operations=1792 + 126976, folds=4,
                     folded=128 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -7745,7 +7675,7 @@ def _scan_cu_seqlens_states_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + 512,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -7867,7 +7797,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + 768,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 17,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 15,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -8009,7 +7939,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 14 + 64 * BLOCK_D * 19 + BLOCK_D * 2, folds=2,
+                    operations=BLOCK_I * BLOCK_D * 12 + 64 * BLOCK_D * 16 + BLOCK_D * 2, folds=2,
                     folded=BLOCK_D + 1,
                     dots=(
                         (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
@@ -8243,7 +8173,7 @@ def _scan_cu_seqlens_value_2_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                    operations=BLOCK_D * BLOCK_I * 4, dots=((64, BLOCK_D, BLOCK_I, DOT),)
                 )
             )
         )
@@ -8482,7 +8412,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 8 + 64 * BLOCK_D * 8,
+                    operations=BLOCK_I * BLOCK_D * 7 + 64 * BLOCK_D * 7,
                     dots=(
                         (BLOCK_D, 64, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, 64, BLOCK_D, DOT)
@@ -8491,7 +8421,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D_2),
                     loaded=BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D_2 * 10 + 64 * BLOCK_D_2 * 12,
+                    operations=BLOCK_I * BLOCK_D_2 * 8 + 64 * BLOCK_D_2 * 11,
                     dots=(
                         (BLOCK_D_2, 64, 64, DOT), (BLOCK_D_2, 64, BLOCK_I, DOT),
                         (BLOCK_D_2, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D_2, DOT)
@@ -8790,7 +8720,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=512 + 64 * X.itemsize + 16384,
-                    operations=155648 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
+                    operations=151552 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -8885,7 +8815,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=256 + 64 * X.itemsize + 16384,
-                    operations=131072 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    operations=126976 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -8976,7 +8906,7 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
             (
                 _Phase(
                     1, loaded=1024 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize + 32768,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 4352 + 360448,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 4352 + 348160,
                     folds=13, folded=640 + 3,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -9073,7 +9003,7 @@ def _scan_cu_seqlens_prepare_grad_g_launch_backward(
             (
                 _Phase(
                     1, loaded=1024 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize + 32768,
-                    stored=768 + 8192 * X.itemsize, operations=4160 + 360448 + BLOCK_I * 64 * 5,
+                    stored=768 + 8192 * X.itemsize, operations=4160 + 348160 + BLOCK_I * 64 * 5,
                     folds=12, folded=3 + 576,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -9449,7 +9379,7 @@ def _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
             (
                 _Phase(
                     1, loaded=256 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 126976,
                     folds=6, folded=256 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -9559,7 +9489,7 @@ def _scan_prepare_launch_backward(
             (
                 _Phase(
                     1, loaded=256 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
+                    stored=768 + 8192 * X.itemsize, operations=1792 + 126976, folds=4,
                     folded=128 + 2,
                     dots=(
                         (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
@@ -9667,7 +9597,7 @@ def _scan_states_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -9777,7 +9707,7 @@ def _scan_backwards_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 64 * 2 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 19,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 17,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -9888,7 +9818,7 @@ def _scan_grad_k_each_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=64 * BLOCK_D * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 8 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
+                    operations=64 * BLOCK_D * 7 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
                     folded=BLOCK_D + 1,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
@@ -9898,7 +9828,7 @@ def _scan_grad_k_each_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D_2),
                     loaded=BLOCK_I * BLOCK_D_2 * 2 * X.itemsize + 64 * BLOCK_D_2 * X.itemsize,
-                    operations=64 * BLOCK_D_2 * 12,
+                    operations=64 * BLOCK_D_2 * 11,
                     dots=(
                         (64, BLOCK_D_2, 64, DOT), (64, BLOCK_D_2, BLOCK_I, DOT),
                         (64, BLOCK_D_2, 64, DOT), (64, BLOCK_I, BLOCK_D_2, DOT)
@@ -10003,7 +9933,7 @@ def _scan_grad_scan_inverse_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 19,
+                    operations=64 * BLOCK_D * 16,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, 64, BLOCK_D, DOT), (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
@@ -10162,7 +10092,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward(
                     + 512
                     + 8192 * X.itemsize
                     + 64 * X.itemsize,
-                    operations=319488 + 4800 + BLOCK_I * 64 * 18, folds=14, folded=704 + 3,
+                    operations=311296 + 4800 + BLOCK_I * 64 * 18, folds=14, folded=704 + 3,
                     dots=(
                         (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
@@ -10260,7 +10190,7 @@ def _scan_prepare_grad_q_each_launch_backward(
                     + 512
                     + 8192 * X.itemsize
                     + 64 * X.itemsize,
-                    operations=303104 + 4224 + BLOCK_I * 64 * 10, folds=12, folded=576 + 3,
+                    operations=294912 + 4224 + BLOCK_I * 64 * 10, folds=12, folded=576 + 3,
                     dots=(
                         (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
@@ -10780,12 +10710,8 @@ def _scan_states_wide_parts_kernel_backward(
         value_3 = tl.where(
             t_ok[:, None], tl.where(mask[None, :], v_tile.to(tl.float32), 0.0) + value_2, 0.0
         )
-        value_4 = (
-            _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
-        ).to(X)
-        state = _dot(
-            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
-        )
+        value_4 = _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
+        state = _dot(k_tile, tl.where(t_ok[:, None], value_4, 0.0).to(X), value, DOT, transpose="a")
     mask_2 = (
         (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
         | want_g & use_qk_l2norm_in_kernel
@@ -10863,7 +10789,7 @@ def _scan_states_wide_parts_launch_backward(
                     + 512
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 9,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -11197,12 +11123,8 @@ def _scan_states_wide_kernel_backward(
             * scan_read_weight_2_tile[:, None]
         )
         value_3 = tl.where(t_ok[:, None], v_tile.to(tl.float32) + value_2, 0.0)
-        value_4 = (
-            _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
-        ).to(X)
-        state = _dot(
-            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
-        )
+        value_4 = _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
+        state = _dot(k_tile, tl.where(t_ok[:, None], value_4, 0.0).to(X), value, DOT, transpose="a")
 
 
 def _scan_states_wide_launch_backward(
@@ -11262,7 +11184,7 @@ def _scan_states_wide_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -11399,22 +11321,17 @@ def _scan_backwards_wide_parts_kernel_backward(
             _at(scan_inverse, (n, index_4, h, index_5[:, None], p[None, :])),
             t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
-        dot_i = _dot(
-            k_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
-        )
+        dot_i = _dot(k_tile, tl.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT)
         value_4 = tl.where(mask_2[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
         dot_p = _dot(scan_inverse_tile, value_4, tl.where(mask[None, :], value_3, 0.0), DOT)
-        value_5 = tl.where(
-            t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value_5 = tl.where(t_ok[:, None], dot_p * scan_read_weight_2_tile[:, None], 0.0).to(X)
         q_tile = tl.load(
             _at(q, (n, t[None, :], index_2, i[:, None])),
             t_ok[None, :] & i_ok[:, None] & in_k & given_grad_o, 0.0
         )
         value_6 = tl.where(
-            t_ok[:, None],
-            (grad_o_tile.to(tl.float32) * scan_read_weight_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+            t_ok[:, None], grad_o_tile.to(tl.float32) * scan_read_weight_tile[:, None], 0.0
+        ).to(X)
         value_7 = tl.where(given_grad_o, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
         value_8 = tl.where(mask[None, :], value_7, 0.0)
         grad_state_2 = _dot(k_tile, value_5, value, DOT, transpose="a") + value_8
@@ -11491,7 +11408,7 @@ def _scan_backwards_wide_parts_launch_backward(
                     + 768
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 18,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 16,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -11824,26 +11741,21 @@ def _scan_backwards_wide_kernel_backward(
             k, (n, t[:, None], index_3, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
             (n, t_start, index_3, i_start)
         )
-        dot_i = _dot(
-            k_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
-        )
+        dot_i = _dot(k_tile, tl.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT)
         value_3 = tl.where(mask_5[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
         dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
         tl.store(
             _at(grad_v, (n, t[:, None], h, d[None, :])), tl.where(0 < K, dot_p, 0.0).to(X),
             t_ok[:, None] & d_ok[None, :] & want_v
         )
-        value_4 = tl.where(
-            t_ok[:, None], (dot_p * scan_read_weight_2_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value_4 = tl.where(t_ok[:, None], dot_p * scan_read_weight_2_tile[:, None], 0.0).to(X)
         q_tile = tl.load(
             _at(q, (n, t[None, :], index_3, i[:, None])),
             t_ok[None, :] & i_ok[:, None] & in_k & given_grad_o, 0.0
         )
         value_5 = tl.where(
-            t_ok[:, None],
-            (grad_o_tile.to(tl.float32) * scan_read_weight_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+            t_ok[:, None], grad_o_tile.to(tl.float32) * scan_read_weight_tile[:, None], 0.0
+        ).to(X)
         value_6 = tl.where(given_grad_o, _dot(q_tile, value_5, None, DOT) * scale, 0.0)
         grad_state_2 = (
             _dot(k_tile, value_4, grad_state_2 * scan_chunk_decay_value, DOT, transpose="a")
@@ -11913,7 +11825,7 @@ def _scan_backwards_wide_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 64 * 2 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 19,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 17,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)

@@ -49,18 +49,20 @@ def _scan_prepare_kernel(
         r_ok = (r < stop) | EVEN
         index = r - start
         index_2 = t - start
-        stretch = torch.where(
-            index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value = torch.where(
+            r_ok[None, :],
+            torch.where(index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
         value_2 = torch.where(
             hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
             hl.full([], 60.0, torch.float32), 4.0
         )
-        stretch_2 = torch.where(
-            index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value_3 = torch.where(
+            r_ok[None, :],
+            torch.where(index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
         for i in hl.tile(K, block_size=BLOCK_I):
             i_ok = (hl.tile_index(i) < K) | mask
             k_tile = hl.load(k, [b, t, h, i], extra_mask=t_ok[:, None])
@@ -77,17 +79,16 @@ def _scan_prepare_kernel(
                     0
                 )
             )
-            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            value_4 = torch.where(
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
             gate_sum = _dot(value, value_4, None, DOT)
             undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
-            value_5 = torch.where(
-                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
-            )
+            value_5 = torch.where(i_ok[None, :], k_tile.to(torch.float32) * undone, 0.0).to(X)
             q_tile = hl.load(q, [b, t, h, i], extra_mask=t_ok[:, None])
             from_start = torch.exp2(gate_sum * 1.4426950408889634)
             value_6 = q_tile.to(torch.float32) * from_start
-            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            value_7 = torch.where(i_ok[None, :], value_6, 0.0).to(X)
             if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
             own = (
                 own
@@ -124,26 +125,23 @@ def _scan_prepare_kernel(
                 & (index[None, :] < torch.maximum(index_6, index_4)[:, None]),
                 hl.full([], 1.0, torch.float32), 0.0
             )
-            value_9 = torch.where(r_ok[None, :], value_8.to(X).to(torch.float32), 0.0)
+            value_9 = torch.where(r_ok[None, :], value_8, 0.0).to(X)
             for i_2 in hl.tile(K, block_size=BLOCK_I):
                 i_ok_2 = (hl.tile_index(i_2) < K) | mask
                 k_tile_2 = hl.load(k, [b, t, h, i_2], extra_mask=t_ok[:, None])
                 g_tile_3 = hl.load(g, [b, r, h, i_2], extra_mask=r_ok[:, None])
-                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
-                dot_r = _dot(
-                    value_9, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
-                )
-                value_10 = torch.exp2(dot_r * 1.4426950408889634)
-                value_11 = torch.where(
-                    i_ok_2[None, :],
-                    (k_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
-                )
-                q_tile_2 = hl.load(q, [b, t, h, i_2], extra_mask=t_ok[:, None])
+                value_10 = torch.where(
+                    r_ok[:, None], torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3), 0.0
+                ).to(X)
+                value_11 = torch.exp2(_dot(value_9, value_10, None, DOT) * 1.4426950408889634)
                 value_12 = torch.where(
-                    i_ok_2[None, :],
-                    (q_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
-                )
-                dot_i = _dot(value_11, value_12, dot_i, DOT, transpose="b")
+                    i_ok_2[None, :], k_tile_2.to(torch.float32) * value_11, 0.0
+                ).to(X)
+                q_tile_2 = hl.load(q, [b, t, h, i_2], extra_mask=t_ok[:, None])
+                value_13 = torch.where(
+                    i_ok_2[None, :], q_tile_2.to(torch.float32) * value_11, 0.0
+                ).to(X)
+                dot_i = _dot(value_12, value_13, dot_i, DOT, transpose="b")
             if_steep = (
                 if_steep
                 + torch.where(
@@ -243,18 +241,18 @@ def _scan_prepare_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
             + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
-                _Phase(1, stored=4096 * X.itemsize, operations=53248),
+                _Phase(1, stored=4096 * X.itemsize, operations=45056),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 46 + BLOCK_I * 7 + 64, folds=4,
+                    operations=BLOCK_I * 64 * 43 + BLOCK_I * 7 + 64, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT))
                 ),
-                _Phase(6, operations=24576),
+                _Phase(6, operations=20480),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 19,
+                    operations=BLOCK_I * 64 * 16,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -907,19 +905,21 @@ def _scan_prepare_kernel_backward(
         r_ok = (r < stop) | EVEN
         index = r - start
         index_2 = t - start
-        stretch = torch.where(
-            index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value = torch.where(
+            r_ok[None, :],
+            torch.where(index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
         value_2 = torch.where(
             hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
             hl.full([], 60.0, torch.float32), 4.0
         )
         mask_2 = want_g | want_k | want_v
-        stretch_2 = torch.where(
-            index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value_3 = torch.where(
+            r_ok[None, :],
+            torch.where(index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
         mask_3 = want_v | want_q | want_g
         for i in hl.tile(K, block_size=BLOCK_I):
             i_ok = (hl.tile_index(i) < K) | mask
@@ -937,17 +937,16 @@ def _scan_prepare_kernel_backward(
                     0
                 )
             )
-            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            value_4 = torch.where(
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
             gate_sum = _dot(value, value_4, None, DOT)
             undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
-            value_5 = torch.where(
-                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
-            )
+            value_5 = torch.where(i_ok[None, :], k_tile.to(torch.float32) * undone, 0.0).to(X)
             q_tile = hl.load(q, [b, t, h, i], extra_mask=t_ok[:, None])
             from_start = torch.exp2(gate_sum * 1.4426950408889634)
             value_6 = q_tile.to(torch.float32) * from_start
-            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            value_7 = torch.where(i_ok[None, :], value_6, 0.0).to(X)
             if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
             own = (
                 own
@@ -993,26 +992,23 @@ def _scan_prepare_kernel_backward(
                 & (index[None, :] < torch.maximum(index_6, index_4)[:, None]),
                 hl.full([], 1.0, torch.float32), 0.0
             )
-            value_9 = torch.where(r_ok[None, :], value_8.to(X).to(torch.float32), 0.0)
+            value_9 = torch.where(r_ok[None, :], value_8, 0.0).to(X)
             for i_2 in hl.tile(K, block_size=BLOCK_I):
                 i_ok_2 = (hl.tile_index(i_2) < K) | mask
                 k_tile_2 = hl.load(k, [b, t, h, i_2], extra_mask=t_ok[:, None])
                 g_tile_3 = hl.load(g, [b, r, h, i_2], extra_mask=r_ok[:, None])
-                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
-                dot_r = _dot(
-                    value_9, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
-                )
-                value_10 = torch.exp2(dot_r * 1.4426950408889634)
-                value_11 = torch.where(
-                    i_ok_2[None, :],
-                    (k_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
-                )
-                q_tile_2 = hl.load(q, [b, t, h, i_2], extra_mask=t_ok[:, None])
+                value_10 = torch.where(
+                    r_ok[:, None], torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3), 0.0
+                ).to(X)
+                value_11 = torch.exp2(_dot(value_9, value_10, None, DOT) * 1.4426950408889634)
                 value_12 = torch.where(
-                    i_ok_2[None, :],
-                    (q_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
-                )
-                dot_i = _dot(value_11, value_12, dot_i, DOT, transpose="b")
+                    i_ok_2[None, :], k_tile_2.to(torch.float32) * value_11, 0.0
+                ).to(X)
+                q_tile_2 = hl.load(q, [b, t, h, i_2], extra_mask=t_ok[:, None])
+                value_13 = torch.where(
+                    i_ok_2[None, :], q_tile_2.to(torch.float32) * value_11, 0.0
+                ).to(X)
+                dot_i = _dot(value_12, value_13, dot_i, DOT, transpose="b")
             if_steep = (
                 if_steep
                 + torch.where(
@@ -1111,8 +1107,7 @@ def _scan_backwards_kernel_backward(
                 extra_mask=i_ok[:, None] & hl.full([], want_g | want_k, torch.bool)
             )
             dot_i = _dot(
-                scan_writer_tile,
-                torch.where(i_ok[:, None], grad_state.to(X).to(torch.float32), 0.0), None, DOT
+                scan_writer_tile, torch.where(i_ok[:, None], grad_state, 0.0).to(X), None, DOT
             )
             scan_scores_tile = hl.load(
                 scan_scores, [b, index_2, h, index_3, p],
@@ -1214,11 +1209,8 @@ def _scan_grad_scan_reader_kernel_backward(
             grad_o_tile_2 = hl.load(grad_o, [b, t, h, d_2], extra_mask=t_ok[:, None])
             value = torch.where(
                 d_ok_2[None, :],
-                torch.where(
-                    mask_2[:, None], grad_o_tile_2.to(torch.float32) * scale, 0.0
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                torch.where(mask_2[:, None], grad_o_tile_2.to(torch.float32) * scale, 0.0), 0.0
+            ).to(X)
             dot_d_3 = _dot(v_tile_2, value, dot_d_3, DOT, transpose="b")
         hl.store(
             grad_scan_scores_sum, [b, chunk, h, index, p],
@@ -1350,30 +1342,24 @@ def _scan_prepare_grad_q_kernel_backward(
             value = torch.where(
                 (s - t_first)[None, :] >= index[:, None],
                 grad_scan_scores_sum_tile.to(torch.float32), 0.0
-            ).to(X)
+            )
             index_2 = r - t_first
             value_2 = torch.where(
                 index_2[None, :] <= index[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
+            )
             value_3 = torch.where(
-                r_ok[:, None],
-                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
-            )
-            dot_r = _dot(
-                torch.where(r_ok[None, :], value_2.to(torch.float32), 0.0), value_3, None, DOT
-            )
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            dot_r = _dot(torch.where(r_ok[None, :], value_2, 0.0).to(X), value_3, None, DOT)
             value_4 = -dot_r
             value_5 = torch.where(
                 hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
                 hl.full([], 60.0, torch.float32), 4.0
             )
             value_6 = torch.exp2(torch.minimum(value_4, value_5) * 1.4426950408889634)
-            value_7 = torch.where(
-                t_ok[:, None], (k_tile.to(torch.float32) * value_6).to(X).to(torch.float32), 0.0
-            )
+            value_7 = torch.where(t_ok[:, None], k_tile.to(torch.float32) * value_6, 0.0).to(X)
             gather_s = _dot(
-                torch.where(t_ok[:, None], value.to(torch.float32), 0.0), value_7, None, DOT,
-                transpose="a"
+                torch.where(t_ok[:, None], value, 0.0).to(X), value_7, None, DOT, transpose="a"
             )
             value_8 = grad_scan_reader_sum_tile.to(torch.float32) + gather_s
             value_9 = torch.exp2(dot_r * 1.4426950408889634)
@@ -1394,43 +1380,31 @@ def _scan_prepare_grad_q_kernel_backward(
             mask = g_tile_2 < -16384.0
             value_10 = torch.where(
                 index_2[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
-            dot_r_2 = _dot(
-                torch.where(r_ok[None, :], value_10.to(torch.float32), 0.0), value_3, None, DOT
             )
+            dot_r_2 = _dot(torch.where(r_ok[None, :], value_10, 0.0).to(X), value_3, None, DOT)
             value_11 = torch.exp2(dot_r_2 * 1.4426950408889634)
             value_12 = torch.where(
                 t_ok[:, None],
-                (
-                    grad_scan_writer_sum_tile.to(torch.float32)
-                    * k_tile.to(torch.float32)
-                    * value_11
-                ).to(X).to(torch.float32),
+                grad_scan_writer_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * value_11,
                 0.0
-            )
+            ).to(X)
             dot_t = _dot(
-                torch.where(t_ok[:, None], value_10.to(torch.float32), 0.0), value_12, None, DOT,
-                transpose="a"
+                torch.where(t_ok[:, None], value_10, 0.0).to(X), value_12, None, DOT, transpose="a"
             )
             s_ok = (s < t_end) | EVEN
             value_13 = torch.where(
                 s_ok[:, None], (q_tile.to(torch.float32) * value_9).to(X).to(torch.float32), 0.0
-            )
-            dot_s = _dot(
-                torch.where(s_ok[None, :], value.to(torch.float32), 0.0), value_13, None, DOT
-            )
+            ).to(X)
+            dot_s = _dot(torch.where(s_ok[None, :], value, 0.0).to(X), value_13, None, DOT)
             mask_2 = dot_s != 0.0
             value_14 = torch.where(
                 mask_2 & (value_4 < value_5), dot_s * k_tile.to(torch.float32) * value_6 * -1.0, 0.0
             )
             value_15 = torch.where(
-                t_ok[:, None],
-                (value_14 + value_8 * q_tile.to(torch.float32) * value_9).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], value_14 + value_8 * q_tile.to(torch.float32) * value_9, 0.0
+            ).to(X)
             dot_t_2 = _dot(
-                torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value_15, dot_t, DOT,
-                transpose="a"
+                torch.where(t_ok[:, None], value_2, 0.0).to(X), value_15, dot_t, DOT, transpose="a"
             )
             gather_r = dot_t_2
             value_16 = (
@@ -1520,9 +1494,8 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             index_3 = r - t_first
             index_4 = index_2 + 1
             value = torch.where(
-                r_ok[:, None],
-                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
-            )
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
             s_ok = (s < t_end) | EVEN
             for level_each in hl.static_range(6):
                 index_5 = torch.bitwise_right_shift(index_2, hl.full([], level_each, INDEX))
@@ -1533,7 +1506,7 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                         == (index_5 ^ hl.full([], 1, torch.int32))[:, None]
                     ),
                     gather_p, 0.0
-                ).to(X)
+                )
                 index_6 = torch.bitwise_left_shift(
                     index_5 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
                 )
@@ -1542,42 +1515,33 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                     & (index_3[None, :] < torch.maximum(index_6, index_4)[:, None]),
                     hl.full([], 1.0, torch.float32), 0.0
                 )
-                value_4 = value_3.to(X)
-                dot_r = _dot(
-                    torch.where(r_ok[None, :], value_4.to(torch.float32), 0.0), value, None, DOT
-                )
-                value_5 = torch.exp2(dot_r * 1.4426950408889634)
-                value_6 = torch.where(
-                    t_ok[:, None], (k_tile.to(torch.float32) * value_5).to(X).to(torch.float32), 0.0
-                )
+                dot_r = _dot(torch.where(r_ok[None, :], value_3, 0.0).to(X), value, None, DOT)
+                value_4 = torch.exp2(dot_r * 1.4426950408889634)
+                value_5 = torch.where(t_ok[:, None], k_tile.to(torch.float32) * value_4, 0.0).to(X)
                 gather_s = _dot(
-                    torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value_6, None, DOT,
+                    torch.where(t_ok[:, None], value_2, 0.0).to(X), value_5, None, DOT,
                     transpose="a"
                 )
                 mask_3 = gather_s != 0.0
-                sum_level = sum_level + torch.where(mask_3, gather_s * value_5, 0.0)
-                value_7 = torch.where(
-                    s_ok[:, None], (q_tile.to(torch.float32) * value_5).to(X).to(torch.float32), 0.0
-                )
-                dot_s = _dot(
-                    torch.where(s_ok[None, :], value_2.to(torch.float32), 0.0), value_7, None, DOT
-                )
+                sum_level = sum_level + torch.where(mask_3, gather_s * value_4, 0.0)
+                value_6 = torch.where(
+                    s_ok[:, None], (q_tile.to(torch.float32) * value_4).to(X).to(torch.float32), 0.0
+                ).to(X)
+                dot_s = _dot(torch.where(s_ok[None, :], value_2, 0.0).to(X), value_6, None, DOT)
                 mask_4 = dot_s != 0.0
-                value_8 = (
+                value_7 = (
                     torch.where(mask_4, dot_s * k_tile.to(torch.float32), 0.0)
                     + torch.where(mask_3, gather_s * q_tile.to(torch.float32), 0.0)
                 )
-                value_9 = torch.where(
-                    t_ok[:, None],
-                    torch.where(mask_4 | mask_3, value_8 * value_5, 0.0).to(X).to(torch.float32),
-                    0.0
-                )
+                value_8 = torch.where(
+                    t_ok[:, None], torch.where(mask_4 | mask_3, value_7 * value_4, 0.0), 0.0
+                ).to(X)
                 dot_t = _dot(
-                    torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value_9, None, DOT,
+                    torch.where(t_ok[:, None], value_3, 0.0).to(X), value_8, None, DOT,
                     transpose="a"
                 )
                 sum_level_2 = sum_level_2 + dot_t
-                sum_level_3 = sum_level_3 + torch.where(mask_4, dot_s * value_5, 0.0)
+                sum_level_3 = sum_level_3 + torch.where(mask_4, dot_s * value_4, 0.0)
             scan_prepare_and_tile = hl.load(
                 scan_prepare_and, [b, chunk, h, index_2], extra_mask=t_ok
             )
@@ -1594,20 +1558,18 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             grad_scan_writer_sum_tile = hl.load(
                 grad_scan_writer_sum, [b, chunk, h, index_2, i], extra_mask=t_ok[:, None]
             )
-            value_10 = torch.where(
+            value_9 = torch.where(
                 index_3[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
-            dot_r_2 = _dot(
-                torch.where(r_ok[None, :], value_10.to(torch.float32), 0.0), value, None, DOT
             )
-            value_11 = torch.exp2(dot_r_2 * 1.4426950408889634)
+            dot_r_2 = _dot(torch.where(r_ok[None, :], value_9, 0.0).to(X), value, None, DOT)
+            value_10 = torch.exp2(dot_r_2 * 1.4426950408889634)
             grad_q_tile = (
                 sum_level
                 + torch.where(
                     scan_prepare_and_tile[:, None],
                     scan_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
                 )
-                + grad_scan_reader_sum_tile.to(torch.float32) * value_11
+                + grad_scan_reader_sum_tile.to(torch.float32) * value_10
             )
             hl.store(
                 grad_q, [b, t, h, i], grad_q_tile.to(X), extra_mask=t_ok[:, None] & (mask & want_q)
@@ -1616,41 +1578,31 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 g, [b, t, h, i], extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
             )
             mask_5 = g_tile_2 < -16384.0
-            value_12 = torch.where(
+            value_11 = torch.where(
                 index_3[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
-            dot_r_3 = _dot(
-                torch.where(r_ok[None, :], value_12.to(torch.float32), 0.0), value, None, DOT
             )
-            value_13 = torch.exp2(dot_r_3 * 1.4426950408889634)
+            dot_r_3 = _dot(torch.where(r_ok[None, :], value_11, 0.0).to(X), value, None, DOT)
+            value_12 = torch.exp2(dot_r_3 * 1.4426950408889634)
+            value_13 = torch.where(
+                t_ok[:, None],
+                grad_scan_writer_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * value_12,
+                0.0
+            ).to(X)
+            dot_t_2 = _dot(
+                torch.where(t_ok[:, None], value_11, 0.0).to(X), value_13, sum_level_2, DOT,
+                transpose="a"
+            )
             value_14 = torch.where(
                 t_ok[:, None],
-                (
-                    grad_scan_writer_sum_tile.to(torch.float32)
-                    * k_tile.to(torch.float32)
-                    * value_13
-                ).to(X).to(torch.float32),
+                grad_scan_reader_sum_tile.to(torch.float32) * q_tile.to(torch.float32) * value_10,
                 0.0
-            )
-            dot_t_2 = _dot(
-                torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), value_14, sum_level_2,
-                DOT, transpose="a"
-            )
-            value_15 = torch.where(
-                t_ok[:, None],
-                (
-                    grad_scan_reader_sum_tile.to(torch.float32)
-                    * q_tile.to(torch.float32)
-                    * value_11
-                ).to(X).to(torch.float32),
-                0.0
-            )
+            ).to(X)
             dot_t_3 = _dot(
-                torch.where(t_ok[:, None], value_10.to(torch.float32), 0.0), value_15, dot_t_2, DOT,
+                torch.where(t_ok[:, None], value_9, 0.0).to(X), value_14, dot_t_2, DOT,
                 transpose="a"
             )
             gather_r = dot_t_3
-            value_16 = (
+            value_15 = (
                 (
                     grad_scan_chunk_decay_sum_tile
                     * torch.exp2(
@@ -1666,7 +1618,7 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 + gather_r
             )
             hl.store(
-                grad_g, [b, t, h, i], torch.where(~mask_5, value_16, 0.0),
+                grad_g, [b, t, h, i], torch.where(~mask_5, value_15, 0.0),
                 extra_mask=t_ok[:, None] & (mask & want_g)
             )
             grad_k_tile = (
@@ -1675,7 +1627,7 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                     scan_prepare_and_tile[:, None],
                     scan_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
                 )
-                + grad_scan_writer_sum_tile.to(torch.float32) * value_13
+                + grad_scan_writer_sum_tile.to(torch.float32) * value_12
             )
             hl.store(
                 grad_k, [b, t, h, i], grad_k_tile.to(X), extra_mask=t_ok[:, None] & (mask & want_k)
@@ -1715,18 +1667,18 @@ def _scan_prepare_launch_backward(
             + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
-                _Phase(1, stored=4096 * X.itemsize, operations=53248),
+                _Phase(1, stored=4096 * X.itemsize, operations=45056),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 46 + BLOCK_I * 7 + 64, folds=4,
+                    operations=BLOCK_I * 64 * 43 + BLOCK_I * 7 + 64, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT))
                 ),
-                _Phase(6, operations=24576),
+                _Phase(6, operations=20480),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 19,
+                    operations=BLOCK_I * 64 * 16,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -1853,7 +1805,7 @@ def _scan_backwards_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 6,
+                    operations=BLOCK_D * BLOCK_I * 6 + BLOCK_D * 64 * 6,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1938,7 +1890,7 @@ def _scan_grad_scan_reader_launch_backward(
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D), loaded=64 * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 6, dots=((64, 64, BLOCK_D, DOT),)
+                    operations=64 * BLOCK_D * 5, dots=((64, 64, BLOCK_D, DOT),)
                 )
             )
         )
@@ -2054,7 +2006,7 @@ def _scan_prepare_grad_q_launch_backward(
                     loaded=64 + 256 + BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + BLOCK_I * 4
                     + 4096 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 73 + 77824 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
+                    operations=BLOCK_I * 64 * 70 + 65536 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
@@ -2123,7 +2075,7 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
                     loaded=BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + 4096 * X.itemsize + 64
                     + 256 + BLOCK_I * 4,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=102400 + BLOCK_I * 64 * 83 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
+                    operations=86016 + BLOCK_I * 64 * 79 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -2827,8 +2779,9 @@ def _scan_backwards_wide_kernel_backward(
                 scan_writer, [b, index_2, h, index_3, i],
                 extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_v, torch.bool)
             )
-            value_2 = torch.where(i_ok[:, None], grad_state.to(X).to(torch.float32), 0.0)
-            dot_i = _dot(scan_writer_tile, value_2, dot_p, DOT)
+            dot_i = _dot(
+                scan_writer_tile, torch.where(i_ok[:, None], grad_state, 0.0).to(X), dot_p, DOT
+            )
             grad_v_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_i, 0.0)
             hl.store(
                 grad_v, [b, t, h, d], grad_v_tile.to(X),
@@ -2839,8 +2792,8 @@ def _scan_backwards_wide_kernel_backward(
                 [_offset(scan_reader_strides, (b, index_2, h, index_3[None, :], i[:, None]))],
                 extra_mask=t_ok[None, :] & i_ok[:, None]
             )
-            value_3 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
-            grad_state = grad_state * scan_chunk_decay_tile[:, None] + value_3
+            value_2 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+            grad_state = grad_state * scan_chunk_decay_tile[:, None] + value_2
 
 
 def _scan_backwards_wide_launch_backward(
@@ -2884,7 +2837,7 @@ def _scan_backwards_wide_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 64 * 2 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 6,
+                    operations=BLOCK_D * BLOCK_I * 6 + BLOCK_D * 64 * 6,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)

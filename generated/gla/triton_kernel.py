@@ -49,11 +49,13 @@ def _scan_prepare_kernel(
     r_ok = (r < stop) | EVEN
     index = r - start
     index_2 = t - start
-    stretch = tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0).to(X)
-    value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
+    value = tl.where(
+        r_ok[None, :], tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
-    stretch_2 = tl.where(index[None, :] > index_2[:, None], 1.0, 0.0).to(X)
-    value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    value_3 = tl.where(
+        r_ok[None, :], tl.where(index[None, :] > index_2[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         i_ok = (i < K) | mask
@@ -79,20 +81,17 @@ def _scan_prepare_kernel(
                 0
             )
         )
-        gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-        value_4 = tl.where(r_ok[:, None], gates.to(tl.float32), 0.0)
+        value_4 = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
         gate_sum = _dot(value, value_4, None, DOT)
         undone = tl.exp2(tl.minimum(-gate_sum, value_2) * 1.4426950408889634)
-        value_5 = tl.where(
-            i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
-        )
+        value_5 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * undone, 0.0).to(X)
         q_tile = _load(
             q, (b, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
             (b, t_start, h, i_start)
         )
         from_start = tl.exp2(gate_sum * 1.4426950408889634)
         value_6 = q_tile.to(tl.float32) * from_start
-        value_7 = tl.where(i_ok[None, :], value_6.to(X).to(tl.float32), 0.0)
+        value_7 = tl.where(i_ok[None, :], value_6, 0.0).to(X)
         if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
         own = (
             own
@@ -125,8 +124,8 @@ def _scan_prepare_kernel(
             (index[None, :] >= tl.minimum(index_6, index_4)[:, None])
             & (index[None, :] < tl.maximum(index_6, index_4)[:, None]),
             1.0, 0.0
-        ).to(X)
-        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        )
+        value_5 = tl.where(r_ok[None, :], value_4, 0.0).to(X)
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask
@@ -138,20 +137,17 @@ def _scan_prepare_kernel(
                 g, (b, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
                 (b, r_start, h, i_start)
             )
-            gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            dot_r = _dot(value_5, tl.where(r_ok[:, None], gates.to(tl.float32), 0.0), None, DOT)
-            value_6 = tl.exp2(dot_r * 1.4426950408889634)
-            value_7 = tl.where(
-                i_ok[None, :], (k_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
-            )
+            value_6 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            value_7 = tl.exp2(_dot(value_5, value_6, None, DOT) * 1.4426950408889634)
+            value_8 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * value_7, 0.0).to(X)
             q_tile = _load(
                 q, (b, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
                 (b, t_start, h, i_start)
             )
-            value_8 = tl.where(
-                i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
-            )
-            dot_i = _dot(value_7, value_8, dot_i, DOT, transpose="b")
+            value_9 = tl.where(i_ok[None, :], q_tile.to(tl.float32) * value_7, 0.0).to(X)
+            dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
         if_steep = (
             if_steep
             + tl.where((index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None], dot_i, 0.0)
@@ -265,18 +261,18 @@ def _scan_prepare_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
             + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
-                _Phase(1, stored=4096 * X.itemsize, operations=53248),
+                _Phase(1, stored=4096 * X.itemsize, operations=45056),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 46 + BLOCK_I * 7 + 64, folds=4,
+                    operations=BLOCK_I * 64 * 43 + BLOCK_I * 7 + 64, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT))
                 ),
-                _Phase(6, operations=24576),
+                _Phase(6, operations=20480),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 19,
+                    operations=BLOCK_I * 64 * 16,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -939,12 +935,14 @@ def _scan_prepare_kernel_backward(
     r_ok = (r < stop) | EVEN
     index = r - start
     index_2 = t - start
-    stretch = tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0).to(X)
-    value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
+    value = tl.where(
+        r_ok[None, :], tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
     mask_2 = want_g | want_k | want_v
-    stretch_2 = tl.where(index[None, :] > index_2[:, None], 1.0, 0.0).to(X)
-    value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    value_3 = tl.where(
+        r_ok[None, :], tl.where(index[None, :] > index_2[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     mask_3 = want_v | want_q | want_g
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
@@ -971,20 +969,17 @@ def _scan_prepare_kernel_backward(
                 0
             )
         )
-        gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-        value_4 = tl.where(r_ok[:, None], gates.to(tl.float32), 0.0)
+        value_4 = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
         gate_sum = _dot(value, value_4, None, DOT)
         undone = tl.exp2(tl.minimum(-gate_sum, value_2) * 1.4426950408889634)
-        value_5 = tl.where(
-            i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
-        )
+        value_5 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * undone, 0.0).to(X)
         q_tile = _load(
             q, (b, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
             (b, t_start, h, i_start)
         )
         from_start = tl.exp2(gate_sum * 1.4426950408889634)
         value_6 = q_tile.to(tl.float32) * from_start
-        value_7 = tl.where(i_ok[None, :], value_6.to(X).to(tl.float32), 0.0)
+        value_7 = tl.where(i_ok[None, :], value_6, 0.0).to(X)
         if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
         own = (
             own
@@ -1017,8 +1012,8 @@ def _scan_prepare_kernel_backward(
             (index[None, :] >= tl.minimum(index_6, index_4)[:, None])
             & (index[None, :] < tl.maximum(index_6, index_4)[:, None]),
             1.0, 0.0
-        ).to(X)
-        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        )
+        value_5 = tl.where(r_ok[None, :], value_4, 0.0).to(X)
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask
@@ -1030,20 +1025,17 @@ def _scan_prepare_kernel_backward(
                 g, (b, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
                 (b, r_start, h, i_start)
             )
-            gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            dot_r = _dot(value_5, tl.where(r_ok[:, None], gates.to(tl.float32), 0.0), None, DOT)
-            value_6 = tl.exp2(dot_r * 1.4426950408889634)
-            value_7 = tl.where(
-                i_ok[None, :], (k_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
-            )
+            value_6 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            value_7 = tl.exp2(_dot(value_5, value_6, None, DOT) * 1.4426950408889634)
+            value_8 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * value_7, 0.0).to(X)
             q_tile = _load(
                 q, (b, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
                 (b, t_start, h, i_start)
             )
-            value_8 = tl.where(
-                i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
-            )
-            dot_i = _dot(value_7, value_8, dot_i, DOT, transpose="b")
+            value_9 = tl.where(i_ok[None, :], q_tile.to(tl.float32) * value_7, 0.0).to(X)
+            dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
         if_steep = (
             if_steep
             + tl.where((index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None], dot_i, 0.0)
@@ -1158,10 +1150,7 @@ def _scan_backwards_kernel_backward(
             _at(scan_grad_state, (b, h, index_2, i[:, None], d[None, :])), grad_state.to(X),
             i_ok[:, None] & d_ok[None, :] & (want_g | want_k)
         )
-        dot_i = _dot(
-            scan_writer_tile, tl.where(i_ok[:, None], grad_state.to(X).to(tl.float32), 0.0), None,
-            DOT
-        )
+        dot_i = _dot(scan_writer_tile, tl.where(i_ok[:, None], grad_state, 0.0).to(X), None, DOT)
         scan_scores_tile = tl.load(
             _at(scan_scores, (b, index_2, h, index_3[:, None], p[None, :])), t_ok[:, None] & want_v,
             0.0
@@ -1279,10 +1268,8 @@ def _scan_grad_scan_reader_kernel_backward(
             (b, t_start, h, d_start)
         )
         value = tl.where(
-            d_ok[None, :],
-            tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X).to(tl.float32),
-            0.0
-        )
+            d_ok[None, :], tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0), 0.0
+        ).to(X)
         dot_d = _dot(v_tile, value, dot_d, DOT, transpose="b")
     tl.store(
         _at(grad_scan_scores_sum, (b, chunk, h, index[:, None], p[None, :])),
@@ -1417,21 +1404,17 @@ def _scan_prepare_grad_q_kernel_backward(
         )
         value = tl.where(
             (s - t_first)[None, :] >= index[:, None], grad_scan_scores_sum_tile.to(tl.float32), 0.0
-        ).to(X)
-        index_2 = r - t_first
-        value_2 = tl.where(index_2[None, :] <= index[:, None], 1.0, 0.0).to(X)
-        value_3 = tl.where(
-            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
         )
-        dot_r = _dot(tl.where(r_ok[None, :], value_2.to(tl.float32), 0.0), value_3, None, DOT)
+        index_2 = r - t_first
+        value_2 = tl.where(index_2[None, :] <= index[:, None], 1.0, 0.0)
+        value_3 = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
+        dot_r = _dot(tl.where(r_ok[None, :], value_2, 0.0).to(X), value_3, None, DOT)
         value_4 = -dot_r
         value_5 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
         value_6 = tl.exp2(tl.minimum(value_4, value_5) * 1.4426950408889634)
-        value_7 = tl.where(
-            t_ok[:, None], (k_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
-        )
+        value_7 = tl.where(t_ok[:, None], k_tile.to(tl.float32) * value_6, 0.0).to(X)
         gather_s = _dot(
-            tl.where(t_ok[:, None], value.to(tl.float32), 0.0), value_7, None, DOT, transpose="a"
+            tl.where(t_ok[:, None], value, 0.0).to(X), value_7, None, DOT, transpose="a"
         )
         value_8 = grad_scan_reader_sum_tile.to(tl.float32) + gather_s
         value_9 = tl.exp2(dot_r * 1.4426950408889634)
@@ -1450,36 +1433,30 @@ def _scan_prepare_grad_q_kernel_backward(
             _at(g, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
         )
         mask = g_tile_2 < -16384.0
-        value_10 = tl.where(index_2[None, :] > index[:, None], 1.0, 0.0).to(X)
-        dot_r_2 = _dot(tl.where(r_ok[None, :], value_10.to(tl.float32), 0.0), value_3, None, DOT)
+        value_10 = tl.where(index_2[None, :] > index[:, None], 1.0, 0.0)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_10, 0.0).to(X), value_3, None, DOT)
         value_11 = tl.exp2(dot_r_2 * 1.4426950408889634)
         value_12 = tl.where(
             t_ok[:, None],
-            (
-                grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * value_11
-            ).to(X).to(tl.float32),
-            0.0
-        )
+            grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * value_11, 0.0
+        ).to(X)
         dot_t = _dot(
-            tl.where(t_ok[:, None], value_10.to(tl.float32), 0.0), value_12, None, DOT,
-            transpose="a"
+            tl.where(t_ok[:, None], value_10, 0.0).to(X), value_12, None, DOT, transpose="a"
         )
         s_ok = (s < t_end) | EVEN
         value_13 = tl.where(
             s_ok[:, None], (q_tile.to(tl.float32) * value_9).to(X).to(tl.float32), 0.0
-        )
-        dot_s = _dot(tl.where(s_ok[None, :], value.to(tl.float32), 0.0), value_13, None, DOT)
+        ).to(X)
+        dot_s = _dot(tl.where(s_ok[None, :], value, 0.0).to(X), value_13, None, DOT)
         mask_2 = dot_s != 0.0
         value_14 = tl.where(
             mask_2 & (value_4 < value_5), dot_s * k_tile.to(tl.float32) * value_6 * -1.0, 0.0
         )
         value_15 = tl.where(
-            t_ok[:, None],
-            (value_14 + value_8 * q_tile.to(tl.float32) * value_9).to(X).to(tl.float32), 0.0
-        )
+            t_ok[:, None], value_14 + value_8 * q_tile.to(tl.float32) * value_9, 0.0
+        ).to(X)
         dot_t_2 = _dot(
-            tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value_15, dot_t, DOT,
-            transpose="a"
+            tl.where(t_ok[:, None], value_2, 0.0).to(X), value_15, dot_t, DOT, transpose="a"
         )
         gather_r = dot_t_2
         value_16 = (
@@ -1556,48 +1533,41 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
         gather_p = grad_scan_scores_sum_tile.to(tl.float32)
         index_3 = r - t_first
         index_4 = index_2 + 1
-        value = tl.where(
-            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-        )
+        value = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
         s_ok = (s < t_end) | EVEN
         for level_each in tl.static_range(6):
             index_5 = index_2 >> level_each
             value_2 = tl.where(
                 mask_2 & ((index >> level_each)[None, :] == (index_5 ^ 1)[:, None]), gather_p, 0.0
-            ).to(X)
+            )
             index_6 = (index_5 | 1) << level_each
             value_3 = tl.where(
                 (index_3[None, :] >= tl.minimum(index_6, index_4)[:, None])
                 & (index_3[None, :] < tl.maximum(index_6, index_4)[:, None]),
                 1.0, 0.0
-            ).to(X)
-            dot_r = _dot(tl.where(r_ok[None, :], value_3.to(tl.float32), 0.0), value, None, DOT)
-            value_4 = tl.exp2(dot_r * 1.4426950408889634)
-            value_5 = tl.where(
-                t_ok[:, None], (k_tile.to(tl.float32) * value_4).to(X).to(tl.float32), 0.0
             )
+            dot_r = _dot(tl.where(r_ok[None, :], value_3, 0.0).to(X), value, None, DOT)
+            value_4 = tl.exp2(dot_r * 1.4426950408889634)
+            value_5 = tl.where(t_ok[:, None], k_tile.to(tl.float32) * value_4, 0.0).to(X)
             gather_s = _dot(
-                tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value_5, None, DOT,
-                transpose="a"
+                tl.where(t_ok[:, None], value_2, 0.0).to(X), value_5, None, DOT, transpose="a"
             )
             mask_3 = gather_s != 0.0
             sum_level = sum_level + tl.where(mask_3, gather_s * value_4, 0.0)
             value_6 = tl.where(
                 s_ok[:, None], (q_tile.to(tl.float32) * value_4).to(X).to(tl.float32), 0.0
-            )
-            dot_s = _dot(tl.where(s_ok[None, :], value_2.to(tl.float32), 0.0), value_6, None, DOT)
+            ).to(X)
+            dot_s = _dot(tl.where(s_ok[None, :], value_2, 0.0).to(X), value_6, None, DOT)
             mask_4 = dot_s != 0.0
             value_7 = (
                 tl.where(mask_4, dot_s * k_tile.to(tl.float32), 0.0)
                 + tl.where(mask_3, gather_s * q_tile.to(tl.float32), 0.0)
             )
             value_8 = tl.where(
-                t_ok[:, None],
-                tl.where(mask_4 | mask_3, value_7 * value_4, 0.0).to(X).to(tl.float32), 0.0
-            )
+                t_ok[:, None], tl.where(mask_4 | mask_3, value_7 * value_4, 0.0), 0.0
+            ).to(X)
             dot_t = _dot(
-                tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value_8, None, DOT,
-                transpose="a"
+                tl.where(t_ok[:, None], value_3, 0.0).to(X), value_8, None, DOT, transpose="a"
             )
             sum_level_2 = sum_level_2 + dot_t
             sum_level_3 = sum_level_3 + tl.where(mask_4, dot_s * value_4, 0.0)
@@ -1614,8 +1584,8 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             _at(grad_scan_writer_sum, (b, chunk, h, index_2[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :], 0.0
         )
-        value_9 = tl.where(index_3[None, :] <= index_2[:, None], 1.0, 0.0).to(X)
-        dot_r_2 = _dot(tl.where(r_ok[None, :], value_9.to(tl.float32), 0.0), value, None, DOT)
+        value_9 = tl.where(index_3[None, :] <= index_2[:, None], 1.0, 0.0)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_9, 0.0).to(X), value, None, DOT)
         value_10 = tl.exp2(dot_r_2 * 1.4426950408889634)
         grad_q_tile = (
             sum_level
@@ -1633,30 +1603,22 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             _at(g, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
         )
         mask_5 = g_tile_2 < -16384.0
-        value_11 = tl.where(index_3[None, :] > index_2[:, None], 1.0, 0.0).to(X)
-        dot_r_3 = _dot(tl.where(r_ok[None, :], value_11.to(tl.float32), 0.0), value, None, DOT)
+        value_11 = tl.where(index_3[None, :] > index_2[:, None], 1.0, 0.0)
+        dot_r_3 = _dot(tl.where(r_ok[None, :], value_11, 0.0).to(X), value, None, DOT)
         value_12 = tl.exp2(dot_r_3 * 1.4426950408889634)
         value_13 = tl.where(
             t_ok[:, None],
-            (
-                grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * value_12
-            ).to(X).to(tl.float32),
-            0.0
-        )
+            grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * value_12, 0.0
+        ).to(X)
         dot_t_2 = _dot(
-            tl.where(t_ok[:, None], value_11.to(tl.float32), 0.0), value_13, sum_level_2, DOT,
-            transpose="a"
+            tl.where(t_ok[:, None], value_11, 0.0).to(X), value_13, sum_level_2, DOT, transpose="a"
         )
         value_14 = tl.where(
             t_ok[:, None],
-            (
-                grad_scan_reader_sum_tile.to(tl.float32) * q_tile.to(tl.float32) * value_10
-            ).to(X).to(tl.float32),
-            0.0
-        )
+            grad_scan_reader_sum_tile.to(tl.float32) * q_tile.to(tl.float32) * value_10, 0.0
+        ).to(X)
         dot_t_3 = _dot(
-            tl.where(t_ok[:, None], value_9.to(tl.float32), 0.0), value_14, dot_t_2, DOT,
-            transpose="a"
+            tl.where(t_ok[:, None], value_9, 0.0).to(X), value_14, dot_t_2, DOT, transpose="a"
         )
         gather_r = dot_t_3
         value_15 = (
@@ -1738,18 +1700,18 @@ def _scan_prepare_launch_backward(
             + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
-                _Phase(1, stored=4096 * X.itemsize, operations=53248),
+                _Phase(1, stored=4096 * X.itemsize, operations=45056),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 46 + BLOCK_I * 7 + 64, folds=4,
+                    operations=BLOCK_I * 64 * 43 + BLOCK_I * 7 + 64, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT))
                 ),
-                _Phase(6, operations=24576),
+                _Phase(6, operations=20480),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 19,
+                    operations=BLOCK_I * 64 * 16,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -1878,7 +1840,7 @@ def _scan_backwards_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 6,
+                    operations=BLOCK_D * BLOCK_I * 6 + BLOCK_D * 64 * 6,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1968,7 +1930,7 @@ def _scan_grad_scan_reader_launch_backward(
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D), loaded=64 * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 6, dots=((64, 64, BLOCK_D, DOT),)
+                    operations=64 * BLOCK_D * 5, dots=((64, 64, BLOCK_D, DOT),)
                 )
             )
         )
@@ -2088,7 +2050,7 @@ def _scan_prepare_grad_q_launch_backward(
                     loaded=64 + 256 + BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + BLOCK_I * 4
                     + 4096 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 73 + 77824 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
+                    operations=BLOCK_I * 64 * 70 + 65536 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
@@ -2158,7 +2120,7 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
                     loaded=BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + 4096 * X.itemsize + 64
                     + 256 + BLOCK_I * 4,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=102400 + BLOCK_I * 64 * 83 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
+                    operations=86016 + BLOCK_I * 64 * 79 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -2828,8 +2790,7 @@ def _scan_backwards_wide_kernel_backward(
             _at(scan_writer, (b, index_2, h, index_3[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & want_v, 0.0
         )
-        value_2 = tl.where(i_ok[:, None], grad_state.to(X).to(tl.float32), 0.0)
-        dot_i = _dot(scan_writer_tile, value_2, dot_p, DOT)
+        dot_i = _dot(scan_writer_tile, tl.where(i_ok[:, None], grad_state, 0.0).to(X), dot_p, DOT)
         tl.store(
             _at(grad_v, (b, t[:, None], h, d[None, :])), tl.where(0 < K, dot_i, 0.0).to(X),
             t_ok[:, None] & d_ok[None, :] & want_v
@@ -2838,8 +2799,8 @@ def _scan_backwards_wide_kernel_backward(
             _at(scan_reader, (b, index_2, h, index_3[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None], 0.0
         )
-        value_3 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
-        grad_state = grad_state * scan_chunk_decay_tile[:, None] + value_3
+        value_2 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+        grad_state = grad_state * scan_chunk_decay_tile[:, None] + value_2
 
 
 def _scan_backwards_wide_launch_backward(
@@ -2884,7 +2845,7 @@ def _scan_backwards_wide_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 64 * 2 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 6,
+                    operations=BLOCK_D * BLOCK_I * 6 + BLOCK_D * 64 * 6,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)

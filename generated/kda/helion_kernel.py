@@ -130,19 +130,21 @@ def _scan_cu_seqlens_prepare_kernel(
         r_ok = r < stop
         index_5 = r - start
         index_6 = t - start
-        stretch = torch.where(
-            index_5[None, :] <= index_6[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value = torch.where(
+            r_ok[None, :],
+            torch.where(index_5[None, :] <= index_6[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
         value_2 = torch.where(
             hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
             hl.full([], 60.0, torch.float32), 4.0
         )
         strength = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
-        stretch_2 = torch.where(
-            index_5[None, :] > index_6[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value_3 = torch.where(
+            r_ok[None, :],
+            torch.where(index_5[None, :] > index_6[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
         for i in hl.tile(K, block_size=BLOCK_I):
             i_ok = (hl.tile_index(i) < K) | mask
             k_tile = hl.load(
@@ -165,19 +167,18 @@ def _scan_cu_seqlens_prepare_kernel(
                     0
                 )
             )
-            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            value_4 = torch.where(
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
             gate_sum = _dot(value, value_4, None, DOT)
             undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
-            value_5 = torch.where(
-                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
-            )
+            value_5 = torch.where(i_ok[None, :], k_tile.to(torch.float32) * undone, 0.0).to(X)
             q_tile = hl.load(
                 q, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
             from_start = torch.exp2(gate_sum * 1.4426950408889634)
             value_6 = q_tile.to(torch.float32) * from_start
-            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            value_7 = torch.where(i_ok[None, :], value_6, 0.0).to(X)
             if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
             own = (
                 own
@@ -188,9 +189,7 @@ def _scan_cu_seqlens_prepare_kernel(
                     1
                 )
             )
-            value_8 = torch.where(
-                i_ok[None, :], (k_tile.to(torch.float32) * from_start).to(X).to(torch.float32), 0.0
-            )
+            value_8 = torch.where(i_ok[None, :], k_tile.to(torch.float32) * from_start, 0.0).to(X)
             if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
             reader = value_6.to(X)
             hl.store(
@@ -248,10 +247,8 @@ def _scan_cu_seqlens_prepare_kernel(
                 )
             )
             value_9 = torch.where(
-                r_ok[None, :],
-                torch.where(mask_4, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32),
-                0.0
-            )
+                r_ok[None, :], torch.where(mask_4, hl.full([], 1.0, torch.float32), 0.0), 0.0
+            ).to(X)
             for i_2 in hl.tile(K, block_size=BLOCK_I):
                 i_ok_2 = (hl.tile_index(i_2) < K) | mask
                 k_tile_2 = hl.load(
@@ -260,36 +257,30 @@ def _scan_cu_seqlens_prepare_kernel(
                 g_tile_3 = hl.load(
                     g, [0, r, h, i_2], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
                 )
-                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
-                dot_r = _dot(
-                    value_9, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
-                )
-                value_10 = torch.exp2(dot_r * 1.4426950408889634)
-                value_11 = k_tile_2.to(torch.float32) * value_10
-                value_12 = torch.where(i_ok_2[None, :], value_11.to(X).to(torch.float32), 0.0)
+                value_10 = torch.where(
+                    r_ok[:, None], torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3), 0.0
+                ).to(X)
+                value_11 = torch.exp2(_dot(value_9, value_10, None, DOT) * 1.4426950408889634)
+                value_12 = k_tile_2.to(torch.float32) * value_11
+                value_13 = torch.where(i_ok_2[None, :], value_12, 0.0).to(X)
                 q_tile_2 = hl.load(
                     q, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
                 )
-                value_13 = torch.where(
-                    i_ok_2[None, :],
-                    (q_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
-                )
-                dot_i = _dot(value_12, value_13, dot_i, DOT, transpose="b")
-                value_14 = torch.where(i_ok_2[None, :], value_11.to(X).to(torch.float32), 0.0)
-                dot_i_2 = _dot(value_12, value_14, dot_i_2, DOT, transpose="b")
+                value_14 = torch.where(
+                    i_ok_2[None, :], q_tile_2.to(torch.float32) * value_11, 0.0
+                ).to(X)
+                dot_i = _dot(value_13, value_14, dot_i, DOT, transpose="b")
+                value_15 = torch.where(i_ok_2[None, :], value_12, 0.0).to(X)
+                dot_i_2 = _dot(value_13, value_15, dot_i_2, DOT, transpose="b")
             if_steep = if_steep + torch.where(mask_3, dot_i, 0.0)
             if_steep_2 = if_steep_2 + torch.where(mask_3, dot_i_2, 0.0)
         alike = torch.where(
             is_mild, if_mild, torch.where(s[None, :] == t[:, None], own[:, None], if_steep)
         )
         weighted = alike * strength.to(torch.float32)[:, None]
-        value_15 = torch.where(
-            r_ok[:, None],
-            torch.where(
-                index_7[None, :] >= index_6[:, None], weighted, 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
+        value_16 = torch.where(
+            r_ok[:, None], torch.where(index_7[None, :] >= index_6[:, None], weighted, 0.0), 0.0
+        ).to(X)
         index_11 = index_6 // 32
         mask_5 = (
             (index_7 // 32)[None, :] == torch.where(index_11 % 2 == 0, index_11 + 1, -1)[:, None]
@@ -315,11 +306,11 @@ def _scan_cu_seqlens_prepare_kernel(
         below = torch.where(
             index_6[:, None] < torch.where(s < stop, index_7, 0)[None, :], weighted_2, 0.0
         )
-        value_16 = torch.where(
+        value_17 = torch.where(
             index_7[None, :] == index_6[:, None], hl.full([], 1.0, torch.float32), 0.0
         )
         inverse_2 = torch.where(
-            index_7[None, :] == torch.where(index_6 % 2 == 0, index_8, -1)[:, None], below, value_16
+            index_7[None, :] == torch.where(index_6 % 2 == 0, index_8, -1)[:, None], below, value_17
         )
         gather_t = below
         product_2 = _dot(inverse_2, gather_t, None, DOT_2)
@@ -338,8 +329,8 @@ def _scan_cu_seqlens_prepare_kernel(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         solved = torch.where(mask_5, corners_32, inverse_32)
         gather_r = solved
-        value_17 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        scores = torch.where(mask_2[None, :], _dot(value_17, value_15, None, DOT), 0.0).to(X)
+        dot_r = _dot(torch.where(r_ok[None, :], gather_r, 0.0).to(X), value_16, None, DOT)
+        scores = torch.where(mask_2[None, :], dot_r, 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_6, p], scores,
             extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
@@ -638,6 +629,7 @@ def _scan_cu_seqlens_kernel(
                 & in_scan_cu_seqlens_reader
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
+            value_3 = state * chunk_decay[:, None]
             writer = hl.load(
                 scan_cu_seqlens_writer,
                 [
@@ -662,8 +654,7 @@ def _scan_cu_seqlens_kernel(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+            state = _dot(writer, torch.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT)
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -715,18 +706,20 @@ def _scan_prepare_kernel(
         r_ok = (r < stop) | EVEN
         index = r - start
         index_2 = t - start
-        stretch = torch.where(
-            index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value = torch.where(
+            r_ok[None, :],
+            torch.where(index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
         value_2 = torch.where(
             hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
             hl.full([], 60.0, torch.float32), 4.0
         )
-        stretch_2 = torch.where(
-            index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value_3 = torch.where(
+            r_ok[None, :],
+            torch.where(index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
         for i in hl.tile(K, block_size=BLOCK_I):
             i_ok = (hl.tile_index(i) < K) | mask
             k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
@@ -743,17 +736,16 @@ def _scan_prepare_kernel(
                     0
                 )
             )
-            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            value_4 = torch.where(
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
             gate_sum = _dot(value, value_4, None, DOT)
             undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
-            value_5 = torch.where(
-                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
-            )
+            value_5 = torch.where(i_ok[None, :], k_tile.to(torch.float32) * undone, 0.0).to(X)
             q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None])
             from_start = torch.exp2(gate_sum * 1.4426950408889634)
             value_6 = q_tile.to(torch.float32) * from_start
-            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            value_7 = torch.where(i_ok[None, :], value_6, 0.0).to(X)
             if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
             own = (
                 own
@@ -764,9 +756,7 @@ def _scan_prepare_kernel(
                     1
                 )
             )
-            value_8 = torch.where(
-                i_ok[None, :], (k_tile.to(torch.float32) * from_start).to(X).to(torch.float32), 0.0
-            )
+            value_8 = torch.where(i_ok[None, :], k_tile.to(torch.float32) * from_start, 0.0).to(X)
             if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
             reader = value_6.to(X)
             hl.store(
@@ -817,39 +807,33 @@ def _scan_prepare_kernel(
                 & (index[None, :] < torch.maximum(index_6, index_4)[:, None]),
                 hl.full([], 1.0, torch.float32), 0.0
             )
-            value_10 = torch.where(r_ok[None, :], value_9.to(X).to(torch.float32), 0.0)
+            value_10 = torch.where(r_ok[None, :], value_9, 0.0).to(X)
             for i_2 in hl.tile(K, block_size=BLOCK_I):
                 i_ok_2 = (hl.tile_index(i_2) < K) | mask
                 k_tile_2 = hl.load(k, [n, t, h, i_2], extra_mask=t_ok[:, None])
                 g_tile_3 = hl.load(g, [n, r, h, i_2], extra_mask=r_ok[:, None])
-                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
-                dot_r = _dot(
-                    value_10, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
-                )
-                value_11 = torch.exp2(dot_r * 1.4426950408889634)
-                value_12 = k_tile_2.to(torch.float32) * value_11
-                value_13 = torch.where(i_ok_2[None, :], value_12.to(X).to(torch.float32), 0.0)
+                value_11 = torch.where(
+                    r_ok[:, None], torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3), 0.0
+                ).to(X)
+                value_12 = torch.exp2(_dot(value_10, value_11, None, DOT) * 1.4426950408889634)
+                value_13 = k_tile_2.to(torch.float32) * value_12
+                value_14 = torch.where(i_ok_2[None, :], value_13, 0.0).to(X)
                 q_tile_2 = hl.load(q, [n, t, h, i_2], extra_mask=t_ok[:, None])
-                value_14 = torch.where(
-                    i_ok_2[None, :],
-                    (q_tile_2.to(torch.float32) * value_11).to(X).to(torch.float32), 0.0
-                )
-                dot_i = _dot(value_13, value_14, dot_i, DOT, transpose="b")
-                value_15 = torch.where(i_ok_2[None, :], value_12.to(X).to(torch.float32), 0.0)
-                dot_i_2 = _dot(value_13, value_15, dot_i_2, DOT, transpose="b")
+                value_15 = torch.where(
+                    i_ok_2[None, :], q_tile_2.to(torch.float32) * value_12, 0.0
+                ).to(X)
+                dot_i = _dot(value_14, value_15, dot_i, DOT, transpose="b")
+                value_16 = torch.where(i_ok_2[None, :], value_13, 0.0).to(X)
+                dot_i_2 = _dot(value_14, value_16, dot_i_2, DOT, transpose="b")
             if_steep = if_steep + torch.where(mask_3, dot_i, 0.0)
             if_steep_2 = if_steep_2 + torch.where(mask_3, dot_i_2, 0.0)
         alike = torch.where(
             is_mild, if_mild, torch.where(s[None, :] == t[:, None], own[:, None], if_steep)
         )
         weighted = alike * strength.to(torch.float32)[:, None]
-        value_16 = torch.where(
-            r_ok[:, None],
-            torch.where(
-                index_3[None, :] >= index_2[:, None], weighted, 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
+        value_17 = torch.where(
+            r_ok[:, None], torch.where(index_3[None, :] >= index_2[:, None], weighted, 0.0), 0.0
+        ).to(X)
         index_7 = index_2 // 32
         mask_4 = (index_3 // 32)[None, :] == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
         index_8 = index_2 // 16
@@ -869,11 +853,11 @@ def _scan_prepare_kernel(
         below = torch.where(
             index_2[:, None] < torch.where(s < stop, index_3, 0)[None, :], weighted_2, 0.0
         )
-        value_17 = torch.where(
+        value_18 = torch.where(
             index_3[None, :] == index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
         )
         inverse_2 = torch.where(
-            index_3[None, :] == torch.where(index_2 % 2 == 0, index_4, -1)[:, None], below, value_17
+            index_3[None, :] == torch.where(index_2 % 2 == 0, index_4, -1)[:, None], below, value_18
         )
         gather_t = below
         product_2 = _dot(inverse_2, gather_t, None, DOT_2)
@@ -892,8 +876,8 @@ def _scan_prepare_kernel(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         solved = torch.where(mask_4, corners_32, inverse_32)
         gather_r = solved
-        value_18 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        scores = torch.where(mask_2[None, :], _dot(value_18, value_16, None, DOT), 0.0).to(X)
+        dot_r = _dot(torch.where(r_ok[None, :], gather_r, 0.0).to(X), value_17, None, DOT)
+        scores = torch.where(mask_2[None, :], dot_r, 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_2, p], scores,
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -973,6 +957,7 @@ def _scan_kernel(
             gather_p = _dot(scores, value_2, gather_t, DOT)
             o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
+            value_3 = state * chunk_decay[:, None]
             writer = hl.load(
                 scan_writer,
                 [_offset(scan_writer_strides, (n, chunk, h, index[None, :], i[:, None]))],
@@ -986,8 +971,7 @@ def _scan_kernel(
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+            state = _dot(writer, torch.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT)
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -1049,7 +1033,7 @@ def _scan_cu_seqlens_prepare_launch(
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=118784 + 128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -1064,17 +1048,17 @@ def _scan_cu_seqlens_prepare_launch(
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    operations=BLOCK_I * 64 * 52 + BLOCK_I * 7 + 128, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (64, BLOCK_I, 64, DOT)
                     )
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -1231,7 +1215,7 @@ def _scan_cu_seqlens_launch(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 4,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1311,7 +1295,7 @@ def _scan_prepare_launch(
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=118784 + 128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -1322,17 +1306,17 @@ def _scan_prepare_launch(
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    operations=BLOCK_I * 64 * 52 + BLOCK_I * 7 + 128, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (64, BLOCK_I, 64, DOT)
                     )
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -1404,7 +1388,7 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1583,10 +1567,8 @@ def _scan_cu_seqlens_wide_parts_kernel(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             dot_i = _dot(reader, torch.where(i_ok[:, None], state, 0.0), value_2, DOT)
-            value_3 = _dot(inverse, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
-            state = _dot(
-                writer, torch.where(t_ok[:, None], value_3.to(torch.float32), 0.0), value, DOT
-            )
+            gather_p = _dot(inverse, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT)
+            state = _dot(writer, torch.where(t_ok[:, None], gather_p, 0.0).to(X), value, DOT)
         hl.store(
             scan_cu_seqlens_wide_state_after, [n, h, part, i, d], state,
             extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
@@ -1642,7 +1624,7 @@ def _scan_cu_seqlens_wide_parts_launch(
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1987,6 +1969,7 @@ def _scan_cu_seqlens_wide_kernel(
                 & in_scan_cu_seqlens_reader
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
+            value_3 = state * chunk_decay[:, None]
             writer = hl.load(
                 scan_cu_seqlens_writer,
                 [
@@ -2011,8 +1994,7 @@ def _scan_cu_seqlens_wide_kernel(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+            state = _dot(writer, torch.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT)
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -2076,7 +2058,7 @@ def _scan_cu_seqlens_wide_launch(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 4,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2183,10 +2165,8 @@ def _scan_wide_parts_kernel(
             v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & mask[None, :])
             value_2 = torch.where(mask[None, :], v_tile.to(torch.float32), 0.0)
             dot_i = _dot(reader, torch.where(i_ok[:, None], state, 0.0), value_2, DOT)
-            value_3 = _dot(inverse, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
-            state = _dot(
-                writer, torch.where(t_ok[:, None], value_3.to(torch.float32), 0.0), value, DOT
-            )
+            gather_p = _dot(inverse, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT)
+            state = _dot(writer, torch.where(t_ok[:, None], gather_p, 0.0).to(X), value, DOT)
         hl.store(
             scan_wide_state_after, [n, h, part, i, d], state,
             extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -2236,7 +2216,7 @@ def _scan_wide_parts_launch(
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2503,6 +2483,7 @@ def _scan_wide_kernel(
             gather_p = _dot(scores, value_2, gather_t, DOT)
             o_tile = torch.where(hl.full([], 0 < K, torch.bool), gather_p, 0.0) * scale
             hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
+            value_3 = state * chunk_decay[:, None]
             writer = hl.load(
                 scan_writer,
                 [_offset(scan_writer_strides, (n, chunk, h, index[None, :], i[:, None]))],
@@ -2516,8 +2497,7 @@ def _scan_wide_kernel(
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             written = _dot(inverse, value_2, None, DOT)
-            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+            state = _dot(writer, torch.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT)
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -2569,7 +2549,7 @@ def _scan_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -3257,10 +3237,11 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         r_ok = r < stop
         index_6 = r - start
         index_7 = t - start
-        stretch = torch.where(
-            index_6[None, :] <= index_7[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value = torch.where(
+            r_ok[None, :],
+            torch.where(index_6[None, :] <= index_7[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
         value_2 = torch.where(
             hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
             hl.full([], 60.0, torch.float32), 4.0
@@ -3269,10 +3250,11 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         mask_3 = mask_2 | want_v | want_initial_state & given_initial_state
         mask_4 = mask_2 | want_q | want_v | want_initial_state & given_initial_state
         strength = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
-        stretch_2 = torch.where(
-            index_6[None, :] > index_7[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value_3 = torch.where(
+            r_ok[None, :],
+            torch.where(index_6[None, :] > index_7[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
         mask_5 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
         for i in hl.tile(K, block_size=BLOCK_I):
             i_ok = (hl.tile_index(i) < K) | mask
@@ -3296,19 +3278,18 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                     0
                 )
             )
-            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            value_4 = torch.where(
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
             gate_sum = _dot(value, value_4, None, DOT)
             undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
-            value_5 = torch.where(
-                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
-            )
+            value_5 = torch.where(i_ok[None, :], k_tile.to(torch.float32) * undone, 0.0).to(X)
             q_tile = hl.load(
                 q, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
             from_start = torch.exp2(gate_sum * 1.4426950408889634)
             value_6 = q_tile.to(torch.float32) * from_start
-            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            value_7 = torch.where(i_ok[None, :], value_6, 0.0).to(X)
             if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
             own = (
                 own
@@ -3319,9 +3300,7 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                     1
                 )
             )
-            value_8 = torch.where(
-                i_ok[None, :], (k_tile.to(torch.float32) * from_start).to(X).to(torch.float32), 0.0
-            )
+            value_8 = torch.where(i_ok[None, :], k_tile.to(torch.float32) * from_start, 0.0).to(X)
             if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
             reader = value_6.to(X)
             hl.store(
@@ -3386,10 +3365,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 )
             )
             value_9 = torch.where(
-                r_ok[None, :],
-                torch.where(mask_8, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32),
-                0.0
-            )
+                r_ok[None, :], torch.where(mask_8, hl.full([], 1.0, torch.float32), 0.0), 0.0
+            ).to(X)
             for i_2 in hl.tile(K, block_size=BLOCK_I):
                 i_ok_2 = (hl.tile_index(i_2) < K) | mask
                 k_tile_2 = hl.load(
@@ -3398,36 +3375,30 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 g_tile_3 = hl.load(
                     g, [0, r, h, i_2], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
                 )
-                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
-                dot_r = _dot(
-                    value_9, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
-                )
-                value_10 = torch.exp2(dot_r * 1.4426950408889634)
-                value_11 = k_tile_2.to(torch.float32) * value_10
-                value_12 = torch.where(i_ok_2[None, :], value_11.to(X).to(torch.float32), 0.0)
+                value_10 = torch.where(
+                    r_ok[:, None], torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3), 0.0
+                ).to(X)
+                value_11 = torch.exp2(_dot(value_9, value_10, None, DOT) * 1.4426950408889634)
+                value_12 = k_tile_2.to(torch.float32) * value_11
+                value_13 = torch.where(i_ok_2[None, :], value_12, 0.0).to(X)
                 q_tile_2 = hl.load(
                     q, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
                 )
-                value_13 = torch.where(
-                    i_ok_2[None, :],
-                    (q_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
-                )
-                dot_i = _dot(value_12, value_13, dot_i, DOT, transpose="b")
-                value_14 = torch.where(i_ok_2[None, :], value_11.to(X).to(torch.float32), 0.0)
-                dot_i_2 = _dot(value_12, value_14, dot_i_2, DOT, transpose="b")
+                value_14 = torch.where(
+                    i_ok_2[None, :], q_tile_2.to(torch.float32) * value_11, 0.0
+                ).to(X)
+                dot_i = _dot(value_13, value_14, dot_i, DOT, transpose="b")
+                value_15 = torch.where(i_ok_2[None, :], value_12, 0.0).to(X)
+                dot_i_2 = _dot(value_13, value_15, dot_i_2, DOT, transpose="b")
             if_steep = if_steep + torch.where(mask_7, dot_i, 0.0)
             if_steep_2 = if_steep_2 + torch.where(mask_7, dot_i_2, 0.0)
         alike = torch.where(
             is_mild, if_mild, torch.where(s[None, :] == t[:, None], own[:, None], if_steep)
         )
         weighted = alike * strength.to(torch.float32)[:, None]
-        value_15 = torch.where(
-            r_ok[:, None],
-            torch.where(
-                index_8[None, :] >= index_7[:, None], weighted, 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
+        value_16 = torch.where(
+            r_ok[:, None], torch.where(index_8[None, :] >= index_7[:, None], weighted, 0.0), 0.0
+        ).to(X)
         index_12 = index_7 // 32
         mask_9 = (
             (index_8 // 32)[None, :] == torch.where(index_12 % 2 == 0, index_12 + 1, -1)[:, None]
@@ -3453,11 +3424,11 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         below = torch.where(
             index_7[:, None] < torch.where(s < stop, index_8, 0)[None, :], weighted_2, 0.0
         )
-        value_16 = torch.where(
+        value_17 = torch.where(
             index_8[None, :] == index_7[:, None], hl.full([], 1.0, torch.float32), 0.0
         )
         inverse_2 = torch.where(
-            index_8[None, :] == torch.where(index_7 % 2 == 0, index_9, -1)[:, None], below, value_16
+            index_8[None, :] == torch.where(index_7 % 2 == 0, index_9, -1)[:, None], below, value_17
         )
         gather_t = below
         product_2 = _dot(inverse_2, gather_t, None, DOT_2)
@@ -3476,8 +3447,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         solved = torch.where(mask_9, corners_32, inverse_32)
         gather_r = solved
-        value_17 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        scores = torch.where(mask_6[None, :], _dot(value_17, value_15, None, DOT), 0.0).to(X)
+        dot_r = _dot(torch.where(r_ok[None, :], gather_r, 0.0).to(X), value_16, None, DOT)
+        scores = torch.where(mask_6[None, :], dot_r, 0.0).to(X)
         hl.store(
             scan_cu_seqlens_scores, [slot, h, index_7, p], scores,
             extra_mask=t_ok[:, None]
@@ -3707,12 +3678,12 @@ def _scan_cu_seqlens_states_kernel_backward(
                 scan_cu_seqlens_reader_2_tile, torch.where(i_ok[:, None], state, 0.0),
                 v_tile.to(torch.float32), DOT
             )
-            value_2 = _dot(
+            gather_p = _dot(
                 scan_cu_seqlens_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT
-            ).to(X)
+            )
             state = _dot(
-                scan_cu_seqlens_writer_tile,
-                torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value, DOT
+                scan_cu_seqlens_writer_tile, torch.where(t_ok[:, None], gather_p, 0.0).to(X), value,
+                DOT
             )
 
 
@@ -3958,15 +3929,17 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & in_scan_cu_seqlens_chunk_decay
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i = _dot(
-                scan_cu_seqlens_writer_tile,
-                torch.where(i_ok[:, None], grad_state.to(X).to(torch.float32), 0.0), None, DOT
+            gather_t = _dot(
+                scan_cu_seqlens_writer_tile, torch.where(i_ok[:, None], grad_state, 0.0).to(X),
+                None, DOT
             )
-            value_4 = torch.where(mask_3[:, None], dot_i, 0.0).to(X)
-            value_5 = _dot(scan_cu_seqlens_inverse_tile, value_4, value_3, DOT).to(X)
+            dot_p = _dot(
+                scan_cu_seqlens_inverse_tile, torch.where(mask_3[:, None], gather_t, 0.0).to(X),
+                value_3, DOT
+            )
             dot_t = _dot(
-                scan_cu_seqlens_reader_2_tile,
-                torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0), value, DOT
+                scan_cu_seqlens_reader_2_tile, torch.where(t_ok[:, None], dot_p, 0.0).to(X), value,
+                DOT
             )
             scan_cu_seqlens_reader_tile = hl.load(
                 scan_cu_seqlens_reader,
@@ -3979,9 +3952,9 @@ def _scan_cu_seqlens_backwards_kernel_backward(
                 & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_6 = _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale
+            value_4 = _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale
             grad_state = (
-                dot_t + torch.where(mask_2, torch.where(t_first < t_end, value_6, 0.0), 0.0)
+                dot_t + torch.where(mask_2, torch.where(t_first < t_end, value_4, 0.0), 0.0)
             )
         hl.store(
             scan_cu_seqlens_grad_state_first, [n, h, i, d], grad_state,
@@ -4195,34 +4168,32 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                 value = torch.where(
                     mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
                 )
-                value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
-                dot_d = _dot(grad_o_tile, value_2, dot_d, DOT, transpose="b")
+                dot_d = _dot(
+                    grad_o_tile, torch.where(d_ok[None, :], value, 0.0).to(X), dot_d, DOT,
+                    transpose="b"
+                )
                 dot_i = _dot(
                     scan_cu_seqlens_reader_2_tile, torch.where(i_ok[:, None], value, 0.0),
                     v_tile.to(torch.float32), DOT
                 )
-                value_3 = torch.where(d_ok[None, :], dot_i.to(X).to(torch.float32), 0.0)
-                value_4 = torch.where(
+                value_2 = torch.where(d_ok[None, :], dot_i, 0.0).to(X)
+                value_3 = torch.where(
                     d_ok[None, :],
-                    torch.where(
-                        mask_6[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_d_2 = _dot(value_3, value_4, dot_d_2, DOT, transpose="b")
-                value_5 = torch.where(
+                    torch.where(mask_6[:, None], grad_o_tile.to(torch.float32) * scale, 0.0), 0.0
+                ).to(X)
+                dot_d_2 = _dot(value_2, value_3, dot_d_2, DOT, transpose="b")
+                value_4 = torch.where(
                     mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
                 )
-                sum_d = sum_d + torch.sum(torch.where(d_ok[None, :], value_5 * value, 0.0), 1)
-                dot_i_2 = _dot(
-                    scan_cu_seqlens_writer_tile,
-                    torch.where(i_ok[:, None], value_5.to(X).to(torch.float32), 0.0), None, DOT
+                sum_d = sum_d + torch.sum(torch.where(d_ok[None, :], value_4 * value, 0.0), 1)
+                gather_t = _dot(
+                    scan_cu_seqlens_writer_tile, torch.where(i_ok[:, None], value_4, 0.0).to(X),
+                    None, DOT
                 )
-                value_6 = torch.where(
-                    d_ok[None, :],
-                    torch.where(mask_6[:, None], dot_i_2, 0.0).to(X).to(torch.float32), 0.0
-                )
-                dot_d_3 = _dot(value_3, value_6, dot_d_3, DOT, transpose="b")
+                value_5 = torch.where(
+                    d_ok[None, :], torch.where(mask_6[:, None], gather_t, 0.0), 0.0
+                ).to(X)
+                dot_d_3 = _dot(value_2, value_5, dot_d_3, DOT, transpose="b")
             grad_scan_cu_seqlens_reader_sum_tile = torch.where(
                 mask, torch.where(hl.full([], 0 < V, torch.bool), dot_d * scale, 0.0), 0.0
             )
@@ -4525,9 +4496,9 @@ def _scan_cu_seqlens_value_kernel_backward(
                     i_ok[:, None],
                     torch.where(
                         mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
+                    ),
                     0.0
-                )
+                ).to(X)
                 dot_i = _dot(scan_cu_seqlens_writer_tile, value_3, dot_i, DOT)
             value_4 = torch.where(mask_4[:, None], dot_i, 0.0).to(X)
             scan_cu_seqlens_value_tile = _dot(scan_cu_seqlens_inverse_tile, value_4, value_2, DOT)
@@ -4958,34 +4929,34 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                 )
                 value_3 = torch.where(
                     mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                ).to(X)
+                )
                 gather_t = _dot(
-                    scan_cu_seqlens_writer_tile,
-                    torch.where(i_ok[:, None], value_3.to(torch.float32), 0.0), None, DOT
+                    scan_cu_seqlens_writer_tile, torch.where(i_ok[:, None], value_3, 0.0).to(X),
+                    None, DOT
                 )
                 dot_p = _dot(
                     scan_cu_seqlens_inverse_tile, torch.where(mask_4[:, None], gather_t, 0.0).to(X),
                     value_2, DOT
                 )
-                value_4 = torch.where(d_ok[None, :], dot_p.to(X).to(torch.float32), 0.0)
-                value_5 = torch.where(
+                value_4 = torch.where(
                     mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
                 )
-                value_6 = torch.where(d_ok[None, :], value_5.to(X).to(torch.float32), 0.0)
+                value_5 = torch.where(d_ok[None, :], value_4, 0.0).to(X)
                 grad_scan_cu_seqlens_reader_2_sum_tile = _dot(
-                    value_4, value_6, grad_scan_cu_seqlens_reader_2_sum_tile, DOT, transpose="b"
+                    torch.where(d_ok[None, :], dot_p, 0.0).to(X), value_5,
+                    grad_scan_cu_seqlens_reader_2_sum_tile, DOT, transpose="b"
                 )
                 dot_i = _dot(
-                    scan_cu_seqlens_reader_2_tile, torch.where(i_ok[:, None], value_5, 0.0),
+                    scan_cu_seqlens_reader_2_tile, torch.where(i_ok[:, None], value_4, 0.0),
                     v_tile.to(torch.float32), DOT
                 )
-                value_7 = _dot(
+                gather_p = _dot(
                     scan_cu_seqlens_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT,
                     transpose="a"
-                ).to(X)
-                value_8 = torch.where(d_ok[None, :], value_3.to(torch.float32), 0.0)
+                )
+                value_6 = torch.where(d_ok[None, :], value_3, 0.0).to(X)
                 dot_d = _dot(
-                    torch.where(d_ok[None, :], value_7.to(torch.float32), 0.0), value_8, dot_d, DOT,
+                    torch.where(d_ok[None, :], gather_p, 0.0).to(X), value_6, dot_d, DOT,
                     transpose="b"
                 )
             if WANTED:
@@ -5372,9 +5343,9 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
                 r_ok[None, :],
                 torch.where(
                     index_15[None, :] <= index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
-                ).to(X).to(torch.float32),
+                ),
                 0.0
-            )
+            ).to(X)
             value_2 = torch.where(
                 hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
                 hl.full([], 60.0, torch.float32), 4.0
@@ -5383,9 +5354,9 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
                 r_ok[None, :],
                 torch.where(
                     index_15[None, :] > index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
-                ).to(X).to(torch.float32),
+                ),
                 0.0
-            )
+            ).to(X)
             for i_start in hl.grid(0, K, BLOCK_I):
                 i = i_start + hl.arange(BLOCK_I)
                 i_ok = (i < K) | mask_9
@@ -5398,32 +5369,27 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
                     extra_mask=r_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
                 )
                 value_4 = torch.where(
-                    r_ok[:, None],
-                    torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
-                )
+                    r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+                ).to(X)
                 dot_r = _dot(value_4, value, None, DOT, transpose="ab")
                 value_5 = torch.where(
                     i_ok[:, None],
-                    (
-                        k_tile.to(torch.float32).T
-                        * torch.exp2(torch.minimum(-dot_r, value_2) * 1.4426950408889634)
-                    ).to(X).to(torch.float32),
+                    k_tile.to(torch.float32).T
+                    * torch.exp2(torch.minimum(-dot_r, value_2) * 1.4426950408889634),
                     0.0
-                )
+                ).to(X)
                 value_6 = torch.exp2(dot_r * 1.4426950408889634)
                 value_7 = torch.where(
-                    i_ok[:, None], (k_tile.to(torch.float32).T * value_6).to(X).to(torch.float32),
-                    0.0
-                )
+                    i_ok[:, None], k_tile.to(torch.float32).T * value_6, 0.0
+                ).to(X)
                 dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
                 q_tile = hl.load(
                     q, [0, t, h, i],
                     extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
                 )
                 value_8 = torch.where(
-                    i_ok[:, None], (q_tile.to(torch.float32).T * value_6).to(X).to(torch.float32),
-                    0.0
-                )
+                    i_ok[:, None], q_tile.to(torch.float32).T * value_6, 0.0
+                ).to(X)
                 dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
                 grad_scan_cu_seqlens_writer_sum_tile = hl.load(
                     grad_scan_cu_seqlens_writer_sum, [slot, h, index_9, i],
@@ -5474,16 +5440,15 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
             corners_32 = _dot(product_32, inverse_32, None, DOT_2)
             value_12 = torch.where(mask_3, corners_32, inverse_32)
             gather_t_2 = value_12
-            value_13 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+            value_13 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0).to(X)
             p = hl.arange(64)
             grad_scan_cu_seqlens_scores_sum_tile = hl.load(
                 grad_scan_cu_seqlens_scores_sum, [slot, h, index_9, p],
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_14 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+            gather_p = grad_scan_cu_seqlens_scores_sum_tile
             gather_r = _dot(
-                value_13, torch.where(t_ok[:, None], value_14.to(torch.float32), 0.0), None, DOT,
-                transpose="a"
+                value_13, torch.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
             )
             scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
             mask_10 = scan_cu_seqlens_prepare_value_2_value & mask
@@ -5524,30 +5489,31 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
                 & mask_10
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_15 = torch.where(r_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
             grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
                 grad_scan_cu_seqlens_inverse_sum, [slot, h, index_9, p],
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_16 = torch.where(
+            value_14 = torch.where(
                 mask_8[None, :],
                 torch.where(
                     mask_12, dot_i_2 * beta_tile.to(torch.float32)[:, None], 0.0
                 ).to(X).to(torch.float32),
                 0.0
-            )
+            ).to(X)
             gather_r_2 = _dot(
-                torch.where(mask_8[None, :], value_14.to(torch.float32), 0.0), value_16, None, DOT,
+                torch.where(mask_8[None, :], gather_p, 0.0).to(X), value_14, None, DOT,
                 transpose="b"
             )
-            value_17 = torch.where(
-                mask_8[None, :],
-                (grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2).to(X).to(torch.float32), 0.0
+            value_15 = torch.where(
+                mask_8[None, :], grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2, 0.0
+            ).to(X)
+            dot_s = _dot(
+                value_15, torch.where(mask_8[None, :], value_12, 0.0).to(X), None, DOT,
+                transpose="b"
             )
-            value_18 = torch.where(mask_8[None, :], value_12.to(X).to(torch.float32), 0.0)
-            value_19 = _dot(value_17, value_18, None, DOT, transpose="b").to(X)
+            value_16 = torch.where(r_ok[:, None], dot_s, 0.0).to(X)
             dot_r_2 = _dot(
-                value_15, torch.where(r_ok[:, None], value_19.to(torch.float32), 0.0), None, DOT,
+                torch.where(r_ok[:, None], gather_t_2, 0.0).to(X), value_16, None, DOT,
                 transpose="a"
             )
             scan_cu_seqlens_prepare_value_4_tile = dot_r_2 * beta_tile.to(torch.float32)[:, None]
@@ -5575,9 +5541,9 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
             sum_s_2 = torch.sum(
                 torch.where(mask_8[None, :], torch.where(mask_12, gather_r * dot_i_2, 0.0), 0.0), 1
             )
-            value_20 = sum_s + sum_s_2 + torch.sum(sum_i_terms, 0)
+            value_17 = sum_s + sum_s_2 + torch.sum(sum_i_terms, 0)
             grad_beta_sum_tile = torch.where(
-                (sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_20, 0.0
+                (sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_17, 0.0
             )
             if WANTED:
                 hl.atomic_add(
@@ -5787,12 +5753,8 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
                     )
                 )
                 value = torch.where(
-                    r_ok[None, :],
-                    torch.where(
-                        mask_12, hl.full([], 1.0, torch.float32), 0.0
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
+                    r_ok[None, :], torch.where(mask_12, hl.full([], 1.0, torch.float32), 0.0), 0.0
+                ).to(X)
                 for i in hl.tile(K, block_size=BLOCK_I):
                     i_ok = (hl.tile_index(i) < K) | mask_10
                     k_tile = hl.load(
@@ -5802,24 +5764,21 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
                         g, [0, r, h, i], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
                     )
                     value_2 = torch.where(
-                        r_ok[:, None],
-                        torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32),
-                        0.0
-                    )
+                        r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+                    ).to(X)
                     value_3 = torch.exp2(
                         _dot(value_2, value, None, DOT, transpose="ab") * 1.4426950408889634
                     )
                     value_4 = k_tile.to(torch.float32).T * value_3
-                    value_5 = torch.where(i_ok[:, None], value_4.to(X).to(torch.float32), 0.0)
-                    value_6 = torch.where(i_ok[:, None], value_4.to(X).to(torch.float32), 0.0)
+                    value_5 = torch.where(i_ok[:, None], value_4, 0.0).to(X)
+                    value_6 = torch.where(i_ok[:, None], value_4, 0.0).to(X)
                     dot_i = _dot(value_5, value_6, dot_i, DOT, transpose="a")
                     q_tile = hl.load(
                         q, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
                     )
                     value_7 = torch.where(
-                        i_ok[:, None],
-                        (q_tile.to(torch.float32).T * value_3).to(X).to(torch.float32), 0.0
-                    )
+                        i_ok[:, None], q_tile.to(torch.float32).T * value_3, 0.0
+                    ).to(X)
                     dot_i_2 = _dot(value_5, value_7, dot_i_2, DOT, transpose="a")
                 sum_level = sum_level + torch.where(mask_11, dot_i, 0.0)
                 sum_level_2 = sum_level_2 + torch.where(mask_11, dot_i_2, 0.0)
@@ -5853,16 +5812,15 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
             corners_32 = _dot(product_32, inverse_32, None, DOT_2)
             value_10 = torch.where(mask_4, corners_32, inverse_32)
             gather_t_2 = value_10
-            value_11 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+            value_11 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0).to(X)
             p = hl.arange(64)
             grad_scan_cu_seqlens_scores_sum_tile = hl.load(
                 grad_scan_cu_seqlens_scores_sum, [slot, h, index_9, p],
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_12 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+            gather_p = grad_scan_cu_seqlens_scores_sum_tile
             gather_r = _dot(
-                value_11, torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), None, DOT,
-                transpose="a"
+                value_11, torch.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
             )
             scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
             mask_13 = mask & mask_2
@@ -5900,20 +5858,19 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
                 & mask_13
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_13 = torch.where(r_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
             grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
                 grad_scan_cu_seqlens_inverse_sum, [slot, h, index_9, p],
                 extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
             sum_i = hl.zeros([64], torch.float32)
             sum_i_2 = hl.zeros([64], torch.float32)
-            value_14 = torch.where(
+            value_12 = torch.where(
                 r_ok[None, :],
                 torch.where(
                     index_16[None, :] > index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
-                ).to(X).to(torch.float32),
+                ),
                 0.0
-            )
+            ).to(X)
             for i_2 in hl.tile(K, block_size=BLOCK_I):
                 i_ok_2 = (hl.tile_index(i_2) < K) | mask_10
                 g_tile_2 = hl.load(
@@ -5941,13 +5898,11 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
                     & hl.full([], want_beta, torch.bool)
                     & hl.full([], given_cu_seqlens, torch.bool)
                 )
-                value_15 = torch.where(
-                    r_ok[:, None],
-                    torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2).to(X).to(torch.float32),
-                    0.0
-                )
-                value_16 = torch.exp2(
-                    _dot(value_15, value_14, None, DOT, transpose="ab") * 1.4426950408889634
+                value_13 = torch.where(
+                    r_ok[:, None], torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2), 0.0
+                ).to(X)
+                value_14 = torch.exp2(
+                    _dot(value_13, value_12, None, DOT, transpose="ab") * 1.4426950408889634
                 )
                 sum_i_2 = (
                     sum_i_2
@@ -5955,32 +5910,34 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
                         torch.where(
                             i_ok_2[:, None],
                             (grad_scan_cu_seqlens_writer_sum_tile * k_tile_2.to(torch.float32)).T
-                            * value_16,
+                            * value_14,
                             0.0
                         ),
                         0
                     )
                 )
-            value_17 = torch.where(mask_15, sum_i[:, None], sum_level_2)
-            value_18 = torch.where(
+            value_15 = torch.where(mask_15, sum_i[:, None], sum_level_2)
+            value_16 = torch.where(
                 mask_9[None, :],
                 torch.where(
-                    mask_14, value_17 * beta_tile.to(torch.float32)[:, None], 0.0
+                    mask_14, value_15 * beta_tile.to(torch.float32)[:, None], 0.0
                 ).to(X).to(torch.float32),
                 0.0
-            )
+            ).to(X)
             gather_r_2 = _dot(
-                torch.where(mask_9[None, :], value_12.to(torch.float32), 0.0), value_18, None, DOT,
+                torch.where(mask_9[None, :], gather_p, 0.0).to(X), value_16, None, DOT,
                 transpose="b"
             )
-            value_19 = torch.where(
-                mask_9[None, :],
-                (grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2).to(X).to(torch.float32), 0.0
+            value_17 = torch.where(
+                mask_9[None, :], grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2, 0.0
+            ).to(X)
+            dot_s = _dot(
+                value_17, torch.where(mask_9[None, :], value_10, 0.0).to(X), None, DOT,
+                transpose="b"
             )
-            value_20 = torch.where(mask_9[None, :], value_10.to(X).to(torch.float32), 0.0)
-            value_21 = _dot(value_19, value_20, None, DOT, transpose="b").to(X)
+            value_18 = torch.where(r_ok[:, None], dot_s, 0.0).to(X)
             dot_r = _dot(
-                value_13, torch.where(r_ok[:, None], value_21.to(torch.float32), 0.0), None, DOT,
+                torch.where(r_ok[:, None], gather_t_2, 0.0).to(X), value_18, None, DOT,
                 transpose="a"
             )
             scan_cu_seqlens_prepare_value_4_tile = dot_r * beta_tile.to(torch.float32)[:, None]
@@ -6006,11 +5963,11 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
                 torch.where(mask_9[None, :], torch.where(mask_18, dot_r * value_8, 0.0), 0.0), 1
             )
             sum_s_3 = torch.sum(
-                torch.where(mask_9[None, :], torch.where(mask_14, gather_r * value_17, 0.0), 0.0), 1
+                torch.where(mask_9[None, :], torch.where(mask_14, gather_r * value_15, 0.0), 0.0), 1
             )
-            value_22 = sum_s_2 + sum_s_3 + sum_i_2
+            value_19 = sum_s_2 + sum_s_3 + sum_i_2
             grad_beta_sum_tile = torch.where(
-                (sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_22, 0.0
+                (sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_19, 0.0
             )
             if WANTED:
                 hl.atomic_add(
@@ -6208,26 +6165,21 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             index_12 = r.to(torch.int64) - index_9
             value = torch.where(
                 index_12[None, :] <= index_10[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
+            )
             g_tile = hl.load(
                 g, [0, r, h, i], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
             value_2 = torch.where(
-                r_ok[:, None],
-                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
-            )
-            dot_r = _dot(
-                torch.where(r_ok[None, :], value.to(torch.float32), 0.0), value_2, None, DOT
-            )
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            dot_r = _dot(torch.where(r_ok[None, :], value, 0.0).to(X), value_2, None, DOT)
             value_3 = -dot_r
             value_4 = torch.where(
                 hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
                 hl.full([], 60.0, torch.float32), 4.0
             )
             value_5 = torch.exp2(torch.minimum(value_3, value_4) * 1.4426950408889634)
-            value_6 = torch.where(
-                t_ok[:, None], (k_tile.to(torch.float32) * value_5).to(X).to(torch.float32), 0.0
-            )
+            value_6 = torch.where(t_ok[:, None], k_tile.to(torch.float32) * value_5, 0.0).to(X)
             value_7 = (
                 grad_scan_cu_seqlens_reader_sum_tile
                 + _dot(scan_cu_seqlens_prepare_value_3_tile, value_6, None, DOT, transpose="a")
@@ -6271,31 +6223,26 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             mask_3 = g_tile_2 < -16384.0
             value_9 = torch.where(
                 index_12[None, :] > index_10[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
+            )
             grad_scan_cu_seqlens_writer_sum_tile = hl.load(
                 grad_scan_cu_seqlens_writer_sum, [slot, h, index_10.to(INDEX), i],
                 extra_mask=t_ok[:, None]
                 & in_grad_scan_cu_seqlens_reader_sum[:, None]
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_r_2 = _dot(
-                torch.where(r_ok[None, :], value_9.to(torch.float32), 0.0), value_2, None, DOT
-            )
+            dot_r_2 = _dot(torch.where(r_ok[None, :], value_9, 0.0).to(X), value_2, None, DOT)
             value_10 = torch.exp2(dot_r_2 * 1.4426950408889634)
             beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
             value_11 = torch.where(
                 t_ok[:, None],
-                (
-                    grad_scan_cu_seqlens_writer_sum_tile
-                    * k_tile.to(torch.float32)
-                    * value_10
-                    * beta_tile.to(torch.float32)[:, None]
-                ).to(X).to(torch.float32),
+                grad_scan_cu_seqlens_writer_sum_tile
+                * k_tile.to(torch.float32)
+                * value_10
+                * beta_tile.to(torch.float32)[:, None],
                 0.0
-            )
+            ).to(X)
             dot_t = _dot(
-                torch.where(t_ok[:, None], value_9.to(torch.float32), 0.0), value_11, None, DOT,
-                transpose="a"
+                torch.where(t_ok[:, None], value_9, 0.0).to(X), value_11, None, DOT, transpose="a"
             )
             scan_cu_seqlens_prepare_value_5_tile = hl.load(
                 scan_cu_seqlens_prepare_value_5, [slot, h, index_6, index_11],
@@ -6303,14 +6250,14 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             )
             value_12 = torch.where(
                 s_ok[:, None], (k_tile.to(torch.float32) * value_8).to(X).to(torch.float32), 0.0
-            )
+            ).to(X)
             value_13 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_12, None, DOT) * -1.0
             q_tile = hl.load(
                 q, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
             value_14 = torch.where(
                 s_ok[:, None], (q_tile.to(torch.float32) * value_8).to(X).to(torch.float32), 0.0
-            )
+            ).to(X)
             dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_14, None, DOT)
             mask_4 = (value_13 != 0.0) | (dot_s != 0.0)
             value_15 = value_13 + dot_s
@@ -6333,15 +6280,11 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                 + grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(torch.float32) * -1.0
             )
             value_18 = torch.where(
-                t_ok[:, None],
-                (
-                    value_16 + (value_17 + value_7 * q_tile.to(torch.float32)) * value_8
-                ).to(X).to(torch.float32),
+                t_ok[:, None], value_16 + (value_17 + value_7 * q_tile.to(torch.float32)) * value_8,
                 0.0
-            )
+            ).to(X)
             dot_t_2 = _dot(
-                torch.where(t_ok[:, None], value.to(torch.float32), 0.0), value_18, dot_t, DOT,
-                transpose="a"
+                torch.where(t_ok[:, None], value, 0.0).to(X), value_18, dot_t, DOT, transpose="a"
             )
             gather_r = dot_t_2
             value_19 = (
@@ -6581,9 +6524,8 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
                 g, [0, r, h, i], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
             value = torch.where(
-                r_ok[:, None],
-                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
-            )
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
             mask_4 = (t[:, None] < s[None, :]) & (index_9[None, :] > index_10[:, None])
             scan_cu_seqlens_prepare_value_4_tile = hl.load(
                 scan_cu_seqlens_prepare_value_4, [slot, h, index_11, index_12],
@@ -6598,9 +6540,7 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
                     torch.bitwise_right_shift(index_9, hl.full([], level_each, INDEX))[None, :]
                     == (index_15 ^ hl.full([], 1, torch.int32))[:, None]
                 )
-                value_2 = torch.where(
-                    mask_3 & mask_5, scan_cu_seqlens_prepare_value_tile, 0.0
-                ).to(X)
+                value_2 = torch.where(mask_3 & mask_5, scan_cu_seqlens_prepare_value_tile, 0.0)
                 index_16 = torch.bitwise_left_shift(
                     index_15 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
                 )
@@ -6609,55 +6549,44 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
                     & (index_13[None, :] < torch.maximum(index_16, index_14)[:, None]),
                     hl.full([], 1.0, torch.float32), 0.0
                 )
-                value_4 = value_3.to(X)
-                dot_r = _dot(
-                    torch.where(r_ok[None, :], value_4.to(torch.float32), 0.0), value, None, DOT
-                )
-                value_5 = torch.exp2(dot_r * 1.4426950408889634)
-                value_6 = k_tile.to(torch.float32) * value_5
-                value_7 = torch.where(t_ok[:, None], value_6.to(X).to(torch.float32), 0.0)
+                dot_r = _dot(torch.where(r_ok[None, :], value_3, 0.0).to(X), value, None, DOT)
+                value_4 = torch.exp2(dot_r * 1.4426950408889634)
+                value_5 = k_tile.to(torch.float32) * value_4
+                value_6 = torch.where(t_ok[:, None], value_5, 0.0).to(X)
                 gather_s = _dot(
-                    torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value_7, None, DOT,
+                    torch.where(t_ok[:, None], value_2, 0.0).to(X), value_6, None, DOT,
                     transpose="a"
                 )
                 mask_6 = gather_s != 0.0
-                sum_level = sum_level + torch.where(mask_6, gather_s * value_5, 0.0)
-                value_8 = torch.where(
-                    mask_4 & mask_5, scan_cu_seqlens_prepare_value_4_tile, 0.0
-                ).to(X)
-                value_9 = torch.where(s_ok[:, None], value_6.to(X).to(torch.float32), 0.0)
-                dot_s = _dot(
-                    torch.where(s_ok[None, :], value_8.to(torch.float32), 0.0), value_9, None, DOT
-                )
-                value_10 = dot_s * -1.0
+                sum_level = sum_level + torch.where(mask_6, gather_s * value_4, 0.0)
+                value_7 = torch.where(mask_4 & mask_5, scan_cu_seqlens_prepare_value_4_tile, 0.0)
+                value_8 = torch.where(s_ok[:, None], value_5.to(X).to(torch.float32), 0.0).to(X)
+                dot_s = _dot(torch.where(s_ok[None, :], value_7, 0.0).to(X), value_8, None, DOT)
+                value_9 = dot_s * -1.0
                 dot_t = _dot(
-                    torch.where(t_ok[:, None], value_8.to(torch.float32), 0.0), value_7, None, DOT,
+                    torch.where(t_ok[:, None], value_7, 0.0).to(X), value_6, None, DOT,
                     transpose="a"
                 )
                 gather_s_2 = dot_t * -1.0
-                value_11 = torch.where(
-                    s_ok[:, None], (q_tile.to(torch.float32) * value_5).to(X).to(torch.float32), 0.0
-                )
-                dot_s_2 = _dot(
-                    torch.where(s_ok[None, :], value_2.to(torch.float32), 0.0), value_11, None, DOT
-                )
-                mask_7 = (value_10 != 0.0) | (gather_s_2 != 0.0) | (dot_s_2 != 0.0)
-                value_12 = value_10 + gather_s_2 + dot_s_2
-                value_13 = (
-                    torch.where(mask_7, value_12 * k_tile.to(torch.float32), 0.0)
+                value_10 = torch.where(
+                    s_ok[:, None], (q_tile.to(torch.float32) * value_4).to(X).to(torch.float32), 0.0
+                ).to(X)
+                dot_s_2 = _dot(torch.where(s_ok[None, :], value_2, 0.0).to(X), value_10, None, DOT)
+                mask_7 = (value_9 != 0.0) | (gather_s_2 != 0.0) | (dot_s_2 != 0.0)
+                value_11 = value_9 + gather_s_2 + dot_s_2
+                value_12 = (
+                    torch.where(mask_7, value_11 * k_tile.to(torch.float32), 0.0)
                     + torch.where(mask_6, gather_s * q_tile.to(torch.float32), 0.0)
                 )
-                value_14 = torch.where(
-                    t_ok[:, None],
-                    torch.where(mask_7 | mask_6, value_13 * value_5, 0.0).to(X).to(torch.float32),
-                    0.0
-                )
+                value_13 = torch.where(
+                    t_ok[:, None], torch.where(mask_7 | mask_6, value_12 * value_4, 0.0), 0.0
+                ).to(X)
                 dot_t_2 = _dot(
-                    torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value_14, None, DOT,
+                    torch.where(t_ok[:, None], value_3, 0.0).to(X), value_13, None, DOT,
                     transpose="a"
                 )
                 sum_level_2 = sum_level_2 + dot_t_2
-                sum_level_3 = sum_level_3 + torch.where(mask_7, value_12 * value_5, 0.0)
+                sum_level_3 = sum_level_3 + torch.where(mask_7, value_11 * value_4, 0.0)
             scan_cu_seqlens_prepare_and_tile = hl.load(
                 scan_cu_seqlens_prepare_and, [slot, h, index_11],
                 extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
@@ -6691,20 +6620,18 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
                 & in_grad_scan_cu_seqlens_reader_sum[:, None]
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_15 = torch.where(
+            value_14 = torch.where(
                 index_13[None, :] <= index_10[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
-            dot_r_2 = _dot(
-                torch.where(r_ok[None, :], value_15.to(torch.float32), 0.0), value, None, DOT
             )
-            value_16 = torch.exp2(dot_r_2 * 1.4426950408889634)
+            dot_r_2 = _dot(torch.where(r_ok[None, :], value_14, 0.0).to(X), value, None, DOT)
+            value_15 = torch.exp2(dot_r_2 * 1.4426950408889634)
             grad_q_sum_tile = (
                 sum_level
                 + torch.where(
                     scan_cu_seqlens_prepare_and_tile[:, None],
                     scan_cu_seqlens_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
                 )
-                + grad_scan_cu_seqlens_reader_sum_tile * value_16
+                + grad_scan_cu_seqlens_reader_sum_tile * value_15
             )
             mask_8 = mask & want_q
             if WANTED:
@@ -6735,41 +6662,37 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
                 & hl.full([], want_g, torch.bool)
             )
             mask_9 = g_tile_2 < -16384.0
-            value_17 = torch.where(
+            value_16 = torch.where(
                 index_13[None, :] > index_10[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
-            dot_r_3 = _dot(
-                torch.where(r_ok[None, :], value_17.to(torch.float32), 0.0), value, None, DOT
             )
-            value_18 = torch.exp2(dot_r_3 * 1.4426950408889634)
-            value_19 = torch.where(
+            dot_r_3 = _dot(torch.where(r_ok[None, :], value_16, 0.0).to(X), value, None, DOT)
+            value_17 = torch.exp2(dot_r_3 * 1.4426950408889634)
+            value_18 = torch.where(
                 t_ok[:, None],
-                (
-                    grad_scan_cu_seqlens_writer_sum_tile
-                    * k_tile.to(torch.float32)
-                    * value_18
-                    * beta_tile.to(torch.float32)[:, None]
-                ).to(X).to(torch.float32),
+                grad_scan_cu_seqlens_writer_sum_tile
+                * k_tile.to(torch.float32)
+                * value_17
+                * beta_tile.to(torch.float32)[:, None],
                 0.0
-            )
+            ).to(X)
             dot_t_3 = _dot(
-                torch.where(t_ok[:, None], value_17.to(torch.float32), 0.0), value_19, sum_level_2,
-                DOT, transpose="a"
+                torch.where(t_ok[:, None], value_16, 0.0).to(X), value_18, sum_level_2, DOT,
+                transpose="a"
             )
-            value_20 = (
+            value_19 = (
                 (
                     grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(torch.float32) * -1.0
                     + grad_scan_cu_seqlens_reader_sum_tile * q_tile.to(torch.float32)
                 )
-                * value_16
-            ).to(X)
-            value_21 = torch.where(t_ok[:, None], value_20.to(torch.float32), 0.0)
+                * value_15
+            )
+            value_20 = torch.where(t_ok[:, None], value_19, 0.0).to(X)
             dot_t_4 = _dot(
-                torch.where(t_ok[:, None], value_15.to(torch.float32), 0.0), value_21, dot_t_3, DOT,
+                torch.where(t_ok[:, None], value_14, 0.0).to(X), value_20, dot_t_3, DOT,
                 transpose="a"
             )
             gather_r = dot_t_4
-            value_22 = (
+            value_21 = (
                 (
                     grad_scan_cu_seqlens_chunk_decay_sum_tile
                     * torch.exp2(
@@ -6784,7 +6707,7 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
                 )[None, :]
                 + gather_r
             )
-            grad_g_tile = torch.where(~mask_9, value_22, 0.0)
+            grad_g_tile = torch.where(~mask_9, value_21, 0.0)
             if WANTED_2:
                 hl.atomic_add(
                     grad_g,
@@ -6808,19 +6731,19 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
-            value_23 = (
+            value_22 = (
                 grad_scan_cu_seqlens_writer_sum_tile
-                * (beta_tile.to(torch.float32)[:, None] * value_18)
+                * (beta_tile.to(torch.float32)[:, None] * value_17)
             )
-            value_24 = grad_scan_cu_seqlens_reader_2_sum_tile * -value_16
+            value_23 = grad_scan_cu_seqlens_reader_2_sum_tile * -value_15
             grad_k_sum_tile = (
                 sum_level_3
                 + torch.where(
                     scan_cu_seqlens_prepare_and_tile[:, None],
                     scan_cu_seqlens_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
                 )
+                + value_22
                 + value_23
-                + value_24
             )
             mask_10 = mask & want_k
             if WANTED_3:
@@ -6968,10 +6891,11 @@ def _scan_prepare_kernel_backward(
         r_ok = (r < stop) | EVEN
         index = r - start
         index_2 = t - start
-        stretch = torch.where(
-            index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value = torch.where(
+            r_ok[None, :],
+            torch.where(index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
         value_2 = torch.where(
             hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
             hl.full([], 60.0, torch.float32), 4.0
@@ -6979,10 +6903,11 @@ def _scan_prepare_kernel_backward(
         mask_2 = want_g | want_k | want_beta
         mask_3 = mask_2 | want_v | want_initial_state & given_initial_state
         mask_4 = mask_2 | want_q | want_v | want_initial_state & given_initial_state
-        stretch_2 = torch.where(
-            index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        value_3 = torch.where(
+            r_ok[None, :],
+            torch.where(index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0),
+            0.0
         ).to(X)
-        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
         for i in hl.tile(K, block_size=BLOCK_I):
             i_ok = (hl.tile_index(i) < K) | mask
             k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
@@ -6999,17 +6924,16 @@ def _scan_prepare_kernel_backward(
                     0
                 )
             )
-            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            value_4 = torch.where(
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
             gate_sum = _dot(value, value_4, None, DOT)
             undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
-            value_5 = torch.where(
-                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
-            )
+            value_5 = torch.where(i_ok[None, :], k_tile.to(torch.float32) * undone, 0.0).to(X)
             q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None])
             from_start = torch.exp2(gate_sum * 1.4426950408889634)
             value_6 = q_tile.to(torch.float32) * from_start
-            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            value_7 = torch.where(i_ok[None, :], value_6, 0.0).to(X)
             if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
             own = (
                 own
@@ -7020,9 +6944,7 @@ def _scan_prepare_kernel_backward(
                     1
                 )
             )
-            value_8 = torch.where(
-                i_ok[None, :], (k_tile.to(torch.float32) * from_start).to(X).to(torch.float32), 0.0
-            )
+            value_8 = torch.where(i_ok[None, :], k_tile.to(torch.float32) * from_start, 0.0).to(X)
             if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
             reader = value_6.to(X)
             hl.store(
@@ -7080,39 +7002,33 @@ def _scan_prepare_kernel_backward(
                 & (index[None, :] < torch.maximum(index_6, index_4)[:, None]),
                 hl.full([], 1.0, torch.float32), 0.0
             )
-            value_10 = torch.where(r_ok[None, :], value_9.to(X).to(torch.float32), 0.0)
+            value_10 = torch.where(r_ok[None, :], value_9, 0.0).to(X)
             for i_2 in hl.tile(K, block_size=BLOCK_I):
                 i_ok_2 = (hl.tile_index(i_2) < K) | mask
                 k_tile_2 = hl.load(k, [n, t, h, i_2], extra_mask=t_ok[:, None])
                 g_tile_3 = hl.load(g, [n, r, h, i_2], extra_mask=r_ok[:, None])
-                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
-                dot_r = _dot(
-                    value_10, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
-                )
-                value_11 = torch.exp2(dot_r * 1.4426950408889634)
-                value_12 = k_tile_2.to(torch.float32) * value_11
-                value_13 = torch.where(i_ok_2[None, :], value_12.to(X).to(torch.float32), 0.0)
+                value_11 = torch.where(
+                    r_ok[:, None], torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3), 0.0
+                ).to(X)
+                value_12 = torch.exp2(_dot(value_10, value_11, None, DOT) * 1.4426950408889634)
+                value_13 = k_tile_2.to(torch.float32) * value_12
+                value_14 = torch.where(i_ok_2[None, :], value_13, 0.0).to(X)
                 q_tile_2 = hl.load(q, [n, t, h, i_2], extra_mask=t_ok[:, None])
-                value_14 = torch.where(
-                    i_ok_2[None, :],
-                    (q_tile_2.to(torch.float32) * value_11).to(X).to(torch.float32), 0.0
-                )
-                dot_i = _dot(value_13, value_14, dot_i, DOT, transpose="b")
-                value_15 = torch.where(i_ok_2[None, :], value_12.to(X).to(torch.float32), 0.0)
-                dot_i_2 = _dot(value_13, value_15, dot_i_2, DOT, transpose="b")
+                value_15 = torch.where(
+                    i_ok_2[None, :], q_tile_2.to(torch.float32) * value_12, 0.0
+                ).to(X)
+                dot_i = _dot(value_14, value_15, dot_i, DOT, transpose="b")
+                value_16 = torch.where(i_ok_2[None, :], value_13, 0.0).to(X)
+                dot_i_2 = _dot(value_14, value_16, dot_i_2, DOT, transpose="b")
             if_steep = if_steep + torch.where(mask_6, dot_i, 0.0)
             if_steep_2 = if_steep_2 + torch.where(mask_6, dot_i_2, 0.0)
         alike = torch.where(
             is_mild, if_mild, torch.where(s[None, :] == t[:, None], own[:, None], if_steep)
         )
         weighted = alike * strength.to(torch.float32)[:, None]
-        value_16 = torch.where(
-            r_ok[:, None],
-            torch.where(
-                index_3[None, :] >= index_2[:, None], weighted, 0.0
-            ).to(X).to(torch.float32),
-            0.0
-        )
+        value_17 = torch.where(
+            r_ok[:, None], torch.where(index_3[None, :] >= index_2[:, None], weighted, 0.0), 0.0
+        ).to(X)
         index_7 = index_2 // 32
         mask_7 = (index_3 // 32)[None, :] == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
         index_8 = index_2 // 16
@@ -7132,11 +7048,11 @@ def _scan_prepare_kernel_backward(
         below = torch.where(
             index_2[:, None] < torch.where(s < stop, index_3, 0)[None, :], weighted_2, 0.0
         )
-        value_17 = torch.where(
+        value_18 = torch.where(
             index_3[None, :] == index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
         )
         inverse_2 = torch.where(
-            index_3[None, :] == torch.where(index_2 % 2 == 0, index_4, -1)[:, None], below, value_17
+            index_3[None, :] == torch.where(index_2 % 2 == 0, index_4, -1)[:, None], below, value_18
         )
         gather_t = below
         product_2 = _dot(inverse_2, gather_t, None, DOT_2)
@@ -7155,8 +7071,8 @@ def _scan_prepare_kernel_backward(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         solved = torch.where(mask_7, corners_32, inverse_32)
         gather_r = solved
-        value_18 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
-        scores = torch.where(mask_5[None, :], _dot(value_18, value_16, None, DOT), 0.0).to(X)
+        dot_r = _dot(torch.where(r_ok[None, :], gather_r, 0.0).to(X), value_17, None, DOT)
+        scores = torch.where(mask_5[None, :], dot_r, 0.0).to(X)
         mask_12 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
         hl.store(
             scan_scores, [n, chunk, h, index_2, p], scores,
@@ -7251,12 +7167,9 @@ def _scan_states_kernel_backward(
                 scan_reader_2_tile, torch.where(i_ok[:, None], state, 0.0),
                 v_tile.to(torch.float32), DOT
             )
-            value_2 = _dot(
-                scan_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT
-            ).to(X)
+            gather_p = _dot(scan_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT)
             state = _dot(
-                scan_writer_tile, torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value,
-                DOT
+                scan_writer_tile, torch.where(t_ok[:, None], gather_p, 0.0).to(X), value, DOT
             )
 
 
@@ -7350,17 +7263,18 @@ def _scan_backwards_kernel_backward(
                 & i_ok[None, :]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i = _dot(
-                scan_writer_tile,
-                torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None, DOT
+            gather_t = _dot(
+                scan_writer_tile, torch.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT
             )
-            value_3 = torch.where(mask_2[:, None], dot_i, 0.0).to(X)
-            dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+            dot_p = _dot(
+                scan_inverse_tile, torch.where(mask_2[:, None], gather_t, 0.0).to(X), value_2, DOT
+            )
             grad_v_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_p, 0.0)
             hl.store(
                 grad_v, [n, t, h, d], grad_v_tile.to(X),
                 extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
             )
+            value_3 = grad_state_2 * scan_chunk_decay_tile[:, None]
             scan_reader_2_tile = hl.load(
                 scan_reader_2,
                 [_offset(scan_reader_2_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
@@ -7368,7 +7282,9 @@ def _scan_backwards_kernel_backward(
                 & i_ok[:, None]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_4 = torch.where(t_ok[:, None], dot_p.to(X).to(torch.float32), 0.0)
+            dot_t = _dot(
+                scan_reader_2_tile, torch.where(t_ok[:, None], dot_p, 0.0).to(X), value_3, DOT
+            )
             scan_reader_tile = hl.load(
                 scan_reader,
                 [_offset(scan_reader_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
@@ -7377,14 +7293,8 @@ def _scan_backwards_kernel_backward(
                 & hl.full([], given_grad_o, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_5 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
-            value_6 = torch.where(hl.full([], given_grad_o, torch.bool), value_5, 0.0)
-            grad_state_2 = (
-                _dot(
-                    scan_reader_2_tile, value_4, grad_state_2 * scan_chunk_decay_tile[:, None], DOT
-                )
-                + value_6
-            )
+            value_4 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+            grad_state_2 = dot_t + torch.where(hl.full([], given_grad_o, torch.bool), value_4, 0.0)
         hl.store(
             scan_grad_state_2_first, [n, h, i, d], grad_state_2,
             extra_mask=i_ok[:, None]
@@ -7479,20 +7389,20 @@ def _scan_grad_scan_reader_2_kernel_backward(
             value_3 = torch.where(
                 mask_2[:, None], _dot(scan_writer_tile, scan_grad_state_2_tile, None, DOT), 0.0
             ).to(X)
-            value_4 = _dot(scan_inverse_tile, value_3, value_2, DOT).to(X)
+            value_4 = torch.where(
+                d_ok[None, :], _dot(scan_inverse_tile, value_3, value_2, DOT), 0.0
+            ).to(X)
             grad_scan_reader_2_sum_tile = _dot(
-                torch.where(d_ok[None, :], value_4.to(torch.float32), 0.0), scan_state_tile,
-                grad_scan_reader_2_sum_tile, DOT, transpose="b"
+                value_4, scan_state_tile, grad_scan_reader_2_sum_tile, DOT, transpose="b"
             )
             value_5 = torch.where(
                 t_ok[:, None],
                 _dot(scan_reader_2_tile, scan_state_tile, v_tile.to(torch.float32), DOT), 0.0
             )
-            value_6 = _dot(scan_inverse_tile, value_5, None, DOT, transpose="a").to(X)
-            dot_d = _dot(
-                torch.where(d_ok[None, :], value_6.to(torch.float32), 0.0), scan_grad_state_2_tile,
-                dot_d, DOT, transpose="b"
-            )
+            value_6 = torch.where(
+                d_ok[None, :], _dot(scan_inverse_tile, value_5, None, DOT, transpose="a"), 0.0
+            ).to(X)
+            dot_d = _dot(value_6, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
             sum_d = (
                 sum_d
                 + torch.sum(
@@ -7590,23 +7500,22 @@ def _scan_grad_scan_inverse_kernel_backward(
                 grad_o, [n, t, h, d],
                 extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
             )
-            value = _dot(scan_reader_2_tile, scan_state_tile, v_tile.to(torch.float32), DOT).to(X)
-            value_2 = torch.where(d_ok[None, :], value.to(torch.float32), 0.0)
+            value = torch.where(
+                d_ok[None, :],
+                _dot(scan_reader_2_tile, scan_state_tile, v_tile.to(torch.float32), DOT), 0.0
+            )
+            value_2 = value.to(X)
             value_3 = torch.where(
                 mask_3[:, None], _dot(scan_writer_tile, scan_grad_state_2_tile, None, DOT), 0.0
-            ).to(X)
+            )
             dot_d = _dot(
-                value_2, torch.where(d_ok[None, :], value_3.to(torch.float32), 0.0), dot_d, DOT,
-                transpose="b"
+                value_2, torch.where(d_ok[None, :], value_3, 0.0).to(X), dot_d, DOT, transpose="b"
             )
             dot_d_2 = _dot(grad_o_tile, scan_state_tile, dot_d_2, DOT, transpose="b")
             value_4 = torch.where(
                 d_ok[None, :],
-                torch.where(
-                    mask_3[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                torch.where(mask_3[:, None], grad_o_tile.to(torch.float32) * scale, 0.0), 0.0
+            ).to(X)
             dot_d_3 = _dot(value_2, value_4, dot_d_3, DOT, transpose="b")
         grad_scan_inverse_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_d, 0.0)
         hl.store(
@@ -7739,10 +7648,10 @@ def _scan_prepare_grad_beta_kernel_backward(
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             s = r_first + hl.arange(64)
-            value = grad_scan_scores_sum_tile.to(torch.float32).to(X)
+            gather_p = grad_scan_scores_sum_tile.to(torch.float32)
             gather_r = _dot(
-                scan_inverse_tile, torch.where(t_ok[:, None], value.to(torch.float32), 0.0), None,
-                DOT, transpose="a"
+                scan_inverse_tile, torch.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT,
+                transpose="a"
             )
             scan_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
             index_3 = s - r_first
@@ -7790,54 +7699,49 @@ def _scan_prepare_grad_beta_kernel_backward(
             dot_i_2 = hl.zeros([64, 64], torch.float32)
             sum_i_terms = hl.zeros([BLOCK_I, 64], torch.float32)
             mask_5 = K % BLOCK_I == 0
-            value_2 = torch.where(
+            value = torch.where(
                 r_ok[None, :],
                 torch.where(
                     index_2[None, :] <= index[:, None], hl.full([], 1.0, torch.float32), 0.0
-                ).to(X).to(torch.float32),
+                ),
                 0.0
-            )
-            value_3 = torch.where(
+            ).to(X)
+            value_2 = torch.where(
                 hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
                 hl.full([], 60.0, torch.float32), 4.0
             )
-            value_4 = torch.where(
+            value_3 = torch.where(
                 r_ok[None, :],
                 torch.where(
                     index_2[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
-                ).to(X).to(torch.float32),
+                ),
                 0.0
-            )
+            ).to(X)
             for i_start in hl.grid(0, K, BLOCK_I):
                 i = i_start + hl.arange(BLOCK_I)
                 i_ok = (i < K) | mask_5
                 k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
                 g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None] & i_ok[None, :])
+                value_4 = torch.where(
+                    r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+                ).to(X)
+                dot_r = _dot(value_4, value, None, DOT, transpose="ab")
                 value_5 = torch.where(
-                    r_ok[:, None],
-                    torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
-                )
-                dot_r = _dot(value_5, value_2, None, DOT, transpose="ab")
-                value_6 = torch.where(
                     i_ok[:, None],
-                    (
-                        k_tile.to(torch.float32).T
-                        * torch.exp2(torch.minimum(-dot_r, value_3) * 1.4426950408889634)
-                    ).to(X).to(torch.float32),
+                    k_tile.to(torch.float32).T
+                    * torch.exp2(torch.minimum(-dot_r, value_2) * 1.4426950408889634),
                     0.0
-                )
+                ).to(X)
                 q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-                value_7 = torch.exp2(dot_r * 1.4426950408889634)
+                value_6 = torch.exp2(dot_r * 1.4426950408889634)
+                value_7 = torch.where(
+                    i_ok[:, None], q_tile.to(torch.float32).T * value_6, 0.0
+                ).to(X)
+                dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
                 value_8 = torch.where(
-                    i_ok[:, None], (q_tile.to(torch.float32).T * value_7).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_i = _dot(value_6, value_8, dot_i, DOT, transpose="a")
-                value_9 = torch.where(
-                    i_ok[:, None], (k_tile.to(torch.float32).T * value_7).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_i_2 = _dot(value_6, value_9, dot_i_2, DOT, transpose="a")
+                    i_ok[:, None], k_tile.to(torch.float32).T * value_6, 0.0
+                ).to(X)
+                dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
                 grad_scan_writer_sum_tile = hl.load(
                     grad_scan_writer_sum, [n, chunk, h, index, i],
                     extra_mask=t_ok[:, None]
@@ -7845,15 +7749,15 @@ def _scan_prepare_grad_beta_kernel_backward(
                     & hl.full([], want_beta, torch.bool)
                     & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
-                value_10 = torch.exp2(
-                    _dot(value_5, value_4, None, DOT, transpose="ab") * 1.4426950408889634
+                value_9 = torch.exp2(
+                    _dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634
                 )
                 sum_i_terms = (
                     sum_i_terms
                     + torch.where(
                         i_ok[:, None],
                         (grad_scan_writer_sum_tile.to(torch.float32) * k_tile.to(torch.float32)).T
-                        * value_10,
+                        * value_9,
                         0.0
                     )
                 )
@@ -7864,27 +7768,23 @@ def _scan_prepare_grad_beta_kernel_backward(
                 & s_ok[None, :]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_11 = torch.where(
+            value_10 = torch.where(
                 s_ok[None, :],
                 torch.where(
                     mask_4, dot_i * beta_tile.to(torch.float32)[:, None], 0.0
                 ).to(X).to(torch.float32),
                 0.0
-            )
+            ).to(X)
             gather_r_2 = _dot(
-                torch.where(s_ok[None, :], value.to(torch.float32), 0.0), value_11, None, DOT,
-                transpose="b"
+                torch.where(s_ok[None, :], gather_p, 0.0).to(X), value_10, None, DOT, transpose="b"
             )
+            value_11 = torch.where(
+                s_ok[None, :], grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2, 0.0
+            ).to(X)
             value_12 = torch.where(
-                s_ok[None, :],
-                (grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2).to(X).to(torch.float32),
-                0.0
-            )
-            value_13 = _dot(value_12, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
-            dot_r_2 = _dot(
-                scan_inverse_tile_2, torch.where(r_ok[:, None], value_13.to(torch.float32), 0.0),
-                None, DOT, transpose="a"
-            )
+                r_ok[:, None], _dot(value_11, scan_inverse_tile_3, None, DOT, transpose="b"), 0.0
+            ).to(X)
+            dot_r_2 = _dot(scan_inverse_tile_2, value_12, None, DOT, transpose="a")
             scan_prepare_value_4_tile = dot_r_2 * beta_tile.to(torch.float32)[:, None]
             mask_6 = scan_prepare_value_2_value & (want_g | want_k)
             hl.store(
@@ -7912,8 +7812,8 @@ def _scan_prepare_grad_beta_kernel_backward(
             sum_s_2 = torch.sum(
                 torch.where(s_ok[None, :], torch.where(mask_4, gather_r * dot_i, 0.0), 0.0), 1
             )
-            value_14 = sum_s + sum_s_2 + torch.sum(sum_i_terms, 0)
-            grad_beta_tile = torch.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_14, 0.0)
+            value_13 = sum_s + sum_s_2 + torch.sum(sum_i_terms, 0)
+            grad_beta_tile = torch.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_13, 0.0)
             hl.store(
                 grad_beta, [n, t, h], grad_beta_tile.to(X),
                 extra_mask=t_ok & (scan_prepare_value_2_value & want_beta)
@@ -7987,10 +7887,10 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             s = r_first + hl.arange(64)
-            value = grad_scan_scores_sum_tile.to(torch.float32).to(X)
+            gather_p = grad_scan_scores_sum_tile.to(torch.float32)
             gather_r = _dot(
-                scan_inverse_tile, torch.where(t_ok[:, None], value.to(torch.float32), 0.0), None,
-                DOT, transpose="a"
+                scan_inverse_tile, torch.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT,
+                transpose="a"
             )
             scan_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
             index_3 = s - r_first
@@ -8036,13 +7936,13 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
             sum_i = hl.zeros([64], torch.float32)
             sum_i_2 = hl.zeros([64], torch.float32)
             mask_7 = K % BLOCK_I == 0
-            value_2 = torch.where(
+            value = torch.where(
                 r_ok[None, :],
                 torch.where(
                     index_2[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
-                ).to(X).to(torch.float32),
+                ),
                 0.0
-            )
+            ).to(X)
             for i in hl.tile(K, block_size=BLOCK_I):
                 i_ok = (hl.tile_index(i) < K) | mask_7
                 g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None])
@@ -8063,12 +7963,11 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
                     & hl.full([], want_beta, torch.bool)
                     & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
-                value_3 = torch.where(
-                    r_ok[:, None],
-                    torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
-                )
-                value_4 = torch.exp2(
-                    _dot(value_3, value_2, None, DOT, transpose="ab") * 1.4426950408889634
+                value_2 = torch.where(
+                    r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+                ).to(X)
+                value_3 = torch.exp2(
+                    _dot(value_2, value, None, DOT, transpose="ab") * 1.4426950408889634
                 )
                 sum_i_2 = (
                     sum_i_2
@@ -8079,7 +7978,7 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
                                 grad_scan_writer_sum_tile.to(torch.float32)
                                 * k_tile.to(torch.float32)
                             ).T
-                            * value_4,
+                            * value_3,
                             0.0
                         ),
                         0
@@ -8099,36 +7998,31 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
                 index_6 = torch.bitwise_left_shift(
                     index_5 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
                 )
-                value_5 = torch.where(
+                value_4 = torch.where(
                     (index_2[None, :] >= torch.minimum(index_6, index_4)[:, None])
                     & (index_2[None, :] < torch.maximum(index_6, index_4)[:, None]),
                     hl.full([], 1.0, torch.float32), 0.0
                 )
-                value_6 = torch.where(r_ok[None, :], value_5.to(X).to(torch.float32), 0.0)
+                value_5 = torch.where(r_ok[None, :], value_4, 0.0).to(X)
                 for i_2 in hl.tile(K, block_size=BLOCK_I):
                     i_ok_2 = (hl.tile_index(i_2) < K) | mask_7
                     k_tile_2 = hl.load(k, [n, t, h, i_2], extra_mask=t_ok[:, None])
                     g_tile_2 = hl.load(g, [n, r, h, i_2], extra_mask=r_ok[:, None])
-                    value_7 = torch.where(
-                        r_ok[:, None],
-                        torch.where(
-                            g_tile_2 < -16384.0, -16384.0, g_tile_2
-                        ).to(X).to(torch.float32),
-                        0.0
+                    value_6 = torch.where(
+                        r_ok[:, None], torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2), 0.0
+                    ).to(X)
+                    value_7 = torch.exp2(
+                        _dot(value_6, value_5, None, DOT, transpose="ab") * 1.4426950408889634
                     )
-                    value_8 = torch.exp2(
-                        _dot(value_7, value_6, None, DOT, transpose="ab") * 1.4426950408889634
-                    )
-                    value_9 = k_tile_2.to(torch.float32).T * value_8
-                    value_10 = torch.where(i_ok_2[:, None], value_9.to(X).to(torch.float32), 0.0)
+                    value_8 = k_tile_2.to(torch.float32).T * value_7
+                    value_9 = torch.where(i_ok_2[:, None], value_8, 0.0).to(X)
                     q_tile_2 = hl.load(q, [n, t, h, i_2], extra_mask=t_ok[:, None])
-                    value_11 = torch.where(
-                        i_ok_2[:, None],
-                        (q_tile_2.to(torch.float32).T * value_8).to(X).to(torch.float32), 0.0
-                    )
-                    dot_i = _dot(value_10, value_11, dot_i, DOT, transpose="a")
-                    value_12 = torch.where(i_ok_2[:, None], value_9.to(X).to(torch.float32), 0.0)
-                    dot_i_2 = _dot(value_10, value_12, dot_i_2, DOT, transpose="a")
+                    value_10 = torch.where(
+                        i_ok_2[:, None], q_tile_2.to(torch.float32).T * value_7, 0.0
+                    ).to(X)
+                    dot_i = _dot(value_9, value_10, dot_i, DOT, transpose="a")
+                    value_11 = torch.where(i_ok_2[:, None], value_8, 0.0).to(X)
+                    dot_i_2 = _dot(value_9, value_11, dot_i_2, DOT, transpose="a")
                 sum_level = sum_level + torch.where(mask_8, dot_i, 0.0)
                 sum_level_2 = sum_level_2 + torch.where(mask_8, dot_i_2, 0.0)
             s__ok = (s_ < r_end) | EVEN
@@ -8138,28 +8032,24 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
                 & s_ok[None, :]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_13 = torch.where(mask_5, sum_i[:, None], sum_level)
-            value_14 = torch.where(
+            value_12 = torch.where(mask_5, sum_i[:, None], sum_level)
+            value_13 = torch.where(
                 s_ok[None, :],
                 torch.where(
-                    mask_4, value_13 * beta_tile.to(torch.float32)[:, None], 0.0
+                    mask_4, value_12 * beta_tile.to(torch.float32)[:, None], 0.0
                 ).to(X).to(torch.float32),
                 0.0
-            )
+            ).to(X)
             gather_r_2 = _dot(
-                torch.where(s_ok[None, :], value.to(torch.float32), 0.0), value_14, None, DOT,
-                transpose="b"
+                torch.where(s_ok[None, :], gather_p, 0.0).to(X), value_13, None, DOT, transpose="b"
             )
+            value_14 = torch.where(
+                s_ok[None, :], grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2, 0.0
+            ).to(X)
             value_15 = torch.where(
-                s_ok[None, :],
-                (grad_scan_inverse_sum_tile.to(torch.float32) + gather_r_2).to(X).to(torch.float32),
-                0.0
-            )
-            value_16 = _dot(value_15, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
-            dot_r = _dot(
-                scan_inverse_tile_2, torch.where(r_ok[:, None], value_16.to(torch.float32), 0.0),
-                None, DOT, transpose="a"
-            )
+                r_ok[:, None], _dot(value_14, scan_inverse_tile_3, None, DOT, transpose="b"), 0.0
+            ).to(X)
+            dot_r = _dot(scan_inverse_tile_2, value_15, None, DOT, transpose="a")
             scan_prepare_value_4_tile = dot_r * beta_tile.to(torch.float32)[:, None]
             mask_9 = mask & (want_g | want_k)
             hl.store(
@@ -8185,11 +8075,11 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
                 1
             )
             sum_s_3 = torch.sum(
-                torch.where(s_ok[None, :], torch.where(mask_4, gather_r * value_13, 0.0), 0.0), 1
+                torch.where(s_ok[None, :], torch.where(mask_4, gather_r * value_12, 0.0), 0.0), 1
             )
-            value_17 = sum_s_2 + sum_s_3 + sum_i_2
+            value_16 = sum_s_2 + sum_s_3 + sum_i_2
             grad_beta_tile = torch.where(
-                (sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_17, 0.0
+                (sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_16, 0.0
             )
             hl.store(
                 grad_beta, [n, t, h], grad_beta_tile.to(X), extra_mask=t_ok & (mask & want_beta)
@@ -8295,23 +8185,18 @@ def _scan_prepare_grad_q_kernel_backward(
             index_3 = r - t_first
             value = torch.where(
                 index_3[None, :] <= index[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
+            )
             value_2 = torch.where(
-                r_ok[:, None],
-                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
-            )
-            dot_r = _dot(
-                torch.where(r_ok[None, :], value.to(torch.float32), 0.0), value_2, None, DOT
-            )
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            dot_r = _dot(torch.where(r_ok[None, :], value, 0.0).to(X), value_2, None, DOT)
             value_3 = -dot_r
             value_4 = torch.where(
                 hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
                 hl.full([], 60.0, torch.float32), 4.0
             )
             value_5 = torch.exp2(torch.minimum(value_3, value_4) * 1.4426950408889634)
-            value_6 = torch.where(
-                t_ok[:, None], (k_tile.to(torch.float32) * value_5).to(X).to(torch.float32), 0.0
-            )
+            value_6 = torch.where(t_ok[:, None], k_tile.to(torch.float32) * value_5, 0.0).to(X)
             value_7 = (
                 grad_scan_reader_sum_tile.to(torch.float32)
                 + _dot(scan_prepare_value_3_tile, value_6, None, DOT, transpose="a")
@@ -8334,32 +8219,27 @@ def _scan_prepare_grad_q_kernel_backward(
             mask = g_tile_2 < -16384.0
             value_9 = torch.where(
                 index_3[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
-            dot_r_2 = _dot(
-                torch.where(r_ok[None, :], value_9.to(torch.float32), 0.0), value_2, None, DOT
             )
+            dot_r_2 = _dot(torch.where(r_ok[None, :], value_9, 0.0).to(X), value_2, None, DOT)
             value_10 = torch.exp2(dot_r_2 * 1.4426950408889634)
             value_11 = torch.where(
                 t_ok[:, None],
-                (
-                    grad_scan_writer_sum_tile.to(torch.float32)
-                    * k_tile.to(torch.float32)
-                    * value_10
-                    * beta_tile.to(torch.float32)[:, None]
-                ).to(X).to(torch.float32),
+                grad_scan_writer_sum_tile.to(torch.float32)
+                * k_tile.to(torch.float32)
+                * value_10
+                * beta_tile.to(torch.float32)[:, None],
                 0.0
-            )
+            ).to(X)
             dot_t = _dot(
-                torch.where(t_ok[:, None], value_9.to(torch.float32), 0.0), value_11, None, DOT,
-                transpose="a"
+                torch.where(t_ok[:, None], value_9, 0.0).to(X), value_11, None, DOT, transpose="a"
             )
             value_12 = torch.where(
                 s_ok[:, None], (k_tile.to(torch.float32) * value_8).to(X).to(torch.float32), 0.0
-            )
+            ).to(X)
             value_13 = _dot(scan_prepare_value_5_tile, value_12, None, DOT) * -1.0
             value_14 = torch.where(
                 s_ok[:, None], (q_tile.to(torch.float32) * value_8).to(X).to(torch.float32), 0.0
-            )
+            ).to(X)
             dot_s = _dot(scan_prepare_value_3_tile, value_14, None, DOT)
             mask_2 = (value_13 != 0.0) | (dot_s != 0.0)
             value_15 = value_13 + dot_s
@@ -8374,15 +8254,11 @@ def _scan_prepare_grad_q_kernel_backward(
                 + grad_scan_reader_2_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * -1.0
             )
             value_18 = torch.where(
-                t_ok[:, None],
-                (
-                    value_16 + (value_17 + value_7 * q_tile.to(torch.float32)) * value_8
-                ).to(X).to(torch.float32),
+                t_ok[:, None], value_16 + (value_17 + value_7 * q_tile.to(torch.float32)) * value_8,
                 0.0
-            )
+            ).to(X)
             dot_t_2 = _dot(
-                torch.where(t_ok[:, None], value.to(torch.float32), 0.0), value_18, dot_t, DOT,
-                transpose="a"
+                torch.where(t_ok[:, None], value, 0.0).to(X), value_18, dot_t, DOT, transpose="a"
             )
             gather_r = dot_t_2
             value_19 = (
@@ -8496,9 +8372,8 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             index_3 = r - t_first
             index_4 = index + 1
             value = torch.where(
-                r_ok[:, None],
-                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
-            )
+                r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
             mask_3 = (t[:, None] < s[None, :]) & (index_2[None, :] > index[:, None])
             for level_each in hl.static_range(6):
                 index_5 = torch.bitwise_right_shift(index, hl.full([], level_each, INDEX))
@@ -8506,7 +8381,7 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                     torch.bitwise_right_shift(index_2, hl.full([], level_each, INDEX))[None, :]
                     == (index_5 ^ hl.full([], 1, torch.int32))[:, None]
                 )
-                value_2 = torch.where(mask_2 & mask_4, scan_prepare_value_tile, 0.0).to(X)
+                value_2 = torch.where(mask_2 & mask_4, scan_prepare_value_tile, 0.0)
                 index_6 = torch.bitwise_left_shift(
                     index_5 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
                 )
@@ -8515,53 +8390,44 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                     & (index_3[None, :] < torch.maximum(index_6, index_4)[:, None]),
                     hl.full([], 1.0, torch.float32), 0.0
                 )
-                value_4 = value_3.to(X)
-                dot_r = _dot(
-                    torch.where(r_ok[None, :], value_4.to(torch.float32), 0.0), value, None, DOT
-                )
-                value_5 = torch.exp2(dot_r * 1.4426950408889634)
-                value_6 = k_tile.to(torch.float32) * value_5
-                value_7 = torch.where(t_ok[:, None], value_6.to(X).to(torch.float32), 0.0)
+                dot_r = _dot(torch.where(r_ok[None, :], value_3, 0.0).to(X), value, None, DOT)
+                value_4 = torch.exp2(dot_r * 1.4426950408889634)
+                value_5 = k_tile.to(torch.float32) * value_4
+                value_6 = torch.where(t_ok[:, None], value_5, 0.0).to(X)
                 gather_s = _dot(
-                    torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value_7, None, DOT,
+                    torch.where(t_ok[:, None], value_2, 0.0).to(X), value_6, None, DOT,
                     transpose="a"
                 )
                 mask_5 = gather_s != 0.0
-                sum_level = sum_level + torch.where(mask_5, gather_s * value_5, 0.0)
-                value_8 = torch.where(mask_3 & mask_4, scan_prepare_value_4_tile, 0.0).to(X)
-                value_9 = torch.where(s_ok[:, None], value_6.to(X).to(torch.float32), 0.0)
-                dot_s = _dot(
-                    torch.where(s_ok[None, :], value_8.to(torch.float32), 0.0), value_9, None, DOT
-                )
-                value_10 = dot_s * -1.0
+                sum_level = sum_level + torch.where(mask_5, gather_s * value_4, 0.0)
+                value_7 = torch.where(mask_3 & mask_4, scan_prepare_value_4_tile, 0.0)
+                value_8 = torch.where(s_ok[:, None], value_5.to(X).to(torch.float32), 0.0).to(X)
+                dot_s = _dot(torch.where(s_ok[None, :], value_7, 0.0).to(X), value_8, None, DOT)
+                value_9 = dot_s * -1.0
                 dot_t = _dot(
-                    torch.where(t_ok[:, None], value_8.to(torch.float32), 0.0), value_7, None, DOT,
+                    torch.where(t_ok[:, None], value_7, 0.0).to(X), value_6, None, DOT,
                     transpose="a"
                 )
                 gather_s_2 = dot_t * -1.0
-                value_11 = torch.where(
-                    s_ok[:, None], (q_tile.to(torch.float32) * value_5).to(X).to(torch.float32), 0.0
-                )
-                dot_s_2 = _dot(
-                    torch.where(s_ok[None, :], value_2.to(torch.float32), 0.0), value_11, None, DOT
-                )
-                mask_6 = (value_10 != 0.0) | (gather_s_2 != 0.0) | (dot_s_2 != 0.0)
-                value_12 = value_10 + gather_s_2 + dot_s_2
-                value_13 = (
-                    torch.where(mask_6, value_12 * k_tile.to(torch.float32), 0.0)
+                value_10 = torch.where(
+                    s_ok[:, None], (q_tile.to(torch.float32) * value_4).to(X).to(torch.float32), 0.0
+                ).to(X)
+                dot_s_2 = _dot(torch.where(s_ok[None, :], value_2, 0.0).to(X), value_10, None, DOT)
+                mask_6 = (value_9 != 0.0) | (gather_s_2 != 0.0) | (dot_s_2 != 0.0)
+                value_11 = value_9 + gather_s_2 + dot_s_2
+                value_12 = (
+                    torch.where(mask_6, value_11 * k_tile.to(torch.float32), 0.0)
                     + torch.where(mask_5, gather_s * q_tile.to(torch.float32), 0.0)
                 )
-                value_14 = torch.where(
-                    t_ok[:, None],
-                    torch.where(mask_6 | mask_5, value_13 * value_5, 0.0).to(X).to(torch.float32),
-                    0.0
-                )
+                value_13 = torch.where(
+                    t_ok[:, None], torch.where(mask_6 | mask_5, value_12 * value_4, 0.0), 0.0
+                ).to(X)
                 dot_t_2 = _dot(
-                    torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value_14, None, DOT,
+                    torch.where(t_ok[:, None], value_3, 0.0).to(X), value_13, None, DOT,
                     transpose="a"
                 )
                 sum_level_2 = sum_level_2 + dot_t_2
-                sum_level_3 = sum_level_3 + torch.where(mask_6, value_12 * value_5, 0.0)
+                sum_level_3 = sum_level_3 + torch.where(mask_6, value_11 * value_4, 0.0)
             scan_prepare_and_tile = hl.load(
                 scan_prepare_and, [n, chunk, h, index],
                 extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -8588,20 +8454,18 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 grad_scan_reader_2_sum, [n, chunk, h, index, i],
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_15 = torch.where(
+            value_14 = torch.where(
                 index_3[None, :] <= index[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
-            dot_r_2 = _dot(
-                torch.where(r_ok[None, :], value_15.to(torch.float32), 0.0), value, None, DOT
             )
-            value_16 = torch.exp2(dot_r_2 * 1.4426950408889634)
+            dot_r_2 = _dot(torch.where(r_ok[None, :], value_14, 0.0).to(X), value, None, DOT)
+            value_15 = torch.exp2(dot_r_2 * 1.4426950408889634)
             grad_q_tile = (
                 sum_level
                 + torch.where(
                     scan_prepare_and_tile[:, None],
                     scan_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
                 )
-                + grad_scan_reader_sum_tile.to(torch.float32) * value_16
+                + grad_scan_reader_sum_tile.to(torch.float32) * value_15
             )
             hl.store(
                 grad_q, [n, t, h, i], grad_q_tile.to(X), extra_mask=t_ok[:, None] & (mask & want_q)
@@ -8610,41 +8474,37 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 g, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
             )
             mask_7 = g_tile_2 < -16384.0
-            value_17 = torch.where(
+            value_16 = torch.where(
                 index_3[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
-            ).to(X)
-            dot_r_3 = _dot(
-                torch.where(r_ok[None, :], value_17.to(torch.float32), 0.0), value, None, DOT
             )
-            value_18 = torch.exp2(dot_r_3 * 1.4426950408889634)
-            value_19 = torch.where(
+            dot_r_3 = _dot(torch.where(r_ok[None, :], value_16, 0.0).to(X), value, None, DOT)
+            value_17 = torch.exp2(dot_r_3 * 1.4426950408889634)
+            value_18 = torch.where(
                 t_ok[:, None],
-                (
-                    grad_scan_writer_sum_tile.to(torch.float32)
-                    * k_tile.to(torch.float32)
-                    * value_18
-                    * beta_tile.to(torch.float32)[:, None]
-                ).to(X).to(torch.float32),
+                grad_scan_writer_sum_tile.to(torch.float32)
+                * k_tile.to(torch.float32)
+                * value_17
+                * beta_tile.to(torch.float32)[:, None],
                 0.0
-            )
+            ).to(X)
             dot_t_3 = _dot(
-                torch.where(t_ok[:, None], value_17.to(torch.float32), 0.0), value_19, sum_level_2,
-                DOT, transpose="a"
+                torch.where(t_ok[:, None], value_16, 0.0).to(X), value_18, sum_level_2, DOT,
+                transpose="a"
             )
-            value_20 = (
+            value_19 = (
                 (
                     grad_scan_reader_2_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * -1.0
                     + grad_scan_reader_sum_tile.to(torch.float32) * q_tile.to(torch.float32)
                 )
-                * value_16
+                * value_15
             )
-            value_21 = torch.where(t_ok[:, None], value_20.to(X).to(torch.float32), 0.0)
+            value_20 = torch.where(t_ok[:, None], value_19, 0.0).to(X)
             dot_t_4 = _dot(
-                torch.where(t_ok[:, None], value_15.to(torch.float32), 0.0), value_21, dot_t_3, DOT,
+                torch.where(t_ok[:, None], value_14, 0.0).to(X), value_20, dot_t_3, DOT,
                 transpose="a"
             )
             gather_r = dot_t_4
-            value_22 = (
+            value_21 = (
                 (
                     grad_scan_chunk_decay_sum_tile
                     * torch.exp2(
@@ -8660,22 +8520,22 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 + gather_r
             )
             hl.store(
-                grad_g, [n, t, h, i], torch.where(~mask_7, value_22, 0.0),
+                grad_g, [n, t, h, i], torch.where(~mask_7, value_21, 0.0),
                 extra_mask=t_ok[:, None] & (mask & want_g)
             )
-            value_23 = (
+            value_22 = (
                 grad_scan_writer_sum_tile.to(torch.float32)
-                * (beta_tile.to(torch.float32)[:, None] * value_18)
+                * (beta_tile.to(torch.float32)[:, None] * value_17)
             )
-            value_24 = grad_scan_reader_2_sum_tile.to(torch.float32) * -value_16
+            value_23 = grad_scan_reader_2_sum_tile.to(torch.float32) * -value_15
             grad_k_tile = (
                 sum_level_3
                 + torch.where(
                     scan_prepare_and_tile[:, None],
                     scan_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
                 )
+                + value_22
                 + value_23
-                + value_24
             )
             hl.store(
                 grad_k, [n, t, h, i], grad_k_tile.to(X), extra_mask=t_ok[:, None] & (mask & want_k)
@@ -8728,7 +8588,7 @@ def _scan_cu_seqlens_prepare_launch_backward(
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=118784 + 128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -8743,17 +8603,17 @@ def _scan_cu_seqlens_prepare_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    operations=BLOCK_I * 64 * 52 + BLOCK_I * 7 + 128, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (64, BLOCK_I, 64, DOT)
                     )
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -8847,7 +8707,7 @@ def _scan_cu_seqlens_states_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -8959,7 +8819,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 10,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 9,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -9073,7 +8933,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 14 + 64 * BLOCK_D * 14 + BLOCK_I, folds=1,
+                    operations=BLOCK_I * BLOCK_D * 12 + 64 * BLOCK_D * 11 + BLOCK_I, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT),
@@ -9179,7 +9039,7 @@ def _scan_cu_seqlens_value_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                    operations=BLOCK_D * BLOCK_I * 4, dots=((64, BLOCK_D, BLOCK_I, DOT),)
                 )
             )
         )
@@ -9389,7 +9249,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 15 + BLOCK_I * BLOCK_D * 13,
+                    operations=64 * BLOCK_D * 13 + BLOCK_I * BLOCK_D * 11,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (64, BLOCK_I, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT),
@@ -9606,7 +9466,7 @@ def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
             (
                 _Phase(
                     1, loaded=64 * X.itemsize + 32768, stored=32768 + 64 + 512 + 8192 * X.itemsize,
-                    operations=249856 + BLOCK_I * 64 + 448, folds=4, folded=256,
+                    operations=229376 + BLOCK_I * 64 + 448, folds=4, folded=256,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -9621,7 +9481,7 @@ def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
-                    operations=BLOCK_I * 64 * 41,
+                    operations=BLOCK_I * 64 * 37,
                     dots=(
                         (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (BLOCK_I, 64, 64, DOT)
@@ -9707,7 +9567,7 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward(
             (
                 _Phase(
                     1, loaded=64 * X.itemsize + 32768, stored=32768 + 64 + 512 + 8192 * X.itemsize,
-                    operations=237568 + 448, folds=3, folded=192,
+                    operations=221184 + 448, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -9720,15 +9580,15 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
                     folds=4, folded=BLOCK_MEMBER + 3
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 8 + BLOCK_I * 64 * 2 * X.itemsize,
-                    operations=BLOCK_I * 64 * 19 + 128, folds=2, folded=128,
+                    operations=BLOCK_I * 64 * 18 + 128, folds=2, folded=128,
                     dots=((BLOCK_I, 64, 64, DOT),)
                 )
             )
@@ -9805,7 +9665,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                     loaded=BLOCK_I * 4 + 64 + 256 + BLOCK_I * 64 * 2 * X.itemsize
                     + BLOCK_I * 64 * 20 + 8192 * X.itemsize + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 12,
-                    operations=BLOCK_I * 64 * 92 + 49152 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 90 + 40960 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -9895,7 +9755,7 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_launch_backward(
                     loaded=32768 + BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 20 + 64 + 256
                     + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 12,
-                    operations=BLOCK_I * 64 * 93 + 122880 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 90 + 102400 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -10176,7 +10036,7 @@ def _scan_prepare_launch_backward(
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=118784 + 128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -10187,17 +10047,17 @@ def _scan_prepare_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    operations=BLOCK_I * 64 * 52 + BLOCK_I * 7 + 128, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (64, BLOCK_I, 64, DOT)
                     )
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -10276,7 +10136,7 @@ def _scan_states_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -10370,7 +10230,7 @@ def _scan_backwards_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 64 * 3 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -10457,7 +10317,7 @@ def _scan_grad_scan_reader_2_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 15 + BLOCK_I * BLOCK_D * 5 + BLOCK_I, folds=1,
+                    operations=64 * BLOCK_D * 13 + BLOCK_I * BLOCK_D * 5 + BLOCK_I, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
@@ -10544,7 +10404,7 @@ def _scan_grad_scan_inverse_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 14,
+                    operations=64 * BLOCK_D * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, 64, BLOCK_D, DOT), (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
@@ -10679,14 +10539,14 @@ def _scan_prepare_grad_beta_launch_backward(
                 _Phase(
                     1, loaded=20480 * X.itemsize + 64 * X.itemsize,
                     stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=184320 + 448 + BLOCK_I * 64, folds=4, folded=256,
+                    operations=167936 + 448 + BLOCK_I * 64, folds=4, folded=256,
                     dots=(
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 42,
+                    operations=BLOCK_I * 64 * 38,
                     dots=(
                         (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (BLOCK_I, 64, 64, DOT)
@@ -10762,20 +10622,20 @@ def _scan_prepare_grad_beta_otherwise_launch_backward(
                 _Phase(
                     1, loaded=20480 * X.itemsize + 64 * X.itemsize,
                     stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=172032 + 448, folds=3, folded=192,
+                    operations=159744 + 448, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 4 + BLOCK_I * 64 * 3 * X.itemsize,
-                    operations=BLOCK_I * 64 * 20 + 128, folds=2, folded=128,
+                    operations=BLOCK_I * 64 * 19 + 128, folds=2, folded=128,
                     dots=((BLOCK_I, 64, 64, DOT),)
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -10845,7 +10705,7 @@ def _scan_prepare_grad_q_launch_backward(
                     loaded=64 + 256 + BLOCK_I * 64 * 5 * X.itemsize + 8192 * X.itemsize
                     + BLOCK_I * 64 * 8 + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 99 + 49152 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 97 + 40960 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -10921,7 +10781,7 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
                     loaded=32768 + BLOCK_I * 64 * 5 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
                     + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 101 + 122880 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 98 + 102400 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -11300,12 +11160,9 @@ def _scan_states_wide_parts_kernel_backward(
             v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & mask[None, :])
             value_2 = torch.where(mask[None, :], v_tile.to(torch.float32), 0.0)
             dot_i = _dot(scan_reader_2_tile, torch.where(i_ok[:, None], state, 0.0), value_2, DOT)
-            value_3 = _dot(
-                scan_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT
-            ).to(X)
+            gather_p = _dot(scan_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT)
             state = _dot(
-                scan_writer_tile, torch.where(t_ok[:, None], value_3.to(torch.float32), 0.0), value,
-                DOT
+                scan_writer_tile, torch.where(t_ok[:, None], gather_p, 0.0).to(X), value, DOT
             )
         mask_2 = want_g | want_k | want_beta
         hl.store(
@@ -11360,7 +11217,7 @@ def _scan_states_wide_parts_launch_backward(
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -11647,12 +11504,9 @@ def _scan_states_wide_kernel_backward(
                 scan_reader_2_tile, torch.where(i_ok[:, None], state, 0.0),
                 v_tile.to(torch.float32), DOT
             )
-            value_2 = _dot(
-                scan_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT
-            ).to(X)
+            gather_p = _dot(scan_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT)
             state = _dot(
-                scan_writer_tile, torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value,
-                DOT
+                scan_writer_tile, torch.where(t_ok[:, None], gather_p, 0.0).to(X), value, DOT
             )
 
 
@@ -11700,7 +11554,7 @@ def _scan_states_wide_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -11822,6 +11676,7 @@ def _scan_backwards_wide_parts_kernel_backward(
                 hl.full([], given_grad_o, torch.bool), _dot(scan_scores_tile, value_2, None, DOT),
                 0.0
             )
+            value_4 = torch.where(mask[None, :], value_3, 0.0)
             scan_inverse_tile = hl.load(
                 scan_inverse, [n, index_2, h, index_3, p],
                 extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -11832,17 +11687,14 @@ def _scan_backwards_wide_parts_kernel_backward(
                 & i_ok[None, :]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i = _dot(
-                scan_writer_tile,
-                torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None, DOT
+            gather_t = _dot(
+                scan_writer_tile, torch.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT
             )
-            value_4 = torch.where(mask_2[:, None], dot_i, 0.0).to(X)
-            value_5 = _dot(
-                scan_inverse_tile, value_4, torch.where(mask[None, :], value_3, 0.0), DOT
-            ).to(X)
+            dot_p = _dot(
+                scan_inverse_tile, torch.where(mask_2[:, None], gather_t, 0.0).to(X), value_4, DOT
+            )
             dot_t = _dot(
-                scan_reader_2_tile, torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0),
-                value, DOT
+                scan_reader_2_tile, torch.where(t_ok[:, None], dot_p, 0.0).to(X), value, DOT
             )
             scan_reader_tile = hl.load(
                 scan_reader,
@@ -11852,11 +11704,11 @@ def _scan_backwards_wide_parts_kernel_backward(
                 & hl.full([], given_grad_o, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_6 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+            value_5 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
             grad_state_2 = (
                 dot_t
                 + torch.where(
-                    mask[None, :], torch.where(hl.full([], given_grad_o, torch.bool), value_6, 0.0),
+                    mask[None, :], torch.where(hl.full([], given_grad_o, torch.bool), value_5, 0.0),
                     0.0
                 )
             )
@@ -11919,7 +11771,7 @@ def _scan_backwards_wide_parts_launch_backward(
                     + 8192 * X.itemsize
                     + BLOCK_I * 64 * 3 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 10,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -12243,17 +12095,18 @@ def _scan_backwards_wide_kernel_backward(
                 & i_ok[None, :]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i = _dot(
-                scan_writer_tile,
-                torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None, DOT
+            gather_t = _dot(
+                scan_writer_tile, torch.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT
             )
-            value_3 = torch.where(mask_3[:, None], dot_i, 0.0).to(X)
-            dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+            dot_p = _dot(
+                scan_inverse_tile, torch.where(mask_3[:, None], gather_t, 0.0).to(X), value_2, DOT
+            )
             grad_v_tile = torch.where(hl.full([], 0 < K, torch.bool), dot_p, 0.0)
             hl.store(
                 grad_v, [n, t, h, d], grad_v_tile.to(X),
                 extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
             )
+            value_3 = grad_state_2 * scan_chunk_decay_tile[:, None]
             scan_reader_2_tile = hl.load(
                 scan_reader_2,
                 [_offset(scan_reader_2_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
@@ -12261,7 +12114,9 @@ def _scan_backwards_wide_kernel_backward(
                 & i_ok[:, None]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_4 = torch.where(t_ok[:, None], dot_p.to(X).to(torch.float32), 0.0)
+            dot_t = _dot(
+                scan_reader_2_tile, torch.where(t_ok[:, None], dot_p, 0.0).to(X), value_3, DOT
+            )
             scan_reader_tile = hl.load(
                 scan_reader,
                 [_offset(scan_reader_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
@@ -12270,14 +12125,8 @@ def _scan_backwards_wide_kernel_backward(
                 & hl.full([], given_grad_o, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_5 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
-            value_6 = torch.where(hl.full([], given_grad_o, torch.bool), value_5, 0.0)
-            grad_state_2 = (
-                _dot(
-                    scan_reader_2_tile, value_4, grad_state_2 * scan_chunk_decay_tile[:, None], DOT
-                )
-                + value_6
-            )
+            value_4 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+            grad_state_2 = dot_t + torch.where(hl.full([], given_grad_o, torch.bool), value_4, 0.0)
         mask_4 = (
             (hl.full([], part, INDEX) == min(SPLIT_T_2, 32) - 1)
             & (want_initial_state & given_initial_state)
@@ -12338,7 +12187,7 @@ def _scan_backwards_wide_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 64 * 3 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)

@@ -92,12 +92,14 @@ def _scan_cu_seqlens_prepare_kernel(
     r_ok = r < stop
     index_2 = r - start
     index_3 = t - start
-    stretch = tl.where(index_2[None, :] <= index_3[:, None], 1.0, 0.0).to(X)
-    value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
+    value = tl.where(
+        r_ok[None, :], tl.where(index_2[None, :] <= index_3[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
     strength = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
-    stretch_2 = tl.where(index_2[None, :] > index_3[:, None], 1.0, 0.0).to(X)
-    value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    value_3 = tl.where(
+        r_ok[None, :], tl.where(index_2[None, :] > index_3[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         i_ok = (i < K) | mask
@@ -120,27 +122,22 @@ def _scan_cu_seqlens_prepare_kernel(
                 0
             )
         )
-        gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-        value_4 = tl.where(r_ok[:, None], gates.to(tl.float32), 0.0)
+        value_4 = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
         gate_sum = _dot(value, value_4, None, DOT)
         undone = tl.exp2(tl.minimum(-gate_sum, value_2) * 1.4426950408889634)
-        value_5 = tl.where(
-            i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
-        )
+        value_5 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * undone, 0.0).to(X)
         q_tile = tl.load(
             _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
         )
         from_start = tl.exp2(gate_sum * 1.4426950408889634)
         value_6 = q_tile.to(tl.float32) * from_start
-        value_7 = tl.where(i_ok[None, :], value_6.to(X).to(tl.float32), 0.0)
+        value_7 = tl.where(i_ok[None, :], value_6, 0.0).to(X)
         if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
         own = (
             own
             + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
         )
-        value_8 = tl.where(
-            i_ok[None, :], (k_tile.to(tl.float32) * from_start).to(X).to(tl.float32), 0.0
-        )
+        value_8 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * from_start, 0.0).to(X)
         if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
         reader = value_6.to(X)
         tl.store(
@@ -180,8 +177,8 @@ def _scan_cu_seqlens_prepare_kernel(
             (index_2[None, :] >= tl.minimum(index_7, index_5)[:, None])
             & (index_2[None, :] < tl.maximum(index_7, index_5)[:, None]),
             1.0, 0.0
-        ).to(X)
-        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        )
+        value_5 = tl.where(r_ok[None, :], value_4, 0.0).to(X)
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask
@@ -191,28 +188,26 @@ def _scan_cu_seqlens_prepare_kernel(
             g_tile = tl.load(
                 _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
             )
-            gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            dot_r = _dot(value_5, tl.where(r_ok[:, None], gates.to(tl.float32), 0.0), None, DOT)
-            value_6 = tl.exp2(dot_r * 1.4426950408889634)
-            value_7 = k_tile.to(tl.float32) * value_6
-            value_8 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            value_6 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            value_7 = tl.exp2(_dot(value_5, value_6, None, DOT) * 1.4426950408889634)
+            value_8 = k_tile.to(tl.float32) * value_7
+            value_9 = tl.where(i_ok[None, :], value_8, 0.0).to(X)
             q_tile = tl.load(
                 _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
             )
-            value_9 = tl.where(
-                i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
-            )
-            dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
-            value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
-            dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
+            value_10 = tl.where(i_ok[None, :], q_tile.to(tl.float32) * value_7, 0.0).to(X)
+            dot_i = _dot(value_9, value_10, dot_i, DOT, transpose="b")
+            value_11 = tl.where(i_ok[None, :], value_8, 0.0).to(X)
+            dot_i_2 = _dot(value_9, value_11, dot_i_2, DOT, transpose="b")
         if_steep = if_steep + tl.where(mask_3, dot_i, 0.0)
         if_steep_2 = if_steep_2 + tl.where(mask_3, dot_i_2, 0.0)
     alike = tl.where(is_mild, if_mild, tl.where(s[None, :] == t[:, None], own[:, None], if_steep))
     weighted = alike * strength.to(tl.float32)[:, None]
     value_4 = tl.where(
-        r_ok[:, None],
-        tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
-    )
+        r_ok[:, None], tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0), 0.0
+    ).to(X)
     index_6 = index_3 // 32
     mask_3 = (index_4 // 32)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
     index_7 = index_3 // 16
@@ -247,8 +242,8 @@ def _scan_cu_seqlens_prepare_kernel(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     solved = tl.where(mask_3, corners_32, inverse_32)
     gather_r = solved
-    value_6 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    scores = tl.where(mask_2[None, :], _dot(value_6, value_4, None, DOT), 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[None, :], gather_r, 0.0).to(X), value_4, None, DOT)
+    scores = tl.where(mask_2[None, :], dot_r, 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_scores, (slot, h, index_3[:, None], p[None, :])), scores,
         t_ok[:, None] & given_cu_seqlens
@@ -473,6 +468,7 @@ def _scan_cu_seqlens_kernel(
             _at(scan_cu_seqlens_chunk_decay, (index_5, h, i)),
             i_ok & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
         )
+        value_3 = state * chunk_decay[:, None]
         writer = tl.load(
             _at(scan_cu_seqlens_writer, (index_5, h, index_6[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
@@ -482,8 +478,7 @@ def _scan_cu_seqlens_kernel(
             t_ok[None, :] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+        state = _dot(writer, tl.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT)
     mask_4 = output_final_state & mask & mask_2 & mask_3
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
@@ -525,11 +520,13 @@ def _scan_prepare_kernel(
     r_ok = (r < stop) | EVEN
     index = r - start
     index_2 = t - start
-    stretch = tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0).to(X)
-    value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
+    value = tl.where(
+        r_ok[None, :], tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
-    stretch_2 = tl.where(index[None, :] > index_2[:, None], 1.0, 0.0).to(X)
-    value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    value_3 = tl.where(
+        r_ok[None, :], tl.where(index[None, :] > index_2[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         i_ok = (i < K) | mask
@@ -555,28 +552,23 @@ def _scan_prepare_kernel(
                 0
             )
         )
-        gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-        value_4 = tl.where(r_ok[:, None], gates.to(tl.float32), 0.0)
+        value_4 = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
         gate_sum = _dot(value, value_4, None, DOT)
         undone = tl.exp2(tl.minimum(-gate_sum, value_2) * 1.4426950408889634)
-        value_5 = tl.where(
-            i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
-        )
+        value_5 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * undone, 0.0).to(X)
         q_tile = _load(
             q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
             (n, t_start, h, i_start)
         )
         from_start = tl.exp2(gate_sum * 1.4426950408889634)
         value_6 = q_tile.to(tl.float32) * from_start
-        value_7 = tl.where(i_ok[None, :], value_6.to(X).to(tl.float32), 0.0)
+        value_7 = tl.where(i_ok[None, :], value_6, 0.0).to(X)
         if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
         own = (
             own
             + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
         )
-        value_8 = tl.where(
-            i_ok[None, :], (k_tile.to(tl.float32) * from_start).to(X).to(tl.float32), 0.0
-        )
+        value_8 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * from_start, 0.0).to(X)
         if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
         reader = value_6.to(X)
         tl.store(
@@ -616,8 +608,8 @@ def _scan_prepare_kernel(
             (index[None, :] >= tl.minimum(index_6, index_4)[:, None])
             & (index[None, :] < tl.maximum(index_6, index_4)[:, None]),
             1.0, 0.0
-        ).to(X)
-        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        )
+        value_5 = tl.where(r_ok[None, :], value_4, 0.0).to(X)
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask
@@ -629,29 +621,27 @@ def _scan_prepare_kernel(
                 g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
                 (n, r_start, h, i_start)
             )
-            gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            dot_r = _dot(value_5, tl.where(r_ok[:, None], gates.to(tl.float32), 0.0), None, DOT)
-            value_6 = tl.exp2(dot_r * 1.4426950408889634)
-            value_7 = k_tile.to(tl.float32) * value_6
-            value_8 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            value_6 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            value_7 = tl.exp2(_dot(value_5, value_6, None, DOT) * 1.4426950408889634)
+            value_8 = k_tile.to(tl.float32) * value_7
+            value_9 = tl.where(i_ok[None, :], value_8, 0.0).to(X)
             q_tile = _load(
                 q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
                 (n, t_start, h, i_start)
             )
-            value_9 = tl.where(
-                i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
-            )
-            dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
-            value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
-            dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
+            value_10 = tl.where(i_ok[None, :], q_tile.to(tl.float32) * value_7, 0.0).to(X)
+            dot_i = _dot(value_9, value_10, dot_i, DOT, transpose="b")
+            value_11 = tl.where(i_ok[None, :], value_8, 0.0).to(X)
+            dot_i_2 = _dot(value_9, value_11, dot_i_2, DOT, transpose="b")
         if_steep = if_steep + tl.where(mask_3, dot_i, 0.0)
         if_steep_2 = if_steep_2 + tl.where(mask_3, dot_i_2, 0.0)
     alike = tl.where(is_mild, if_mild, tl.where(s[None, :] == t[:, None], own[:, None], if_steep))
     weighted = alike * strength.to(tl.float32)[:, None]
     value_4 = tl.where(
-        r_ok[:, None],
-        tl.where(index_3[None, :] >= index_2[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
-    )
+        r_ok[:, None], tl.where(index_3[None, :] >= index_2[:, None], weighted, 0.0), 0.0
+    ).to(X)
     index_5 = index_2 // 32
     mask_3 = (index_3 // 32)[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
     index_6 = index_2 // 16
@@ -686,8 +676,8 @@ def _scan_prepare_kernel(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     solved = tl.where(mask_3, corners_32, inverse_32)
     gather_r = solved
-    value_6 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    scores = tl.where(mask_2[None, :], _dot(value_6, value_4, None, DOT), 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[None, :], gather_r, 0.0).to(X), value_4, None, DOT)
+    scores = tl.where(mask_2[None, :], dot_r, 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_2[:, None], p[None, :])), scores,
         t_ok[:, None] & (given_cu_seqlens == 0)
@@ -781,6 +771,7 @@ def _scan_kernel(
         tl.store(
             _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
+        value_3 = state * chunk_decay[:, None]
         writer = tl.load(
             _at(scan_writer, (n, chunk, h, index[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
@@ -790,8 +781,7 @@ def _scan_kernel(
             t_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+        state = _dot(writer, tl.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT)
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
         i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & output_final_state
@@ -847,7 +837,7 @@ def _scan_cu_seqlens_prepare_launch(
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=118784 + 128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -862,17 +852,17 @@ def _scan_cu_seqlens_prepare_launch(
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    operations=BLOCK_I * 64 * 52 + BLOCK_I * 7 + 128, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (64, BLOCK_I, 64, DOT)
                     )
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -1029,7 +1019,7 @@ def _scan_cu_seqlens_launch(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 4,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1110,7 +1100,7 @@ def _scan_prepare_launch(
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=118784 + 128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -1121,17 +1111,17 @@ def _scan_prepare_launch(
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    operations=BLOCK_I * 64 * 52 + BLOCK_I * 7 + 128, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (64, BLOCK_I, 64, DOT)
                     )
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -1203,7 +1193,7 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1331,8 +1321,8 @@ def _scan_cu_seqlens_wide_parts_kernel(
             t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
         dot_i = _dot(reader, tl.where(i_ok[:, None], state, 0.0), value_2, DOT)
-        value_3 = _dot(inverse, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
-        state = _dot(writer, tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value, DOT)
+        gather_p = _dot(inverse, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT)
+        state = _dot(writer, tl.where(t_ok[:, None], gather_p, 0.0).to(X), value, DOT)
     tl.store(
         _at(scan_cu_seqlens_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
         i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
@@ -1389,7 +1379,7 @@ def _scan_cu_seqlens_wide_parts_launch(
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1669,6 +1659,7 @@ def _scan_cu_seqlens_wide_kernel(
             _at(scan_cu_seqlens_chunk_decay, (index_6, h, i)),
             i_ok & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
         )
+        value_3 = state * chunk_decay[:, None]
         writer = tl.load(
             _at(scan_cu_seqlens_writer, (index_6, h, index_7[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
@@ -1678,8 +1669,7 @@ def _scan_cu_seqlens_wide_kernel(
             t_ok[None, :] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+        state = _dot(writer, tl.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT)
     mask_4 = output_final_state & mask & mask_2 & mask_3 & (part == tl.minimum(SPLIT_T, 32) - 1)
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
@@ -1737,7 +1727,7 @@ def _scan_cu_seqlens_wide_launch(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 4,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1840,8 +1830,8 @@ def _scan_wide_parts_kernel(
         )
         value_2 = tl.where(mask[None, :], v_tile.to(tl.float32), 0.0)
         dot_i = _dot(reader, tl.where(i_ok[:, None], state, 0.0), value_2, DOT)
-        value_3 = _dot(inverse, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
-        state = _dot(writer, tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value, DOT)
+        gather_p = _dot(inverse, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT)
+        state = _dot(writer, tl.where(t_ok[:, None], gather_p, 0.0).to(X), value, DOT)
     tl.store(
         _at(scan_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
         i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
@@ -1892,7 +1882,7 @@ def _scan_wide_parts_launch(
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2137,6 +2127,7 @@ def _scan_wide_kernel(
         tl.store(
             _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
+        value_3 = state * chunk_decay[:, None]
         writer = tl.load(
             _at(scan_writer, (n, chunk, h, index[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
@@ -2146,8 +2137,7 @@ def _scan_wide_kernel(
             t_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         written = _dot(inverse, value_2, None, DOT)
-        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+        state = _dot(writer, tl.where(t_ok[:, None], written, 0.0).to(X), value_3, DOT)
     mask = output_final_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
@@ -2197,7 +2187,7 @@ def _scan_wide_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2848,15 +2838,17 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     r_ok = r < stop
     index_3 = r - start
     index_4 = t - start
-    stretch = tl.where(index_3[None, :] <= index_4[:, None], 1.0, 0.0).to(X)
-    value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
+    value = tl.where(
+        r_ok[None, :], tl.where(index_3[None, :] <= index_4[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
     mask_2 = want_g | want_k | want_beta
     mask_3 = mask_2 | want_v | want_initial_state & given_initial_state
     mask_4 = mask_2 | want_q | want_v | want_initial_state & given_initial_state
     strength = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
-    stretch_2 = tl.where(index_3[None, :] > index_4[:, None], 1.0, 0.0).to(X)
-    value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    value_3 = tl.where(
+        r_ok[None, :], tl.where(index_3[None, :] > index_4[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     mask_5 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
@@ -2880,27 +2872,22 @@ def _scan_cu_seqlens_prepare_kernel_backward(
                 0
             )
         )
-        gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-        value_4 = tl.where(r_ok[:, None], gates.to(tl.float32), 0.0)
+        value_4 = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
         gate_sum = _dot(value, value_4, None, DOT)
         undone = tl.exp2(tl.minimum(-gate_sum, value_2) * 1.4426950408889634)
-        value_5 = tl.where(
-            i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
-        )
+        value_5 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * undone, 0.0).to(X)
         q_tile = tl.load(
             _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
         )
         from_start = tl.exp2(gate_sum * 1.4426950408889634)
         value_6 = q_tile.to(tl.float32) * from_start
-        value_7 = tl.where(i_ok[None, :], value_6.to(X).to(tl.float32), 0.0)
+        value_7 = tl.where(i_ok[None, :], value_6, 0.0).to(X)
         if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
         own = (
             own
             + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
         )
-        value_8 = tl.where(
-            i_ok[None, :], (k_tile.to(tl.float32) * from_start).to(X).to(tl.float32), 0.0
-        )
+        value_8 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * from_start, 0.0).to(X)
         if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
         reader = value_6.to(X)
         tl.store(
@@ -2941,8 +2928,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             (index_3[None, :] >= tl.minimum(index_8, index_6)[:, None])
             & (index_3[None, :] < tl.maximum(index_8, index_6)[:, None]),
             1.0, 0.0
-        ).to(X)
-        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        )
+        value_5 = tl.where(r_ok[None, :], value_4, 0.0).to(X)
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask
@@ -2952,28 +2939,26 @@ def _scan_cu_seqlens_prepare_kernel_backward(
             g_tile = tl.load(
                 _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
             )
-            gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            dot_r = _dot(value_5, tl.where(r_ok[:, None], gates.to(tl.float32), 0.0), None, DOT)
-            value_6 = tl.exp2(dot_r * 1.4426950408889634)
-            value_7 = k_tile.to(tl.float32) * value_6
-            value_8 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            value_6 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            value_7 = tl.exp2(_dot(value_5, value_6, None, DOT) * 1.4426950408889634)
+            value_8 = k_tile.to(tl.float32) * value_7
+            value_9 = tl.where(i_ok[None, :], value_8, 0.0).to(X)
             q_tile = tl.load(
                 _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
             )
-            value_9 = tl.where(
-                i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
-            )
-            dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
-            value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
-            dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
+            value_10 = tl.where(i_ok[None, :], q_tile.to(tl.float32) * value_7, 0.0).to(X)
+            dot_i = _dot(value_9, value_10, dot_i, DOT, transpose="b")
+            value_11 = tl.where(i_ok[None, :], value_8, 0.0).to(X)
+            dot_i_2 = _dot(value_9, value_11, dot_i_2, DOT, transpose="b")
         if_steep = if_steep + tl.where(mask_7, dot_i, 0.0)
         if_steep_2 = if_steep_2 + tl.where(mask_7, dot_i_2, 0.0)
     alike = tl.where(is_mild, if_mild, tl.where(s[None, :] == t[:, None], own[:, None], if_steep))
     weighted = alike * strength.to(tl.float32)[:, None]
     value_4 = tl.where(
-        r_ok[:, None],
-        tl.where(index_5[None, :] >= index_4[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
-    )
+        r_ok[:, None], tl.where(index_5[None, :] >= index_4[:, None], weighted, 0.0), 0.0
+    ).to(X)
     index_7 = index_4 // 32
     mask_7 = (index_5 // 32)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
     index_8 = index_4 // 16
@@ -3008,8 +2993,8 @@ def _scan_cu_seqlens_prepare_kernel_backward(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     solved = tl.where(mask_7, corners_32, inverse_32)
     gather_r = solved
-    value_6 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    scores = tl.where(mask_6[None, :], _dot(value_6, value_4, None, DOT), 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[None, :], gather_r, 0.0).to(X), value_4, None, DOT)
+    scores = tl.where(mask_6[None, :], dot_r, 0.0).to(X)
     tl.store(
         _at(scan_cu_seqlens_scores, (slot, h, index_4[:, None], p[None, :])), scores,
         t_ok[:, None] & mask_5 & given_cu_seqlens
@@ -3178,12 +3163,11 @@ def _scan_cu_seqlens_states_kernel_backward(
             scan_cu_seqlens_reader_2_tile, tl.where(i_ok[:, None], state, 0.0),
             v_tile.to(tl.float32), DOT
         )
-        value_2 = _dot(
+        gather_p = _dot(
             scan_cu_seqlens_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT
-        ).to(X)
+        )
         state = _dot(
-            scan_cu_seqlens_writer_tile, tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0),
-            value, DOT
+            scan_cu_seqlens_writer_tile, tl.where(t_ok[:, None], gather_p, 0.0).to(X), value, DOT
         )
 
 
@@ -3337,15 +3321,15 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             _at(scan_cu_seqlens_writer, (index_7, h, index_8[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        dot_i = _dot(
-            scan_cu_seqlens_writer_tile,
-            tl.where(i_ok[:, None], grad_state.to(X).to(tl.float32), 0.0), None, DOT
+        gather_t = _dot(
+            scan_cu_seqlens_writer_tile, tl.where(i_ok[:, None], grad_state, 0.0).to(X), None, DOT
         )
-        value_4 = tl.where(mask_3[:, None], dot_i, 0.0).to(X)
-        value_5 = _dot(scan_cu_seqlens_inverse_tile, value_4, value_3, DOT).to(X)
+        dot_p = _dot(
+            scan_cu_seqlens_inverse_tile, tl.where(mask_3[:, None], gather_t, 0.0).to(X), value_3,
+            DOT
+        )
         dot_t = _dot(
-            scan_cu_seqlens_reader_2_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0),
-            value, DOT
+            scan_cu_seqlens_reader_2_tile, tl.where(t_ok[:, None], dot_p, 0.0).to(X), value, DOT
         )
         scan_cu_seqlens_reader_tile = tl.load(
             _at(scan_cu_seqlens_reader, (index_7, h, index_8[None, :], i[:, None])),
@@ -3353,8 +3337,8 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             & given_cu_seqlens,
             0.0
         )
-        value_6 = _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale
-        grad_state = dot_t + tl.where(mask_2, tl.where(t_first < t_end, value_6, 0.0), 0.0)
+        value_4 = _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale
+        grad_state = dot_t + tl.where(mask_2, tl.where(t_first < t_end, value_4, 0.0), 0.0)
     tl.store(
         _at(scan_cu_seqlens_grad_state_first, (n, h, i[:, None], d[None, :])), grad_state,
         i_ok[:, None]
@@ -3489,31 +3473,26 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                 i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
             )
             value = tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
-            value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
-            dot_d = _dot(grad_o_tile, value_2, dot_d, DOT, transpose="b")
+            dot_d = _dot(
+                grad_o_tile, tl.where(d_ok[None, :], value, 0.0).to(X), dot_d, DOT, transpose="b"
+            )
             dot_i = _dot(
                 scan_cu_seqlens_reader_2_tile, tl.where(i_ok[:, None], value, 0.0),
                 v_tile.to(tl.float32), DOT
             )
-            value_3 = tl.where(d_ok[None, :], dot_i.to(X).to(tl.float32), 0.0)
-            value_4 = tl.where(
-                d_ok[None, :],
-                tl.where(
-                    mask_6[:, None], grad_o_tile.to(tl.float32) * scale, 0.0
-                ).to(X).to(tl.float32),
+            value_2 = tl.where(d_ok[None, :], dot_i, 0.0).to(X)
+            value_3 = tl.where(
+                d_ok[None, :], tl.where(mask_6[:, None], grad_o_tile.to(tl.float32) * scale, 0.0),
                 0.0
+            ).to(X)
+            dot_d_2 = _dot(value_2, value_3, dot_d_2, DOT, transpose="b")
+            value_4 = tl.where(mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan"))
+            sum_d = sum_d + tl.sum(tl.where(d_ok[None, :], value_4 * value, 0.0), 1)
+            gather_t = _dot(
+                scan_cu_seqlens_writer_tile, tl.where(i_ok[:, None], value_4, 0.0).to(X), None, DOT
             )
-            dot_d_2 = _dot(value_3, value_4, dot_d_2, DOT, transpose="b")
-            value_5 = tl.where(mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan"))
-            sum_d = sum_d + tl.sum(tl.where(d_ok[None, :], value_5 * value, 0.0), 1)
-            dot_i_2 = _dot(
-                scan_cu_seqlens_writer_tile,
-                tl.where(i_ok[:, None], value_5.to(X).to(tl.float32), 0.0), None, DOT
-            )
-            value_6 = tl.where(
-                d_ok[None, :], tl.where(mask_6[:, None], dot_i_2, 0.0).to(X).to(tl.float32), 0.0
-            )
-            dot_d_3 = _dot(value_3, value_6, dot_d_3, DOT, transpose="b")
+            value_5 = tl.where(d_ok[None, :], tl.where(mask_6[:, None], gather_t, 0.0), 0.0).to(X)
+            dot_d_3 = _dot(value_2, value_5, dot_d_3, DOT, transpose="b")
         grad_scan_cu_seqlens_reader_sum_tile = tl.where(
             mask, tl.where(0 < V, dot_d * scale, 0.0), 0.0
         )
@@ -3687,11 +3666,8 @@ def _scan_cu_seqlens_value_kernel_backward(
             )
             value_3 = tl.where(
                 i_ok[:, None],
-                tl.where(
-                    mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
+                tl.where(mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")), 0.0
+            ).to(X)
             dot_i = _dot(scan_cu_seqlens_writer_tile, value_3, dot_i, DOT)
         value_3 = tl.where(mask_4[:, None], dot_i, 0.0).to(X)
         scan_cu_seqlens_value_tile = _dot(scan_cu_seqlens_inverse_tile, value_3, value_2, DOT)
@@ -3968,35 +3944,31 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
             )
             value = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
             value_2 = tl.where(mask_2, _dot(scan_cu_seqlens_scores_tile, value, None, DOT), 0.0)
-            value_3 = tl.where(
-                mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-            ).to(X)
+            value_3 = tl.where(mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan"))
             gather_t = _dot(
-                scan_cu_seqlens_writer_tile, tl.where(i_ok[:, None], value_3.to(tl.float32), 0.0),
-                None, DOT
+                scan_cu_seqlens_writer_tile, tl.where(i_ok[:, None], value_3, 0.0).to(X), None, DOT
             )
             dot_p = _dot(
                 scan_cu_seqlens_inverse_tile, tl.where(mask_4[:, None], gather_t, 0.0).to(X),
                 value_2, DOT
             )
-            value_4 = tl.where(d_ok[None, :], dot_p.to(X).to(tl.float32), 0.0)
-            value_5 = tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
-            value_6 = tl.where(d_ok[None, :], value_5.to(X).to(tl.float32), 0.0)
+            value_4 = tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
+            value_5 = tl.where(d_ok[None, :], value_4, 0.0).to(X)
             grad_scan_cu_seqlens_reader_2_sum_tile = _dot(
-                value_4, value_6, grad_scan_cu_seqlens_reader_2_sum_tile, DOT, transpose="b"
+                tl.where(d_ok[None, :], dot_p, 0.0).to(X), value_5,
+                grad_scan_cu_seqlens_reader_2_sum_tile, DOT, transpose="b"
             )
             dot_i = _dot(
-                scan_cu_seqlens_reader_2_tile, tl.where(i_ok[:, None], value_5, 0.0),
+                scan_cu_seqlens_reader_2_tile, tl.where(i_ok[:, None], value_4, 0.0),
                 v_tile.to(tl.float32), DOT
             )
-            value_7 = _dot(
+            gather_p = _dot(
                 scan_cu_seqlens_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT,
                 transpose="a"
-            ).to(X)
-            value_8 = tl.where(d_ok[None, :], value_3.to(tl.float32), 0.0)
+            )
+            value_6 = tl.where(d_ok[None, :], value_3, 0.0).to(X)
             dot_d = _dot(
-                tl.where(d_ok[None, :], value_7.to(tl.float32), 0.0), value_8, dot_d, DOT,
-                transpose="b"
+                tl.where(d_ok[None, :], gather_p, 0.0).to(X), value_6, dot_d, DOT, transpose="b"
             )
         if WANTED:
             tl.atomic_add(
@@ -4274,14 +4246,12 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
         r_ok = r < r_end
         index_11 = r - r_first
         value = tl.where(
-            r_ok[None, :],
-            tl.where(index_11[None, :] <= index_5[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
-        )
+            r_ok[None, :], tl.where(index_11[None, :] <= index_5[:, None], 1.0, 0.0), 0.0
+        ).to(X)
         value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
         value_3 = tl.where(
-            r_ok[None, :],
-            tl.where(index_11[None, :] > index_5[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
-        )
+            r_ok[None, :], tl.where(index_11[None, :] > index_5[:, None], 1.0, 0.0), 0.0
+        ).to(X)
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask_8
@@ -4292,29 +4262,22 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
                 _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
             )
             value_4 = tl.where(
-                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32),
-                0.0
-            )
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
             dot_r = _dot(value_4, value, None, DOT, transpose="ab")
             value_5 = tl.where(
                 i_ok[:, None],
-                (
-                    tl.trans(k_tile.to(tl.float32))
-                    * tl.exp2(tl.minimum(-dot_r, value_2) * 1.4426950408889634)
-                ).to(X).to(tl.float32),
+                tl.trans(k_tile.to(tl.float32))
+                * tl.exp2(tl.minimum(-dot_r, value_2) * 1.4426950408889634),
                 0.0
-            )
+            ).to(X)
             value_6 = tl.exp2(dot_r * 1.4426950408889634)
-            value_7 = tl.where(
-                i_ok[:, None], (tl.trans(k_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
-            )
+            value_7 = tl.where(i_ok[:, None], tl.trans(k_tile.to(tl.float32)) * value_6, 0.0).to(X)
             dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
             q_tile = tl.load(
                 _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
             )
-            value_8 = tl.where(
-                i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
-            )
+            value_8 = tl.where(i_ok[:, None], tl.trans(q_tile.to(tl.float32)) * value_6, 0.0).to(X)
             dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
             grad_scan_cu_seqlens_writer_sum_tile = tl.load(
                 _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_5[:, None], i[None, :])),
@@ -4359,15 +4322,15 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         value_6 = tl.where(mask_2, corners_32, inverse_32)
         gather_t_2 = value_6
-        value_7 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+        value_7 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0).to(X)
         p = tl.arange(0, 64)
         grad_scan_cu_seqlens_scores_sum_tile = tl.load(
             _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_5[:, None], p[None, :])),
             t_ok[:, None] & given_cu_seqlens, 0.0
         )
-        value_8 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+        gather_p = grad_scan_cu_seqlens_scores_sum_tile
         gather_r = _dot(
-            value_7, tl.where(t_ok[:, None], value_8.to(tl.float32), 0.0), None, DOT, transpose="a"
+            value_7, tl.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
         )
         scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
         mask_9 = scan_cu_seqlens_prepare_value_2_value & mask
@@ -4401,30 +4364,29 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
             tl.where(mask_11, scan_cu_seqlens_prepare_value_tile, 0.0).to(X),
             t_ok[:, None] & mask_7[None, :] & mask_9 & given_cu_seqlens
         )
-        value_9 = tl.where(r_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
         grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
             _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_5[:, None], p[None, :])),
             t_ok[:, None] & given_cu_seqlens, 0.0
         )
-        value_10 = tl.where(
+        value_8 = tl.where(
             mask_7[None, :],
             tl.where(
                 mask_11, dot_i_2 * beta_tile.to(tl.float32)[:, None], 0.0
             ).to(X).to(tl.float32),
             0.0
-        )
+        ).to(X)
         gather_r_2 = _dot(
-            tl.where(mask_7[None, :], value_8.to(tl.float32), 0.0), value_10, None, DOT,
-            transpose="b"
+            tl.where(mask_7[None, :], gather_p, 0.0).to(X), value_8, None, DOT, transpose="b"
         )
-        value_11 = tl.where(
-            mask_7[None, :],
-            (grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2).to(X).to(tl.float32), 0.0
+        value_9 = tl.where(
+            mask_7[None, :], grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2, 0.0
+        ).to(X)
+        dot_s = _dot(
+            value_9, tl.where(mask_7[None, :], value_6, 0.0).to(X), None, DOT, transpose="b"
         )
-        value_12 = tl.where(mask_7[None, :], value_6.to(X).to(tl.float32), 0.0)
-        value_13 = _dot(value_11, value_12, None, DOT, transpose="b").to(X)
+        value_10 = tl.where(r_ok[:, None], dot_s, 0.0).to(X)
         dot_r = _dot(
-            value_9, tl.where(r_ok[:, None], value_13.to(tl.float32), 0.0), None, DOT, transpose="a"
+            tl.where(r_ok[:, None], gather_t_2, 0.0).to(X), value_10, None, DOT, transpose="a"
         )
         scan_cu_seqlens_prepare_value_4_tile = dot_r * beta_tile.to(tl.float32)[:, None]
         mask_12 = scan_cu_seqlens_prepare_value_2_value & (want_g | want_k)
@@ -4443,8 +4405,8 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
         sum_s_2 = tl.sum(
             tl.where(mask_7[None, :], tl.where(mask_11, gather_r * dot_i_2, 0.0), 0.0), 1
         )
-        value_14 = sum_s + sum_s_2 + tl.sum(sum_i_terms, 0)
-        grad_beta_sum_tile = tl.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_14, 0.0)
+        value_11 = sum_s + sum_s_2 + tl.sum(sum_i_terms, 0)
+        grad_beta_sum_tile = tl.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_11, 0.0)
         if WANTED:
             tl.atomic_add(
                 _at(grad_beta_sum, (0, t, h)), grad_beta_sum_tile,
@@ -4593,8 +4555,8 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
                 (index_12[None, :] >= tl.minimum(index_14, index_11)[:, None])
                 & (index_12[None, :] < tl.maximum(index_14, index_11)[:, None]),
                 1.0, 0.0
-            ).to(X)
-            value_2 = tl.where(r_ok[None, :], value.to(tl.float32), 0.0)
+            )
+            value_2 = tl.where(r_ok[None, :], value, 0.0).to(X)
             for i_start in range(0, K, BLOCK_I):
                 i = i_start + tl.arange(0, BLOCK_I)
                 i_ok = (i < K) | mask_9
@@ -4607,24 +4569,22 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
                     0.0
                 )
                 value_3 = tl.where(
-                    r_ok[:, None],
-                    tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-                )
+                    r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+                ).to(X)
                 value_4 = tl.exp2(
                     _dot(value_3, value_2, None, DOT, transpose="ab") * 1.4426950408889634
                 )
                 value_5 = tl.trans(k_tile.to(tl.float32)) * value_4
-                value_6 = tl.where(i_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
-                value_7 = tl.where(i_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
+                value_6 = tl.where(i_ok[:, None], value_5, 0.0).to(X)
+                value_7 = tl.where(i_ok[:, None], value_5, 0.0).to(X)
                 dot_i = _dot(value_6, value_7, dot_i, DOT, transpose="a")
                 q_tile = tl.load(
                     _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B),
                     0.0
                 )
                 value_8 = tl.where(
-                    i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_4).to(X).to(tl.float32),
-                    0.0
-                )
+                    i_ok[:, None], tl.trans(q_tile.to(tl.float32)) * value_4, 0.0
+                ).to(X)
                 dot_i_2 = _dot(value_6, value_8, dot_i_2, DOT, transpose="a")
             sum_level = sum_level + tl.where(mask_10, dot_i, 0.0)
             sum_level_2 = sum_level_2 + tl.where(mask_10, dot_i_2, 0.0)
@@ -4655,15 +4615,15 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
         corners_32 = _dot(product_32, inverse_32, None, DOT_2)
         value_3 = tl.where(mask_3, corners_32, inverse_32)
         gather_t_2 = value_3
-        value_4 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+        value_4 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0).to(X)
         p = tl.arange(0, 64)
         grad_scan_cu_seqlens_scores_sum_tile = tl.load(
             _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_5[:, None], p[None, :])),
             t_ok[:, None] & given_cu_seqlens, 0.0
         )
-        value_5 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+        gather_p = grad_scan_cu_seqlens_scores_sum_tile
         gather_r = _dot(
-            value_4, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), None, DOT, transpose="a"
+            value_4, tl.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
         )
         scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
         mask_10 = mask & mask_2
@@ -4695,17 +4655,15 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
             tl.where(mask_11, scan_cu_seqlens_prepare_value_tile, 0.0).to(X),
             t_ok[:, None] & mask_8[None, :] & mask_10 & given_cu_seqlens
         )
-        value_6 = tl.where(r_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
         grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
             _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_5[:, None], p[None, :])),
             t_ok[:, None] & given_cu_seqlens, 0.0
         )
         sum_i = tl.zeros((64,), tl.float32)
         sum_i_2 = tl.zeros((64,), tl.float32)
-        value_7 = tl.where(
-            r_ok[None, :],
-            tl.where(index_12[None, :] > index_5[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
-        )
+        value_5 = tl.where(
+            r_ok[None, :], tl.where(index_12[None, :] > index_5[:, None], 1.0, 0.0), 0.0
+        ).to(X)
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask_9
@@ -4728,12 +4686,11 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
                 _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_5[:, None], i[None, :])),
                 t_ok[:, None] & i_ok[None, :] & want_beta & given_cu_seqlens, 0.0
             )
-            value_8 = tl.where(
-                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32),
-                0.0
-            )
-            value_9 = tl.exp2(
-                _dot(value_8, value_7, None, DOT, transpose="ab") * 1.4426950408889634
+            value_6 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            value_7 = tl.exp2(
+                _dot(value_6, value_5, None, DOT, transpose="ab") * 1.4426950408889634
             )
             sum_i_2 = (
                 sum_i_2
@@ -4741,32 +4698,32 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
                     tl.where(
                         i_ok[:, None],
                         tl.trans(grad_scan_cu_seqlens_writer_sum_tile * k_tile.to(tl.float32))
-                        * value_9,
+                        * value_7,
                         0.0
                     ),
                     0
                 )
             )
-        value_8 = tl.where(mask_12, sum_i[:, None], sum_level_2)
-        value_9 = tl.where(
+        value_6 = tl.where(mask_12, sum_i[:, None], sum_level_2)
+        value_7 = tl.where(
             mask_8[None, :],
             tl.where(
-                mask_11, value_8 * beta_tile.to(tl.float32)[:, None], 0.0
+                mask_11, value_6 * beta_tile.to(tl.float32)[:, None], 0.0
             ).to(X).to(tl.float32),
             0.0
-        )
+        ).to(X)
         gather_r_2 = _dot(
-            tl.where(mask_8[None, :], value_5.to(tl.float32), 0.0), value_9, None, DOT,
-            transpose="b"
+            tl.where(mask_8[None, :], gather_p, 0.0).to(X), value_7, None, DOT, transpose="b"
         )
-        value_10 = tl.where(
-            mask_8[None, :],
-            (grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2).to(X).to(tl.float32), 0.0
+        value_8 = tl.where(
+            mask_8[None, :], grad_scan_cu_seqlens_inverse_sum_tile + gather_r_2, 0.0
+        ).to(X)
+        dot_s = _dot(
+            value_8, tl.where(mask_8[None, :], value_3, 0.0).to(X), None, DOT, transpose="b"
         )
-        value_11 = tl.where(mask_8[None, :], value_3.to(X).to(tl.float32), 0.0)
-        value_12 = _dot(value_10, value_11, None, DOT, transpose="b").to(X)
+        value_9 = tl.where(r_ok[:, None], dot_s, 0.0).to(X)
         dot_r = _dot(
-            value_6, tl.where(r_ok[:, None], value_12.to(tl.float32), 0.0), None, DOT, transpose="a"
+            tl.where(r_ok[:, None], gather_t_2, 0.0).to(X), value_9, None, DOT, transpose="a"
         )
         scan_cu_seqlens_prepare_value_4_tile = dot_r * beta_tile.to(tl.float32)[:, None]
         mask_14 = mask & (want_g | want_k)
@@ -4783,10 +4740,10 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
         )
         sum_s_2 = tl.sum(tl.where(mask_8[None, :], tl.where(mask_15, dot_r * value, 0.0), 0.0), 1)
         sum_s_3 = tl.sum(
-            tl.where(mask_8[None, :], tl.where(mask_11, gather_r * value_8, 0.0), 0.0), 1
+            tl.where(mask_8[None, :], tl.where(mask_11, gather_r * value_6, 0.0), 0.0), 1
         )
-        value_13 = sum_s_2 + sum_s_3 + sum_i_2
-        grad_beta_sum_tile = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_13, 0.0)
+        value_10 = sum_s_2 + sum_s_3 + sum_i_2
+        grad_beta_sum_tile = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_10, 0.0)
         if WANTED:
             tl.atomic_add(
                 _at(grad_beta_sum, (0, t, h)), grad_beta_sum_tile,
@@ -4937,20 +4894,16 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         r = t_first + tl.arange(0, 64)
         r_ok = r < t_end
         index_8 = r - index_5
-        value = tl.where(index_8[None, :] <= index_6[:, None], 1.0, 0.0).to(X)
+        value = tl.where(index_8[None, :] <= index_6[:, None], 1.0, 0.0)
         g_tile = tl.load(
             _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
         )
-        value_2 = tl.where(
-            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-        )
-        dot_r = _dot(tl.where(r_ok[None, :], value.to(tl.float32), 0.0), value_2, None, DOT)
+        value_2 = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
+        dot_r = _dot(tl.where(r_ok[None, :], value, 0.0).to(X), value_2, None, DOT)
         value_3 = -dot_r
         value_4 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
         value_5 = tl.exp2(tl.minimum(value_3, value_4) * 1.4426950408889634)
-        value_6 = tl.where(
-            t_ok[:, None], (k_tile.to(tl.float32) * value_5).to(X).to(tl.float32), 0.0
-        )
+        value_6 = tl.where(t_ok[:, None], k_tile.to(tl.float32) * value_5, 0.0).to(X)
         value_7 = (
             grad_scan_cu_seqlens_reader_sum_tile
             + _dot(scan_cu_seqlens_prepare_value_3_tile, value_6, None, DOT, transpose="a")
@@ -4975,7 +4928,7 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             t_ok[:, None] & i_ok[None, :] & (0 < B) & want_g, 0.0
         )
         mask = g_tile_2 < -16384.0
-        value_9 = tl.where(index_8[None, :] > index_6[:, None], 1.0, 0.0).to(X)
+        value_9 = tl.where(index_8[None, :] > index_6[:, None], 1.0, 0.0)
         grad_scan_cu_seqlens_writer_sum_tile = tl.load(
             _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_6[:, None], i[None, :])),
             t_ok[:, None]
@@ -4984,21 +4937,19 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             & given_cu_seqlens,
             0.0
         )
-        dot_r_2 = _dot(tl.where(r_ok[None, :], value_9.to(tl.float32), 0.0), value_2, None, DOT)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_9, 0.0).to(X), value_2, None, DOT)
         value_10 = tl.exp2(dot_r_2 * 1.4426950408889634)
         beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
         value_11 = tl.where(
             t_ok[:, None],
-            (
-                grad_scan_cu_seqlens_writer_sum_tile
-                * k_tile.to(tl.float32)
-                * value_10
-                * beta_tile.to(tl.float32)[:, None]
-            ).to(X).to(tl.float32),
+            grad_scan_cu_seqlens_writer_sum_tile
+            * k_tile.to(tl.float32)
+            * value_10
+            * beta_tile.to(tl.float32)[:, None],
             0.0
-        )
+        ).to(X)
         dot_t = _dot(
-            tl.where(t_ok[:, None], value_9.to(tl.float32), 0.0), value_11, None, DOT, transpose="a"
+            tl.where(t_ok[:, None], value_9, 0.0).to(X), value_11, None, DOT, transpose="a"
         )
         scan_cu_seqlens_prepare_value_5_tile = tl.load(
             _at(scan_cu_seqlens_prepare_value_5, (slot, h, index_2[:, None], index_7[None, :])),
@@ -5006,14 +4957,14 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         )
         value_12 = tl.where(
             s_ok[:, None], (k_tile.to(tl.float32) * value_8).to(X).to(tl.float32), 0.0
-        )
+        ).to(X)
         value_13 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_12, None, DOT) * -1.0
         q_tile = tl.load(
             _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
         )
         value_14 = tl.where(
             s_ok[:, None], (q_tile.to(tl.float32) * value_8).to(X).to(tl.float32), 0.0
-        )
+        ).to(X)
         dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_14, None, DOT)
         mask_2 = (value_13 != 0.0) | (dot_s != 0.0)
         value_15 = value_13 + dot_s
@@ -5037,14 +4988,10 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             + grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(tl.float32) * -1.0
         )
         value_18 = tl.where(
-            t_ok[:, None],
-            (
-                value_16 + (value_17 + value_7 * q_tile.to(tl.float32)) * value_8
-            ).to(X).to(tl.float32),
-            0.0
-        )
+            t_ok[:, None], value_16 + (value_17 + value_7 * q_tile.to(tl.float32)) * value_8, 0.0
+        ).to(X)
         dot_t_2 = _dot(
-            tl.where(t_ok[:, None], value.to(tl.float32), 0.0), value_18, dot_t, DOT, transpose="a"
+            tl.where(t_ok[:, None], value, 0.0).to(X), value_18, dot_t, DOT, transpose="a"
         )
         gather_r = dot_t_2
         value_19 = (
@@ -5197,9 +5144,7 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
         g_tile = tl.load(
             _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
         )
-        value = tl.where(
-            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-        )
+        value = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
         mask_3 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_6[:, None])
         scan_cu_seqlens_prepare_value_4_tile = tl.load(
             _at(scan_cu_seqlens_prepare_value_4, (slot, h, index_7[:, None], index_8[None, :])),
@@ -5211,38 +5156,34 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
         for level_each in tl.static_range(6):
             index_11 = index_6 >> level_each
             mask_4 = (index_5 >> level_each)[None, :] == (index_11 ^ 1)[:, None]
-            value_2 = tl.where(mask_2 & mask_4, scan_cu_seqlens_prepare_value_tile, 0.0).to(X)
+            value_2 = tl.where(mask_2 & mask_4, scan_cu_seqlens_prepare_value_tile, 0.0)
             index_12 = (index_11 | 1) << level_each
             value_3 = tl.where(
                 (index_9[None, :] >= tl.minimum(index_12, index_10)[:, None])
                 & (index_9[None, :] < tl.maximum(index_12, index_10)[:, None]),
                 1.0, 0.0
-            ).to(X)
-            dot_r = _dot(tl.where(r_ok[None, :], value_3.to(tl.float32), 0.0), value, None, DOT)
+            )
+            dot_r = _dot(tl.where(r_ok[None, :], value_3, 0.0).to(X), value, None, DOT)
             value_4 = tl.exp2(dot_r * 1.4426950408889634)
             value_5 = k_tile.to(tl.float32) * value_4
-            value_6 = tl.where(t_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
+            value_6 = tl.where(t_ok[:, None], value_5, 0.0).to(X)
             gather_s = _dot(
-                tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value_6, None, DOT,
-                transpose="a"
+                tl.where(t_ok[:, None], value_2, 0.0).to(X), value_6, None, DOT, transpose="a"
             )
             mask_5 = gather_s != 0.0
             sum_level = sum_level + tl.where(mask_5, gather_s * value_4, 0.0)
-            value_7 = tl.where(mask_3 & mask_4, scan_cu_seqlens_prepare_value_4_tile, 0.0).to(X)
-            value_8 = tl.where(s_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
-            dot_s = _dot(tl.where(s_ok[None, :], value_7.to(tl.float32), 0.0), value_8, None, DOT)
+            value_7 = tl.where(mask_3 & mask_4, scan_cu_seqlens_prepare_value_4_tile, 0.0)
+            value_8 = tl.where(s_ok[:, None], value_5.to(X).to(tl.float32), 0.0).to(X)
+            dot_s = _dot(tl.where(s_ok[None, :], value_7, 0.0).to(X), value_8, None, DOT)
             value_9 = dot_s * -1.0
             dot_t = _dot(
-                tl.where(t_ok[:, None], value_7.to(tl.float32), 0.0), value_6, None, DOT,
-                transpose="a"
+                tl.where(t_ok[:, None], value_7, 0.0).to(X), value_6, None, DOT, transpose="a"
             )
             gather_s_2 = dot_t * -1.0
             value_10 = tl.where(
                 s_ok[:, None], (q_tile.to(tl.float32) * value_4).to(X).to(tl.float32), 0.0
-            )
-            dot_s_2 = _dot(
-                tl.where(s_ok[None, :], value_2.to(tl.float32), 0.0), value_10, None, DOT
-            )
+            ).to(X)
+            dot_s_2 = _dot(tl.where(s_ok[None, :], value_2, 0.0).to(X), value_10, None, DOT)
             mask_6 = (value_9 != 0.0) | (gather_s_2 != 0.0) | (dot_s_2 != 0.0)
             value_11 = value_9 + gather_s_2 + dot_s_2
             value_12 = (
@@ -5250,12 +5191,10 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
                 + tl.where(mask_5, gather_s * q_tile.to(tl.float32), 0.0)
             )
             value_13 = tl.where(
-                t_ok[:, None],
-                tl.where(mask_6 | mask_5, value_12 * value_4, 0.0).to(X).to(tl.float32), 0.0
-            )
+                t_ok[:, None], tl.where(mask_6 | mask_5, value_12 * value_4, 0.0), 0.0
+            ).to(X)
             dot_t_2 = _dot(
-                tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value_13, None, DOT,
-                transpose="a"
+                tl.where(t_ok[:, None], value_3, 0.0).to(X), value_13, None, DOT, transpose="a"
             )
             sum_level_2 = sum_level_2 + dot_t_2
             sum_level_3 = sum_level_3 + tl.where(mask_6, value_11 * value_4, 0.0)
@@ -5295,8 +5234,8 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
             & given_cu_seqlens,
             0.0
         )
-        value_14 = tl.where(index_9[None, :] <= index_6[:, None], 1.0, 0.0).to(X)
-        dot_r_2 = _dot(tl.where(r_ok[None, :], value_14.to(tl.float32), 0.0), value, None, DOT)
+        value_14 = tl.where(index_9[None, :] <= index_6[:, None], 1.0, 0.0)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_14, 0.0).to(X), value, None, DOT)
         value_15 = tl.exp2(dot_r_2 * 1.4426950408889634)
         grad_q_sum_tile = (
             sum_level
@@ -5317,22 +5256,19 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
             t_ok[:, None] & i_ok[None, :] & (0 < B) & want_g, 0.0
         )
         mask_7 = g_tile_2 < -16384.0
-        value_16 = tl.where(index_9[None, :] > index_6[:, None], 1.0, 0.0).to(X)
-        dot_r_3 = _dot(tl.where(r_ok[None, :], value_16.to(tl.float32), 0.0), value, None, DOT)
+        value_16 = tl.where(index_9[None, :] > index_6[:, None], 1.0, 0.0)
+        dot_r_3 = _dot(tl.where(r_ok[None, :], value_16, 0.0).to(X), value, None, DOT)
         value_17 = tl.exp2(dot_r_3 * 1.4426950408889634)
         value_18 = tl.where(
             t_ok[:, None],
-            (
-                grad_scan_cu_seqlens_writer_sum_tile
-                * k_tile.to(tl.float32)
-                * value_17
-                * beta_tile.to(tl.float32)[:, None]
-            ).to(X).to(tl.float32),
+            grad_scan_cu_seqlens_writer_sum_tile
+            * k_tile.to(tl.float32)
+            * value_17
+            * beta_tile.to(tl.float32)[:, None],
             0.0
-        )
+        ).to(X)
         dot_t_3 = _dot(
-            tl.where(t_ok[:, None], value_16.to(tl.float32), 0.0), value_18, sum_level_2, DOT,
-            transpose="a"
+            tl.where(t_ok[:, None], value_16, 0.0).to(X), value_18, sum_level_2, DOT, transpose="a"
         )
         value_19 = (
             (
@@ -5340,11 +5276,10 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
                 + grad_scan_cu_seqlens_reader_sum_tile * q_tile.to(tl.float32)
             )
             * value_15
-        ).to(X)
-        value_20 = tl.where(t_ok[:, None], value_19.to(tl.float32), 0.0)
+        )
+        value_20 = tl.where(t_ok[:, None], value_19, 0.0).to(X)
         dot_t_4 = _dot(
-            tl.where(t_ok[:, None], value_14.to(tl.float32), 0.0), value_20, dot_t_3, DOT,
-            transpose="a"
+            tl.where(t_ok[:, None], value_14, 0.0).to(X), value_20, dot_t_3, DOT, transpose="a"
         )
         gather_r = dot_t_4
         value_21 = (
@@ -5543,14 +5478,16 @@ def _scan_prepare_kernel_backward(
     r_ok = (r < stop) | EVEN
     index = r - start
     index_2 = t - start
-    stretch = tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0).to(X)
-    value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
+    value = tl.where(
+        r_ok[None, :], tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
     mask_2 = want_g | want_k | want_beta
     mask_3 = mask_2 | want_v | want_initial_state & given_initial_state
     mask_4 = mask_2 | want_q | want_v | want_initial_state & given_initial_state
-    stretch_2 = tl.where(index[None, :] > index_2[:, None], 1.0, 0.0).to(X)
-    value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    value_3 = tl.where(
+        r_ok[None, :], tl.where(index[None, :] > index_2[:, None], 1.0, 0.0), 0.0
+    ).to(X)
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         i_ok = (i < K) | mask
@@ -5576,28 +5513,23 @@ def _scan_prepare_kernel_backward(
                 0
             )
         )
-        gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-        value_4 = tl.where(r_ok[:, None], gates.to(tl.float32), 0.0)
+        value_4 = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
         gate_sum = _dot(value, value_4, None, DOT)
         undone = tl.exp2(tl.minimum(-gate_sum, value_2) * 1.4426950408889634)
-        value_5 = tl.where(
-            i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
-        )
+        value_5 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * undone, 0.0).to(X)
         q_tile = _load(
             q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
             (n, t_start, h, i_start)
         )
         from_start = tl.exp2(gate_sum * 1.4426950408889634)
         value_6 = q_tile.to(tl.float32) * from_start
-        value_7 = tl.where(i_ok[None, :], value_6.to(X).to(tl.float32), 0.0)
+        value_7 = tl.where(i_ok[None, :], value_6, 0.0).to(X)
         if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
         own = (
             own
             + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
         )
-        value_8 = tl.where(
-            i_ok[None, :], (k_tile.to(tl.float32) * from_start).to(X).to(tl.float32), 0.0
-        )
+        value_8 = tl.where(i_ok[None, :], k_tile.to(tl.float32) * from_start, 0.0).to(X)
         if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
         reader = value_6.to(X)
         tl.store(
@@ -5638,8 +5570,8 @@ def _scan_prepare_kernel_backward(
             (index[None, :] >= tl.minimum(index_6, index_4)[:, None])
             & (index[None, :] < tl.maximum(index_6, index_4)[:, None]),
             1.0, 0.0
-        ).to(X)
-        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        )
+        value_5 = tl.where(r_ok[None, :], value_4, 0.0).to(X)
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask
@@ -5651,29 +5583,27 @@ def _scan_prepare_kernel_backward(
                 g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
                 (n, r_start, h, i_start)
             )
-            gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
-            dot_r = _dot(value_5, tl.where(r_ok[:, None], gates.to(tl.float32), 0.0), None, DOT)
-            value_6 = tl.exp2(dot_r * 1.4426950408889634)
-            value_7 = k_tile.to(tl.float32) * value_6
-            value_8 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            value_6 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            value_7 = tl.exp2(_dot(value_5, value_6, None, DOT) * 1.4426950408889634)
+            value_8 = k_tile.to(tl.float32) * value_7
+            value_9 = tl.where(i_ok[None, :], value_8, 0.0).to(X)
             q_tile = _load(
                 q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
                 (n, t_start, h, i_start)
             )
-            value_9 = tl.where(
-                i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
-            )
-            dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
-            value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
-            dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
+            value_10 = tl.where(i_ok[None, :], q_tile.to(tl.float32) * value_7, 0.0).to(X)
+            dot_i = _dot(value_9, value_10, dot_i, DOT, transpose="b")
+            value_11 = tl.where(i_ok[None, :], value_8, 0.0).to(X)
+            dot_i_2 = _dot(value_9, value_11, dot_i_2, DOT, transpose="b")
         if_steep = if_steep + tl.where(mask_6, dot_i, 0.0)
         if_steep_2 = if_steep_2 + tl.where(mask_6, dot_i_2, 0.0)
     alike = tl.where(is_mild, if_mild, tl.where(s[None, :] == t[:, None], own[:, None], if_steep))
     weighted = alike * strength.to(tl.float32)[:, None]
     value_4 = tl.where(
-        r_ok[:, None],
-        tl.where(index_3[None, :] >= index_2[:, None], weighted, 0.0).to(X).to(tl.float32), 0.0
-    )
+        r_ok[:, None], tl.where(index_3[None, :] >= index_2[:, None], weighted, 0.0), 0.0
+    ).to(X)
     index_5 = index_2 // 32
     mask_6 = (index_3 // 32)[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
     index_6 = index_2 // 16
@@ -5708,8 +5638,8 @@ def _scan_prepare_kernel_backward(
     corners_32 = _dot(product_32, inverse_32, None, DOT_2)
     solved = tl.where(mask_6, corners_32, inverse_32)
     gather_r = solved
-    value_6 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
-    scores = tl.where(mask_5[None, :], _dot(value_6, value_4, None, DOT), 0.0).to(X)
+    dot_r = _dot(tl.where(r_ok[None, :], gather_r, 0.0).to(X), value_4, None, DOT)
+    scores = tl.where(mask_5[None, :], dot_r, 0.0).to(X)
     mask_11 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
     tl.store(
         _at(scan_scores, (n, chunk, h, index_2[:, None], p[None, :])), scores,
@@ -5815,10 +5745,8 @@ def _scan_states_kernel_backward(
         dot_i = _dot(
             scan_reader_2_tile, tl.where(i_ok[:, None], state, 0.0), v_tile.to(tl.float32), DOT
         )
-        value_2 = _dot(scan_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
-        state = _dot(
-            scan_writer_tile, tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value, DOT
-        )
+        gather_p = _dot(scan_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT)
+        state = _dot(scan_writer_tile, tl.where(t_ok[:, None], gather_p, 0.0).to(X), value, DOT)
 
 
 @triton.jit
@@ -5892,32 +5820,30 @@ def _scan_backwards_kernel_backward(
             _at(scan_writer, (n, index_2, h, index_3[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        dot_i = _dot(
-            scan_writer_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None,
-            DOT
+        gather_t = _dot(
+            scan_writer_tile, tl.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT
         )
-        value_3 = tl.where(mask_2[:, None], dot_i, 0.0).to(X)
-        dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+        dot_p = _dot(
+            scan_inverse_tile, tl.where(mask_2[:, None], gather_t, 0.0).to(X), value_2, DOT
+        )
         tl.store(
             _at(grad_v, (n, t[:, None], h, d[None, :])), tl.where(0 < K, dot_p, 0.0).to(X),
             t_ok[:, None] & d_ok[None, :] & want_v
         )
+        value_3 = grad_state_2 * scan_chunk_decay_tile[:, None]
         scan_reader_2_tile = tl.load(
             _at(scan_reader_2, (n, index_2, h, index_3[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
-        value_4 = tl.where(t_ok[:, None], dot_p.to(X).to(tl.float32), 0.0)
+        dot_t = _dot(scan_reader_2_tile, tl.where(t_ok[:, None], dot_p, 0.0).to(X), value_3, DOT)
         scan_reader_tile = tl.load(
             _at(scan_reader, (n, index_2, h, index_3[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
         )
-        value_5 = tl.where(
+        value_4 = tl.where(
             given_grad_o, _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale, 0.0
         )
-        grad_state_2 = (
-            _dot(scan_reader_2_tile, value_4, grad_state_2 * scan_chunk_decay_tile[:, None], DOT)
-            + value_5
-        )
+        grad_state_2 = dot_t + value_4
     tl.store(
         _at(scan_grad_state_2_first, (n, h, i[:, None], d[None, :])), grad_state_2,
         i_ok[:, None]
@@ -5999,20 +5925,18 @@ def _scan_grad_scan_reader_2_kernel_backward(
         value_3 = tl.where(
             mask_2[:, None], _dot(scan_writer_tile, scan_grad_state_2_tile, None, DOT), 0.0
         ).to(X)
-        value_4 = _dot(scan_inverse_tile, value_3, value_2, DOT).to(X)
+        value_4 = tl.where(d_ok[None, :], _dot(scan_inverse_tile, value_3, value_2, DOT), 0.0).to(X)
         grad_scan_reader_2_sum_tile = _dot(
-            tl.where(d_ok[None, :], value_4.to(tl.float32), 0.0), scan_state_tile,
-            grad_scan_reader_2_sum_tile, DOT, transpose="b"
+            value_4, scan_state_tile, grad_scan_reader_2_sum_tile, DOT, transpose="b"
         )
         value_5 = tl.where(
             t_ok[:, None], _dot(scan_reader_2_tile, scan_state_tile, v_tile.to(tl.float32), DOT),
             0.0
         )
-        value_6 = _dot(scan_inverse_tile, value_5, None, DOT, transpose="a").to(X)
-        dot_d = _dot(
-            tl.where(d_ok[None, :], value_6.to(tl.float32), 0.0), scan_grad_state_2_tile, dot_d,
-            DOT, transpose="b"
-        )
+        value_6 = tl.where(
+            d_ok[None, :], _dot(scan_inverse_tile, value_5, None, DOT, transpose="a"), 0.0
+        ).to(X)
+        dot_d = _dot(value_6, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
         sum_d = (
             sum_d
             + tl.sum(
@@ -6116,20 +6040,21 @@ def _scan_grad_scan_inverse_kernel_backward(
             _at(grad_o, (n, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
         )
-        value = _dot(scan_reader_2_tile, scan_state_tile, v_tile.to(tl.float32), DOT).to(X)
-        value_2 = tl.where(d_ok[None, :], value.to(tl.float32), 0.0)
+        value = tl.where(
+            d_ok[None, :], _dot(scan_reader_2_tile, scan_state_tile, v_tile.to(tl.float32), DOT),
+            0.0
+        )
+        value_2 = value.to(X)
         value_3 = tl.where(
             mask_3[:, None], _dot(scan_writer_tile, scan_grad_state_2_tile, None, DOT), 0.0
-        ).to(X)
+        )
         dot_d = _dot(
-            value_2, tl.where(d_ok[None, :], value_3.to(tl.float32), 0.0), dot_d, DOT, transpose="b"
+            value_2, tl.where(d_ok[None, :], value_3, 0.0).to(X), dot_d, DOT, transpose="b"
         )
         dot_d_2 = _dot(grad_o_tile, scan_state_tile, dot_d_2, DOT, transpose="b")
         value_4 = tl.where(
-            d_ok[None, :],
-            tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X).to(tl.float32),
-            0.0
-        )
+            d_ok[None, :], tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0), 0.0
+        ).to(X)
         dot_d_3 = _dot(value_2, value_4, dot_d_3, DOT, transpose="b")
     grad_scan_inverse_sum_tile = tl.where(0 < K, dot_d, 0.0)
     tl.store(
@@ -6252,9 +6177,9 @@ def _scan_prepare_grad_beta_kernel_backward(
             t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
         s = r_first + tl.arange(0, 64)
-        value = grad_scan_scores_sum_tile.to(tl.float32).to(X)
+        gather_p = grad_scan_scores_sum_tile.to(tl.float32)
         gather_r = _dot(
-            scan_inverse_tile, tl.where(t_ok[:, None], value.to(tl.float32), 0.0), None, DOT,
+            scan_inverse_tile, tl.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT,
             transpose="a"
         )
         scan_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
@@ -6298,15 +6223,13 @@ def _scan_prepare_grad_beta_kernel_backward(
         dot_i_2 = tl.zeros((64, 64), tl.float32)
         sum_i_terms = tl.zeros((BLOCK_I, 64), tl.float32)
         mask_5 = K % BLOCK_I == 0
-        value_2 = tl.where(
-            r_ok[None, :],
-            tl.where(index_2[None, :] <= index[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
-        )
-        value_3 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
-        value_4 = tl.where(
-            r_ok[None, :],
-            tl.where(index_2[None, :] > index[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
-        )
+        value = tl.where(
+            r_ok[None, :], tl.where(index_2[None, :] <= index[:, None], 1.0, 0.0), 0.0
+        ).to(X)
+        value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+        value_3 = tl.where(
+            r_ok[None, :], tl.where(index_2[None, :] > index[:, None], 1.0, 0.0), 0.0
+        ).to(X)
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask_5
@@ -6318,45 +6241,38 @@ def _scan_prepare_grad_beta_kernel_backward(
                 g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
                 (n, r_start, h, i_start)
             )
+            value_4 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            dot_r = _dot(value_4, value, None, DOT, transpose="ab")
             value_5 = tl.where(
-                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32),
-                0.0
-            )
-            dot_r = _dot(value_5, value_2, None, DOT, transpose="ab")
-            value_6 = tl.where(
                 i_ok[:, None],
-                (
-                    tl.trans(k_tile.to(tl.float32))
-                    * tl.exp2(tl.minimum(-dot_r, value_3) * 1.4426950408889634)
-                ).to(X).to(tl.float32),
+                tl.trans(k_tile.to(tl.float32))
+                * tl.exp2(tl.minimum(-dot_r, value_2) * 1.4426950408889634),
                 0.0
-            )
+            ).to(X)
             q_tile = _load(
                 q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
                 (n, t_start, h, i_start)
             )
-            value_7 = tl.exp2(dot_r * 1.4426950408889634)
-            value_8 = tl.where(
-                i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_7).to(X).to(tl.float32), 0.0
-            )
-            dot_i = _dot(value_6, value_8, dot_i, DOT, transpose="a")
-            value_9 = tl.where(
-                i_ok[:, None], (tl.trans(k_tile.to(tl.float32)) * value_7).to(X).to(tl.float32), 0.0
-            )
-            dot_i_2 = _dot(value_6, value_9, dot_i_2, DOT, transpose="a")
+            value_6 = tl.exp2(dot_r * 1.4426950408889634)
+            value_7 = tl.where(i_ok[:, None], tl.trans(q_tile.to(tl.float32)) * value_6, 0.0).to(X)
+            dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
+            value_8 = tl.where(i_ok[:, None], tl.trans(k_tile.to(tl.float32)) * value_6, 0.0).to(X)
+            dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
             grad_scan_writer_sum_tile = tl.load(
                 _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
                 t_ok[:, None] & i_ok[None, :] & want_beta & (given_cu_seqlens == 0), 0.0
             )
-            value_10 = tl.exp2(
-                _dot(value_5, value_4, None, DOT, transpose="ab") * 1.4426950408889634
+            value_9 = tl.exp2(
+                _dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634
             )
             sum_i_terms = (
                 sum_i_terms
                 + tl.where(
                     i_ok[:, None],
                     tl.trans(grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32))
-                    * value_10,
+                    * value_9,
                     0.0
                 )
             )
@@ -6365,23 +6281,21 @@ def _scan_prepare_grad_beta_kernel_backward(
             _at(scan_inverse, (n, chunk, h, (s_ - r_first)[:, None], index_3[None, :])),
             s__ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        value_5 = tl.where(
+        value_4 = tl.where(
             s_ok[None, :],
             tl.where(mask_4, dot_i * beta_tile.to(tl.float32)[:, None], 0.0).to(X).to(tl.float32),
             0.0
-        )
+        ).to(X)
         gather_r_2 = _dot(
-            tl.where(s_ok[None, :], value.to(tl.float32), 0.0), value_5, None, DOT, transpose="b"
+            tl.where(s_ok[None, :], gather_p, 0.0).to(X), value_4, None, DOT, transpose="b"
         )
+        value_5 = tl.where(
+            s_ok[None, :], grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2, 0.0
+        ).to(X)
         value_6 = tl.where(
-            s_ok[None, :],
-            (grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2).to(X).to(tl.float32), 0.0
-        )
-        value_7 = _dot(value_6, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
-        dot_r = _dot(
-            scan_inverse_tile_2, tl.where(r_ok[:, None], value_7.to(tl.float32), 0.0), None, DOT,
-            transpose="a"
-        )
+            r_ok[:, None], _dot(value_5, scan_inverse_tile_3, None, DOT, transpose="b"), 0.0
+        ).to(X)
+        dot_r = _dot(scan_inverse_tile_2, value_6, None, DOT, transpose="a")
         scan_prepare_value_4_tile = dot_r * beta_tile.to(tl.float32)[:, None]
         mask_6 = scan_prepare_value_2_value & (want_g | want_k)
         tl.store(
@@ -6400,8 +6314,8 @@ def _scan_prepare_grad_beta_kernel_backward(
             tl.where(s_ok[None, :], tl.where(mask_7, dot_r * (dot_i_2 * -1.0), 0.0), 0.0), 1
         )
         sum_s_2 = tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, gather_r * dot_i, 0.0), 0.0), 1)
-        value_8 = sum_s + sum_s_2 + tl.sum(sum_i_terms, 0)
-        grad_beta_tile = tl.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_8, 0.0)
+        value_7 = sum_s + sum_s_2 + tl.sum(sum_i_terms, 0)
+        grad_beta_tile = tl.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_7, 0.0)
         tl.store(
             _at(grad_beta, (n, t, h)), grad_beta_tile.to(X),
             t_ok & (want_beta & scan_prepare_value_2_value)
@@ -6475,9 +6389,9 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
             t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
         s = r_first + tl.arange(0, 64)
-        value = grad_scan_scores_sum_tile.to(tl.float32).to(X)
+        gather_p = grad_scan_scores_sum_tile.to(tl.float32)
         gather_r = _dot(
-            scan_inverse_tile, tl.where(t_ok[:, None], value.to(tl.float32), 0.0), None, DOT,
+            scan_inverse_tile, tl.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT,
             transpose="a"
         )
         scan_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
@@ -6517,10 +6431,9 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
         sum_i = tl.zeros((64,), tl.float32)
         sum_i_2 = tl.zeros((64,), tl.float32)
         mask_7 = K % BLOCK_I == 0
-        value_2 = tl.where(
-            r_ok[None, :],
-            tl.where(index_2[None, :] > index[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
-        )
+        value = tl.where(
+            r_ok[None, :], tl.where(index_2[None, :] > index[:, None], 1.0, 0.0), 0.0
+        ).to(X)
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             i_ok = (i < K) | mask_7
@@ -6546,20 +6459,17 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
                 _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
                 t_ok[:, None] & i_ok[None, :] & want_beta & (given_cu_seqlens == 0), 0.0
             )
-            value_3 = tl.where(
-                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32),
-                0.0
-            )
-            value_4 = tl.exp2(
-                _dot(value_3, value_2, None, DOT, transpose="ab") * 1.4426950408889634
-            )
+            value_2 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+            ).to(X)
+            value_3 = tl.exp2(_dot(value_2, value, None, DOT, transpose="ab") * 1.4426950408889634)
             sum_i_2 = (
                 sum_i_2
                 + tl.sum(
                     tl.where(
                         i_ok[:, None],
                         tl.trans(grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32))
-                        * value_4,
+                        * value_3,
                         0.0
                     ),
                     0
@@ -6574,12 +6484,12 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
             dot_i = tl.zeros((64, 64), tl.float32)
             dot_i_2 = tl.zeros((64, 64), tl.float32)
             index_6 = (index_5 | 1) << level_each
-            value_3 = tl.where(
+            value_2 = tl.where(
                 (index_2[None, :] >= tl.minimum(index_6, index_4)[:, None])
                 & (index_2[None, :] < tl.maximum(index_6, index_4)[:, None]),
                 1.0, 0.0
-            ).to(X)
-            value_4 = tl.where(r_ok[None, :], value_3.to(tl.float32), 0.0)
+            )
+            value_3 = tl.where(r_ok[None, :], value_2, 0.0).to(X)
             for i_start in range(0, K, BLOCK_I):
                 i = i_start + tl.arange(0, BLOCK_I)
                 i_ok = (i < K) | mask_7
@@ -6591,26 +6501,24 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
                     g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
                     (n, r_start, h, i_start)
                 )
-                value_5 = tl.where(
-                    r_ok[:, None],
-                    tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
+                value_4 = tl.where(
+                    r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
+                ).to(X)
+                value_5 = tl.exp2(
+                    _dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634
                 )
-                value_6 = tl.exp2(
-                    _dot(value_5, value_4, None, DOT, transpose="ab") * 1.4426950408889634
-                )
-                value_7 = tl.trans(k_tile.to(tl.float32)) * value_6
-                value_8 = tl.where(i_ok[:, None], value_7.to(X).to(tl.float32), 0.0)
+                value_6 = tl.trans(k_tile.to(tl.float32)) * value_5
+                value_7 = tl.where(i_ok[:, None], value_6, 0.0).to(X)
                 q_tile = _load(
                     q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
                     (n, t_start, h, i_start)
                 )
-                value_9 = tl.where(
-                    i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_6).to(X).to(tl.float32),
-                    0.0
-                )
-                dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="a")
-                value_10 = tl.where(i_ok[:, None], value_7.to(X).to(tl.float32), 0.0)
-                dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="a")
+                value_8 = tl.where(
+                    i_ok[:, None], tl.trans(q_tile.to(tl.float32)) * value_5, 0.0
+                ).to(X)
+                dot_i = _dot(value_7, value_8, dot_i, DOT, transpose="a")
+                value_9 = tl.where(i_ok[:, None], value_6, 0.0).to(X)
+                dot_i_2 = _dot(value_7, value_9, dot_i_2, DOT, transpose="a")
             sum_level = sum_level + tl.where(mask_8, dot_i, 0.0)
             sum_level_2 = sum_level_2 + tl.where(mask_8, dot_i_2, 0.0)
         s__ok = (s_ < r_end) | EVEN
@@ -6618,24 +6526,22 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
             _at(scan_inverse, (n, chunk, h, (s_ - r_first)[:, None], index_3[None, :])),
             s__ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        value_3 = tl.where(mask_5, sum_i[:, None], sum_level)
-        value_4 = tl.where(
+        value_2 = tl.where(mask_5, sum_i[:, None], sum_level)
+        value_3 = tl.where(
             s_ok[None, :],
-            tl.where(mask_4, value_3 * beta_tile.to(tl.float32)[:, None], 0.0).to(X).to(tl.float32),
+            tl.where(mask_4, value_2 * beta_tile.to(tl.float32)[:, None], 0.0).to(X).to(tl.float32),
             0.0
-        )
+        ).to(X)
         gather_r_2 = _dot(
-            tl.where(s_ok[None, :], value.to(tl.float32), 0.0), value_4, None, DOT, transpose="b"
+            tl.where(s_ok[None, :], gather_p, 0.0).to(X), value_3, None, DOT, transpose="b"
         )
+        value_4 = tl.where(
+            s_ok[None, :], grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2, 0.0
+        ).to(X)
         value_5 = tl.where(
-            s_ok[None, :],
-            (grad_scan_inverse_sum_tile.to(tl.float32) + gather_r_2).to(X).to(tl.float32), 0.0
-        )
-        value_6 = _dot(value_5, scan_inverse_tile_3, None, DOT, transpose="b").to(X)
-        dot_r = _dot(
-            scan_inverse_tile_2, tl.where(r_ok[:, None], value_6.to(tl.float32), 0.0), None, DOT,
-            transpose="a"
-        )
+            r_ok[:, None], _dot(value_4, scan_inverse_tile_3, None, DOT, transpose="b"), 0.0
+        ).to(X)
+        dot_r = _dot(scan_inverse_tile_2, value_5, None, DOT, transpose="a")
         scan_prepare_value_4_tile = dot_r * beta_tile.to(tl.float32)[:, None]
         mask_8 = mask & (want_g | want_k)
         tl.store(
@@ -6653,9 +6559,9 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
         sum_s_2 = tl.sum(
             tl.where(s_ok[None, :], tl.where(mask_9, dot_r * (sum_level_2 * -1.0), 0.0), 0.0), 1
         )
-        sum_s_3 = tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, gather_r * value_3, 0.0), 0.0), 1)
-        value_7 = sum_s_2 + sum_s_3 + sum_i_2
-        grad_beta_tile = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_7, 0.0)
+        sum_s_3 = tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, gather_r * value_2, 0.0), 0.0), 1)
+        value_6 = sum_s_2 + sum_s_3 + sum_i_2
+        grad_beta_tile = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_6, 0.0)
         tl.store(_at(grad_beta, (n, t, h)), grad_beta_tile.to(X), t_ok & (want_beta & mask))
 
 
@@ -6749,17 +6655,13 @@ def _scan_prepare_grad_q_kernel_backward(
             t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         index_3 = r - t_first
-        value = tl.where(index_3[None, :] <= index[:, None], 1.0, 0.0).to(X)
-        value_2 = tl.where(
-            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-        )
-        dot_r = _dot(tl.where(r_ok[None, :], value.to(tl.float32), 0.0), value_2, None, DOT)
+        value = tl.where(index_3[None, :] <= index[:, None], 1.0, 0.0)
+        value_2 = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
+        dot_r = _dot(tl.where(r_ok[None, :], value, 0.0).to(X), value_2, None, DOT)
         value_3 = -dot_r
         value_4 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
         value_5 = tl.exp2(tl.minimum(value_3, value_4) * 1.4426950408889634)
-        value_6 = tl.where(
-            t_ok[:, None], (k_tile.to(tl.float32) * value_5).to(X).to(tl.float32), 0.0
-        )
+        value_6 = tl.where(t_ok[:, None], k_tile.to(tl.float32) * value_5, 0.0).to(X)
         value_7 = (
             grad_scan_reader_sum_tile.to(tl.float32)
             + _dot(scan_prepare_value_3_tile, value_6, None, DOT, transpose="a")
@@ -6780,29 +6682,27 @@ def _scan_prepare_grad_q_kernel_backward(
             _at(g, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
         )
         mask = g_tile_2 < -16384.0
-        value_9 = tl.where(index_3[None, :] > index[:, None], 1.0, 0.0).to(X)
-        dot_r_2 = _dot(tl.where(r_ok[None, :], value_9.to(tl.float32), 0.0), value_2, None, DOT)
+        value_9 = tl.where(index_3[None, :] > index[:, None], 1.0, 0.0)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_9, 0.0).to(X), value_2, None, DOT)
         value_10 = tl.exp2(dot_r_2 * 1.4426950408889634)
         value_11 = tl.where(
             t_ok[:, None],
-            (
-                grad_scan_writer_sum_tile.to(tl.float32)
-                * k_tile.to(tl.float32)
-                * value_10
-                * beta_tile.to(tl.float32)[:, None]
-            ).to(X).to(tl.float32),
+            grad_scan_writer_sum_tile.to(tl.float32)
+            * k_tile.to(tl.float32)
+            * value_10
+            * beta_tile.to(tl.float32)[:, None],
             0.0
-        )
+        ).to(X)
         dot_t = _dot(
-            tl.where(t_ok[:, None], value_9.to(tl.float32), 0.0), value_11, None, DOT, transpose="a"
+            tl.where(t_ok[:, None], value_9, 0.0).to(X), value_11, None, DOT, transpose="a"
         )
         value_12 = tl.where(
             s_ok[:, None], (k_tile.to(tl.float32) * value_8).to(X).to(tl.float32), 0.0
-        )
+        ).to(X)
         value_13 = _dot(scan_prepare_value_5_tile, value_12, None, DOT) * -1.0
         value_14 = tl.where(
             s_ok[:, None], (q_tile.to(tl.float32) * value_8).to(X).to(tl.float32), 0.0
-        )
+        ).to(X)
         dot_s = _dot(scan_prepare_value_3_tile, value_14, None, DOT)
         mask_2 = (value_13 != 0.0) | (dot_s != 0.0)
         value_15 = value_13 + dot_s
@@ -6816,14 +6716,10 @@ def _scan_prepare_grad_q_kernel_backward(
             + grad_scan_reader_2_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * -1.0
         )
         value_18 = tl.where(
-            t_ok[:, None],
-            (
-                value_16 + (value_17 + value_7 * q_tile.to(tl.float32)) * value_8
-            ).to(X).to(tl.float32),
-            0.0
-        )
+            t_ok[:, None], value_16 + (value_17 + value_7 * q_tile.to(tl.float32)) * value_8, 0.0
+        ).to(X)
         dot_t_2 = _dot(
-            tl.where(t_ok[:, None], value.to(tl.float32), 0.0), value_18, dot_t, DOT, transpose="a"
+            tl.where(t_ok[:, None], value, 0.0).to(X), value_18, dot_t, DOT, transpose="a"
         )
         gather_r = dot_t_2
         value_19 = (
@@ -6909,45 +6805,39 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
         mask_2 = (index_2[None, :] >= index[:, None]) & ((s[None, :] == t[:, None]) == 0)
         index_3 = r - t_first
         index_4 = index + 1
-        value = tl.where(
-            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-        )
+        value = tl.where(r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0).to(X)
         mask_3 = (t[:, None] < s[None, :]) & (index_2[None, :] > index[:, None])
         for level_each in tl.static_range(6):
             index_5 = index >> level_each
             mask_4 = (index_2 >> level_each)[None, :] == (index_5 ^ 1)[:, None]
-            value_2 = tl.where(mask_2 & mask_4, scan_prepare_value_tile, 0.0).to(X)
+            value_2 = tl.where(mask_2 & mask_4, scan_prepare_value_tile, 0.0)
             index_6 = (index_5 | 1) << level_each
             value_3 = tl.where(
                 (index_3[None, :] >= tl.minimum(index_6, index_4)[:, None])
                 & (index_3[None, :] < tl.maximum(index_6, index_4)[:, None]),
                 1.0, 0.0
-            ).to(X)
-            dot_r = _dot(tl.where(r_ok[None, :], value_3.to(tl.float32), 0.0), value, None, DOT)
+            )
+            dot_r = _dot(tl.where(r_ok[None, :], value_3, 0.0).to(X), value, None, DOT)
             value_4 = tl.exp2(dot_r * 1.4426950408889634)
             value_5 = k_tile.to(tl.float32) * value_4
-            value_6 = tl.where(t_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
+            value_6 = tl.where(t_ok[:, None], value_5, 0.0).to(X)
             gather_s = _dot(
-                tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value_6, None, DOT,
-                transpose="a"
+                tl.where(t_ok[:, None], value_2, 0.0).to(X), value_6, None, DOT, transpose="a"
             )
             mask_5 = gather_s != 0.0
             sum_level = sum_level + tl.where(mask_5, gather_s * value_4, 0.0)
-            value_7 = tl.where(mask_3 & mask_4, scan_prepare_value_4_tile, 0.0).to(X)
-            value_8 = tl.where(s_ok[:, None], value_5.to(X).to(tl.float32), 0.0)
-            dot_s = _dot(tl.where(s_ok[None, :], value_7.to(tl.float32), 0.0), value_8, None, DOT)
+            value_7 = tl.where(mask_3 & mask_4, scan_prepare_value_4_tile, 0.0)
+            value_8 = tl.where(s_ok[:, None], value_5.to(X).to(tl.float32), 0.0).to(X)
+            dot_s = _dot(tl.where(s_ok[None, :], value_7, 0.0).to(X), value_8, None, DOT)
             value_9 = dot_s * -1.0
             dot_t = _dot(
-                tl.where(t_ok[:, None], value_7.to(tl.float32), 0.0), value_6, None, DOT,
-                transpose="a"
+                tl.where(t_ok[:, None], value_7, 0.0).to(X), value_6, None, DOT, transpose="a"
             )
             gather_s_2 = dot_t * -1.0
             value_10 = tl.where(
                 s_ok[:, None], (q_tile.to(tl.float32) * value_4).to(X).to(tl.float32), 0.0
-            )
-            dot_s_2 = _dot(
-                tl.where(s_ok[None, :], value_2.to(tl.float32), 0.0), value_10, None, DOT
-            )
+            ).to(X)
+            dot_s_2 = _dot(tl.where(s_ok[None, :], value_2, 0.0).to(X), value_10, None, DOT)
             mask_6 = (value_9 != 0.0) | (gather_s_2 != 0.0) | (dot_s_2 != 0.0)
             value_11 = value_9 + gather_s_2 + dot_s_2
             value_12 = (
@@ -6955,12 +6845,10 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 + tl.where(mask_5, gather_s * q_tile.to(tl.float32), 0.0)
             )
             value_13 = tl.where(
-                t_ok[:, None],
-                tl.where(mask_6 | mask_5, value_12 * value_4, 0.0).to(X).to(tl.float32), 0.0
-            )
+                t_ok[:, None], tl.where(mask_6 | mask_5, value_12 * value_4, 0.0), 0.0
+            ).to(X)
             dot_t_2 = _dot(
-                tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value_13, None, DOT,
-                transpose="a"
+                tl.where(t_ok[:, None], value_3, 0.0).to(X), value_13, None, DOT, transpose="a"
             )
             sum_level_2 = sum_level_2 + dot_t_2
             sum_level_3 = sum_level_3 + tl.where(mask_6, value_11 * value_4, 0.0)
@@ -6987,8 +6875,8 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             _at(grad_scan_reader_2_sum, (n, chunk, h, index[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        value_14 = tl.where(index_3[None, :] <= index[:, None], 1.0, 0.0).to(X)
-        dot_r_2 = _dot(tl.where(r_ok[None, :], value_14.to(tl.float32), 0.0), value, None, DOT)
+        value_14 = tl.where(index_3[None, :] <= index[:, None], 1.0, 0.0)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_14, 0.0).to(X), value, None, DOT)
         value_15 = tl.exp2(dot_r_2 * 1.4426950408889634)
         grad_q_tile = (
             sum_level
@@ -7006,22 +6894,19 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             _at(g, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
         )
         mask_7 = g_tile_2 < -16384.0
-        value_16 = tl.where(index_3[None, :] > index[:, None], 1.0, 0.0).to(X)
-        dot_r_3 = _dot(tl.where(r_ok[None, :], value_16.to(tl.float32), 0.0), value, None, DOT)
+        value_16 = tl.where(index_3[None, :] > index[:, None], 1.0, 0.0)
+        dot_r_3 = _dot(tl.where(r_ok[None, :], value_16, 0.0).to(X), value, None, DOT)
         value_17 = tl.exp2(dot_r_3 * 1.4426950408889634)
         value_18 = tl.where(
             t_ok[:, None],
-            (
-                grad_scan_writer_sum_tile.to(tl.float32)
-                * k_tile.to(tl.float32)
-                * value_17
-                * beta_tile.to(tl.float32)[:, None]
-            ).to(X).to(tl.float32),
+            grad_scan_writer_sum_tile.to(tl.float32)
+            * k_tile.to(tl.float32)
+            * value_17
+            * beta_tile.to(tl.float32)[:, None],
             0.0
-        )
+        ).to(X)
         dot_t_3 = _dot(
-            tl.where(t_ok[:, None], value_16.to(tl.float32), 0.0), value_18, sum_level_2, DOT,
-            transpose="a"
+            tl.where(t_ok[:, None], value_16, 0.0).to(X), value_18, sum_level_2, DOT, transpose="a"
         )
         value_19 = (
             (
@@ -7030,10 +6915,9 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             )
             * value_15
         )
-        value_20 = tl.where(t_ok[:, None], value_19.to(X).to(tl.float32), 0.0)
+        value_20 = tl.where(t_ok[:, None], value_19, 0.0).to(X)
         dot_t_4 = _dot(
-            tl.where(t_ok[:, None], value_14.to(tl.float32), 0.0), value_20, dot_t_3, DOT,
-            transpose="a"
+            tl.where(t_ok[:, None], value_14, 0.0).to(X), value_20, dot_t_3, DOT, transpose="a"
         )
         gather_r = dot_t_4
         value_21 = (
@@ -7135,7 +7019,7 @@ def _scan_cu_seqlens_prepare_launch_backward(
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=118784 + 128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -7150,17 +7034,17 @@ def _scan_cu_seqlens_prepare_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    operations=BLOCK_I * 64 * 52 + BLOCK_I * 7 + 128, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (64, BLOCK_I, 64, DOT)
                     )
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -7256,7 +7140,7 @@ def _scan_cu_seqlens_states_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -7367,7 +7251,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 10,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 9,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -7481,7 +7365,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 14 + 64 * BLOCK_D * 14 + BLOCK_I, folds=1,
+                    operations=BLOCK_I * BLOCK_D * 12 + 64 * BLOCK_D * 11 + BLOCK_I, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT),
@@ -7587,7 +7471,7 @@ def _scan_cu_seqlens_value_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                    operations=BLOCK_D * BLOCK_I * 4, dots=((64, BLOCK_D, BLOCK_I, DOT),)
                 )
             )
         )
@@ -7798,7 +7682,7 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 15 + BLOCK_I * BLOCK_D * 13,
+                    operations=64 * BLOCK_D * 13 + BLOCK_I * BLOCK_D * 11,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (64, BLOCK_I, BLOCK_D, DOT), (64, BLOCK_D, BLOCK_I, DOT),
@@ -8015,7 +7899,7 @@ def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
             (
                 _Phase(
                     1, loaded=64 * X.itemsize + 32768, stored=32768 + 64 + 512 + 8192 * X.itemsize,
-                    operations=249856 + BLOCK_I * 64 + 448, folds=4, folded=256,
+                    operations=229376 + BLOCK_I * 64 + 448, folds=4, folded=256,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -8030,7 +7914,7 @@ def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
-                    operations=BLOCK_I * 64 * 41,
+                    operations=BLOCK_I * 64 * 37,
                     dots=(
                         (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (BLOCK_I, 64, 64, DOT)
@@ -8117,7 +8001,7 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward(
             (
                 _Phase(
                     1, loaded=64 * X.itemsize + 32768, stored=32768 + 64 + 512 + 8192 * X.itemsize,
-                    operations=237568 + 448, folds=3, folded=192,
+                    operations=221184 + 448, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -8130,15 +8014,15 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
                     folds=4, folded=BLOCK_MEMBER + 3
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 8 + BLOCK_I * 64 * 2 * X.itemsize,
-                    operations=BLOCK_I * 64 * 19 + 128, folds=2, folded=128,
+                    operations=BLOCK_I * 64 * 18 + 128, folds=2, folded=128,
                     dots=((BLOCK_I, 64, 64, DOT),)
                 )
             )
@@ -8216,7 +8100,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                     loaded=BLOCK_I * 4 + 64 + 256 + BLOCK_I * 64 * 2 * X.itemsize
                     + BLOCK_I * 64 * 20 + 8192 * X.itemsize + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 12,
-                    operations=BLOCK_I * 64 * 92 + 49152 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 90 + 40960 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -8306,7 +8190,7 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_launch_backward(
                     loaded=32768 + BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 20 + 64 + 256
                     + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 12,
-                    operations=BLOCK_I * 64 * 93 + 122880 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 90 + 102400 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -8589,7 +8473,7 @@ def _scan_prepare_launch_backward(
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=118784 + 128,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -8600,17 +8484,17 @@ def _scan_prepare_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
                     stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
-                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    operations=BLOCK_I * 64 * 52 + BLOCK_I * 7 + 128, folds=4,
                     folded=BLOCK_I * 2 + 1 + 64,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (64, BLOCK_I, 64, DOT)
                     )
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -8688,7 +8572,7 @@ def _scan_states_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -8782,7 +8666,7 @@ def _scan_backwards_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 64 * 3 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -8871,7 +8755,7 @@ def _scan_grad_scan_reader_2_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 15 + BLOCK_I * BLOCK_D * 5 + BLOCK_I, folds=1,
+                    operations=64 * BLOCK_D * 13 + BLOCK_I * BLOCK_D * 5 + BLOCK_I, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
@@ -8959,7 +8843,7 @@ def _scan_grad_scan_inverse_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 14,
+                    operations=64 * BLOCK_D * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, 64, BLOCK_D, DOT), (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT)
@@ -9095,14 +8979,14 @@ def _scan_prepare_grad_beta_launch_backward(
                 _Phase(
                     1, loaded=20480 * X.itemsize + 64 * X.itemsize,
                     stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=184320 + 448 + BLOCK_I * 64, folds=4, folded=256,
+                    operations=167936 + 448 + BLOCK_I * 64, folds=4, folded=256,
                     dots=(
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 42,
+                    operations=BLOCK_I * 64 * 38,
                     dots=(
                         (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (BLOCK_I, 64, 64, DOT)
@@ -9180,20 +9064,20 @@ def _scan_prepare_grad_beta_otherwise_launch_backward(
                 _Phase(
                     1, loaded=20480 * X.itemsize + 64 * X.itemsize,
                     stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=172032 + 448, folds=3, folded=192,
+                    operations=159744 + 448, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 4 + BLOCK_I * 64 * 3 * X.itemsize,
-                    operations=BLOCK_I * 64 * 20 + 128, folds=2, folded=128,
+                    operations=BLOCK_I * 64 * 19 + 128, folds=2, folded=128,
                     dots=((BLOCK_I, 64, 64, DOT),)
                 ),
-                _Phase(6, operations=32768),
+                _Phase(6, operations=28672),
                 _Phase(
                     6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 22,
+                    operations=BLOCK_I * 64 * 18,
                     dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
@@ -9264,7 +9148,7 @@ def _scan_prepare_grad_q_launch_backward(
                     loaded=64 + 256 + BLOCK_I * 64 * 5 * X.itemsize + 8192 * X.itemsize
                     + BLOCK_I * 64 * 8 + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 99 + 49152 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 97 + 40960 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -9340,7 +9224,7 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
                     loaded=32768 + BLOCK_I * 64 * 5 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
                     + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 101 + 122880 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 98 + 102400 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -9696,10 +9580,8 @@ def _scan_states_wide_parts_kernel_backward(
         )
         value_2 = tl.where(mask[None, :], v_tile.to(tl.float32), 0.0)
         dot_i = _dot(scan_reader_2_tile, tl.where(i_ok[:, None], state, 0.0), value_2, DOT)
-        value_3 = _dot(scan_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
-        state = _dot(
-            scan_writer_tile, tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value, DOT
-        )
+        gather_p = _dot(scan_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT)
+        state = _dot(scan_writer_tile, tl.where(t_ok[:, None], gather_p, 0.0).to(X), value, DOT)
     mask_2 = want_g | want_k | want_beta
     tl.store(
         _at(scan_states_wide_state_after, (n, h, part, i[:, None], d[None, :])), state,
@@ -9753,7 +9635,7 @@ def _scan_states_wide_parts_launch_backward(
                     + BLOCK_I * 64 * 2 * X.itemsize
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 6,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -10012,10 +9894,8 @@ def _scan_states_wide_kernel_backward(
         dot_i = _dot(
             scan_reader_2_tile, tl.where(i_ok[:, None], state, 0.0), v_tile.to(tl.float32), DOT
         )
-        value_2 = _dot(scan_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
-        state = _dot(
-            scan_writer_tile, tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value, DOT
-        )
+        gather_p = _dot(scan_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT)
+        state = _dot(scan_writer_tile, tl.where(t_ok[:, None], gather_p, 0.0).to(X), value, DOT)
 
 
 def _scan_states_wide_launch_backward(
@@ -10064,7 +9944,7 @@ def _scan_states_wide_launch_backward(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -10167,6 +10047,7 @@ def _scan_backwards_wide_parts_kernel_backward(
         )
         value_2 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
         value_3 = tl.where(given_grad_o, _dot(scan_scores_tile, value_2, None, DOT), 0.0)
+        value_4 = tl.where(mask[None, :], value_3, 0.0)
         scan_inverse_tile = tl.load(
             _at(scan_inverse, (n, index_2, h, index_3[:, None], p[None, :])),
             t_ok[:, None] & (given_cu_seqlens == 0), 0.0
@@ -10175,23 +10056,21 @@ def _scan_backwards_wide_parts_kernel_backward(
             _at(scan_writer, (n, index_2, h, index_3[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        dot_i = _dot(
-            scan_writer_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None,
-            DOT
+        gather_t = _dot(
+            scan_writer_tile, tl.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT
         )
-        value_4 = tl.where(mask_2[:, None], dot_i, 0.0).to(X)
-        value_5 = _dot(scan_inverse_tile, value_4, tl.where(mask[None, :], value_3, 0.0), DOT).to(X)
-        dot_t = _dot(
-            scan_reader_2_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), value, DOT
+        dot_p = _dot(
+            scan_inverse_tile, tl.where(mask_2[:, None], gather_t, 0.0).to(X), value_4, DOT
         )
+        dot_t = _dot(scan_reader_2_tile, tl.where(t_ok[:, None], dot_p, 0.0).to(X), value, DOT)
         scan_reader_tile = tl.load(
             _at(scan_reader, (n, index_2, h, index_3[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
         )
-        value_6 = tl.where(
+        value_5 = tl.where(
             given_grad_o, _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale, 0.0
         )
-        grad_state_2 = dot_t + tl.where(mask[None, :], value_6, 0.0)
+        grad_state_2 = dot_t + tl.where(mask[None, :], value_5, 0.0)
     mask_2 = want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
     tl.store(
         _at(scan_backwards_wide_grad_state_2_after, (n, h, part, i[:, None], d[None, :])),
@@ -10250,7 +10129,7 @@ def _scan_backwards_wide_parts_launch_backward(
                     + 8192 * X.itemsize
                     + BLOCK_I * 64 * 3 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 11,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 10,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -10530,32 +10409,30 @@ def _scan_backwards_wide_kernel_backward(
             _at(scan_writer, (n, index_2, h, index_3[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        dot_i = _dot(
-            scan_writer_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None,
-            DOT
+        gather_t = _dot(
+            scan_writer_tile, tl.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT
         )
-        value_3 = tl.where(mask_3[:, None], dot_i, 0.0).to(X)
-        dot_p = _dot(scan_inverse_tile, value_3, value_2, DOT)
+        dot_p = _dot(
+            scan_inverse_tile, tl.where(mask_3[:, None], gather_t, 0.0).to(X), value_2, DOT
+        )
         tl.store(
             _at(grad_v, (n, t[:, None], h, d[None, :])), tl.where(0 < K, dot_p, 0.0).to(X),
             t_ok[:, None] & d_ok[None, :] & want_v
         )
+        value_3 = grad_state_2 * scan_chunk_decay_tile[:, None]
         scan_reader_2_tile = tl.load(
             _at(scan_reader_2, (n, index_2, h, index_3[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
-        value_4 = tl.where(t_ok[:, None], dot_p.to(X).to(tl.float32), 0.0)
+        dot_t = _dot(scan_reader_2_tile, tl.where(t_ok[:, None], dot_p, 0.0).to(X), value_3, DOT)
         scan_reader_tile = tl.load(
             _at(scan_reader, (n, index_2, h, index_3[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
         )
-        value_5 = tl.where(
+        value_4 = tl.where(
             given_grad_o, _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale, 0.0
         )
-        grad_state_2 = (
-            _dot(scan_reader_2_tile, value_4, grad_state_2 * scan_chunk_decay_tile[:, None], DOT)
-            + value_5
-        )
+        grad_state_2 = dot_t + value_4
     mask_3 = want_initial_state & given_initial_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
     tl.store(
         _at(scan_grad_state_2_first, (n, h, i[:, None], d[None, :])), grad_state_2,
@@ -10614,7 +10491,7 @@ def _scan_backwards_wide_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + BLOCK_I * 64 * 3 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)

@@ -466,9 +466,8 @@ def _scan_cu_seqlens_kernel(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             value_2 = torch.where(
-                t_ok[:, None],
-                (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
+                t_ok[:, None], x_tile.to(torch.float32) * write_weight[:, None], 0.0
+            ).to(X)
             state = _dot(into_tile, value_2, state * chunk_decay, DOT)
         in_final_state = (
             hl.full([], n, INDEX)
@@ -643,9 +642,8 @@ def _scan_kernel(
                 extra_mask=t_ok[None, :] & i_ok[:, None] & in_out_of
             )
             value_2 = torch.where(
-                t_ok[:, None],
-                (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
+                t_ok[:, None], x_tile.to(torch.float32) * write_weight[:, None], 0.0
+            ).to(X)
             state = _dot(into_tile, value_2, state * chunk_decay, DOT)
         in_final_state = (
             hl.full([], n, INDEX)
@@ -861,7 +859,7 @@ def _scan_cu_seqlens_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1005,7 +1003,7 @@ def _scan_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1155,9 +1153,8 @@ def _scan_cu_seqlens_wide_parts_kernel(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             value = torch.where(
-                t_ok[:, None],
-                (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
+                t_ok[:, None], x_tile.to(torch.float32) * write_weight[:, None], 0.0
+            ).to(X)
             state = state * chunk_decay + _dot(into_tile, value, None, DOT)
             state_factor = state_factor * chunk_decay
         hl.store(
@@ -1221,7 +1218,7 @@ def _scan_cu_seqlens_wide_parts_launch(
                 _Phase(
                     _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
                 )
             )
@@ -1530,9 +1527,8 @@ def _scan_cu_seqlens_wide_kernel(
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             value_3 = torch.where(
-                t_ok[:, None],
-                (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
+                t_ok[:, None], x_tile.to(torch.float32) * write_weight[:, None], 0.0
+            ).to(X)
             state = state * chunk_decay + _dot(into_tile, value_3, None, DOT)
         in_final_state = (
             hl.full([], n, INDEX)
@@ -1599,7 +1595,7 @@ def _scan_cu_seqlens_wide_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 13,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1693,9 +1689,8 @@ def _scan_wide_parts_kernel(
                 extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             value = torch.where(
-                t_ok[:, None],
-                (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
+                t_ok[:, None], x_tile.to(torch.float32) * write_weight[:, None], 0.0
+            ).to(X)
             state = state * chunk_decay + _dot(into_tile, value, None, DOT)
             state_factor = state_factor * chunk_decay
         hl.store(
@@ -1747,7 +1742,7 @@ def _scan_wide_parts_launch(
                 _Phase(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),)
                 )
             )
@@ -1975,9 +1970,8 @@ def _scan_wide_kernel(
                 extra_mask=t_ok[None, :] & i_ok[:, None] & in_out_of
             )
             value_3 = torch.where(
-                t_ok[:, None],
-                (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
-            )
+                t_ok[:, None], x_tile.to(torch.float32) * write_weight[:, None], 0.0
+            ).to(X)
             state = state * chunk_decay + _dot(into_tile, value_3, None, DOT)
         in_final_state = (
             hl.full([], n, INDEX)
@@ -2036,7 +2030,7 @@ def _scan_wide_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 13,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2993,11 +2987,8 @@ def _scan_cu_seqlens_states_kernel_backward(
             )
             value_2 = torch.where(
                 t_ok[:, None],
-                (
-                    x_tile.to(torch.float32) * scan_cu_seqlens_write_weight_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                x_tile.to(torch.float32) * scan_cu_seqlens_write_weight_tile[:, None], 0.0
+            ).to(X)
             state = _dot(into_tile, value_2, value, DOT)
 
 
@@ -3194,11 +3185,8 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             )
             value = torch.where(
                 t_ok[:, None],
-                (
-                    grad_y_tile.to(torch.float32) * scan_cu_seqlens_from_start_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                grad_y_tile.to(torch.float32) * scan_cu_seqlens_from_start_tile[:, None], 0.0
+            ).to(X)
             value_2 = torch.where(mask_2, _dot(out_of_tile, value, None, DOT), 0.0)
             grad_state = (
                 grad_state
@@ -3405,23 +3393,27 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
                 value = torch.where(
                     mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
                 )
-                value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
-                dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
-                value_3 = torch.where(
+                dot_d = _dot(
+                    torch.where(d_ok[None, :], value, 0.0).to(X), grad_y_tile, dot_d, DOT,
+                    transpose="b"
+                )
+                value_2 = torch.where(
                     mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
                 )
                 sum_d = (
                     sum_d
                     + torch.sum(
                         torch.where(
-                            d_ok, torch.sum(torch.where(i_ok[:, None], value_3 * value, 0.0), 0),
+                            d_ok, torch.sum(torch.where(i_ok[:, None], value_2 * value, 0.0), 0),
                             0.0
                         ),
                         0
                     )
                 )
-                value_4 = torch.where(d_ok[None, :], value_3.to(X).to(torch.float32), 0.0)
-                dot_d_2 = _dot(value_4, x_tile, dot_d_2, DOT, transpose="b")
+                dot_d_2 = _dot(
+                    torch.where(d_ok[None, :], value_2, 0.0).to(X), x_tile, dot_d_2, DOT,
+                    transpose="b"
+                )
             index_15 = sum_member + hl.full([], chunk, INDEX)
             index_16 = t - t_first
             in_scan_cu_seqlens_from_start = index_15 < index_8
@@ -3492,14 +3484,11 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
                     & (hl.zeros([], torch.int32) < B)
                     & hl.full([], given_grad_y, torch.bool)
                 )
-                value_5 = torch.where(
+                value_3 = torch.where(
                     d_ok_2[None, :],
-                    torch.where(
-                        mask_7[:, None], grad_y_tile_2.to(torch.float32), 0.0
-                    ).to(X).to(torch.float32),
-                    0.0
-                )
-                dot_d_3 = _dot(x_tile_2, value_5, dot_d_3, DOT, transpose="b")
+                    torch.where(mask_7[:, None], grad_y_tile_2.to(torch.float32), 0.0), 0.0
+                ).to(X)
+                dot_d_3 = _dot(x_tile_2, value_3, dot_d_3, DOT, transpose="b")
             scan_cu_seqlens_write_weight_tile = hl.load(
                 scan_cu_seqlens_write_weight,
                 [_offset(scan_cu_seqlens_write_weight_strides, (index_15, h, index_16))],
@@ -4064,9 +4053,9 @@ def _scan_cu_seqlens_sum_kernel_backward(
                     i_ok[:, None],
                     torch.where(
                         mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
-                    ).to(X).to(torch.float32),
+                    ),
                     0.0
-                )
+                ).to(X)
                 dot_i = _dot(into_tile, value, dot_i, DOT)
             index_15 = sum_member + hl.full([], chunk, INDEX)
             index_16 = t - t_first
@@ -4653,15 +4642,12 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
                 )
             )
             value_5 = torch.where(
-                t_ok[:, None],
-                torch.where(mask_2, value_4 * dt_tile[:, None], 0.0).to(X).to(torch.float32), 0.0
-            )
+                t_ok[:, None], torch.where(mask_2, value_4 * dt_tile[:, None], 0.0), 0.0
+            ).to(X)
             grad_out_of_sum_tile = (
                 grad_out_of_sum_tile + _dot(value_5, into_tile, None, DOT, transpose="a")
             )
-            value_6 = torch.where(
-                s_ok[None, :], torch.where(mask_2, value_4, 0.0).to(X).to(torch.float32), 0.0
-            )
+            value_6 = torch.where(s_ok[None, :], torch.where(mask_2, value_4, 0.0), 0.0).to(X)
             value_7 = torch.where(
                 mask_3, _dot(value_6, out_of_tile, None, DOT) * dt_tile[:, None], 0.0
             )
@@ -5147,12 +5133,8 @@ def _scan_states_kernel_backward(
                 extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             value = torch.where(
-                t_ok[:, None],
-                (
-                    x_tile.to(torch.float32) * scan_write_weight_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], x_tile.to(torch.float32) * scan_write_weight_tile[:, None], 0.0
+            ).to(X)
             state = _dot(into_tile, value, state * scan_chunk_decay_value, DOT)
 
 
@@ -5251,10 +5233,7 @@ def _scan_backwards_kernel_backward(
                 & hl.full([], mask_3, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i = _dot(
-                into_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0),
-                None, DOT
-            )
+            dot_i = _dot(into_tile, torch.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT)
             grad_y_tile = hl.load(
                 grad_y, [n, t, h, d],
                 extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
@@ -5296,12 +5275,8 @@ def _scan_backwards_kernel_backward(
                 & hl.full([], given_grad_y, torch.bool)
             )
             value_5 = torch.where(
-                t_ok[:, None],
-                (
-                    grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None], 0.0
+            ).to(X)
             value_6 = torch.where(
                 hl.full([], given_grad_y, torch.bool), _dot(out_of_tile, value_5, None, DOT), 0.0
             )
@@ -5375,12 +5350,8 @@ def _scan_grad_out_of_each_kernel_backward(
             )
             dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
             value = torch.where(
-                d_ok[None, :],
-                torch.where(
-                    mask_3[:, None], grad_y_tile.to(torch.float32), 0.0
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                d_ok[None, :], torch.where(mask_3[:, None], grad_y_tile.to(torch.float32), 0.0), 0.0
+            ).to(X)
             dot_d_2 = _dot(x_tile, value, dot_d_2, DOT, transpose="b")
             sum_d = (
                 sum_d
@@ -5741,9 +5712,8 @@ def _scan_prepare_grad_dt_kernel_backward(
         )
         value_14 = gather_p * value_4
         value_15 = torch.where(
-            t_ok[:, None],
-            torch.where(mask, value_14 * dt_tile[:, None], 0.0).to(X).to(torch.float32), 0.0
-        )
+            t_ok[:, None], torch.where(mask, value_14 * dt_tile[:, None], 0.0), 0.0
+        ).to(X)
         grad_out_of_each_tile = (
             grad_out_of_each_sum_tile.to(torch.float32)
             + _dot(value_15, into_tile, None, DOT, transpose="a")
@@ -5772,9 +5742,7 @@ def _scan_prepare_grad_dt_kernel_backward(
             & hl.full([], want_into, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_16 = torch.where(
-            s_ok[None, :], torch.where(mask, value_14, 0.0).to(X).to(torch.float32), 0.0
-        )
+        value_16 = torch.where(s_ok[None, :], torch.where(mask, value_14, 0.0), 0.0).to(X)
         grad_into_each_tile = (
             grad_into_each_sum_tile.to(torch.float32)
             + _dot(value_16, out_of_tile, None, DOT) * dt_tile[:, None]
@@ -6025,7 +5993,7 @@ def _scan_cu_seqlens_states_launch_backward(
                     _cdiv(_cdiv(T, 64) + N, max(N, 1)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
                 )
             )
@@ -6128,7 +6096,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
                 _Phase(
                     1024, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
                 )
             )
@@ -6241,12 +6209,12 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 13 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
+                    operations=BLOCK_I * BLOCK_D * 11 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
                     dots=((BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_I, 64, BLOCK_D, DOT))
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D), loaded=64 * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 5, dots=((64, 64, BLOCK_D, DOT),)
+                    operations=64 * BLOCK_D * 4, dots=((64, 64, BLOCK_D, DOT),)
                 )
             )
         )
@@ -6476,7 +6444,7 @@ def _scan_cu_seqlens_sum_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                    operations=BLOCK_D * BLOCK_I * 4, dots=((64, BLOCK_D, BLOCK_I, DOT),)
                 )
             )
         )
@@ -6817,7 +6785,7 @@ def _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
                 ),
                 _Phase(
                     _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
-                    operations=512 + 73728 + BLOCK_I * 64 * 4, folds=2, folded=128,
+                    operations=512 + 65536 + BLOCK_I * 64 * 4, folds=2, folded=128,
                     dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 )
             )
@@ -7178,7 +7146,7 @@ def _scan_states_launch_backward(
                     _cdiv(T, 64),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
                 )
             )
@@ -7269,7 +7237,7 @@ def _scan_backwards_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + 4096 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 18,
+                    operations=BLOCK_D * BLOCK_I * 6 + BLOCK_D * 64 * 17,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -7365,7 +7333,7 @@ def _scan_grad_out_of_each_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 5 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
+                    operations=64 * BLOCK_D * 4 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
                     folded=BLOCK_D + 1,
                     dots=(
                         (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT),
@@ -7635,7 +7603,7 @@ def _scan_prepare_grad_dt_launch_backward(
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 768 + 4096 * X.itemsize,
                     stored=256 + BLOCK_I * 64 * 4 * X.itemsize,
-                    operations=139264 + 2880 + BLOCK_I * 64 * 9, folds=10, folded=384 + 4,
+                    operations=131072 + 2880 + BLOCK_I * 64 * 9, folds=10, folded=384 + 4,
                     dots=((64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 ),
             )
@@ -8189,12 +8157,8 @@ def _scan_states_wide_parts_kernel_backward(
                 extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             value = torch.where(
-                t_ok[:, None],
-                (
-                    x_tile.to(torch.float32) * scan_write_weight_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], x_tile.to(torch.float32) * scan_write_weight_tile[:, None], 0.0
+            ).to(X)
             state = state * scan_chunk_decay_value + _dot(into_tile, value, None, DOT)
             state_factor = state_factor * scan_chunk_decay_value
         mask = want_out_of | want_dt | want_rate
@@ -8259,7 +8223,7 @@ def _scan_states_wide_parts_launch_backward(
                 _Phase(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),)
                 )
             )
@@ -8486,12 +8450,8 @@ def _scan_states_wide_kernel_backward(
                 extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             value = torch.where(
-                t_ok[:, None],
-                (
-                    x_tile.to(torch.float32) * scan_write_weight_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], x_tile.to(torch.float32) * scan_write_weight_tile[:, None], 0.0
+            ).to(X)
             state = state * scan_chunk_decay_value + _dot(into_tile, value, None, DOT)
 
 
@@ -8536,7 +8496,7 @@ def _scan_states_wide_launch_backward(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
                 )
             )
@@ -8643,12 +8603,8 @@ def _scan_backwards_wide_parts_kernel_backward(
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             value = torch.where(
-                t_ok[:, None],
-                (
-                    grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None], 0.0
+            ).to(X)
             value_2 = torch.where(
                 hl.full([], given_grad_y, torch.bool), _dot(out_of_tile, value, None, DOT), 0.0
             )
@@ -8722,7 +8678,7 @@ def _scan_backwards_wide_parts_launch_backward(
                 _Phase(
                     _cdiv(1024, min(SPLIT_T_2, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),)
                 )
             )
@@ -9016,10 +8972,7 @@ def _scan_backwards_wide_kernel_backward(
                 & hl.full([], mask_3, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            dot_i = _dot(
-                into_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0),
-                None, DOT
-            )
+            dot_i = _dot(into_tile, torch.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT)
             grad_y_tile = hl.load(
                 grad_y, [n, t, h, d],
                 extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
@@ -9061,12 +9014,8 @@ def _scan_backwards_wide_kernel_backward(
                 & hl.full([], given_grad_y, torch.bool)
             )
             value_5 = torch.where(
-                t_ok[:, None],
-                (
-                    grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None]
-                ).to(X).to(torch.float32),
-                0.0
-            )
+                t_ok[:, None], grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None], 0.0
+            ).to(X)
             value_6 = torch.where(
                 hl.full([], given_grad_y, torch.bool), _dot(out_of_tile, value_5, None, DOT), 0.0
             )
@@ -9135,7 +9084,7 @@ def _scan_backwards_wide_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + 4096 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 18,
+                    operations=BLOCK_D * BLOCK_I * 6 + BLOCK_D * 64 * 17,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)

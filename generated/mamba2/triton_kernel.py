@@ -339,9 +339,7 @@ def _scan_cu_seqlens_kernel(
             _at(scan_cu_seqlens_write_weight, (index_6, h, index_7)),
             t_ok & in_scan_cu_seqlens_from_start & given_cu_seqlens, 0.0
         )
-        value_2 = tl.where(
-            t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value_2 = tl.where(t_ok[:, None], x_tile.to(tl.float32) * write_weight[:, None], 0.0).to(X)
         state = _dot(into_tile, value_2, state * chunk_decay, DOT)
     mask_4 = output_final_state & mask & mask_2 & mask_3
     tl.store(
@@ -500,9 +498,7 @@ def _scan_kernel(
             into, (n, t[None, :], group, i[:, None]), t_ok[None, :] & i_ok[:, None] & in_out_of,
             into_blocks, (n, t_start, group, i_start), TRANSPOSE=True
         )
-        value_2 = tl.where(
-            t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value_2 = tl.where(t_ok[:, None], x_tile.to(tl.float32) * write_weight[:, None], 0.0).to(X)
         state = _dot(into_tile, value_2, state * chunk_decay, DOT)
     tl.store(
         _at(final_state, (n, h, d[:, None], i[None, :])), tl.trans(state),
@@ -711,7 +707,7 @@ def _scan_cu_seqlens_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -856,7 +852,7 @@ def _scan_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -979,9 +975,7 @@ def _scan_cu_seqlens_wide_parts_kernel(
             _at(scan_cu_seqlens_write_weight, (index_7, h, t - start)),
             t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
-        value = tl.where(
-            t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value = tl.where(t_ok[:, None], x_tile.to(tl.float32) * write_weight[:, None], 0.0).to(X)
         state = state * chunk_decay + _dot(into_tile, value, None, DOT)
         state_factor = tl.full((), state_factor * chunk_decay, tl.float32)
     tl.store(
@@ -1040,7 +1034,7 @@ def _scan_cu_seqlens_wide_parts_launch(
                 _Phase(
                     _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
                 )
             )
@@ -1293,9 +1287,7 @@ def _scan_cu_seqlens_wide_kernel(
             _at(scan_cu_seqlens_write_weight, (index_7, h, index_8)),
             t_ok & in_scan_cu_seqlens_from_start & given_cu_seqlens, 0.0
         )
-        value_3 = tl.where(
-            t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value_3 = tl.where(t_ok[:, None], x_tile.to(tl.float32) * write_weight[:, None], 0.0).to(X)
         state = state * chunk_decay + _dot(into_tile, value_3, None, DOT)
     mask_4 = output_final_state & mask & mask_2 & mask_3 & (part == tl.minimum(SPLIT_T, 32) - 1)
     tl.store(
@@ -1356,7 +1348,7 @@ def _scan_cu_seqlens_wide_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 13,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1453,9 +1445,7 @@ def _scan_wide_parts_kernel(
         write_weight = tl.load(
             _at(scan_write_weight, (n, chunk, h, t - start)), t_ok & (given_cu_seqlens == 0), 0.0
         )
-        value = tl.where(
-            t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value = tl.where(t_ok[:, None], x_tile.to(tl.float32) * write_weight[:, None], 0.0).to(X)
         state = state * chunk_decay + _dot(into_tile, value, None, DOT)
         state_factor = tl.full((), state_factor * chunk_decay, tl.float32)
     tl.store(
@@ -1506,7 +1496,7 @@ def _scan_wide_parts_launch(
                 _Phase(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),)
                 )
             )
@@ -1724,9 +1714,7 @@ def _scan_wide_kernel(
             into, (n, t[None, :], group, i[:, None]), t_ok[None, :] & i_ok[:, None] & in_out_of,
             into_blocks, (n, t_start, group, i_start), TRANSPOSE=True
         )
-        value_3 = tl.where(
-            t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
-        )
+        value_3 = tl.where(t_ok[:, None], x_tile.to(tl.float32) * write_weight[:, None], 0.0).to(X)
         state = state * chunk_decay + _dot(into_tile, value_3, None, DOT)
     mask = output_final_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
     tl.store(
@@ -1780,7 +1768,7 @@ def _scan_wide_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 13,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -2645,12 +2633,8 @@ def _scan_cu_seqlens_states_kernel_backward(
             t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
         )
         value_2 = tl.where(
-            t_ok[:, None],
-            (
-                x_tile.to(tl.float32) * scan_cu_seqlens_write_weight_tile[:, None]
-            ).to(X).to(tl.float32),
-            0.0
-        )
+            t_ok[:, None], x_tile.to(tl.float32) * scan_cu_seqlens_write_weight_tile[:, None], 0.0
+        ).to(X)
         state = _dot(into_tile, value_2, value, DOT)
 
 
@@ -2785,12 +2769,9 @@ def _scan_cu_seqlens_backwards_kernel_backward(
             t_ok & in_scan_cu_seqlens_chunk_decay & given_grad_y & (0 < B) & given_cu_seqlens, 0.0
         )
         value = tl.where(
-            t_ok[:, None],
-            (
-                grad_y_tile.to(tl.float32) * scan_cu_seqlens_from_start_tile[:, None]
-            ).to(X).to(tl.float32),
+            t_ok[:, None], grad_y_tile.to(tl.float32) * scan_cu_seqlens_from_start_tile[:, None],
             0.0
-        )
+        ).to(X)
         value_2 = tl.where(mask_2, _dot(out_of_tile, value, None, DOT), 0.0)
         grad_state = (
             grad_state
@@ -2924,17 +2905,19 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
                 _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
             )
             value = tl.where(mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
-            value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
-            dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
-            value_3 = tl.where(mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan"))
+            dot_d = _dot(
+                tl.where(d_ok[None, :], value, 0.0).to(X), grad_y_tile, dot_d, DOT, transpose="b"
+            )
+            value_2 = tl.where(mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan"))
             sum_d = (
                 sum_d
                 + tl.sum(
-                    tl.where(d_ok, tl.sum(tl.where(i_ok[:, None], value_3 * value, 0.0), 0), 0.0), 0
+                    tl.where(d_ok, tl.sum(tl.where(i_ok[:, None], value_2 * value, 0.0), 0), 0.0), 0
                 )
             )
-            value_4 = tl.where(d_ok[None, :], value_3.to(X).to(tl.float32), 0.0)
-            dot_d_2 = _dot(value_4, x_tile, dot_d_2, DOT, transpose="b")
+            dot_d_2 = _dot(
+                tl.where(d_ok[None, :], value_2, 0.0).to(X), x_tile, dot_d_2, DOT, transpose="b"
+            )
         index_11 = sum_member + chunk
         index_12 = t - t_first
         in_scan_cu_seqlens_from_start = index_11 < index_6
@@ -2978,9 +2961,8 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
                 t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
             )
             value = tl.where(
-                d_ok[None, :],
-                tl.where(mask_7[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
-            )
+                d_ok[None, :], tl.where(mask_7[:, None], grad_y_tile.to(tl.float32), 0.0), 0.0
+            ).to(X)
             dot_d_3 = _dot(x_tile, value, dot_d_3, DOT, transpose="b")
         scan_cu_seqlens_write_weight_tile = tl.load(
             _at(scan_cu_seqlens_write_weight, (index_11, h, index_12)),
@@ -3355,11 +3337,8 @@ def _scan_cu_seqlens_sum_kernel_backward(
             )
             value = tl.where(
                 i_ok[:, None],
-                tl.where(
-                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
-                ).to(X).to(tl.float32),
-                0.0
-            )
+                tl.where(mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")), 0.0
+            ).to(X)
             dot_i = _dot(into_tile, value, dot_i, DOT)
         index_11 = sum_member + chunk
         index_12 = t - t_first
@@ -3793,12 +3772,12 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
             )
         )
         value_5 = tl.where(
-            t_ok[:, None], tl.where(mask, value_4 * dt_tile[:, None], 0.0).to(X).to(tl.float32), 0.0
-        )
+            t_ok[:, None], tl.where(mask, value_4 * dt_tile[:, None], 0.0), 0.0
+        ).to(X)
         grad_out_of_sum_tile = (
             grad_out_of_sum_tile + _dot(value_5, into_tile, None, DOT, transpose="a")
         )
-        value_6 = tl.where(s_ok[None, :], tl.where(mask, value_4, 0.0).to(X).to(tl.float32), 0.0)
+        value_6 = tl.where(s_ok[None, :], tl.where(mask, value_4, 0.0), 0.0).to(X)
         value_7 = tl.where(mask_2, _dot(value_6, out_of_tile, None, DOT) * dt_tile[:, None], 0.0)
         sum_h_2 = sum_h_2 + value_7
     if WANTED:
@@ -4202,9 +4181,8 @@ def _scan_states_kernel_backward(
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
         )
         value = tl.where(
-            t_ok[:, None],
-            (x_tile.to(tl.float32) * scan_write_weight_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+            t_ok[:, None], x_tile.to(tl.float32) * scan_write_weight_tile[:, None], 0.0
+        ).to(X)
         state = _dot(into_tile, value, state * scan_chunk_decay_value, DOT)
 
 
@@ -4279,9 +4257,7 @@ def _scan_backwards_kernel_backward(
             _at(scan_grad_state_2, (n, h, index_4, i[:, None], d[None, :])), grad_state_2.to(X),
             i_ok[:, None] & d_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
         )
-        dot_i = _dot(
-            into_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
-        )
+        dot_i = _dot(into_tile, tl.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT)
         grad_y_tile = tl.load(
             _at(grad_y, (n, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
@@ -4305,9 +4281,8 @@ def _scan_backwards_kernel_backward(
             t_ok[None, :] & i_ok[:, None] & in_into & given_grad_y, 0.0
         )
         value_5 = tl.where(
-            t_ok[:, None],
-            (grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+            t_ok[:, None], grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None], 0.0
+        ).to(X)
         value_6 = tl.where(given_grad_y, _dot(out_of_tile, value_5, None, DOT), 0.0)
         grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_6
     tl.store(
@@ -4378,9 +4353,8 @@ def _scan_grad_out_of_each_kernel_backward(
         )
         dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
         value = tl.where(
-            d_ok[None, :],
-            tl.where(mask_3[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
-        )
+            d_ok[None, :], tl.where(mask_3[:, None], grad_y_tile.to(tl.float32), 0.0), 0.0
+        ).to(X)
         dot_d_2 = _dot(x_tile, value, dot_d_2, DOT, transpose="b")
         sum_d = (
             sum_d
@@ -4702,9 +4676,7 @@ def _scan_prepare_grad_dt_kernel_backward(
         t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0), 0.0
     )
     value_14 = gather_p * value_4
-    value_15 = tl.where(
-        t_ok[:, None], tl.where(mask, value_14 * dt_tile[:, None], 0.0).to(X).to(tl.float32), 0.0
-    )
+    value_15 = tl.where(t_ok[:, None], tl.where(mask, value_14 * dt_tile[:, None], 0.0), 0.0).to(X)
     grad_out_of_each_tile = (
         grad_out_of_each_sum_tile.to(tl.float32)
         + _dot(value_15, into_tile, None, DOT, transpose="a")
@@ -4723,7 +4695,7 @@ def _scan_prepare_grad_dt_kernel_backward(
         _at(grad_into_each_sum, (n, t[:, None], h, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & want_into & (given_cu_seqlens == 0), 0.0
     )
-    value_16 = tl.where(s_ok[None, :], tl.where(mask, value_14, 0.0).to(X).to(tl.float32), 0.0)
+    value_16 = tl.where(s_ok[None, :], tl.where(mask, value_14, 0.0), 0.0).to(X)
     grad_into_each_tile = (
         grad_into_each_sum_tile.to(tl.float32)
         + _dot(value_16, out_of_tile, None, DOT) * dt_tile[:, None]
@@ -4969,7 +4941,7 @@ def _scan_cu_seqlens_states_launch_backward(
                     _cdiv(_cdiv(T, 64) + N, max(N, 1)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
                 )
             )
@@ -5072,7 +5044,7 @@ def _scan_cu_seqlens_backwards_launch_backward(
                 _Phase(
                     1024, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
                 )
             )
@@ -5186,12 +5158,12 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + 64 * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 13 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
+                    operations=BLOCK_I * BLOCK_D * 11 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
                     dots=((BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_I, 64, BLOCK_D, DOT))
                 ),
                 _Phase(
                     _cdiv(V, BLOCK_D), loaded=64 * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 5, dots=((64, 64, BLOCK_D, DOT),)
+                    operations=64 * BLOCK_D * 4, dots=((64, 64, BLOCK_D, DOT),)
                 )
             )
         )
@@ -5418,7 +5390,7 @@ def _scan_cu_seqlens_sum_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                    operations=BLOCK_D * BLOCK_I * 4, dots=((64, BLOCK_D, BLOCK_I, DOT),)
                 )
             )
         )
@@ -5759,7 +5731,7 @@ def _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
                 ),
                 _Phase(
                     _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
-                    operations=512 + 73728 + BLOCK_I * 64 * 4, folds=2, folded=128,
+                    operations=512 + 65536 + BLOCK_I * 64 * 4, folds=2, folded=128,
                     dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 )
             )
@@ -6123,7 +6095,7 @@ def _scan_states_launch_backward(
                     _cdiv(T, 64),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
                 )
             )
@@ -6214,7 +6186,7 @@ def _scan_backwards_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + 4096 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 18,
+                    operations=BLOCK_D * BLOCK_I * 6 + BLOCK_D * 64 * 17,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -6312,7 +6284,7 @@ def _scan_grad_out_of_each_launch_backward(
                 _Phase(
                     _cdiv(V, BLOCK_D),
                     loaded=64 * BLOCK_D * 2 * X.itemsize + BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=64 * BLOCK_D * 5 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
+                    operations=64 * BLOCK_D * 4 + BLOCK_I * BLOCK_D * 5 + BLOCK_D * 2, folds=2,
                     folded=BLOCK_D + 1,
                     dots=(
                         (64, BLOCK_I, BLOCK_D, DOT), (64, 64, BLOCK_D, DOT),
@@ -6583,7 +6555,7 @@ def _scan_prepare_grad_dt_launch_backward(
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 768 + 4096 * X.itemsize,
                     stored=256 + BLOCK_I * 64 * 4 * X.itemsize,
-                    operations=139264 + 2880 + BLOCK_I * 64 * 9, folds=10, folded=384 + 4,
+                    operations=131072 + 2880 + BLOCK_I * 64 * 9, folds=10, folded=384 + 4,
                     dots=((64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 ),
             )
@@ -7120,9 +7092,8 @@ def _scan_states_wide_parts_kernel_backward(
             _at(scan_write_weight, (n, chunk, h, t - t_first)), t_ok & (given_cu_seqlens == 0), 0.0
         )
         value = tl.where(
-            t_ok[:, None],
-            (x_tile.to(tl.float32) * scan_write_weight_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+            t_ok[:, None], x_tile.to(tl.float32) * scan_write_weight_tile[:, None], 0.0
+        ).to(X)
         state = state * scan_chunk_decay_value + _dot(into_tile, value, None, DOT)
         state_factor = tl.full((), state_factor * scan_chunk_decay_value, tl.float32)
     mask = want_out_of | want_dt | want_rate
@@ -7178,7 +7149,7 @@ def _scan_states_wide_parts_launch_backward(
                 _Phase(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),)
                 )
             )
@@ -7401,9 +7372,8 @@ def _scan_states_wide_kernel_backward(
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
         )
         value = tl.where(
-            t_ok[:, None],
-            (x_tile.to(tl.float32) * scan_write_weight_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+            t_ok[:, None], x_tile.to(tl.float32) * scan_write_weight_tile[:, None], 0.0
+        ).to(X)
         state = state * scan_chunk_decay_value + _dot(into_tile, value, None, DOT)
 
 
@@ -7449,7 +7419,7 @@ def _scan_states_wide_launch_backward(
                     _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
                     stored=BLOCK_D * BLOCK_I * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
                 )
             )
@@ -7547,9 +7517,8 @@ def _scan_backwards_wide_parts_kernel_backward(
             t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
         )
         value = tl.where(
-            t_ok[:, None],
-            (grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+            t_ok[:, None], grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None], 0.0
+        ).to(X)
         value_2 = tl.where(given_grad_y, _dot(out_of_tile, value, None, DOT), 0.0)
         grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_2
         grad_state_2_factor = tl.full((), grad_state_2_factor * scan_chunk_decay_value, tl.float32)
@@ -7613,7 +7582,7 @@ def _scan_backwards_wide_parts_launch_backward(
                 _Phase(
                     _cdiv(1024, min(SPLIT_T_2, 32)),
                     loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
-                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4,
                     dots=((BLOCK_I, BLOCK_D, 64, DOT),)
                 )
             )
@@ -7864,9 +7833,7 @@ def _scan_backwards_wide_kernel_backward(
             _at(scan_grad_state_2, (n, h, index_4, i[:, None], d[None, :])), grad_state_2.to(X),
             i_ok[:, None] & d_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
         )
-        dot_i = _dot(
-            into_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
-        )
+        dot_i = _dot(into_tile, tl.where(i_ok[:, None], grad_state_2, 0.0).to(X), None, DOT)
         grad_y_tile = tl.load(
             _at(grad_y, (n, t[:, None], h, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
@@ -7890,9 +7857,8 @@ def _scan_backwards_wide_kernel_backward(
             t_ok[None, :] & i_ok[:, None] & in_into & given_grad_y, 0.0
         )
         value_5 = tl.where(
-            t_ok[:, None],
-            (grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None]).to(X).to(tl.float32), 0.0
-        )
+            t_ok[:, None], grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None], 0.0
+        ).to(X)
         value_6 = tl.where(given_grad_y, _dot(out_of_tile, value_5, None, DOT), 0.0)
         grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_6
     mask_5 = want_initial_state & given_initial_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
@@ -7957,7 +7923,7 @@ def _scan_backwards_wide_launch_backward(
                     + BLOCK_D * 64 * X.itemsize
                     + 4096 * X.itemsize,
                     stored=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 7 + BLOCK_D * 64 * 18,
+                    operations=BLOCK_D * BLOCK_I * 6 + BLOCK_D * 64 * 17,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)

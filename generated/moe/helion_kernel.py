@@ -4112,12 +4112,9 @@ def _route_grad_router_kernel_backward(
             x_tile = x[m, d]
             route_value_tile = route_value[m, e]
             value = torch.where(
-                m_ok[:, None],
-                torch.where(
-                    route_gt_tile[:, None], x_tile.to(torch.float32), 0.0
-                ).to(torch.float16).to(torch.float32),
+                m_ok[:, None], torch.where(route_gt_tile[:, None], x_tile.to(torch.float32), 0.0),
                 0.0
-            )
+            ).to(torch.float16)
             grad_router_tile = _dot(value, route_value_tile, grad_router_tile, DOT, transpose="a")
         hl.store(
             grad_router, [e, d], grad_router_tile.to(torch.float16).T,
@@ -5385,7 +5382,7 @@ def _route_grad_router_launch_backward(
                 _Phase(
                     _cdiv(M, BLOCK_M),
                     loaded=BLOCK_M + BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
-                    operations=BLOCK_D * BLOCK_M * 5, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
+                    operations=BLOCK_D * BLOCK_M * 4, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
                 )
             )
         )
@@ -7665,12 +7662,9 @@ def _route_grad_router_wide_parts_kernel_backward(
             x_tile = x[m, d]
             route_value_tile = route_value[m, e]
             value = torch.where(
-                m_ok[:, None],
-                torch.where(
-                    route_gt_tile[:, None], x_tile.to(torch.float32), 0.0
-                ).to(torch.float16).to(torch.float32),
+                m_ok[:, None], torch.where(route_gt_tile[:, None], x_tile.to(torch.float32), 0.0),
                 0.0
-            )
+            ).to(torch.float16)
             route_grad_router_wide_sum_tile = _dot(
                 value, route_value_tile, route_grad_router_wide_sum_tile, DOT, transpose="a"
             )
@@ -7730,7 +7724,7 @@ def _route_grad_router_wide_parts_launch_backward(
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M_4), BLOCK_M),
                     loaded=BLOCK_M + BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
-                    operations=BLOCK_D * BLOCK_M * 5, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
+                    operations=BLOCK_D * BLOCK_M * 4, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
                 )
             )
         )

@@ -4323,12 +4323,8 @@ def _route_grad_router_kernel_backward(
             route_value_blocks, (m_start, e_start)
         )
         value = tl.where(
-            m_ok[:, None],
-            tl.where(
-                route_gt_tile[:, None], x_tile.to(tl.float32), 0.0
-            ).to(tl.float16).to(tl.float32),
-            0.0
-        )
+            m_ok[:, None], tl.where(route_gt_tile[:, None], x_tile.to(tl.float32), 0.0), 0.0
+        ).to(tl.float16)
         grad_router_tile = _dot(value, route_value_tile, grad_router_tile, DOT, transpose="a")
     tl.store(
         _at(grad_router, (e[:, None], d[None, :])), tl.trans(grad_router_tile.to(tl.float16)),
@@ -5629,7 +5625,7 @@ def _route_grad_router_launch_backward(
                 _Phase(
                     _cdiv(M, BLOCK_M),
                     loaded=BLOCK_M + BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
-                    operations=BLOCK_D * BLOCK_M * 5, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
+                    operations=BLOCK_D * BLOCK_M * 4, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
                 )
             )
         )
@@ -7843,12 +7839,8 @@ def _route_grad_router_wide_parts_kernel_backward(
             _at(route_value, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0
         )
         value = tl.where(
-            m_ok[:, None],
-            tl.where(
-                route_gt_tile[:, None], x_tile.to(tl.float32), 0.0
-            ).to(tl.float16).to(tl.float32),
-            0.0
-        )
+            m_ok[:, None], tl.where(route_gt_tile[:, None], x_tile.to(tl.float32), 0.0), 0.0
+        ).to(tl.float16)
         route_grad_router_wide_sum_tile = _dot(
             value, route_value_tile, route_grad_router_wide_sum_tile, DOT, transpose="a"
         )
@@ -7909,7 +7901,7 @@ def _route_grad_router_wide_parts_launch_backward(
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M_4), BLOCK_M),
                     loaded=BLOCK_M + BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
-                    operations=BLOCK_D * BLOCK_M * 5, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
+                    operations=BLOCK_D * BLOCK_M * 4, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
                 )
             )
         )

@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import product
 
 import pytest
 import torch
@@ -133,8 +134,13 @@ def test_a_sequence_is_split_only_if_the_gpu_would_be_idle(name):
 
 @pytest.mark.gpu
 @kernel_backends
-@pytest.mark.parametrize("name", ["gated_delta_rule", "kda"])
-@pytest.mark.parametrize("form", ["whole", "packed", "split", "steep", "reset", "alike"])
+@pytest.mark.parametrize(
+    "name, form",
+    [
+        *product(["gated_delta_rule", "kda"], ["whole", "packed", "split", "steep", "reset"]),
+        ("gated_delta_rule", "alike"),
+    ],
+)
 def test_real_sizes_are_right_and_repeat_bit_for_bit(backend, name, form):
     T, H = (1000, 48) if form == "whole" else (1000, 2)
     q, k, v, g, beta = layer(T, 1, H, 128, 128, torch.bfloat16, [128] * (name == "kda"))
@@ -174,6 +180,33 @@ def test_the_delta_rule_stands_in_for_fla_and_is_as_exact(backend, form):
     for ours, theirs, exact in zip(*results, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         assert error(ours, exact) <= 1.2 * error(theirs, exact) < 0.05
+
+
+@pytest.mark.gpu
+@kernel_backends
+def test_a_decay_for_each_channel_is_as_exact_as_fla_on_alike_keys(backend):
+    """Both round the decayed keys to bf16, which costs over 1e-2 here."""
+    fla = pytest.importorskip("fla.ops.kda").chunk_kda
+    q, k, *rest = layer(1000, 1, 2, 128, 128, torch.bfloat16, [128])
+    given = q, F.normalize(k[:, :1] + 0.1 * k, dim=-1), *rest
+    calls = function(example("kda"), backend), fla, oracles.kda
+    results = [call(*given, output_final_state=True) for call in calls]
+    for ours, theirs, exact in zip(*results, strict=True):
+        assert error(ours, exact) <= 1.2 * error(theirs, exact) < 0.02
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["gated_delta_rule", "kda"])
+def test_gradients_are_right_on_a_busy_gpu(name):
+    """A buffer that is refilled too soon shows only under load."""
+    given = layer(2048, 4, 16, 128, 128, torch.bfloat16, [128] * (name == "kda"))
+    ours = [x.requires_grad_() for x in given]
+    start = [x[:1, :160].detach().double().requires_grad_() for x in given]
+    got = function(example(name, trained=True), "triton")(*ours)[0][:1, :160]
+    seed = torch.randn_like(got)
+    wanted = torch.autograd.grad(getattr(oracles, name)(*start)[0], start, seed.double())
+    for found, want in zip(torch.autograd.grad(got, ours, seed), wanted, strict=True):
+        assert error(found[:1, :160], want) < 1e-2
 
 
 SEEN_THROUGH_NOTHING = """op f {

@@ -85,6 +85,12 @@ def test_a_config_that_spills_gives_way_unless_the_spill_costs_less(registers, g
     assert runs == [True] and (held[1] < held[0]) == gives_way
 
 
+@pytest.mark.parametrize("rows", [1, 16, 64])
+def test_a_thin_product_of_4_bit_weights_gets_the_plain_instructions(rows):
+    config = first_launch("w4a16", M=rows, K=4096, N=4096).config
+    assert (config["warps"] == 2) == (config["tile n"] == 32) == (rows <= 16)
+
+
 def test_a_persistent_grid_is_the_first_thing_given_up_for_a_spill():
     launch = first_launch("matmul", **MATMUL)
     launch.config.spills = 70
@@ -94,7 +100,8 @@ def test_a_persistent_grid_is_the_first_thing_given_up_for_a_spill():
 
 
 def test_a_default_gives_way_when_the_compiled_kernel_spills():
-    plain = job("rmsnorm", {"M": 1024, "N": 32768})
+    text = with_line(spec_path("rmsnorm").read_text(), "schedule normalise { tile m = 2 }")
+    plain = job("rmsnorm", {"M": 1024, "N": 32768}, text)
     # With a model that sees too few registers, the first choice holds two whole rows.
     blind = replace(plain, text=plain.text + '\n_FIT["moved"] /= 10\n')
     assert planned(blind, "sm90")["normalise"].config["tile n"] == 32768

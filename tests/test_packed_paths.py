@@ -10,7 +10,7 @@ from codegen.ir.targets import TARGETS
 from codegen.runtime import dialect, nibbles
 from codegen.runtime.codes import _unpack
 from tests import oracles
-from tests.support import DEVICE, build, example_build, ptx
+from tests.support import DEVICE, build, ptx
 from tests.support.calling import (
     edited,
     example,
@@ -20,6 +20,7 @@ from tests.support.calling import (
     ints,
     kernel_backends,
     whole_numbers,
+    with_line,
 )
 from tests.support.offline import compiled, job_for
 from tests.test_language_codes import VALUES, random_bytes, values
@@ -124,12 +125,12 @@ def test_scaled_products_compile(formats, arch):
 @pytest.mark.parametrize("backend", ["triton", "helion"])
 @pytest.mark.parametrize("name", ["w4a16", "mxfp4"])
 def test_hopper_loads_wide_and_unpacks_into_the_registers_of_its_product(name, backend):
-    kernel, *_ = compiled(job_for(example_build(name), backend), "sm90")
+    pinned = with_line(example(name), "schedule multiply { tile n = 64, warps = 4 }")
+    kernel, *_ = compiled(job_for(build(pinned), backend), "sm90")
     text, config = kernel.assembly, kernel.config
     weights = config["tile n"] * config["tile k"] // (32 * config["warps"])  # of a thread
     assert "wgmma.mma_async.sync.aligned.m64n16k16" in text and not kernel.spills
-    assert 0 <= text.count("fma.rn.bf16x2") - weights <= weights // 32  # and some for the scales
-    assert "ldmatrix" not in text
+    assert text.count("fma.rn.bf16x2") == weights and "ldmatrix" not in text
     assert len(re.findall(r"ld\.(global|shared)\S*\.[bu](8|16)", text)) <= weights // 8
 
 

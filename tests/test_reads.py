@@ -298,3 +298,16 @@ def test_only_what_is_read_for_the_last_time_leaves_the_cache_first():
     loads = (tile.values_in(tile.Access, x.program.body) for x in build(STREAMS).plan.kernels)
     names = [{x.tensor.name for x in found if x.evicted == "first"} for found in loads]
     assert names == [{"x"}, {"y"}]
+
+
+def test_a_row_stays_in_the_cache_between_its_two_reads():
+    text = """op f {
+      in  x: f32[M, N]
+      out y: f32[M, N]
+      kernel k { parallel m in M by auto { axis n in N by 64
+        y[m, n] = x[m, n] / sum(n: x[m, n]) } }
+    }"""
+    body = build(text).plan.kernels[0].program.body
+    loads = (x for x in tile.values_in(tile.Access, body) if x.tensor.name == "x")
+    assert [x.evicted for x in loads] == ["last", "first"]
+    assert not any(tile.values_in(tile.Fold, loop.body) for loop in body)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from codegen.ir import tile
 from codegen.ir.build import known
-from codegen.ir.maths import Symbol
+from codegen.ir.maths import Index, Symbol
 from codegen.ir.tile import Access, Assign, Elementwise, Loop, Step, Value, Variable, subtree
 
 
@@ -31,11 +31,11 @@ def _is_product(step: Step) -> bool:
     return not inner and bool(tile.values_in(tile.Matmul, step.body))
 
 
-def _is_scale(value: Value) -> bool:
-    """Whether it is a load of one or two bytes for each group of more than a pair."""
+def _is_scale(value: Value, axis: Index) -> bool:
+    """Whether it loads one or two bytes for each group. Along the loop, short groups are many."""
     return (
         isinstance(value, Access)
-        and any(lane.coarse and lane.coarse.step > 2 for lane in value.lanes)
+        and any(x.coarse and x.coarse.step > (32 if x.index is axis else 2) for x in value.lanes)
         and any(row.bytes < 4 for row in value.tensor.type.stored)
     )
 
@@ -45,7 +45,7 @@ class _Turns:
         self._loop = loop
         self._sources: dict[Value, Assign]
         self._sources = {step.target: step for step in loop.body if isinstance(step, Assign)}
-        scales = (step for step in self._sources.values() if _is_scale(step.args[0]))
+        scales = (x for x in self._sources.values() if _is_scale(x.args[0], loop.counter.index))
         self._next = {
             step: replace(step.target, hint=f"next_{step.target.hint}", named=True, mutable=True)
             for step in scales

@@ -31,6 +31,7 @@ class Phase:
     folds: Counter[Shape] = field(default_factory=Counter)  # by the shapes of their results
     dots: list[tuple[Shape, Shape, Shape, Product]] = field(default_factory=list)  # m, n, depth
     waits: bool = False  # each turn for the one before
+    unfolded: Counter[Shape] = field(default_factory=Counter)  # totals of its tile's shape
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,15 @@ def _phases(kernel: Kernel, body: tuple[Step, ...], phase: Phase) -> list[Phase]
             turns = _turns(kernel, step)
             turns = turns if known(phase.turns) == 1 else apply("mul", phase.turns, turns)
             waits = step.recurrence and not step.blockwise
-            phases += _phases(kernel, step.body, Phase(turns, phase.floats, waits=waits))
+            inner = Phase(turns, phase.floats, waits=waits, unfolded=_unfolded(step))
+            phases += _phases(kernel, step.body, inner)
         ends.add(step.args[1])
     return phases
+
+
+def _unfolded(loop: Loop) -> Counter[Shape]:
+    totals = (x.target for x in loop.body if isinstance(x, tile.Assign) and x.target.mutable)
+    return Counter(shape_of(x.lanes) for x in totals if loop.counter.lane in x.lanes)
 
 
 def _flattened(body: tuple[Step, ...]) -> Iterator[Step]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from codegen.ir.build import apply, chain
 from codegen.ir.maths import Kernel, Tensor
+from codegen.ir.tile import Access, Matmul, values_in
 from codegen.lower.hazards import overwritten, read_copies
 from codegen.lower.program import finish, lower
 from codegen.lower.scales import per_tile
@@ -32,4 +33,14 @@ def with_shortcut(plan: KernelPlan, kernel: Kernel, copies: Mapping[Tensor, Tens
         chain("and", conditions, True), finish(program, bool(whole)), tuple(whole), spared
     )
     marked = {name: replace(plan.tiles[name], most=LONGEST_HELD) for name in whole}
+    if whole and (rows := _rows(plan)):  # one long row is enough for a program
+        marked[rows] = replace(plan.tiles[rows], least=1)
     return replace(plan, shortcut=shortcut, tiles=plan.tiles | marked)
+
+
+def _rows(plan: KernelPlan) -> str | None:
+    """The one tile of a grid, if no instruction and no packed element needs several of it."""
+    tiled = [name for name, sizes in plan.tiles.items() if sizes.kind == "grid"]
+    coarse = (lane.coarse for x in values_in(Access, plan.program.body) for lane in x.lanes)
+    is_plain = not (values_in(Matmul, plan.program.body) or any(coarse))
+    return tiled[0] if is_plain and len(tiled) == 1 else None

@@ -43,6 +43,7 @@ class _Shape(typing.NamedTuple):
     plain: int = 0  # elements of the largest other tile
     staged: int = 0  # bytes of shared memory for each stage of a loop
     shared: int = 0  # and bytes besides
+    unpacks: bool = False  # its one product takes its rows from 4-bit elements
     # What the copy engine may load, by the tensor's place among the arguments.
     blocks: dict[int, tuple[int, ...]] = {}  # noqa: RUF012
 
@@ -68,6 +69,17 @@ class _Guess(dict[str, typing.Any]):
 
     spills: int | None = None
     microseconds = 0.0
+
+
+def _doubt(gpu: _Gpu, shape: _Shape, work: _Work, config: Config) -> float:
+    """What kernels of several products lost in every sweep, beyond the model's estimate."""
+    if len(shape.dots) < 2:
+        return 1
+    is_crowded = config["warps"] > 4 and min(shape.dots)[0] <= 64
+    is_narrow = work.run < 64
+    if any(x.waits for x in work.phases):  # narrow tiles only pay while they fill the GPU
+        is_narrow = work.programs > gpu.sms and min(x[1] for x in shape.dots) < 64
+    return 1.3**is_crowded * 1.22**is_narrow
 
 
 class _Search:
@@ -96,8 +108,7 @@ class _Search:
             # The simpler config wins a near tie, and one that seems to spill is seldom worth a try.
             time *= 1 + 0.01 * (config["stages"] + config.get("persistent", 0))
             time *= 1 + 3 * max(registers / min(265, 2048 / config["warps"]) - 1, 0)
-            if config["warps"] > 4 and len(shape.dots) > 1 and min(shape.dots)[0] <= 64:
-                time *= 1.3  # in every sweep, two groups of warps lost on so few rows
+            time *= _doubt(self.gpu, shape, work, config)
             excess = max(
                 shared / self.gpu.shared,
                 _pressure(registers, config) / self.room,
@@ -151,6 +162,8 @@ def _ranges(
 ) -> dict[str, tuple[int, int]]:
     """The least and the most of each knob that the model may set."""
     knobs, fewest = {}, 1
+    # Hopper's asynchronous products would wait for each unpacking. Two warps get the plain ones.
+    thin = shape.unpacks and shape.dots[0][1] <= 16 and _has(gpu, "overlap")
     for knob, tile in tiles.items():
         most = max(tile.most, 256) if tile.role == "loop" else tile.most
         most = tile._replace(most=most).largest
@@ -159,11 +172,14 @@ def _ranges(
             fewest = 4  # the last tile of a list's tensor takes an address for each element
         elif tile.wide and tile.role == "grid" and fill:  # measured best, for sums down columns
             least = most = min(most, max(least, 64))
+        elif thin:
+            least = most = min(most, 32 if tile.role == "grid" else 256)
         most = max(most, tile.least)
         knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
     if fill and fill[0] != "programs":
         knobs[fill[0]] = 1, 1024
-    knobs["warps"] = (4, 8) if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
+    warps = (2, 2) if thin else (4, 8)
+    knobs["warps"] = warps if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs

@@ -21,6 +21,7 @@ class _Phase(typing.NamedTuple):
     folded: int = 0  # the elements of their results
     dots: tuple[tuple[int, int, int, str], ...] = ()  # rows, columns, depth and mode
     waits: bool = False  # for the turn before
+    unfolded: int = 0  # elements of totals that have the shape of its tile
 
 
 class _Work(typing.NamedTuple):
@@ -68,6 +69,7 @@ def _needs(gpu: _Gpu, shape: "_Shape", work: _Work, config: "Config") -> tuple[f
             elif mode != "fp8" and "fp8" in shape.modes:
                 operands += fit["widened"] * rows * depth * warps**0.5
     words += operands + (fit["values"] * busiest if shape.dots else fit["moved"] * moved)
+    words += 0 if shape.dots else max((x.unfolded for x in work.phases), default=0)
     words += fit["addresses"] * shape.staged * (not config.get("tma"))
     # A product that goes through registers frees its stage early.
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared

@@ -9441,7 +9441,9 @@ def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT, DOT_2),
-            programs=(_cdiv(T, 64) + N) * H,
+            programs=(_cdiv(T, 64) + N) * H
+            if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
             held=BLOCK_I * 64 + BLOCK_I * 64 + 4096 + 4096,
             dots=((BLOCK_I, 64), (64, 64)),
             plain=max(BLOCK_MEMBER, 4096),
@@ -9485,7 +9487,8 @@ def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
                     dots=(
                         (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (BLOCK_I, 64, 64, DOT)
-                    )
+                    ),
+                    unfolded=BLOCK_I * 64
                 )
             )
         )
@@ -9515,7 +9518,12 @@ def _scan_cu_seqlens_prepare_grad_beta_resize_backward(
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state
 ):
-    return (_cdiv(T, 64) + N) * H, (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    return (
+        (_cdiv(T, 64) + N) * H
+        if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward(
@@ -9539,7 +9547,9 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_launch_backward(
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT, DOT_2),
-            programs=(_cdiv(T, 64) + N) * H,
+            programs=(_cdiv(T, 64) + N) * H
+            if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
             held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((BLOCK_I, 64), (64, 64)),
             plain=max(BLOCK_MEMBER, 4096),
@@ -9619,7 +9629,12 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_resize_backward(
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state
 ):
-    return (_cdiv(T, 64) + N) * H, (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    return (
+        (_cdiv(T, 64) + N) * H
+        if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_cu_seqlens_prepare_grad_q_launch_backward(
@@ -9641,7 +9656,9 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
+            if given_cu_seqlens and (want_q or want_g or want_k)
+            else 0,
             held=BLOCK_I * 64,
             dots=((64, BLOCK_I),),
             plain=BLOCK_MEMBER,
@@ -9708,8 +9725,10 @@ def _scan_cu_seqlens_prepare_grad_q_resize_backward(
 ):
     BLOCK_I = _config["tile i"]
     return (
-        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N), (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
+        if given_cu_seqlens and (want_q or want_g or want_k)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -9732,7 +9751,9 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_launch_backward(
                 "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
-            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
+            if given_cu_seqlens and (want_q or want_g or want_k)
+            else 0,
             held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
             dots=((64, BLOCK_I),),
             plain=BLOCK_MEMBER,
@@ -9799,8 +9820,10 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_resize_backward(
 ):
     BLOCK_I = _config["tile i"]
     return (
-        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N), (B, T, N),
-        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
+        if given_cu_seqlens and (want_q or want_g or want_k)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
     )
 
 
@@ -10518,7 +10541,9 @@ def _scan_prepare_grad_beta_launch_backward(
                 "X": X, "DOT": DOT, "EVEN": T % 64 == 0
             },
             modes=(DOT,),
-            programs=B * _cdiv(T, 64) * H,
+            programs=B * _cdiv(T, 64) * H
+            if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
             held=4096 + 4096 + BLOCK_I * 64 + BLOCK_I * 64,
             dots=((64, 64), (BLOCK_I, 64)),
             plain=4096,
@@ -10550,7 +10575,8 @@ def _scan_prepare_grad_beta_launch_backward(
                     dots=(
                         (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (BLOCK_I, 64, 64, DOT)
-                    )
+                    ),
+                    unfolded=BLOCK_I * 64
                 )
             )
         )
@@ -10580,7 +10606,12 @@ def _scan_prepare_grad_beta_resize_backward(
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state
 ):
-    return B * _cdiv(T, 64) * H, (B, T), 0, (T % 64 == 0,)
+    return (
+        B * _cdiv(T, 64) * H
+        if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
 
 
 def _scan_prepare_grad_beta_otherwise_launch_backward(
@@ -10598,7 +10629,9 @@ def _scan_prepare_grad_beta_otherwise_launch_backward(
                 "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
             },
             modes=(DOT,),
-            programs=B * _cdiv(T, 64) * H,
+            programs=B * _cdiv(T, 64) * H
+            if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
             held=4096 + 4096 + 4096 + 4096 + 4096 + BLOCK_I * 64,
             dots=((64, 64), (BLOCK_I, 64)),
             plain=4096,
@@ -10666,7 +10699,12 @@ def _scan_prepare_grad_beta_otherwise_resize_backward(
     given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
     want_initial_state
 ):
-    return B * _cdiv(T, 64) * H, (B, T), T * 32 + 2080, (T % 64 == 0,)
+    return (
+        B * _cdiv(T, 64) * H
+        if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+        else 0,
+        (B, T), T * 32 + 2080, (T % 64 == 0,)
+    )
 
 
 def _scan_prepare_grad_q_launch_backward(
@@ -10684,7 +10722,9 @@ def _scan_prepare_grad_q_launch_backward(
                 "EVEN": T % 64 == 0
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+            if not given_cu_seqlens and (want_q or want_g or want_k)
+            else 0,
             held=BLOCK_I * 64,
             dots=((64, BLOCK_I),),
         )
@@ -10742,7 +10782,12 @@ def _scan_prepare_grad_q_resize_backward(
     want_initial_state
 ):
     BLOCK_I = _config["tile i"]
-    return B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64), (B, T), 0, (T % 64 == 0,)
+    return (
+        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+        if not given_cu_seqlens and (want_q or want_g or want_k)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
 
 
 def _scan_prepare_grad_q_otherwise_launch_backward(
@@ -10760,7 +10805,9 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
                 "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+            if not given_cu_seqlens and (want_q or want_g or want_k)
+            else 0,
             held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
             dots=((64, BLOCK_I),),
         )
@@ -10819,7 +10866,12 @@ def _scan_prepare_grad_q_otherwise_resize_backward(
     want_initial_state
 ):
     BLOCK_I = _config["tile i"]
-    return B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64), (B, T), T * 32 + 2080, (T % 64 == 0,)
+    return (
+        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+        if not given_cu_seqlens and (want_q or want_g or want_k)
+        else 0,
+        (B, T), T * 32 + 2080, (T % 64 == 0,)
+    )
 
 
 # `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
@@ -14656,6 +14708,7 @@ class _Shape(typing.NamedTuple):
     plain: int = 0  # elements of the largest other tile
     staged: int = 0  # bytes of shared memory for each stage of a loop
     shared: int = 0  # and bytes besides
+    unpacks: bool = False  # its one product takes its rows from 4-bit elements
     # What the copy engine may load, by the tensor's place among the arguments.
     blocks: dict[int, tuple[int, ...]] = {}  # noqa: RUF012
 
@@ -14683,6 +14736,17 @@ class _Guess(dict[str, typing.Any]):
     microseconds = 0.0
 
 
+def _doubt(gpu, shape, work, config):
+    """What kernels of several products lost in every sweep, beyond the model's estimate."""
+    if len(shape.dots) < 2:
+        return 1
+    is_crowded = config["warps"] > 4 and min(shape.dots)[0] <= 64
+    is_narrow = work.run < 64
+    if any(x.waits for x in work.phases):  # narrow tiles only pay while they fill the GPU
+        is_narrow = work.programs > gpu.sms and min(x[1] for x in shape.dots) < 64
+    return 1.3**is_crowded * 1.22**is_narrow
+
+
 class _Search:
     """Walks downhill in the model's estimate of the time, over the knobs that are not pinned."""
 
@@ -14702,8 +14766,7 @@ class _Search:
             # The simpler config wins a near tie, and one that seems to spill is seldom worth a try.
             time *= 1 + 0.01 * (config["stages"] + config.get("persistent", 0))
             time *= 1 + 3 * max(registers / min(265, 2048 / config["warps"]) - 1, 0)
-            if config["warps"] > 4 and len(shape.dots) > 1 and min(shape.dots)[0] <= 64:
-                time *= 1.3  # in every sweep, two groups of warps lost on so few rows
+            time *= _doubt(self.gpu, shape, work, config)
             excess = max(
                 shared / self.gpu.shared,
                 _pressure(registers, config) / self.room,
@@ -14755,17 +14818,22 @@ def _legal(gpu, shape, config):
 def _ranges(gpu, tiles, shape, waits, fill):
     """The least and the most of each knob that the model may set."""
     knobs, fewest = {}, 1
+    # Hopper's asynchronous products would wait for each unpacking. Two warps get the plain ones.
+    thin = shape.unpacks and shape.dots[0][1] <= 16 and _has(gpu, "overlap")
     for knob, tile in tiles.items():
         most = max(tile.most, 256) if tile.role == "loop" else tile.most
         most = tile._replace(most=most).largest
         least = max(tile.least, 16 if tile.wide or shape.dots and not waits else 0)
         if tile.wide and tile.role == "grid" and fill:  # measured best, for sums down columns
             least = most = min(most, max(least, 64))
+        elif thin:
+            least = most = min(most, 32 if tile.role == "grid" else 256)
         most = max(most, tile.least)
         knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
     if fill and fill[0] != "programs":
         knobs[fill[0]] = 1, 1024
-    knobs["warps"] = (4, 8) if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
+    warps = (2, 2) if thin else (4, 8)
+    knobs["warps"] = warps if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs
@@ -14914,6 +14982,7 @@ class _Phase(typing.NamedTuple):
     folded: int = 0  # the elements of their results
     dots: tuple[tuple[int, int, int, str], ...] = ()  # rows, columns, depth and mode
     waits: bool = False  # for the turn before
+    unfolded: int = 0  # elements of totals that have the shape of its tile
 
 
 class _Work(typing.NamedTuple):
@@ -14961,6 +15030,7 @@ def _needs(gpu, shape, work, config):
             elif mode != "fp8" and "fp8" in shape.modes:
                 operands += fit["widened"] * rows * depth * warps**0.5
     words += operands + (fit["values"] * busiest if shape.dots else fit["moved"] * moved)
+    words += 0 if shape.dots else max((x.unfolded for x in work.phases), default=0)
     words += fit["addresses"] * shape.staged * (not config.get("tma"))
     # A product that goes through registers frees its stage early.
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared

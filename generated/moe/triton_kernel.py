@@ -958,7 +958,7 @@ def _route_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None)
             _cdiv(M, BLOCK_M) * SPLIT_D, M * D * 2 + E * D * 2 + M * SPLIT_D * E * 4,
             min(BLOCK_D * 2, BLOCK_E * 4),
             (
-                _Phase(_cdiv(E, BLOCK_E), stored=BLOCK_M * BLOCK_E * 4),
+                _Phase(_cdiv(E, BLOCK_E), stored=BLOCK_M * BLOCK_E * 4, unfolded=BLOCK_M * BLOCK_E),
                 _Phase(
                     _cdiv(E, BLOCK_E) * _cdiv(_cdiv(D, SPLIT_D), BLOCK_D),
                     loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_E * BLOCK_D * 2,
@@ -4833,7 +4833,9 @@ def _expert_down_grad_hidden_launch_backward(
                 )
             },
             modes=(DOT,),
-            programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F)
+            if want_w_up or want_x or want_w_gate
+            else 0,
             held=BLOCK_M * BLOCK_F,
             dots=((BLOCK_M, BLOCK_F),),
             plain=BLOCK_OWNER,
@@ -4895,7 +4897,8 @@ def _expert_down_grad_hidden_resize_backward(
     BLOCK_M = _config["tile m"]
     BLOCK_F = _config["tile f"]
     return (
-        (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F), (M,),
+        (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F) if want_w_up or want_x or want_w_gate else 0,
+        (M,),
         max(
             _cdiv(M * 4, BLOCK_M) + E,
             _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
@@ -4923,7 +4926,7 @@ def _expert_down_grad_weight_launch_backward(
                     _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
                 )
             },
-            programs=M * TOP // BLOCK_M + E,
+            programs=M * TOP // BLOCK_M + E if want_w_down or want_router or want_x else 0,
             plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_F, BLOCK_M * BLOCK_D),
         )
 
@@ -4951,7 +4954,7 @@ def _expert_down_grad_weight_launch_backward(
                 ),
                 _Phase(
                     _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
-                    operations=BLOCK_M * BLOCK_D * 5
+                    operations=BLOCK_M * BLOCK_D * 5, unfolded=BLOCK_M * BLOCK_D
                 )
             )
         )
@@ -4983,7 +4986,7 @@ def _expert_down_grad_weight_resize_backward(
 ):
     BLOCK_M = _config["tile m"]
     return (
-        M * TOP // BLOCK_M + E, (M,),
+        M * TOP // BLOCK_M + E if want_w_down or want_router or want_x else 0, (M,),
         max(
             _cdiv(M * 4, BLOCK_M) + E,
             _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
@@ -5143,7 +5146,9 @@ def _expert_up_value_2_launch_backward(
                     _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
                 )
             },
-            programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F)
+            if want_w_up or want_x or want_w_gate
+            else 0,
             plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_F),
         )
 
@@ -5192,7 +5197,8 @@ def _expert_up_value_2_resize_backward(
     BLOCK_M = _config["tile m"]
     BLOCK_F = _config["tile f"]
     return (
-        (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F), (M,),
+        (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F) if want_w_up or want_x or want_w_gate else 0,
+        (M,),
         max(
             _cdiv(M * 4, BLOCK_M) + E,
             _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
@@ -5224,7 +5230,7 @@ def _expert_up_grad_x_launch_backward(
                 )
             },
             modes=(DOT,),
-            programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D) if want_x else 0,
             held=BLOCK_M * BLOCK_D,
             dots=((BLOCK_M, BLOCK_D),),
             plain=BLOCK_OWNER,
@@ -5295,7 +5301,7 @@ def _expert_up_grad_x_resize_backward(
     BLOCK_M = _config["tile m"]
     BLOCK_D = _config["tile d"]
     return (
-        (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D), (M,),
+        (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D) if want_x else 0, (M,),
         max(
             _cdiv(M * 4, BLOCK_M) + E,
             _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
@@ -5497,7 +5503,7 @@ def _route_gt_launch_backward(
         )
 
     _tiles = {
-        "tile m": _Tile("grid", M, 2, 1024),
+        "tile m": _Tile("grid", M, 1, 1024),
         "tile e": _Tile("loop", E, 2, 32768, wide=True),
     }
     _pins = {}
@@ -6960,7 +6966,9 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
                 )
             },
             modes=(DOT,),
-            programs=E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
+            programs=E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D)
+            if want_w_down
+            else 0,
             held=BLOCK_F * BLOCK_D,
             dots=((BLOCK_F, BLOCK_D),),
             plain=128,
@@ -7022,7 +7030,7 @@ def _expert_down_grad_w_down_wide_parts_resize_backward(
     BLOCK_ROW = _config["tile row"]
     SPLIT_ROW = _config["split row"]
     return (
-        E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (M,),
+        E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) if want_w_down else 0, (M,),
         max(
             SPLIT_ROW * E * 128 + E * 128 + 128, M * 8 + 1,
             SPLIT_ROW * SPLIT_ROW * E * 128 + SPLIT_ROW * E * 128 + SPLIT_ROW * 128,
@@ -7101,7 +7109,7 @@ def _expert_down_grad_w_down_wide_launch_backward(
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
                 "OVERLAP": _gpu.since_hopper, "_reach": SPLIT_ROW * E * 2 + E * 2
             },
-            programs=E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
+            programs=E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) if want_w_down else 0,
             plain=BLOCK_F * BLOCK_D * BLOCK_PART,
         )
 
@@ -7146,7 +7154,10 @@ def _expert_down_grad_w_down_wide_resize_backward(
 ):
     BLOCK_F = _config["tile f"]
     BLOCK_D = _config["tile d"]
-    return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (), SPLIT_ROW * E * 2 + E * 2, ()
+    return (
+        E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) if want_w_down else 0, (),
+        SPLIT_ROW * E * 2 + E * 2, ()
+    )
 
 
 # `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
@@ -7291,7 +7302,9 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
                 )
             },
             modes=(DOT,),
-            programs=E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            programs=E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F)
+            if want_w_gate
+            else 0,
             held=BLOCK_D * BLOCK_F,
             dots=((BLOCK_D, BLOCK_F),),
             plain=128,
@@ -7353,7 +7366,7 @@ def _expert_up_grad_w_gate_wide_parts_resize_backward(
     BLOCK_ROW = _config["tile row"]
     SPLIT_ROW_2 = _config["split row"]
     return (
-        E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (M,),
+        E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate else 0, (M,),
         max(
             SPLIT_ROW_2 * E * 128 + E * 128 + 128, M * 8 + 1,
             SPLIT_ROW_2 * SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * 128,
@@ -7430,7 +7443,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
                 "OVERLAP": _gpu.since_hopper, "_reach": SPLIT_ROW_2 * E * 2 + E * 2
             },
-            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate else 0,
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
         )
 
@@ -7475,7 +7488,10 @@ def _expert_up_grad_w_gate_wide_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), SPLIT_ROW_2 * E * 2 + E * 2, ()
+    return (
+        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate else 0, (),
+        SPLIT_ROW_2 * E * 2 + E * 2, ()
+    )
 
 
 # `expert_up_grad_w_up` with more programs, for calls at which it has too few.
@@ -7619,7 +7635,9 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
                 )
             },
             modes=(DOT,),
-            programs=E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            programs=E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F)
+            if want_w_up
+            else 0,
             held=BLOCK_D * BLOCK_F,
             dots=((BLOCK_D, BLOCK_F),),
             plain=128,
@@ -7681,7 +7699,7 @@ def _expert_up_grad_w_up_wide_parts_resize_backward(
     BLOCK_ROW = _config["tile row"]
     SPLIT_ROW_3 = _config["split row"]
     return (
-        E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (M,),
+        E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_up else 0, (M,),
         max(
             SPLIT_ROW_3 * E * 128 + E * 128 + 128, M * 8 + 1,
             SPLIT_ROW_3 * SPLIT_ROW_3 * E * 128 + SPLIT_ROW_3 * E * 128 + SPLIT_ROW_3 * 128,
@@ -7758,7 +7776,7 @@ def _expert_up_grad_w_up_wide_launch_backward(
                 "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
                 "OVERLAP": _gpu.since_hopper, "_reach": SPLIT_ROW_3 * E * 2 + E * 2
             },
-            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_up else 0,
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
         )
 
@@ -7803,7 +7821,10 @@ def _expert_up_grad_w_up_wide_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), SPLIT_ROW_3 * E * 2 + E * 2, ()
+    return (
+        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_up else 0, (),
+        SPLIT_ROW_3 * E * 2 + E * 2, ()
+    )
 
 
 # `route_grad_router` with more programs, for calls at which it has too few.
@@ -10375,6 +10396,7 @@ class _Shape(typing.NamedTuple):
     plain: int = 0  # elements of the largest other tile
     staged: int = 0  # bytes of shared memory for each stage of a loop
     shared: int = 0  # and bytes besides
+    unpacks: bool = False  # its one product takes its rows from 4-bit elements
     # What the copy engine may load, by the tensor's place among the arguments.
     blocks: dict[int, tuple[int, ...]] = {}  # noqa: RUF012
 
@@ -10402,6 +10424,17 @@ class _Guess(dict[str, typing.Any]):
     microseconds = 0.0
 
 
+def _doubt(gpu, shape, work, config):
+    """What kernels of several products lost in every sweep, beyond the model's estimate."""
+    if len(shape.dots) < 2:
+        return 1
+    is_crowded = config["warps"] > 4 and min(shape.dots)[0] <= 64
+    is_narrow = work.run < 64
+    if any(x.waits for x in work.phases):  # narrow tiles only pay while they fill the GPU
+        is_narrow = work.programs > gpu.sms and min(x[1] for x in shape.dots) < 64
+    return 1.3**is_crowded * 1.22**is_narrow
+
+
 class _Search:
     """Walks downhill in the model's estimate of the time, over the knobs that are not pinned."""
 
@@ -10421,8 +10454,7 @@ class _Search:
             # The simpler config wins a near tie, and one that seems to spill is seldom worth a try.
             time *= 1 + 0.01 * (config["stages"] + config.get("persistent", 0))
             time *= 1 + 3 * max(registers / min(265, 2048 / config["warps"]) - 1, 0)
-            if config["warps"] > 4 and len(shape.dots) > 1 and min(shape.dots)[0] <= 64:
-                time *= 1.3  # in every sweep, two groups of warps lost on so few rows
+            time *= _doubt(self.gpu, shape, work, config)
             excess = max(
                 shared / self.gpu.shared,
                 _pressure(registers, config) / self.room,
@@ -10474,17 +10506,22 @@ def _legal(gpu, shape, config):
 def _ranges(gpu, tiles, shape, waits, fill):
     """The least and the most of each knob that the model may set."""
     knobs, fewest = {}, 1
+    # Hopper's asynchronous products would wait for each unpacking. Two warps get the plain ones.
+    thin = shape.unpacks and shape.dots[0][1] <= 16 and _has(gpu, "overlap")
     for knob, tile in tiles.items():
         most = max(tile.most, 256) if tile.role == "loop" else tile.most
         most = tile._replace(most=most).largest
         least = max(tile.least, 16 if tile.wide or shape.dots and not waits else 0)
         if tile.wide and tile.role == "grid" and fill:  # measured best, for sums down columns
             least = most = min(most, max(least, 64))
+        elif thin:
+            least = most = min(most, 32 if tile.role == "grid" else 256)
         most = max(most, tile.least)
         knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
     if fill and fill[0] != "programs":
         knobs[fill[0]] = 1, 1024
-    knobs["warps"] = (4, 8) if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
+    warps = (2, 2) if thin else (4, 8)
+    knobs["warps"] = warps if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs
@@ -10633,6 +10670,7 @@ class _Phase(typing.NamedTuple):
     folded: int = 0  # the elements of their results
     dots: tuple[tuple[int, int, int, str], ...] = ()  # rows, columns, depth and mode
     waits: bool = False  # for the turn before
+    unfolded: int = 0  # elements of totals that have the shape of its tile
 
 
 class _Work(typing.NamedTuple):
@@ -10680,6 +10718,7 @@ def _needs(gpu, shape, work, config):
             elif mode != "fp8" and "fp8" in shape.modes:
                 operands += fit["widened"] * rows * depth * warps**0.5
     words += operands + (fit["values"] * busiest if shape.dots else fit["moved"] * moved)
+    words += 0 if shape.dots else max((x.unfolded for x in work.phases), default=0)
     words += fit["addresses"] * shape.staged * (not config.get("tma"))
     # A product that goes through registers frees its stage early.
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared

@@ -115,7 +115,7 @@ def _normalise_launch(_gpu, _record, M, N, X, *, _chosen=None):
                 _Phase(1, operations=BLOCK_M * BLOCK_N + BLOCK_M * 9, folds=1, folded=BLOCK_M),
                 _Phase(
                     _cdiv(N, BLOCK_N), loaded=BLOCK_M * BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 5
+                    operations=BLOCK_M * BLOCK_N * 5, unfolded=BLOCK_M * BLOCK_N
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N), loaded=BLOCK_M * BLOCK_N * X.itemsize + BLOCK_N * X.itemsize,
@@ -126,7 +126,7 @@ def _normalise_launch(_gpu, _record, M, N, X, *, _chosen=None):
         )
 
     _tiles = {
-        "tile m": _Tile("grid", M, 2, 1024),
+        "tile m": _Tile("grid", M, 1, 1024),
         "tile n": _Tile("loop", N, 2, 32768, wide=True),
     }
     _pins = {}
@@ -203,7 +203,7 @@ def _normalise_wide_parts_launch(_gpu, _record, M, N, X, *, _chosen=None):
                 ),
                 _Phase(
                     _cdiv(_cdiv(N, SPLIT_N), BLOCK_N), loaded=BLOCK_M * BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 5
+                    operations=BLOCK_M * BLOCK_N * 5, unfolded=BLOCK_M * BLOCK_N
                 )
             )
         )
@@ -284,7 +284,10 @@ def _normalise_wide_launch(_gpu, _record, M, N, X, SPLIT_N, *, _chosen=None):
                     1, loaded=BLOCK_N * 2 * X.itemsize, stored=BLOCK_N * X.itemsize,
                     operations=BLOCK_PART + BLOCK_N * 5, folds=1, folded=1
                 ),
-                _Phase(_cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART)
+                _Phase(
+                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART,
+                    unfolded=BLOCK_PART
+                )
             )
         )
 
@@ -740,7 +743,7 @@ def _normalise_grad_x_launch_backward(_gpu, _record, M, N, X, want_x, want_weigh
                 _Phase(
                     _cdiv(N, BLOCK_N),
                     loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize + BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_N
+                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_N, unfolded=BLOCK_M * BLOCK_N * 2
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -752,7 +755,7 @@ def _normalise_grad_x_launch_backward(_gpu, _record, M, N, X, want_x, want_weigh
         )
 
     _tiles = {
-        "tile m": _Tile("grid", M, 2, 1024),
+        "tile m": _Tile("grid", M, 1, 1024),
         "tile n": _Tile("loop", N, 2, 32768, wide=True),
     }
     _pins = {}
@@ -860,7 +863,7 @@ def _normalise_grad_weight_launch_backward(
                 ),
                 _Phase(
                     _cdiv(M, BLOCK_M), loaded=BLOCK_N * BLOCK_M * 2 * X.itemsize + BLOCK_M * 4,
-                    operations=BLOCK_N * BLOCK_M * 6
+                    operations=BLOCK_N * BLOCK_M * 6, unfolded=BLOCK_N * BLOCK_M
                 )
             )
         )
@@ -914,7 +917,8 @@ def _normalise_grad_weight_by_rows_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(M, max(_cdiv(M, 512), 1)), BLOCK_PART),
-                    loaded=BLOCK_N * BLOCK_PART * 4, operations=BLOCK_N * BLOCK_PART
+                    loaded=BLOCK_N * BLOCK_PART * 4, operations=BLOCK_N * BLOCK_PART,
+                    unfolded=BLOCK_N * BLOCK_PART
                 )
             )
         )
@@ -1031,7 +1035,7 @@ def _normalise_grad_x_wide_parts_launch_backward(
                 _Phase(
                     _cdiv(_cdiv(N, SPLIT_N), BLOCK_N),
                     loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize + BLOCK_N * X.itemsize,
-                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_N
+                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_N, unfolded=BLOCK_M * BLOCK_N * 2
                 )
             )
         )
@@ -1171,7 +1175,7 @@ def _normalise_grad_x_wide_launch_backward(
                 ),
                 _Phase(
                     _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_M * BLOCK_PART * 8,
-                    operations=BLOCK_M * BLOCK_PART * 2
+                    operations=BLOCK_M * BLOCK_PART * 2, unfolded=BLOCK_M * BLOCK_PART * 2
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_N),
@@ -1286,7 +1290,7 @@ def _normalise_grad_weight_wide_parts_launch_backward(
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
                     loaded=BLOCK_N * BLOCK_M * 2 * X.itemsize + BLOCK_M * 4,
-                    operations=BLOCK_N * BLOCK_M * 6
+                    operations=BLOCK_N * BLOCK_M * 6, unfolded=BLOCK_N * BLOCK_M
                 )
             )
         )
@@ -1378,7 +1382,7 @@ def _normalise_grad_weight_wide_launch_backward(
                 ),
                 _Phase(
                     _cdiv(SPLIT_M, BLOCK_PART), loaded=BLOCK_N * BLOCK_PART * 4,
-                    operations=BLOCK_N * BLOCK_PART
+                    operations=BLOCK_N * BLOCK_PART, unfolded=BLOCK_N * BLOCK_PART
                 )
             )
         )
@@ -2430,6 +2434,7 @@ class _Shape(typing.NamedTuple):
     plain: int = 0  # elements of the largest other tile
     staged: int = 0  # bytes of shared memory for each stage of a loop
     shared: int = 0  # and bytes besides
+    unpacks: bool = False  # its one product takes its rows from 4-bit elements
     # What the copy engine may load, by the tensor's place among the arguments.
     blocks: dict[int, tuple[int, ...]] = {}  # noqa: RUF012
 
@@ -2457,6 +2462,17 @@ class _Guess(dict[str, typing.Any]):
     microseconds = 0.0
 
 
+def _doubt(gpu, shape, work, config):
+    """What kernels of several products lost in every sweep, beyond the model's estimate."""
+    if len(shape.dots) < 2:
+        return 1
+    is_crowded = config["warps"] > 4 and min(shape.dots)[0] <= 64
+    is_narrow = work.run < 64
+    if any(x.waits for x in work.phases):  # narrow tiles only pay while they fill the GPU
+        is_narrow = work.programs > gpu.sms and min(x[1] for x in shape.dots) < 64
+    return 1.3**is_crowded * 1.22**is_narrow
+
+
 class _Search:
     """Walks downhill in the model's estimate of the time, over the knobs that are not pinned."""
 
@@ -2476,8 +2492,7 @@ class _Search:
             # The simpler config wins a near tie, and one that seems to spill is seldom worth a try.
             time *= 1 + 0.01 * (config["stages"] + config.get("persistent", 0))
             time *= 1 + 3 * max(registers / min(265, 2048 / config["warps"]) - 1, 0)
-            if config["warps"] > 4 and len(shape.dots) > 1 and min(shape.dots)[0] <= 64:
-                time *= 1.3  # in every sweep, two groups of warps lost on so few rows
+            time *= _doubt(self.gpu, shape, work, config)
             excess = max(
                 shared / self.gpu.shared,
                 _pressure(registers, config) / self.room,
@@ -2529,17 +2544,22 @@ def _legal(gpu, shape, config):
 def _ranges(gpu, tiles, shape, waits, fill):
     """The least and the most of each knob that the model may set."""
     knobs, fewest = {}, 1
+    # Hopper's asynchronous products would wait for each unpacking. Two warps get the plain ones.
+    thin = shape.unpacks and shape.dots[0][1] <= 16 and _has(gpu, "overlap")
     for knob, tile in tiles.items():
         most = max(tile.most, 256) if tile.role == "loop" else tile.most
         most = tile._replace(most=most).largest
         least = max(tile.least, 16 if tile.wide or shape.dots and not waits else 0)
         if tile.wide and tile.role == "grid" and fill:  # measured best, for sums down columns
             least = most = min(most, max(least, 64))
+        elif thin:
+            least = most = min(most, 32 if tile.role == "grid" else 256)
         most = max(most, tile.least)
         knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
     if fill and fill[0] != "programs":
         knobs[fill[0]] = 1, 1024
-    knobs["warps"] = (4, 8) if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
+    warps = (2, 2) if thin else (4, 8)
+    knobs["warps"] = warps if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs
@@ -2688,6 +2708,7 @@ class _Phase(typing.NamedTuple):
     folded: int = 0  # the elements of their results
     dots: tuple[tuple[int, int, int, str], ...] = ()  # rows, columns, depth and mode
     waits: bool = False  # for the turn before
+    unfolded: int = 0  # elements of totals that have the shape of its tile
 
 
 class _Work(typing.NamedTuple):
@@ -2735,6 +2756,7 @@ def _needs(gpu, shape, work, config):
             elif mode != "fp8" and "fp8" in shape.modes:
                 operands += fit["widened"] * rows * depth * warps**0.5
     words += operands + (fit["values"] * busiest if shape.dots else fit["moved"] * moved)
+    words += 0 if shape.dots else max((x.unfolded for x in work.phases), default=0)
     words += fit["addresses"] * shape.staged * (not config.get("tma"))
     # A product that goes through registers frees its stage early.
     shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared

@@ -18,7 +18,7 @@ from codegen.ir.build import apply, chain
 from codegen.ir.derived import PROGRAMS, Setting
 from codegen.ir.maths import Expr, Index, Load, Symbol, Tensor, TypeIs
 from codegen.ir.tile import Loop, Matmul, steps, values_in
-from codegen.ir.walk import find, roots
+from codegen.ir.walk import find, flatten, roots
 from codegen.plan.precision import Mode
 from codegen.plan.schedules import Config, Pin
 from codegen.plan.tiles import CHAINED_COLUMNS, Tile
@@ -261,8 +261,8 @@ def _counts(plan: KernelPlan) -> list[Expr]:
 
 def _estimates(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
     programs, guard = chain("mul", _counts(plan), 1), plan.kernel.guard
-    if guard and guard.sized:
-        programs = apply("where", guard, programs, 0)
+    if guard and (sized := [x for x in flatten("and", guard) if x.sized]):
+        programs = apply("where", chain("and", sized, True), programs, 0)
     needs, count = plan.footprint, partial(elements, symbols)
     estimates = {
         "programs": symbols.code(programs).text,
@@ -271,6 +271,8 @@ def _estimates(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
         "plain": _largest(map(count, needs.plain)),
         "staged": _largest(in_bytes(symbols, Counter(x)) for x in needs.staged),
         "shared": in_bytes(symbols, Counter(needs.shared)),
+        "unpacks": "True"
+        * ({x.unpacked for x in values_in(Matmul, plan.program.body)} == {"terms"}),
     }
     return [(name, text) for name, text in estimates.items() if text]
 

@@ -63,6 +63,7 @@ def _phase(plan: KernelPlan, symbols: Symbols, phase: Phase) -> str:
         "folded": " + ".join(_times(symbols, *x) for x in phase.folds.items()),
         "dots": dots and group(dots),
         "waits": phase.waits,
+        "unfolded": " + ".join(_times(symbols, *x) for x in phase.unfolded.items()),
     }
     given = (f"{name}={value}" for name, value in fields.items() if value)
     return f"_Phase({', '.join([symbols.code(phase.turns).text, *given])})"

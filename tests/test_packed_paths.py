@@ -130,7 +130,8 @@ def test_hopper_loads_wide_and_unpacks_into_the_registers_of_its_product(name, b
     text, config = kernel.assembly, kernel.config
     weights = config["tile n"] * config["tile k"] // (32 * config["warps"])  # of a thread
     assert "wgmma.mma_async.sync.aligned.m64n16k16" in text and not kernel.spills
-    assert text.count("fma.rn.bf16x2") == weights and "ldmatrix" not in text
+    scales = weights // 64 * (name == "mxfp4")  # in pairs, each for 32 weights
+    assert text.count("fma.rn.bf16x2") == weights + scales and "ldmatrix" not in text
     assert len(re.findall(r"ld\.(global|shared)\S*\.[bu](8|16)", text)) <= weights // 8
 
 

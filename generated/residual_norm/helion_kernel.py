@@ -3624,7 +3624,8 @@ def _lighter(search, config, spills):
     options, few = [], spills <= 64
     for share, doubt in [(0.85, 1.0), (0.98, 1.2)][: 2 - few]:  # a small step may spill again
         search.room = share * pressure
-        found = search.descend(config)
+        if (found := search.descend(config)) == config:  # each neighbour needs even more
+            found = _best(search, config)
         options.append((doubt * search.time(found), search.room, found))
     then, search.room, found = min(options, key=lambda option: option[0])
     # A few words go to the stack around a loop, not in it. That beats a much worse config,

@@ -100,13 +100,13 @@ def test_a_persistent_grid_is_the_first_thing_given_up_for_a_spill():
 
 
 def test_a_default_gives_way_when_the_compiled_kernel_spills():
-    text = with_line(spec_path("rmsnorm").read_text(), "schedule normalise { tile m = 2 }")
-    plain = job("rmsnorm", {"M": 1024, "N": 32768}, text)
-    # With a model that sees too few registers, the first choice holds two whole rows.
+    text = with_line(spec_path("rmsnorm").read_text(), "schedule normalise { tile m = 4 }")
+    plain = job("rmsnorm", {"M": 2048, "N": 16384}, text)
+    # With a model that sees too few registers, the first choice holds four whole rows.
     blind = replace(plain, text=plain.text + '\n_FIT["moved"] /= 10\n')
-    assert planned(blind, "sm90")["normalise"].config["tile n"] == 32768
+    assert planned(blind, "sm90")["normalise"].config["tile n"] == 16384
     (kernel,) = compiled(blind, "sm90")
-    assert kernel.spills == 0 and kernel.config["tile n"] < 32768
+    assert kernel.spills == 0 and kernel.config["tile n"] < 16384
 
 
 @pytest.mark.slow

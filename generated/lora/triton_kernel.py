@@ -1511,7 +1511,7 @@ def _doubt(gpu, shape, work, config):
     is_narrow = work.run < 64
     if any(x.waits for x in work.phases):  # narrow tiles only pay while they fill the GPU
         is_narrow = work.programs > gpu.sms and min(x[1] for x in shape.dots) < 64
-    return 1.3**is_crowded * 1.22**is_narrow
+    return 1.3**is_crowded * 1.19**is_narrow
 
 
 class _Search:
@@ -1601,6 +1601,10 @@ def _ranges(gpu, tiles, shape, waits, fill):
         knobs[fill[0]] = 1, 1024
     warps = (2, 2) if thin else (4, 8)
     knobs["warps"] = warps if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
+    rows, *others = sorted(tiles, key=lambda knob: tiles[knob].least) or [""]
+    if len(others) == 1 and tiles[rows].least == 1 and (tiles[others[0]].extent or 0) > 16384:
+        # With all threads on one long row, its second reading finds it in the nearest cache.
+        knobs |= {rows: (1, 1), others[0]: (8192, 8192), "warps": (knobs["warps"][1],) * 2}
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs

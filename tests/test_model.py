@@ -91,6 +91,12 @@ def test_a_thin_product_of_4_bit_weights_gets_the_plain_instructions(rows):
     assert (config["warps"] == 2) == (config["tile n"] == 32) == (rows <= 16)
 
 
+def test_long_rows_get_all_threads_and_are_still_shared_if_they_are_few():
+    config = first_launch("rmsnorm", M=1024, N=32768).config
+    assert [config[x] for x in ("tile m", "tile n", "warps")] == [1, 8192, 32]
+    assert "normalise_wide" in planned(job("rmsnorm", {"M": 32, "N": 131072}), "sm90")
+
+
 def test_a_persistent_grid_is_the_first_thing_given_up_for_a_spill():
     launch = first_launch("matmul", **MATMUL)
     launch.config.spills = 70

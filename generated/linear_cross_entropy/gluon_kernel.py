@@ -8312,7 +8312,7 @@ def _ranges(gpu, tiles, shape, waits, fill):
     rows, *others = sorted(tiles, key=lambda knob: tiles[knob].least) or [""]
     if len(others) == 1 and tiles[rows].least == 1 and (tiles[others[0]].extent or 0) > 16384:
         # With all threads on one long row, its second reading finds it in the nearest cache.
-        knobs |= {rows: (1, 1), others[0]: (8192, 8192), "warps": (knobs["warps"][1],) * 2}
+        knobs |= {rows: (1, 1), others[0]: (2048, 8192), "warps": (knobs["warps"][1],) * 2}
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs
@@ -8335,7 +8335,7 @@ def _candidates(gpu, tiles, shape, work, defaults, switches, recorded, pins, fil
     if _has(gpu, "overlap") and not exact:
         knobs |= dict.fromkeys(switches, (0, 1))
     knobs = {knob: ends for knob, ends in knobs.items() if knob not in pins}
-    config |= {knob: least for knob, (least, most) in knobs.items() if least == most}
+    config |= {k: most for k, (least, most) in knobs.items() if least == most or config[k] > most}
     knobs = {knob: (least, most) for knob, (least, most) in knobs.items() if least < most}
     if fill and fill[0] == "programs" and "programs" not in pins:
         wanted = gpu.sms * (1.5 if shape(config).held else 4)
@@ -8347,7 +8347,8 @@ def _candidates(gpu, tiles, shape, work, defaults, switches, recorded, pins, fil
         theirs |= {knob: max(theirs[knob], least) for knob, least in floors.items()}
         if search.time(theirs) <= search.time(chosen) * 1.05:
             chosen = theirs
-    if knobs.keys() & {"warps", *tiles} and not exact and shape(chosen).plain <= _LARGEST_TILE:
+    is_open = "warps" not in pins or knobs.keys() & tiles.keys()
+    if is_open and not exact and shape(chosen).plain <= _LARGEST_TILE:
         chosen = yield from _unspilled(search, chosen)
     yield from _smaller(search, chosen)
 

@@ -343,7 +343,7 @@ def test_nan_in_an_unpicked_row_stays_out_of_a_product(backend):
     expect(dw, 2)
 
 
-@pytest.mark.parametrize("name", ["attention", "attention_varlen"])
+@pytest.mark.parametrize("name", ["attention", "attention_varlen", "attention_padded"])
 def test_attention_keeps_only_rows_and_adds_nothing_atomically(name):
     training = gradients.training(read_op(example(name, trained=True))[0])
     made = [*training.saves, *(x for x in training.backward.tensors if x.role == "tmp")]
@@ -362,6 +362,11 @@ REFUSED = {
     ),
     "E751 `f` has no float result": spec(
         "in x: f32[M]\nout y: i32[M]", _COPY % "y[m] = x[m]", test="M = 1"
+    ),
+    "E904 `y` has a gradient as f32, but none as fp4": spec(
+        "type X = f32 | fp4\nin x: f32[M]\nin w: X[M]\nout y: X[M]\nout z: f32[M]",
+        *(_COPY % x for x in ("y[m] = x[m] * w[m]", "z[m] = x[m]")),
+        test="M = 2",
     ),
     "E904 `t` is written after it is read": spec(
         "in x: f32[M]\ntmp t: f32[M]\nout y, z: f32[M]",

@@ -100,6 +100,13 @@ def _check_codes(op: Op, active: set[Tensor]) -> None:
             message = f"no gradient can go through `{tensor.name}`, which is stored as bytes"
             remedy = f"give it a wider type, and round with a cast: `{tensor.type.coded}(x)`"
             raise SpecError([Diagnostic("E904", message, tensor.span, remedy)])
+    for tensor in (x for x in op.outputs if x in active and x.type.coded):
+        if others := [x for x in tensor.type.options if x != tensor.type.coded]:
+            message = (
+                f"`{tensor.name}` has a gradient as {others[0]}, but none as {tensor.type.coded}"
+            )
+            remedy = f"take {tensor.type.coded} out of `{tensor.type.name}`, or the other options"
+            raise SpecError([Diagnostic("E904", message, tensor.span, remedy)])
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from codegen.gradients.flows import inside, same_size, within
 from codegen.ir.algebra import same_range
 from codegen.ir.bounds import length, upper_bound, widest
 from codegen.ir.build import apply, const, known, load
-from codegen.ir.derived import is_lane
+from codegen.ir.derived import drivers, is_lane
 from codegen.ir.maths import Expr, Index, Load, Positions, Store, Symbol
 from codegen.ir.op import Op
 from codegen.ir.typical import typical_extent
@@ -63,11 +63,13 @@ class Nest:
         Short axes may stand in the place of others that are no shorter at the bench sizes.
         """
         plain = {index for index in self.indices if not is_lane(index)}
+        # It has a place for each row that its range varies with, too.
+        free = node.free.union(*map(drivers, node.free))
         for address in [x.subscripts for x in self.stores] + [x.subscripts for x in self.loads]:
             own = frozenset[Index]().union(*(at.free for at in address))
-            extra = node.free - own - (self.closed(own) & plain)
+            extra = free - own - (self.closed(own) & plain)
             lengths = [_short(op, index) for index in extra]
-            room = math.prod(typical_extent(op, index) or 1 for index in own - node.free)
+            room = math.prod(typical_extent(op, index) or 1 for index in own - free)
             if all(lengths) and math.prod(lengths) <= room:
                 return True
         return False

@@ -19,6 +19,12 @@ def _member_offset(strides: Sequence[int], index: Sequence[Any], listed: bool) -
     return index[0] * strides[0] + within
 
 
+def _add(line: torch.Tensor, offset: Any, value: torch.Tensor, mask: torch.Tensor) -> None:
+    """Helion's own atomics take no mask."""
+    source = "tl.atomic_add({0} + {1}, {2}, tl.cast({3}, tl.int1), sem='relaxed')"
+    hl.inline_triton(source, args=(line, offset, value, mask), output_like=None)
+
+
 def _floor(x: torch.Tensor) -> torch.Tensor:
     whole = x.to(torch.int64).to(x.dtype)
     return torch.where(torch.abs(x) < 2.0**52, torch.where(whole > x, whole - 1, whole), x)

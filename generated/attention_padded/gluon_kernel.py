@@ -1805,6 +1805,222 @@ def _saving(q, k, v, mask=None, scale=None):
 
 
 @_gl.jit
+def _attend_grad_q_loader_backward(
+    q_blocks, grad_o_blocks, k_blocks, v_blocks, T, S, H: tl.constexpr, KH: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _programs, q_ring, grad_o_ring, k_ring, v_ring
+):
+    _follow(OVERLAP)
+    q_count = 0
+    grad_o_count = 0
+    j_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _banded(_in_wave(_wave), _programs, tl.cdiv(T, BLOCK_I), _BAND)
+        i_start = (tl.cdiv(T, BLOCK_I) - 1 - pid % tl.cdiv(T, BLOCK_I)) * BLOCK_I
+        pid //= tl.cdiv(T, BLOCK_I)
+        h = pid % H
+        pid //= H
+        b = pid
+        _fill(q_ring, q_blocks, q_count, (b, h, i_start, 0))
+        q_count = q_count + 1
+        _fill(grad_o_ring, grad_o_blocks, grad_o_count, (b, h, i_start, 0))
+        grad_o_count = grad_o_count + 1
+        j_interior_end = tl.maximum(S - T + i_start + 1, 0) // BLOCK_J * BLOCK_J
+        index = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
+        index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+        j_end = S - T + tl.minimum(i_start + BLOCK_I, T)
+        any_j = 0 < j_end
+        if any_j:
+            j_start = 0
+            _fill(k_ring, k_blocks, j_count, (b, index_2, j_start, 0))
+            _fill(v_ring, v_blocks, j_count, (b, index_2, j_start, 0))
+            j_count = j_count + 1
+        for j_start in range(BLOCK_J, j_interior_end, BLOCK_J):
+            _fill(k_ring, k_blocks, j_count, (b, index_2, j_start, 0))
+            _fill(v_ring, v_blocks, j_count, (b, index_2, j_start, 0))
+            j_count = j_count + 1
+        for j_start in range(tl.maximum(j_interior_end, BLOCK_J), j_end, BLOCK_J):
+            _fill(k_ring, k_blocks, j_count, (b, index_2, j_start, 0))
+            _fill(v_ring, v_blocks, j_count, (b, index_2, j_start, 0))
+            j_count = j_count + 1
+
+
+@_gl.jit
+def _attend_grad_q_consumer_backward(
+    o, attend_logsumexp, grad_q, attend_sum, grad_q_blocks, scale, T, S, H: tl.constexpr,
+    D: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr,
+    OVERLAP: tl.constexpr, _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _BAND: tl.constexpr, _programs, q_ring, grad_o_ring, k_ring, v_ring, grad_q_out, _turns,
+    _HALF: tl.constexpr
+):
+    BY_D: tl.constexpr = _result_layout(BLOCK_D)
+    ALONG_I: tl.constexpr = _gl.SliceLayout(1, BY_D)
+    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
+    BY_J: tl.constexpr = _result_layout(BLOCK_J)
+    ALONG_J: tl.constexpr = _gl.SliceLayout(0, BY_J)
+    _follow(OVERLAP)
+    turn = 0
+    q_count = 0
+    grad_o_count = 0
+    j_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _banded(_in_wave(_wave), _programs, tl.cdiv(T, BLOCK_I), _BAND)
+        i_start = (tl.cdiv(T, BLOCK_I) - 1 - pid % tl.cdiv(T, BLOCK_I)) * BLOCK_I
+        i = i_start + (_gl.arange(0, BLOCK_I // 2, ALONG_I) + _HALF * (BLOCK_I // 2))
+        pid //= tl.cdiv(T, BLOCK_I)
+        h = pid % H
+        pid //= H
+        b = pid
+        d = _gl.arange(0, BLOCK_D, ALONG_D)
+        i_ok = i < T
+        d_ok = (d < D) | (D == BLOCK_D)
+        q_tile = _filled(q_ring, q_count, _HALF)
+        attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, h, i)), i_ok & want_q, 0.0)
+        grad_o_buffer = _filled(grad_o_ring, grad_o_count, _HALF)
+        grad_o_tile = grad_o_buffer.load(BY_D)
+        index = S - T + i + 1
+        mask_2 = 0 < index
+        dot_j = _gl.full((BLOCK_I // 2, BLOCK_D), 0.0, tl.float32, BY_D)
+        j_interior_end = tl.maximum(S - T + i_start + 1, 0) // BLOCK_J * BLOCK_J
+        value = tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
+        o_tile = tl.load(_at(o, (b, i[:, None], h, d[None, :])), i_ok[:, None] & d_ok[None, :], 0.0)
+        sum_d = tl.sum(
+            tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0), 1
+        )
+        j_end = S - T + tl.minimum(i_start + BLOCK_I, T)
+        kept = _as_operand(_gl.full((BLOCK_I // 2, BLOCK_J), 0.0, tl.float32, BY_J), k_ring, BY_D)
+        any_j = 0 < j_end
+        if any_j:
+            j_start = 0
+            _clear(k_ring, j_count, _HALF, j_end - j_start, 0)
+            k_tile = _filled(k_ring, j_count, _HALF)
+            v_tile = _filled(v_ring, j_count, _HALF)
+            dot_d = _issue(q_tile, k_tile.permute((1, 0)))
+            dot_d_2 = _issue(grad_o_buffer, v_tile.permute((1, 0)))
+            dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+            _release(v_ring, j_count)
+            value_2 = (
+                tl.exp2((dot_d * scale - _down(value, BY_J)) * 1.4426950408889634)
+                * (dot_d_2 - _down(sum_d, BY_J))
+            )
+            kept = _as_operand(
+                tl.where(_below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J), value_2, 0.0),
+                k_ring, BY_D
+            )
+            j_count = j_count + 1
+        for _ in range(BLOCK_J, j_interior_end, BLOCK_J):
+            k_tile = _filled(k_ring, j_count, _HALF)
+            v_tile = _filled(v_ring, j_count, _HALF)
+            _take_turn(_turns, turn, _HALF, _TURNS)
+            dot_d = _issue(q_tile, k_tile.permute((1, 0)))
+            dot_d_2 = _issue(grad_o_buffer, v_tile.permute((1, 0)))
+            late_k_tile = _filled(k_ring, j_count - 1, _HALF)
+            dot_j = _issue(kept, late_k_tile, dot_j)
+            _pass_turn(_turns, _HALF, _TURNS)
+            turn = turn + 1
+            dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
+            _release(v_ring, j_count)
+            operand = (
+                tl.exp2((dot_d * scale - _down(value, BY_J)) * 1.4426950408889634)
+                * (dot_d_2 - _down(sum_d, BY_J))
+            )
+            _stay_beside(k_ring, j_count - 1, _BESIDE)
+            dot_j, kept = _gl.warpgroup_mma_wait(0, [dot_j, kept])
+            _release(k_ring, j_count - 1)
+            kept = _as_operand(operand, k_ring, BY_D)
+            j_count = j_count + 1
+        for j_start in range(tl.maximum(j_interior_end, BLOCK_J), j_end, BLOCK_J):
+            _clear(k_ring, j_count, _HALF, j_end - j_start, 0)
+            k_tile = _filled(k_ring, j_count, _HALF)
+            v_tile = _filled(v_ring, j_count, _HALF)
+            _take_turn(_turns, turn, _HALF, _TURNS)
+            dot_d = _issue(q_tile, k_tile.permute((1, 0)))
+            dot_d_2 = _issue(grad_o_buffer, v_tile.permute((1, 0)))
+            late_k_tile = _filled(k_ring, j_count - 1, _HALF)
+            dot_j = _issue(kept, late_k_tile, dot_j)
+            _pass_turn(_turns, _HALF, _TURNS)
+            turn = turn + 1
+            dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
+            _release(v_ring, j_count)
+            value_2 = (
+                tl.exp2((dot_d * scale - _down(value, BY_J)) * 1.4426950408889634)
+                * (dot_d_2 - _down(sum_d, BY_J))
+            )
+            operand = tl.where(_below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J), value_2, 0.0)
+            _stay_beside(k_ring, j_count - 1, _BESIDE)
+            dot_j, kept = _gl.warpgroup_mma_wait(0, [dot_j, kept])
+            _release(k_ring, j_count - 1)
+            kept = _as_operand(operand, k_ring, BY_D)
+            j_count = j_count + 1
+        if any_j:
+            late_k_tile = _filled(k_ring, j_count - 1, _HALF)
+            dot_j = _issue(kept, late_k_tile, dot_j)
+            dot_j, kept = _gl.warpgroup_mma_wait(0, [dot_j, kept])
+            _release(k_ring, j_count - 1)
+        _release(q_ring, q_count)
+        q_count = q_count + 1
+        _release(grad_o_ring, grad_o_count, READ=True)
+        grad_o_count = grad_o_count + 1
+        stored = tl.where(mask_2[:, None], dot_j * scale, 0.0).to(X)
+        if want_q:
+            _put(grad_q_out, grad_q_blocks, _HALF, (b, h, i_start, 0), stored)
+        else:
+            _scatter(grad_q, _at(grad_q, (b, h, i, 0)), i_ok & want_q, D, stored)
+        tl.store(_at(attend_sum, (b, h, i)), sum_d, i_ok & (want_k | want_v))
+    _gl.store_wait(0)
+
+
+@_gl.jit
+def _attend_grad_q_pipeline_backward(
+    q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum, q_blocks, grad_o_blocks, k_blocks,
+    v_blocks, grad_q_blocks, scale, T, S, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
+):
+    q_ring = _ring(q_blocks, _AHEAD, 2, _TURNED & 1)
+    grad_o_ring = _ring(grad_o_blocks, _AHEAD, 2, _TURNED & 2)
+    k_ring = _ring(k_blocks, _STAGES, 1, _TURNED & 4)
+    v_ring = _ring(v_blocks, _STAGES, 1, _TURNED & 8)
+    grad_q_out = _buffers(grad_q_blocks, 2, False)
+    _turns = _barriers(2, 1)
+    _gl.fence_async_shared()
+    _gl.warp_specialize(
+        [
+            (
+                _attend_grad_q_consumer_backward,
+                (
+                    o, attend_logsumexp, grad_q, attend_sum, grad_q_blocks, scale, T, S, H, D,
+                    want_q, want_k, want_v, BLOCK_D, BLOCK_I, BLOCK_J, X, OVERLAP, _TURNS, _BESIDE,
+                    _PERSISTENT, _BAND, _programs, q_ring, grad_o_ring, k_ring, v_ring, grad_q_out,
+                    _turns, tl.constexpr(0)
+                )
+            ),
+            (
+                _attend_grad_q_consumer_backward,
+                (
+                    o, attend_logsumexp, grad_q, attend_sum, grad_q_blocks, scale, T, S, H, D,
+                    want_q, want_k, want_v, BLOCK_D, BLOCK_I, BLOCK_J, X, OVERLAP, _TURNS, _BESIDE,
+                    _PERSISTENT, _BAND, _programs, q_ring, grad_o_ring, k_ring, v_ring, grad_q_out,
+                    _turns, tl.constexpr(1)
+                )
+            ),
+            (
+                _attend_grad_q_loader_backward,
+                (
+                    q_blocks, grad_o_blocks, k_blocks, v_blocks, T, S, H, KH, BLOCK_I, BLOCK_J,
+                    OVERLAP, _PERSISTENT, _BAND, _programs, q_ring, grad_o_ring, k_ring, v_ring
+                )
+            )
+        ],
+        [4, 1], [240, 24]
+    )
+
+
+@_gl.jit
 def _attend_grad_k_mask_loader_backward(
     k_blocks, v_blocks, q_blocks, grad_o_blocks, T, S, H: tl.constexpr, KH: tl.constexpr,
     BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
@@ -2405,77 +2621,12 @@ def _attend_grad_k_pipeline_backward(
 
 
 @triton.jit
-def _attend_sum_kernel_backward(
-    k, mask, o, grad_o, attend_value, attend_sum, T, S, H: tl.constexpr, D: tl.constexpr,
-    KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
-    given_mask: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
-    X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
-):
-    if INDEX == tl.int64:
-        T, S, H, D, KH = (
-            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX),
-            tl.cast(KH, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
-    i_start = (tl.cdiv(T, BLOCK_I) - 1 - pid % tl.cdiv(T, BLOCK_I)) * BLOCK_I
-    i = i_start + tl.arange(0, BLOCK_I)
-    pid //= tl.cdiv(T, BLOCK_I)
-    h = pid % H
-    pid //= H
-    b = pid
-    j_end = S - T + tl.minimum(i_start + BLOCK_I, T)
-    index = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
-    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
-    mask_2 = D % BLOCK_D == 0
-    in_k = index_2 < KH
-    i_ok = i < T
-    index_3 = S - T + i + 1
-    for j_start in range(0, j_end, BLOCK_J):
-        j = j_start + tl.arange(0, BLOCK_J)
-        j_ok = j < j_end
-        mask_tile = tl.load(_at(mask, (b, j)), j_ok & want_q & given_mask, 0)
-        mask_3 = mask_tile | (given_mask == 0)
-        mask_4 = j[None, :] < index_3[:, None]
-        for d_start in range(0, D, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < D) | mask_2
-            k_tile = tl.load(
-                _at(k, (b, index_2, j[:, None], d[None, :])),
-                j_ok[:, None] & d_ok[None, :] & in_k & want_q, 0.0
-            )
-            attend_value_tile = tl.where(mask_3[:, None], k_tile.to(tl.float32), 0.0).to(X)
-            tl.store(
-                _at(attend_value, (b, h, i[:, None, None], j[None, :, None], d[None, None, :])),
-                attend_value_tile[None, :, :],
-                i_ok[:, None, None] & j_ok[None, :, None] & d_ok[None, None, :] & mask_4[:, :, None]
-                & want_q
-            )
-    attend_sum_tile_terms = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
-    for d_start in range(0, D, BLOCK_D):
-        d = d_start + tl.arange(0, BLOCK_D)
-        d_ok = (d < D) | mask_2
-        grad_o_tile = tl.load(
-            _at(grad_o, (b, i[:, None], h, d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & (want_k | want_v), 0.0
-        )
-        o_tile = tl.load(
-            _at(o, (b, i[:, None], h, d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & (want_k | want_v), 0.0
-        )
-        attend_sum_tile_terms = (
-            attend_sum_tile_terms
-            + tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0)
-        )
-    tl.store(_at(attend_sum, (b, h, i)), tl.sum(attend_sum_tile_terms, 1), i_ok & (want_k | want_v))
-
-
-@triton.jit
-def _attend_grad_q_kernel_backward(
-    q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_value, scale, T, S, H: tl.constexpr,
-    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, given_mask: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+def _attend_grad_q_mask_kernel_backward(
+    q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H: tl.constexpr,
+    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, given_mask: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, S, H, D, KH = (
@@ -2493,14 +2644,16 @@ def _attend_grad_q_kernel_backward(
     d = tl.arange(0, BLOCK_D)
     i_ok = i < T
     d_ok = (d < D) | (D == BLOCK_D)
-    q_tile = tl.load(_at(q, (b, h, i[:, None], d[None, :])), i_ok[:, None] & d_ok[None, :], 0.0)
-    attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, h, i)), i_ok, 0.0)
+    q_tile = tl.load(
+        _at(q, (b, h, i[:, None], d[None, :])), i_ok[:, None] & d_ok[None, :] & want_q, 0.0
+    )
+    attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, h, i)), i_ok & want_q, 0.0)
     grad_o_tile = tl.load(
         _at(grad_o, (b, i[:, None], h, d[None, :])), i_ok[:, None] & d_ok[None, :], 0.0
     )
     index = S - T + i + 1
-    sum_j = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
-    j_end = S - T + tl.minimum(i_start + BLOCK_I, T)
+    dot_j = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    j_interior_end = tl.maximum(S - T + i_start + 1, 0) // BLOCK_J * BLOCK_J
     index_2 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
     index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
     in_k = index_3 < KH
@@ -2509,56 +2662,167 @@ def _attend_grad_q_kernel_backward(
     sum_d = tl.sum(
         tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0), 1
     )
-    for j_start in range(0, j_end, BLOCK_J):
+    for j_start in range(0, j_interior_end, BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)
-        j_ok = j < j_end
-        mask_tile = tl.load(_at(mask, (b, j)), j_ok & given_mask, 0)
+        mask_tile = tl.load(_at(mask, (b, j)), want_q & given_mask, 0)
         k_tile = tl.load(
-            _at(k, (b, index_3, j[:, None], d[None, :])), j_ok[:, None] & d_ok[None, :] & in_k, 0.0
+            _at(k, (b, index_3, j[:, None], d[None, :])), d_ok[None, :] & in_k & want_q, 0.0
         )
         v_tile = tl.load(
-            _at(v, (b, index_3, j[:, None], d[None, :])), j_ok[:, None] & d_ok[None, :] & in_k, 0.0
+            _at(v, (b, index_3, j[:, None], d[None, :])), d_ok[None, :] & in_k & want_q, 0.0
         )
-        mask_2 = mask_tile | (given_mask == 0)
         value_2 = tl.where(
-            mask_2[None, :], _dot(q_tile, k_tile, None, DOT, transpose="b") * scale, float("-inf")
+            mask_tile[None, :], _dot(q_tile, k_tile, None, DOT, transpose="b") * scale,
+            float("-inf")
         )
         value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
         value_4 = tl.where(
-            mask_2[None, :], tl.exp2((value_2 - value[:, None]) * 1.4426950408889634) * value_3, 0.0
+            mask_tile[None, :], tl.exp2((value_2 - value[:, None]) * 1.4426950408889634) * value_3,
+            0.0
         ).to(X)
-        attend_value_tile = tl.load(
-            _at(attend_value, (b, h, i[:, None, None], j[None, :, None], d[None, None, :])),
-            i_ok[:, None, None] & j_ok[None, :, None] & d_ok[None, None, :], 0.0
+        value_5 = tl.where(mask_tile[:, None], k_tile.to(tl.float32), 0.0).to(X)
+        dot_j = _dot(value_4, value_5, dot_j, DOT)
+    j_end = S - T + tl.minimum(i_start + BLOCK_I, T)
+    for j_start in range(j_interior_end, j_end, BLOCK_J):
+        j = j_start + tl.arange(0, BLOCK_J)
+        j_ok = j < j_end
+        mask_tile = tl.load(_at(mask, (b, j)), j_ok & want_q & given_mask, 0)
+        k_tile = tl.load(
+            _at(k, (b, index_3, j[:, None], d[None, :])),
+            j_ok[:, None] & d_ok[None, :] & in_k & want_q, 0.0
         )
-        sum_j = (
-            sum_j
-            + tl.sum(
-                tl.where(
-                    (j[None, :] < index[:, None])[:, :, None],
-                    value_4.to(tl.float32)[:, :, None] * attend_value_tile.to(tl.float32), 0.0
-                ),
-                1
-            )
+        v_tile = tl.load(
+            _at(v, (b, index_3, j[:, None], d[None, :])),
+            j_ok[:, None] & d_ok[None, :] & in_k & want_q, 0.0
         )
-    grad_q_tile = tl.where((0 < index)[:, None], sum_j * scale, 0.0)
+        value_2 = tl.where(
+            mask_tile[None, :], _dot(q_tile, k_tile, None, DOT, transpose="b") * scale,
+            float("-inf")
+        )
+        value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
+        value_4 = tl.where(
+            mask_tile[None, :], tl.exp2((value_2 - value[:, None]) * 1.4426950408889634) * value_3,
+            0.0
+        )
+        value_5 = tl.where(j[None, :] < index[:, None], value_4, 0.0).to(X)
+        value_6 = tl.where(
+            j_ok[:, None], tl.where(mask_tile[:, None], k_tile.to(tl.float32), 0.0), 0.0
+        ).to(X)
+        dot_j = _dot(value_5, value_6, dot_j, DOT)
+    grad_q_tile = tl.where((0 < index)[:, None], dot_j * scale, 0.0)
     tl.store(
         _at(grad_q, (b, h, i[:, None], d[None, :])), grad_q_tile.to(X),
         i_ok[:, None] & d_ok[None, :] & want_q
     )
+    tl.store(_at(attend_sum, (b, h, i)), sum_d, i_ok & (want_k | want_v))
+
+
+@triton.jit
+def _attend_grad_q_mask_persistent_backward(
+    q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H: tl.constexpr,
+    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, given_mask: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _attend_grad_q_mask_kernel_backward(
+            q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H, D, KH,
+            want_q, want_k, want_v, given_mask, BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP,
+            _turn
+        )
+
+
+@triton.jit
+def _attend_grad_q_kernel_backward(
+    q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H: tl.constexpr,
+    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, S, H, D, KH = (
+            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX),
+            tl.cast(KH, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    i_start = (tl.cdiv(T, BLOCK_I) - 1 - pid % tl.cdiv(T, BLOCK_I)) * BLOCK_I
+    i = i_start + tl.arange(0, BLOCK_I)
+    pid //= tl.cdiv(T, BLOCK_I)
+    h = pid % H
+    pid //= H
+    b = pid
+    d = tl.arange(0, BLOCK_D)
+    i_ok = i < T
+    d_ok = (d < D) | (D == BLOCK_D)
+    q_tile = tl.load(
+        _at(q, (b, h, i[:, None], d[None, :])), i_ok[:, None] & d_ok[None, :] & want_q, 0.0
+    )
+    attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, h, i)), i_ok & want_q, 0.0)
+    grad_o_tile = tl.load(
+        _at(grad_o, (b, i[:, None], h, d[None, :])), i_ok[:, None] & d_ok[None, :], 0.0
+    )
+    index = S - T + i + 1
+    dot_j = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    j_interior_end = tl.maximum(S - T + i_start + 1, 0) // BLOCK_J * BLOCK_J
+    index_2 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    in_k = index_3 < KH
+    value = tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
+    o_tile = tl.load(_at(o, (b, i[:, None], h, d[None, :])), i_ok[:, None] & d_ok[None, :], 0.0)
+    sum_d = tl.sum(
+        tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0), 1
+    )
+    for j_start in range(0, j_interior_end, BLOCK_J):
+        j = j_start + tl.arange(0, BLOCK_J)
+        k_tile = tl.load(
+            _at(k, (b, index_3, j[:, None], d[None, :])), d_ok[None, :] & in_k & want_q, 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (b, index_3, j[:, None], d[None, :])), d_ok[None, :] & in_k & want_q, 0.0
+        )
+        value_2 = _dot(q_tile, k_tile, None, DOT, transpose="b") * scale - value[:, None]
+        value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
+        value_4 = (tl.exp2(value_2 * 1.4426950408889634) * value_3).to(X)
+        dot_j = _dot(value_4, k_tile, dot_j, DOT)
+    j_end = S - T + tl.minimum(i_start + BLOCK_I, T)
+    for j_start in range(j_interior_end, j_end, BLOCK_J):
+        j = j_start + tl.arange(0, BLOCK_J)
+        j_ok = j < j_end
+        k_tile = tl.load(
+            _at(k, (b, index_3, j[:, None], d[None, :])),
+            j_ok[:, None] & d_ok[None, :] & in_k & want_q, 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (b, index_3, j[:, None], d[None, :])),
+            j_ok[:, None] & d_ok[None, :] & in_k & want_q, 0.0
+        )
+        value_2 = _dot(q_tile, k_tile, None, DOT, transpose="b") * scale - value[:, None]
+        value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
+        value_4 = tl.where(
+            j[None, :] < index[:, None], tl.exp2(value_2 * 1.4426950408889634) * value_3, 0.0
+        ).to(X)
+        dot_j = _dot(value_4, k_tile, dot_j, DOT)
+    grad_q_tile = tl.where((0 < index)[:, None], dot_j * scale, 0.0)
+    tl.store(
+        _at(grad_q, (b, h, i[:, None], d[None, :])), grad_q_tile.to(X),
+        i_ok[:, None] & d_ok[None, :] & want_q
+    )
+    tl.store(_at(attend_sum, (b, h, i)), sum_d, i_ok & (want_k | want_v))
 
 
 @triton.jit
 def _attend_grad_q_persistent_backward(
-    q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_value, scale, T, S, H: tl.constexpr,
-    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, given_mask: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H: tl.constexpr,
+    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _attend_grad_q_kernel_backward(
-            q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_value, scale, T, S, H, D, KH,
-            want_q, given_mask, BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+            q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H, D, KH, want_q,
+            want_k, want_v, BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
@@ -2877,74 +3141,87 @@ def _attend_grad_k_persistent_backward(
         )
 
 
-def _attend_sum_launch_backward(
+def _attend_grad_q_mask_launch_backward(
     _gpu, _record, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_I = _config["tile i"]
         BLOCK_J = _config["tile j"]
         BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
                 "given_mask": given_mask, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_J": BLOCK_J, "X": X, "OVERLAP": _gpu.since_hopper, "_reach": T + S + 1
+                "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": BLOCK_J + S + T + 1
             },
-            programs=B * H * _cdiv(T, BLOCK_I) if want_q or want_k or want_v else 0,
-            plain=BLOCK_I * BLOCK_J * BLOCK_D,
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, BLOCK_I)
+            if given_mask and (want_q or want_k or want_v)
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
         BLOCK_J = _config["tile j"]
         BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(T, BLOCK_I),
-            B * S + B * KH * S * D * X.itemsize + B * H * T * max(S, 0) * D * X.itemsize
-            + B * T * H * D * 2 * X.itemsize + B * H * T * 4,
+            B * H * T * D * 2 * X.itemsize + B * H * T * 8 + B * T * H * D * 2 * X.itemsize + B * S
+            + B * KH * S * D * 2 * X.itemsize,
             BLOCK_D * X.itemsize,
             (
                 _Phase(
-                    1, stored=BLOCK_I * 4, operations=BLOCK_I * BLOCK_D, folds=1, folded=BLOCK_I
-                ),
-                _Phase(_cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J), loaded=BLOCK_J),
-                _Phase(
-                    _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J) * _cdiv(D, BLOCK_D),
-                    loaded=BLOCK_J * BLOCK_D * X.itemsize,
-                    stored=BLOCK_I * BLOCK_J * BLOCK_D * X.itemsize,
-                    operations=BLOCK_J * BLOCK_D * 3
+                    1, loaded=BLOCK_I * BLOCK_D * 3 * X.itemsize + BLOCK_I * 4,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I + BLOCK_I * BLOCK_D * 8, folds=1, folded=BLOCK_I
                 ),
                 _Phase(
-                    _cdiv(D, BLOCK_D), loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 5, unfolded=BLOCK_I * BLOCK_D
+                    _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J),
+                    loaded=BLOCK_J + BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 12 + BLOCK_J * BLOCK_D * 3,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("grid", T, 2, 1024),
-        "tile j": _Tile("loop", S, 2, 8192),
-        "tile d": _Tile("loop", D, 2, 8192, wide=True),
+        "tile i": _Tile("grid", T, 16, 128),
+        "tile j": _Tile("loop", S, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend_sum", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_q_mask", {}), _pins
     )
     _layouts = (
-        _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2, 3)),
-        _Layout((0, 2))
+        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
-        _attend_sum_kernel_backward, _gpu, _chosen or _choices, _shape, (T, S), _layouts,
-        index="INDEX", follows=True
+        _attend_grad_q_mask_kernel_backward, _gpu, _chosen or _choices, _shape, (T, S), _layouts,
+        index="INDEX", follows=True, persistent=_attend_grad_q_mask_persistent_backward
     )
 
 
-def _attend_sum_resize_backward(
+def _attend_grad_q_mask_resize_backward(
     _gpu, _config, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
 ):
     BLOCK_I = _config["tile i"]
-    return B * H * _cdiv(T, BLOCK_I) if want_q or want_k or want_v else 0, (T, S), T + S + 1, ()
+    BLOCK_J = _config["tile j"]
+    return (
+        B * H * _cdiv(T, BLOCK_I) if given_mask and (want_q or want_k or want_v) else 0, (T, S),
+        BLOCK_J + S + T + 1, ()
+    )
 
 
 def _attend_grad_q_launch_backward(
@@ -2957,15 +3234,16 @@ def _attend_grad_q_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "D": D, "KH": KH, "want_q": want_q, "given_mask": given_mask,
+                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper, "_reach": T + S + 1
+                "OVERLAP": _gpu.since_hopper, "_reach": BLOCK_J + S + T + 1
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(T, BLOCK_I) if want_q else 0,
-            held=BLOCK_I * BLOCK_J,
-            dots=((BLOCK_I, BLOCK_J),),
-            plain=BLOCK_I * BLOCK_J * BLOCK_D,
+            programs=B * H * _cdiv(T, BLOCK_I)
+            if not given_mask and (want_q or want_k or want_v)
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
             staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
         )
 
@@ -2976,46 +3254,65 @@ def _attend_grad_q_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(T, BLOCK_I),
-            B * H * T * D * 2 * X.itemsize + B * H * T * 4 + B * T * H * D * 2 * X.itemsize + B * S
-            + B * KH * S * D * 2 * X.itemsize + B * H * T * max(S, 0) * D * X.itemsize,
+            B * H * T * D * 2 * X.itemsize
+            + B * H * T * 8
+            + B * T * H * D * 2 * X.itemsize
+            + B * KH * S * D * 2 * X.itemsize,
             BLOCK_D * X.itemsize,
             (
                 _Phase(
                     1, loaded=BLOCK_I * BLOCK_D * 3 * X.itemsize + BLOCK_I * 4,
-                    stored=BLOCK_I * BLOCK_D * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
                     operations=BLOCK_I + BLOCK_I * BLOCK_D * 8, folds=1, folded=BLOCK_I
                 ),
                 _Phase(
                     _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J),
-                    loaded=BLOCK_J
-                    + BLOCK_J * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_I * BLOCK_J * BLOCK_D * X.itemsize,
-                    operations=BLOCK_I * BLOCK_J * 13
-                    + BLOCK_I * BLOCK_J * BLOCK_D * 4
-                    + BLOCK_I * BLOCK_D,
-                    folds=1, folded=BLOCK_I * BLOCK_D,
-                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT))
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 10,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
         "tile i": _Tile("grid", T, 16, 128),
-        "tile j": _Tile("loop", S, 8, 256),
-        "tile d": _Tile("whole", D, 16, 64),
+        "tile j": _Tile("loop", S, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
     }
     _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
-        _record.get("attend_grad_q", {}), _pins
+
+    def _boxed(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        _boxes = (
+            _Box(0, X, "held", (2, 3), (BLOCK_I, BLOCK_D), halved=True, multiplied=True),
+            _Box(5, X, "held", (1, 3), (BLOCK_I, BLOCK_D), halved=True, multiplied=True),
+            _Box(1, X, "looped", (2, 3), (BLOCK_J, BLOCK_D), multiplied=True),
+            _Box(2, X, "looped", (2, 3), (BLOCK_J, BLOCK_D), multiplied=True),
+            _Box(6, X, "stored", (2, 3), (BLOCK_I, BLOCK_D), halved=True),
+        )
+        return _boxes, 4 * BLOCK_J + 4 * BLOCK_J + 4 * BLOCK_D + 2 * BLOCK_J
+
+    def _plain(_recorded):
+        return _candidates(
+            _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (), _recorded, _pins
+        )
+
+    _pipeline = _Pipeline(
+        _attend_grad_q_pipeline_backward, _boxed, _plain, "tile i", overlapped=True, banded=True
     )
+    _choices = _pipeline.choices(_gpu, _tiles, _shape, _record.get("attend_grad_q", {}), _pins)
     _layouts = (
-        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2, 3))
+        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
         _attend_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T, S), _layouts,
-        index="INDEX", follows=True, persistent=_attend_grad_q_persistent_backward
+        index="INDEX", follows=True, persistent=_attend_grad_q_persistent_backward,
+        pipeline=_pipeline
     )
 
 
@@ -3023,7 +3320,11 @@ def _attend_grad_q_resize_backward(
     _gpu, _config, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
 ):
     BLOCK_I = _config["tile i"]
-    return B * H * _cdiv(T, BLOCK_I) if want_q else 0, (T, S), T + S + 1, ()
+    BLOCK_J = _config["tile j"]
+    return (
+        B * H * _cdiv(T, BLOCK_I) if not given_mask and (want_q or want_k or want_v) else 0, (T, S),
+        BLOCK_J + S + T + 1, ()
+    )
 
 
 def _attend_grad_k_mask_launch_backward(
@@ -3261,10 +3562,10 @@ def _plan_backward(_device, _gpu, H, D, KH, X, given_mask, want_q, want_k, want_
     """Picks the configs, once for all the dynamic sizes of which these are typical."""
     _record = _tuned_backward(_gpu, (H, D, KH, _TYPE_NAMES[X]), (B, T, S))
     _like = {}
-    _like["attend_sum"] = _attend_sum_launch_backward(
+    _like["attend_grad_q_mask"] = _attend_grad_q_mask_launch_backward(
         _gpu, _record, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
     )
-    _like["attend_sum"].fixed = (H, D, KH, X, given_mask, want_q, want_k, want_v)
+    _like["attend_grad_q_mask"].fixed = (H, D, KH, X, given_mask, want_q, want_k, want_v)
     _like["attend_grad_q"] = _attend_grad_q_launch_backward(
         _gpu, _record, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
     )
@@ -3329,8 +3630,9 @@ def _prepare_backward(q, k, v, o, attend_logsumexp, grad_o, mask, want_q, want_k
         _plan_backward, _device, _gpu, H, D, KH, X, given_mask, want_q, want_k, want_v, *_near
     )
     _launches = {}
-    _launches["attend_sum"] = _Sized(
-        _like["attend_sum"], _record, _attend_sum_launch_backward, _attend_sum_resize_backward,
+    _launches["attend_grad_q_mask"] = _Sized(
+        _like["attend_grad_q_mask"], _record, _attend_grad_q_mask_launch_backward,
+        _attend_grad_q_mask_resize_backward,
         (B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v)
     )
     _launches["attend_grad_q"] = _Sized(
@@ -3354,18 +3656,16 @@ def _prepare_backward(q, k, v, o, attend_logsumexp, grad_o, mask, want_q, want_k
         want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
         if mask is None:
             mask = _stand_in(2, torch.bool, _device)
-        attend_value = (_lend or _allocate)(
-            "attend_value", (B, H, T, max(S, 0), D), X, _device, False
-        )
-        attend_sum = (_lend or _allocate)("attend_sum", (B, H, T), torch.float32, _device, False)
-        _launches["attend_sum"]((k, mask, o, grad_o, attend_value, attend_sum), ())
         grad_q = (_lend or _allocate)(
             "grad_q", (B, H, T, D) if want_q else (2, 2, 2, 2), X, _device, False
         )
-        _launches["attend_grad_q"](
-            (q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_value), (scale,)
+        attend_sum = (_lend or _allocate)("attend_sum", (B, H, T), torch.float32, _device, False)
+        _launches["attend_grad_q_mask"](
+            (q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_sum), (scale,)
         )
-        del (attend_value,)
+        _launches["attend_grad_q"](
+            (q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum), (scale,)
+        )
         grad_k = (_lend or _allocate)(
             "grad_k", (B, KH, S, D) if want_k else (2, 2, 2, 2), X, _device, False
         )
@@ -6230,7 +6530,7 @@ def _operator_out_autograd(o, q, k, v, mask=None, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "attention_padded_bd22b021_out",
+    "attention_padded_6904d8b8_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor? mask=None, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -6238,7 +6538,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_padded_bd22b021",
+    "attention_padded_6904d8b8",
     "(Tensor q, Tensor k, Tensor v, Tensor? mask=None, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -787,89 +787,35 @@ def _saving(q, k, v, mask=None, scale=None):
     )
 
 
-def _attend_sum_kernel_backward(
-    k, mask, o, grad_o, attend_value, attend_sum, B, T, S, H: hl.constexpr, D: hl.constexpr,
-    KH: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_v: hl.constexpr,
-    given_mask: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr,
-    X: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            k.stride(2), k.stride(3), mask.stride(1), o.stride(1), o.stride(2), o.stride(3),
-            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), attend_value.stride(3),
-            attend_value.stride(4), attend_sum.stride(2)
-        ))
-    for b_tile, h_tile, i in hl.tile([B, H, T], block_size=[1, 1, BLOCK_I]):
-        b = b_tile.begin
-        h = h_tile.begin
-        index = H * min(KH, 1) // max(KH, 1)
-        index_2 = h * min(index, 1) // max(index, 1)
-        mask_2 = D % BLOCK_D == 0
-        in_k = hl.full([], index_2, INDEX) < KH
-        index_3 = S - T + hl.tile_index(i) + 1
-        for j in hl.tile(S - T + min(i.begin + BLOCK_I, T), block_size=BLOCK_J):
-            mask_tile = hl.load(
-                mask, [b, j],
-                extra_mask=hl.full([], want_q, torch.bool) & hl.full([], given_mask, torch.bool)
-            )
-            mask_3 = mask_tile | ~hl.full([], given_mask, torch.bool)
-            mask_4 = hl.tile_index(j)[None, :] < index_3[:, None]
-            for d in hl.tile(D, block_size=BLOCK_D):
-                k_tile = hl.load(
-                    k, [b, index_2, j, d], extra_mask=in_k & hl.full([], want_q, torch.bool)
-                )
-                hl.store(
-                    attend_value, [b, h, i, j, d],
-                    torch.where(mask_3[:, None], k_tile.to(torch.float32), 0.0).to(X)[None, :, :],
-                    extra_mask=mask_4[:, :, None] & hl.full([], want_q, torch.bool)
-                )
-        attend_sum_tile_terms = hl.zeros([i, BLOCK_D], torch.float32)
-        for d_start in hl.grid(0, D, BLOCK_D):
-            d_2 = d_start + hl.arange(BLOCK_D)
-            d_ok = (d_2 < D) | mask_2
-            grad_o_tile = hl.load(
-                grad_o, [b, i, h, d_2],
-                extra_mask=d_ok[None, :] & hl.full([], want_k | want_v, torch.bool)
-            )
-            o_tile = hl.load(
-                o, [b, i, h, d_2],
-                extra_mask=d_ok[None, :] & hl.full([], want_k | want_v, torch.bool)
-            )
-            attend_sum_tile_terms = (
-                attend_sum_tile_terms
-                + torch.where(
-                    d_ok[None, :], grad_o_tile.to(torch.float32) * o_tile.to(torch.float32), 0.0
-                )
-            )
-        hl.store(
-            attend_sum, [b, h, i], torch.sum(attend_sum_tile_terms, 1),
-            extra_mask=hl.full([], want_k | want_v, torch.bool)
-        )
-
-
-def _attend_grad_q_kernel_backward(
-    q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_value, scale, B, T, S,
-    H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr, want_q: hl.constexpr,
-    given_mask: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+def _attend_grad_q_mask_kernel_backward(
+    q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, B, T, S, H: hl.constexpr,
+    D: hl.constexpr, KH: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_v: hl.constexpr, given_mask: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             q.stride(2), q.stride(3), k.stride(2), k.stride(3), v.stride(2), v.stride(3),
             mask.stride(1), o.stride(1), o.stride(2), o.stride(3), attend_logsumexp.stride(2),
             grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), grad_q.stride(2),
-            grad_q.stride(3), attend_value.stride(3), attend_value.stride(4)
+            grad_q.stride(3), attend_sum.stride(2)
         ))
     for b_tile, h_tile, i in hl.tile([B, H, T], block_size=[1, 1, BLOCK_I]):
         b = b_tile.begin
         h = h_tile.begin
         d = hl.arange(BLOCK_D)
         d_ok = (d < D) | (D == BLOCK_D)
-        q_tile = hl.load(q, [b, h, i, d], extra_mask=d_ok[None, :])
-        attend_logsumexp_tile = attend_logsumexp[b, h, i]
+        q_tile = hl.load(
+            q, [b, h, i, d], extra_mask=d_ok[None, :] & hl.full([], want_q, torch.bool)
+        )
+        attend_logsumexp_tile = hl.load(
+            attend_logsumexp, [b, h, i], extra_mask=hl.full([], want_q, torch.bool)
+        )
         grad_o_tile = hl.load(grad_o, [b, i, h, d], extra_mask=d_ok[None, :])
         index = S - T + hl.tile_index(i) + 1
-        sum_j = hl.zeros([i, BLOCK_D], torch.float32)
+        dot_j = hl.zeros([i, BLOCK_D], torch.float32)
+        j_interior_end = max(S - T + i.begin + 1, 0) // BLOCK_J * BLOCK_J
         index_2 = H * min(KH, 1) // max(KH, 1)
         index_3 = h * min(index_2, 1) // max(index_2, 1)
         in_k = hl.full([], index_3, INDEX) < KH
@@ -881,39 +827,142 @@ def _attend_grad_q_kernel_backward(
             ),
             1
         )
-        for j in hl.tile(S - T + min(i.begin + BLOCK_I, T), block_size=BLOCK_J):
-            mask_tile = hl.load(mask, [b, j], extra_mask=hl.full([], given_mask, torch.bool))
-            k_tile = hl.load(k, [b, index_3, j, d], extra_mask=d_ok[None, :] & in_k)
-            v_tile = hl.load(v, [b, index_3, j, d], extra_mask=d_ok[None, :] & in_k)
-            mask_2 = mask_tile | ~hl.full([], given_mask, torch.bool)
+        for j in hl.tile(j_interior_end, block_size=BLOCK_J):
+            mask_tile = hl.load(
+                mask, [b, j],
+                extra_mask=hl.full([], want_q, torch.bool) & hl.full([], given_mask, torch.bool)
+            )
+            k_tile = hl.load(
+                k, [b, index_3, j, d],
+                extra_mask=d_ok[None, :] & in_k & hl.full([], want_q, torch.bool)
+            )
+            v_tile = hl.load(
+                v, [b, index_3, j, d],
+                extra_mask=d_ok[None, :] & in_k & hl.full([], want_q, torch.bool)
+            )
             value_2 = torch.where(
-                mask_2[None, :], _dot(q_tile, k_tile, None, DOT, transpose="b") * scale,
+                mask_tile[None, :], _dot(q_tile, k_tile, None, DOT, transpose="b") * scale,
                 float("-inf")
             )
             value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
             value_4 = torch.where(
-                mask_2[None, :],
+                mask_tile[None, :],
                 torch.exp2((value_2 - value[:, None]) * 1.4426950408889634) * value_3, 0.0
             ).to(X)
-            attend_value_tile = hl.load(
-                attend_value, [b, h, i, j, d], extra_mask=d_ok[None, None, :]
+            value_5 = torch.where(mask_tile[:, None], k_tile.to(torch.float32), 0.0).to(X)
+            dot_j = _dot(value_4, value_5, dot_j, DOT)
+        j_end = S - T + min(i.begin + BLOCK_I, T)
+        for j_2 in hl.tile(j_interior_end, j_end, block_size=BLOCK_J):
+            j_ok = hl.tile_index(j_2) < j_end
+            mask_tile_2 = hl.load(
+                mask, [b, j_2],
+                extra_mask=hl.full([], want_q, torch.bool) & hl.full([], given_mask, torch.bool)
             )
-            sum_j = (
-                sum_j
-                + torch.sum(
-                    torch.where(
-                        (hl.tile_index(j)[None, :] < index[:, None])[:, :, None],
-                        value_4.to(torch.float32)[:, :, None] * attend_value_tile.to(torch.float32),
-                        0.0
-                    ),
-                    1
-                )
+            k_tile_2 = hl.load(
+                k, [b, index_3, j_2, d],
+                extra_mask=d_ok[None, :] & in_k & hl.full([], want_q, torch.bool)
             )
-        grad_q_tile = torch.where((0 < index)[:, None], sum_j * scale, 0.0)
+            v_tile_2 = hl.load(
+                v, [b, index_3, j_2, d],
+                extra_mask=d_ok[None, :] & in_k & hl.full([], want_q, torch.bool)
+            )
+            value_6 = torch.where(
+                mask_tile_2[None, :], _dot(q_tile, k_tile_2, None, DOT, transpose="b") * scale,
+                float("-inf")
+            )
+            value_7 = _dot(grad_o_tile, v_tile_2, None, DOT, transpose="b") - sum_d[:, None]
+            value_8 = torch.where(
+                mask_tile_2[None, :],
+                torch.exp2((value_6 - value[:, None]) * 1.4426950408889634) * value_7, 0.0
+            )
+            value_9 = torch.where(hl.tile_index(j_2)[None, :] < index[:, None], value_8, 0.0).to(X)
+            value_10 = torch.where(
+                j_ok[:, None], torch.where(mask_tile_2[:, None], k_tile_2.to(torch.float32), 0.0),
+                0.0
+            ).to(X)
+            dot_j = _dot(value_9, value_10, dot_j, DOT)
+        grad_q_tile = torch.where((0 < index)[:, None], dot_j * scale, 0.0)
         hl.store(
             grad_q, [b, h, i, d], grad_q_tile.to(X),
             extra_mask=d_ok[None, :] & hl.full([], want_q, torch.bool)
         )
+        hl.store(attend_sum, [b, h, i], sum_d, extra_mask=hl.full([], want_k | want_v, torch.bool))
+
+
+def _attend_grad_q_kernel_backward(
+    q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, B, T, S, H: hl.constexpr,
+    D: hl.constexpr, KH: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_v: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(2), q.stride(3), k.stride(2), k.stride(3), v.stride(2), v.stride(3),
+            o.stride(1), o.stride(2), o.stride(3), attend_logsumexp.stride(2), grad_o.stride(1),
+            grad_o.stride(2), grad_o.stride(3), grad_q.stride(2), grad_q.stride(3),
+            attend_sum.stride(2)
+        ))
+    for b_tile, h_tile, i in hl.tile([B, H, T], block_size=[1, 1, BLOCK_I]):
+        b = b_tile.begin
+        h = h_tile.begin
+        d = hl.arange(BLOCK_D)
+        d_ok = (d < D) | (D == BLOCK_D)
+        q_tile = hl.load(
+            q, [b, h, i, d], extra_mask=d_ok[None, :] & hl.full([], want_q, torch.bool)
+        )
+        attend_logsumexp_tile = hl.load(
+            attend_logsumexp, [b, h, i], extra_mask=hl.full([], want_q, torch.bool)
+        )
+        grad_o_tile = hl.load(grad_o, [b, i, h, d], extra_mask=d_ok[None, :])
+        index = S - T + hl.tile_index(i) + 1
+        dot_j = hl.zeros([i, BLOCK_D], torch.float32)
+        j_interior_end = max(S - T + i.begin + 1, 0) // BLOCK_J * BLOCK_J
+        index_2 = H * min(KH, 1) // max(KH, 1)
+        index_3 = h * min(index_2, 1) // max(index_2, 1)
+        in_k = hl.full([], index_3, INDEX) < KH
+        value = torch.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
+        o_tile = hl.load(o, [b, i, h, d], extra_mask=d_ok[None, :])
+        sum_d = torch.sum(
+            torch.where(
+                d_ok[None, :], grad_o_tile.to(torch.float32) * o_tile.to(torch.float32), 0.0
+            ),
+            1
+        )
+        for j in hl.tile(j_interior_end, block_size=BLOCK_J):
+            k_tile = hl.load(
+                k, [b, index_3, j, d],
+                extra_mask=d_ok[None, :] & in_k & hl.full([], want_q, torch.bool)
+            )
+            v_tile = hl.load(
+                v, [b, index_3, j, d],
+                extra_mask=d_ok[None, :] & in_k & hl.full([], want_q, torch.bool)
+            )
+            value_2 = _dot(q_tile, k_tile, None, DOT, transpose="b") * scale - value[:, None]
+            value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
+            value_4 = (torch.exp2(value_2 * 1.4426950408889634) * value_3).to(X)
+            dot_j = _dot(value_4, k_tile, dot_j, DOT)
+        for j_2 in hl.tile(j_interior_end, S - T + min(i.begin + BLOCK_I, T), block_size=BLOCK_J):
+            k_tile_2 = hl.load(
+                k, [b, index_3, j_2, d],
+                extra_mask=d_ok[None, :] & in_k & hl.full([], want_q, torch.bool)
+            )
+            v_tile_2 = hl.load(
+                v, [b, index_3, j_2, d],
+                extra_mask=d_ok[None, :] & in_k & hl.full([], want_q, torch.bool)
+            )
+            value_5 = _dot(q_tile, k_tile_2, None, DOT, transpose="b") * scale - value[:, None]
+            value_6 = _dot(grad_o_tile, v_tile_2, None, DOT, transpose="b") - sum_d[:, None]
+            value_7 = torch.where(
+                hl.tile_index(j_2)[None, :] < index[:, None],
+                torch.exp2(value_5 * 1.4426950408889634) * value_6, 0.0
+            ).to(X)
+            dot_j = _dot(value_7, k_tile_2, dot_j, DOT)
+        grad_q_tile = torch.where((0 < index)[:, None], dot_j * scale, 0.0)
+        hl.store(
+            grad_q, [b, h, i, d], grad_q_tile.to(X),
+            extra_mask=d_ok[None, :] & hl.full([], want_q, torch.bool)
+        )
+        hl.store(attend_sum, [b, h, i], sum_d, extra_mask=hl.full([], want_k | want_v, torch.bool))
 
 
 def _attend_grad_k_mask_kernel_backward(
@@ -1261,74 +1310,86 @@ def _attend_grad_k_kernel_backward(
         )
 
 
-def _attend_sum_launch_backward(
+def _attend_grad_q_mask_launch_backward(
     _gpu, _record, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_I = _config["tile i"]
         BLOCK_J = _config["tile j"]
         BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
                 "given_mask": given_mask, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_J": BLOCK_J, "X": X, "_reach": T + S + 1
+                "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT, "_reach": BLOCK_J + S + T + 1
             },
-            programs=B * H * _cdiv(T, BLOCK_I) if want_q or want_k or want_v else 0,
-            plain=BLOCK_I * BLOCK_J * BLOCK_D,
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, BLOCK_I)
+            if given_mask and (want_q or want_k or want_v)
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
         BLOCK_J = _config["tile j"]
         BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(T, BLOCK_I),
-            B * S + B * KH * S * D * X.itemsize + B * H * T * max(S, 0) * D * X.itemsize
-            + B * T * H * D * 2 * X.itemsize + B * H * T * 4,
+            B * H * T * D * 2 * X.itemsize + B * H * T * 8 + B * T * H * D * 2 * X.itemsize + B * S
+            + B * KH * S * D * 2 * X.itemsize,
             BLOCK_D * X.itemsize,
             (
                 _Phase(
-                    1, stored=BLOCK_I * 4, operations=BLOCK_I * BLOCK_D, folds=1, folded=BLOCK_I
-                ),
-                _Phase(_cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J), loaded=BLOCK_J),
-                _Phase(
-                    _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J) * _cdiv(D, BLOCK_D),
-                    loaded=BLOCK_J * BLOCK_D * X.itemsize,
-                    stored=BLOCK_I * BLOCK_J * BLOCK_D * X.itemsize,
-                    operations=BLOCK_J * BLOCK_D * 3
+                    1, loaded=BLOCK_I * BLOCK_D * 3 * X.itemsize + BLOCK_I * 4,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I + BLOCK_I * BLOCK_D * 8, folds=1, folded=BLOCK_I
                 ),
                 _Phase(
-                    _cdiv(D, BLOCK_D), loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 5, unfolded=BLOCK_I * BLOCK_D
+                    _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J),
+                    loaded=BLOCK_J + BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 12 + BLOCK_J * BLOCK_D * 3,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("grid", T, 2, 1024),
-        "tile j": _Tile("loop", S, 2, 8192),
-        "tile d": _Tile("loop", D, 2, 8192, wide=True),
+        "tile i": _Tile("grid", T, 16, 128),
+        "tile j": _Tile("loop", S, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend_sum", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_q_mask", {}), _pins
     )
     _layouts = (
-        _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2, 3)),
-        _Layout((0, 2))
+        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
-        _attend_sum_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S), _layouts, rank=3,
-        steady="STEADY", index="INDEX"
+        _attend_grad_q_mask_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
     )
 
 
-def _attend_sum_resize_backward(
+def _attend_grad_q_mask_resize_backward(
     _gpu, _config, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
 ):
     BLOCK_I = _config["tile i"]
-    return B * H * _cdiv(T, BLOCK_I) if want_q or want_k or want_v else 0, (B, T, S), T + S + 1, ()
+    BLOCK_J = _config["tile j"]
+    return (
+        B * H * _cdiv(T, BLOCK_I) if given_mask and (want_q or want_k or want_v) else 0, (B, T, S),
+        BLOCK_J + S + T + 1, ()
+    )
 
 
 def _attend_grad_q_launch_backward(
@@ -1341,15 +1402,16 @@ def _attend_grad_q_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "D": D, "KH": KH, "want_q": want_q, "given_mask": given_mask,
+                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
-                "_reach": T + S + 1
+                "_reach": BLOCK_J + S + T + 1
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(T, BLOCK_I) if want_q else 0,
-            held=BLOCK_I * BLOCK_J,
-            dots=((BLOCK_I, BLOCK_J),),
-            plain=BLOCK_I * BLOCK_J * BLOCK_D,
+            programs=B * H * _cdiv(T, BLOCK_I)
+            if not given_mask and (want_q or want_k or want_v)
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
             staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
         )
 
@@ -1360,33 +1422,32 @@ def _attend_grad_q_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(T, BLOCK_I),
-            B * H * T * D * 2 * X.itemsize + B * H * T * 4 + B * T * H * D * 2 * X.itemsize + B * S
-            + B * KH * S * D * 2 * X.itemsize + B * H * T * max(S, 0) * D * X.itemsize,
+            B * H * T * D * 2 * X.itemsize
+            + B * H * T * 8
+            + B * T * H * D * 2 * X.itemsize
+            + B * KH * S * D * 2 * X.itemsize,
             BLOCK_D * X.itemsize,
             (
                 _Phase(
                     1, loaded=BLOCK_I * BLOCK_D * 3 * X.itemsize + BLOCK_I * 4,
-                    stored=BLOCK_I * BLOCK_D * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
                     operations=BLOCK_I + BLOCK_I * BLOCK_D * 8, folds=1, folded=BLOCK_I
                 ),
                 _Phase(
                     _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J),
-                    loaded=BLOCK_J
-                    + BLOCK_J * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_I * BLOCK_J * BLOCK_D * X.itemsize,
-                    operations=BLOCK_I * BLOCK_J * 13
-                    + BLOCK_I * BLOCK_J * BLOCK_D * 4
-                    + BLOCK_I * BLOCK_D,
-                    folds=1, folded=BLOCK_I * BLOCK_D,
-                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT))
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 10,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
         "tile i": _Tile("grid", T, 16, 128),
-        "tile j": _Tile("loop", S, 8, 256),
-        "tile d": _Tile("whole", D, 16, 64),
+        "tile j": _Tile("loop", S, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
     }
     _pins = {}
     _choices = _candidates(
@@ -1394,8 +1455,8 @@ def _attend_grad_q_launch_backward(
         _record.get("attend_grad_q", {}), _pins
     )
     _layouts = (
-        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2, 3))
+        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
         _attend_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S), _layouts,
@@ -1407,7 +1468,11 @@ def _attend_grad_q_resize_backward(
     _gpu, _config, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
 ):
     BLOCK_I = _config["tile i"]
-    return B * H * _cdiv(T, BLOCK_I) if want_q else 0, (B, T, S), T + S + 1, ()
+    BLOCK_J = _config["tile j"]
+    return (
+        B * H * _cdiv(T, BLOCK_I) if not given_mask and (want_q or want_k or want_v) else 0,
+        (B, T, S), BLOCK_J + S + T + 1, ()
+    )
 
 
 def _attend_grad_k_mask_launch_backward(
@@ -1598,10 +1663,10 @@ def _plan_backward(_device, _gpu, H, D, KH, X, given_mask, want_q, want_k, want_
     """Picks the configs, once for all the dynamic sizes of which these are typical."""
     _record = _tuned_backward(_gpu, (H, D, KH, _TYPE_NAMES[X]), (B, T, S))
     _like = {}
-    _like["attend_sum"] = _attend_sum_launch_backward(
+    _like["attend_grad_q_mask"] = _attend_grad_q_mask_launch_backward(
         _gpu, _record, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
     )
-    _like["attend_sum"].fixed = (H, D, KH, X, given_mask, want_q, want_k, want_v)
+    _like["attend_grad_q_mask"].fixed = (H, D, KH, X, given_mask, want_q, want_k, want_v)
     _like["attend_grad_q"] = _attend_grad_q_launch_backward(
         _gpu, _record, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
     )
@@ -1666,8 +1731,9 @@ def _prepare_backward(q, k, v, o, attend_logsumexp, grad_o, mask, want_q, want_k
         _plan_backward, _device, _gpu, H, D, KH, X, given_mask, want_q, want_k, want_v, *_near
     )
     _launches = {}
-    _launches["attend_sum"] = _Sized(
-        _like["attend_sum"], _record, _attend_sum_launch_backward, _attend_sum_resize_backward,
+    _launches["attend_grad_q_mask"] = _Sized(
+        _like["attend_grad_q_mask"], _record, _attend_grad_q_mask_launch_backward,
+        _attend_grad_q_mask_resize_backward,
         (B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v)
     )
     _launches["attend_grad_q"] = _Sized(
@@ -1691,18 +1757,16 @@ def _prepare_backward(q, k, v, o, attend_logsumexp, grad_o, mask, want_q, want_k
         want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
         if mask is None:
             mask = _stand_in(2, torch.bool, _device)
-        attend_value = (_lend or _allocate)(
-            "attend_value", (B, H, T, max(S, 0), D), X, _device, False
-        )
-        attend_sum = (_lend or _allocate)("attend_sum", (B, H, T), torch.float32, _device, False)
-        _launches["attend_sum"]((k, mask, o, grad_o, attend_value, attend_sum), ())
         grad_q = (_lend or _allocate)(
             "grad_q", (B, H, T, D) if want_q else (2, 2, 2, 2), X, _device, False
         )
-        _launches["attend_grad_q"](
-            (q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_value), (scale,)
+        attend_sum = (_lend or _allocate)("attend_sum", (B, H, T), torch.float32, _device, False)
+        _launches["attend_grad_q_mask"](
+            (q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_sum), (scale,)
         )
-        del (attend_value,)
+        _launches["attend_grad_q"](
+            (q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum), (scale,)
+        )
         grad_k = (_lend or _allocate)(
             "grad_k", (B, KH, S, D) if want_k else (2, 2, 2, 2), X, _device, False
         )
@@ -1980,8 +2044,7 @@ def _inner_strides(tensor, layout):
 def _arguments(tensor, layout):
     """What a kernel takes for one tensor. A flat one is a line of elements, and its strides."""
     whole = _stacked(tensor)
-    if not whole.numel():
-        # Masked atomics add 0 to the first element, so there has to be one.
+    if not whole.numel():  # a line has to start somewhere
         tensor = whole = whole.new_empty([2] * whole.ndim)
     if not layout.flat:
         return (whole,)
@@ -4118,7 +4181,7 @@ def _operator_out_autograd(o, q, k, v, mask=None, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "attention_padded_bd22b021_out",
+    "attention_padded_6904d8b8_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor? mask=None, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4126,7 +4189,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_padded_bd22b021",
+    "attention_padded_6904d8b8",
     "(Tensor q, Tensor k, Tensor v, Tensor? mask=None, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -930,77 +930,12 @@ def _saving(q, k, v, mask=None, scale=None):
 
 
 @triton.jit
-def _attend_sum_kernel_backward(
-    k, mask, o, grad_o, attend_value, attend_sum, T, S, H: tl.constexpr, D: tl.constexpr,
-    KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
-    given_mask: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
-    X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
-):
-    if INDEX == tl.int64:
-        T, S, H, D, KH = (
-            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX),
-            tl.cast(KH, INDEX)
-        )
-    _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
-    i_start = (tl.cdiv(T, BLOCK_I) - 1 - pid % tl.cdiv(T, BLOCK_I)) * BLOCK_I
-    i = i_start + tl.arange(0, BLOCK_I)
-    pid //= tl.cdiv(T, BLOCK_I)
-    h = pid % H
-    pid //= H
-    b = pid
-    j_end = S - T + tl.minimum(i_start + BLOCK_I, T)
-    index = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
-    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
-    mask_2 = D % BLOCK_D == 0
-    in_k = index_2 < KH
-    i_ok = i < T
-    index_3 = S - T + i + 1
-    for j_start in range(0, j_end, BLOCK_J):
-        j = j_start + tl.arange(0, BLOCK_J)
-        j_ok = j < j_end
-        mask_tile = tl.load(_at(mask, (b, j)), j_ok & want_q & given_mask, 0)
-        mask_3 = mask_tile | (given_mask == 0)
-        mask_4 = j[None, :] < index_3[:, None]
-        for d_start in range(0, D, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < D) | mask_2
-            k_tile = tl.load(
-                _at(k, (b, index_2, j[:, None], d[None, :])),
-                j_ok[:, None] & d_ok[None, :] & in_k & want_q, 0.0
-            )
-            attend_value_tile = tl.where(mask_3[:, None], k_tile.to(tl.float32), 0.0).to(X)
-            tl.store(
-                _at(attend_value, (b, h, i[:, None, None], j[None, :, None], d[None, None, :])),
-                attend_value_tile[None, :, :],
-                i_ok[:, None, None] & j_ok[None, :, None] & d_ok[None, None, :] & mask_4[:, :, None]
-                & want_q
-            )
-    attend_sum_tile_terms = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
-    for d_start in range(0, D, BLOCK_D):
-        d = d_start + tl.arange(0, BLOCK_D)
-        d_ok = (d < D) | mask_2
-        grad_o_tile = tl.load(
-            _at(grad_o, (b, i[:, None], h, d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & (want_k | want_v), 0.0
-        )
-        o_tile = tl.load(
-            _at(o, (b, i[:, None], h, d[None, :])),
-            i_ok[:, None] & d_ok[None, :] & (want_k | want_v), 0.0
-        )
-        attend_sum_tile_terms = (
-            attend_sum_tile_terms
-            + tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0)
-        )
-    tl.store(_at(attend_sum, (b, h, i)), tl.sum(attend_sum_tile_terms, 1), i_ok & (want_k | want_v))
-
-
-@triton.jit
-def _attend_grad_q_kernel_backward(
-    q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_value, scale, T, S, H: tl.constexpr,
-    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, given_mask: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+def _attend_grad_q_mask_kernel_backward(
+    q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H: tl.constexpr,
+    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, given_mask: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, S, H, D, KH = (
@@ -1018,14 +953,16 @@ def _attend_grad_q_kernel_backward(
     d = tl.arange(0, BLOCK_D)
     i_ok = i < T
     d_ok = (d < D) | (D == BLOCK_D)
-    q_tile = tl.load(_at(q, (b, h, i[:, None], d[None, :])), i_ok[:, None] & d_ok[None, :], 0.0)
-    attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, h, i)), i_ok, 0.0)
+    q_tile = tl.load(
+        _at(q, (b, h, i[:, None], d[None, :])), i_ok[:, None] & d_ok[None, :] & want_q, 0.0
+    )
+    attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, h, i)), i_ok & want_q, 0.0)
     grad_o_tile = tl.load(
         _at(grad_o, (b, i[:, None], h, d[None, :])), i_ok[:, None] & d_ok[None, :], 0.0
     )
     index = S - T + i + 1
-    sum_j = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
-    j_end = S - T + tl.minimum(i_start + BLOCK_I, T)
+    dot_j = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    j_interior_end = tl.maximum(S - T + i_start + 1, 0) // BLOCK_J * BLOCK_J
     index_2 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
     index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
     in_k = index_3 < KH
@@ -1034,56 +971,167 @@ def _attend_grad_q_kernel_backward(
     sum_d = tl.sum(
         tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0), 1
     )
-    for j_start in range(0, j_end, BLOCK_J):
+    for j_start in range(0, j_interior_end, BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)
-        j_ok = j < j_end
-        mask_tile = tl.load(_at(mask, (b, j)), j_ok & given_mask, 0)
+        mask_tile = tl.load(_at(mask, (b, j)), want_q & given_mask, 0)
         k_tile = tl.load(
-            _at(k, (b, index_3, j[:, None], d[None, :])), j_ok[:, None] & d_ok[None, :] & in_k, 0.0
+            _at(k, (b, index_3, j[:, None], d[None, :])), d_ok[None, :] & in_k & want_q, 0.0
         )
         v_tile = tl.load(
-            _at(v, (b, index_3, j[:, None], d[None, :])), j_ok[:, None] & d_ok[None, :] & in_k, 0.0
+            _at(v, (b, index_3, j[:, None], d[None, :])), d_ok[None, :] & in_k & want_q, 0.0
         )
-        mask_2 = mask_tile | (given_mask == 0)
         value_2 = tl.where(
-            mask_2[None, :], _dot(q_tile, k_tile, None, DOT, transpose="b") * scale, float("-inf")
+            mask_tile[None, :], _dot(q_tile, k_tile, None, DOT, transpose="b") * scale,
+            float("-inf")
         )
         value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
         value_4 = tl.where(
-            mask_2[None, :], tl.exp2((value_2 - value[:, None]) * 1.4426950408889634) * value_3, 0.0
+            mask_tile[None, :], tl.exp2((value_2 - value[:, None]) * 1.4426950408889634) * value_3,
+            0.0
         ).to(X)
-        attend_value_tile = tl.load(
-            _at(attend_value, (b, h, i[:, None, None], j[None, :, None], d[None, None, :])),
-            i_ok[:, None, None] & j_ok[None, :, None] & d_ok[None, None, :], 0.0
+        value_5 = tl.where(mask_tile[:, None], k_tile.to(tl.float32), 0.0).to(X)
+        dot_j = _dot(value_4, value_5, dot_j, DOT)
+    j_end = S - T + tl.minimum(i_start + BLOCK_I, T)
+    for j_start in range(j_interior_end, j_end, BLOCK_J):
+        j = j_start + tl.arange(0, BLOCK_J)
+        j_ok = j < j_end
+        mask_tile = tl.load(_at(mask, (b, j)), j_ok & want_q & given_mask, 0)
+        k_tile = tl.load(
+            _at(k, (b, index_3, j[:, None], d[None, :])),
+            j_ok[:, None] & d_ok[None, :] & in_k & want_q, 0.0
         )
-        sum_j = (
-            sum_j
-            + tl.sum(
-                tl.where(
-                    (j[None, :] < index[:, None])[:, :, None],
-                    value_4.to(tl.float32)[:, :, None] * attend_value_tile.to(tl.float32), 0.0
-                ),
-                1
-            )
+        v_tile = tl.load(
+            _at(v, (b, index_3, j[:, None], d[None, :])),
+            j_ok[:, None] & d_ok[None, :] & in_k & want_q, 0.0
         )
-    grad_q_tile = tl.where((0 < index)[:, None], sum_j * scale, 0.0)
+        value_2 = tl.where(
+            mask_tile[None, :], _dot(q_tile, k_tile, None, DOT, transpose="b") * scale,
+            float("-inf")
+        )
+        value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
+        value_4 = tl.where(
+            mask_tile[None, :], tl.exp2((value_2 - value[:, None]) * 1.4426950408889634) * value_3,
+            0.0
+        )
+        value_5 = tl.where(j[None, :] < index[:, None], value_4, 0.0).to(X)
+        value_6 = tl.where(
+            j_ok[:, None], tl.where(mask_tile[:, None], k_tile.to(tl.float32), 0.0), 0.0
+        ).to(X)
+        dot_j = _dot(value_5, value_6, dot_j, DOT)
+    grad_q_tile = tl.where((0 < index)[:, None], dot_j * scale, 0.0)
     tl.store(
         _at(grad_q, (b, h, i[:, None], d[None, :])), grad_q_tile.to(X),
         i_ok[:, None] & d_ok[None, :] & want_q
     )
+    tl.store(_at(attend_sum, (b, h, i)), sum_d, i_ok & (want_k | want_v))
+
+
+@triton.jit
+def _attend_grad_q_mask_persistent_backward(
+    q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H: tl.constexpr,
+    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, given_mask: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _attend_grad_q_mask_kernel_backward(
+            q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H, D, KH,
+            want_q, want_k, want_v, given_mask, BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP,
+            _turn
+        )
+
+
+@triton.jit
+def _attend_grad_q_kernel_backward(
+    q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H: tl.constexpr,
+    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, S, H, D, KH = (
+            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX),
+            tl.cast(KH, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    i_start = (tl.cdiv(T, BLOCK_I) - 1 - pid % tl.cdiv(T, BLOCK_I)) * BLOCK_I
+    i = i_start + tl.arange(0, BLOCK_I)
+    pid //= tl.cdiv(T, BLOCK_I)
+    h = pid % H
+    pid //= H
+    b = pid
+    d = tl.arange(0, BLOCK_D)
+    i_ok = i < T
+    d_ok = (d < D) | (D == BLOCK_D)
+    q_tile = tl.load(
+        _at(q, (b, h, i[:, None], d[None, :])), i_ok[:, None] & d_ok[None, :] & want_q, 0.0
+    )
+    attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, h, i)), i_ok & want_q, 0.0)
+    grad_o_tile = tl.load(
+        _at(grad_o, (b, i[:, None], h, d[None, :])), i_ok[:, None] & d_ok[None, :], 0.0
+    )
+    index = S - T + i + 1
+    dot_j = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    j_interior_end = tl.maximum(S - T + i_start + 1, 0) // BLOCK_J * BLOCK_J
+    index_2 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    in_k = index_3 < KH
+    value = tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
+    o_tile = tl.load(_at(o, (b, i[:, None], h, d[None, :])), i_ok[:, None] & d_ok[None, :], 0.0)
+    sum_d = tl.sum(
+        tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0), 1
+    )
+    for j_start in range(0, j_interior_end, BLOCK_J):
+        j = j_start + tl.arange(0, BLOCK_J)
+        k_tile = tl.load(
+            _at(k, (b, index_3, j[:, None], d[None, :])), d_ok[None, :] & in_k & want_q, 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (b, index_3, j[:, None], d[None, :])), d_ok[None, :] & in_k & want_q, 0.0
+        )
+        value_2 = _dot(q_tile, k_tile, None, DOT, transpose="b") * scale - value[:, None]
+        value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
+        value_4 = (tl.exp2(value_2 * 1.4426950408889634) * value_3).to(X)
+        dot_j = _dot(value_4, k_tile, dot_j, DOT)
+    j_end = S - T + tl.minimum(i_start + BLOCK_I, T)
+    for j_start in range(j_interior_end, j_end, BLOCK_J):
+        j = j_start + tl.arange(0, BLOCK_J)
+        j_ok = j < j_end
+        k_tile = tl.load(
+            _at(k, (b, index_3, j[:, None], d[None, :])),
+            j_ok[:, None] & d_ok[None, :] & in_k & want_q, 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (b, index_3, j[:, None], d[None, :])),
+            j_ok[:, None] & d_ok[None, :] & in_k & want_q, 0.0
+        )
+        value_2 = _dot(q_tile, k_tile, None, DOT, transpose="b") * scale - value[:, None]
+        value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
+        value_4 = tl.where(
+            j[None, :] < index[:, None], tl.exp2(value_2 * 1.4426950408889634) * value_3, 0.0
+        ).to(X)
+        dot_j = _dot(value_4, k_tile, dot_j, DOT)
+    grad_q_tile = tl.where((0 < index)[:, None], dot_j * scale, 0.0)
+    tl.store(
+        _at(grad_q, (b, h, i[:, None], d[None, :])), grad_q_tile.to(X),
+        i_ok[:, None] & d_ok[None, :] & want_q
+    )
+    tl.store(_at(attend_sum, (b, h, i)), sum_d, i_ok & (want_k | want_v))
 
 
 @triton.jit
 def _attend_grad_q_persistent_backward(
-    q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_value, scale, T, S, H: tl.constexpr,
-    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, given_mask: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H: tl.constexpr,
+    D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _attend_grad_q_kernel_backward(
-            q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_value, scale, T, S, H, D, KH,
-            want_q, given_mask, BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+            q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum, scale, T, S, H, D, KH, want_q,
+            want_k, want_v, BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
@@ -1402,74 +1450,87 @@ def _attend_grad_k_persistent_backward(
         )
 
 
-def _attend_sum_launch_backward(
+def _attend_grad_q_mask_launch_backward(
     _gpu, _record, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_I = _config["tile i"]
         BLOCK_J = _config["tile j"]
         BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
                 "given_mask": given_mask, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_J": BLOCK_J, "X": X, "OVERLAP": _gpu.since_hopper, "_reach": T + S + 1
+                "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": BLOCK_J + S + T + 1
             },
-            programs=B * H * _cdiv(T, BLOCK_I) if want_q or want_k or want_v else 0,
-            plain=BLOCK_I * BLOCK_J * BLOCK_D,
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, BLOCK_I)
+            if given_mask and (want_q or want_k or want_v)
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
         )
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
         BLOCK_J = _config["tile j"]
         BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(T, BLOCK_I),
-            B * S + B * KH * S * D * X.itemsize + B * H * T * max(S, 0) * D * X.itemsize
-            + B * T * H * D * 2 * X.itemsize + B * H * T * 4,
+            B * H * T * D * 2 * X.itemsize + B * H * T * 8 + B * T * H * D * 2 * X.itemsize + B * S
+            + B * KH * S * D * 2 * X.itemsize,
             BLOCK_D * X.itemsize,
             (
                 _Phase(
-                    1, stored=BLOCK_I * 4, operations=BLOCK_I * BLOCK_D, folds=1, folded=BLOCK_I
-                ),
-                _Phase(_cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J), loaded=BLOCK_J),
-                _Phase(
-                    _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J) * _cdiv(D, BLOCK_D),
-                    loaded=BLOCK_J * BLOCK_D * X.itemsize,
-                    stored=BLOCK_I * BLOCK_J * BLOCK_D * X.itemsize,
-                    operations=BLOCK_J * BLOCK_D * 3
+                    1, loaded=BLOCK_I * BLOCK_D * 3 * X.itemsize + BLOCK_I * 4,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I + BLOCK_I * BLOCK_D * 8, folds=1, folded=BLOCK_I
                 ),
                 _Phase(
-                    _cdiv(D, BLOCK_D), loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize,
-                    operations=BLOCK_I * BLOCK_D * 5, unfolded=BLOCK_I * BLOCK_D
+                    _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J),
+                    loaded=BLOCK_J + BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 12 + BLOCK_J * BLOCK_D * 3,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("grid", T, 2, 1024),
-        "tile j": _Tile("loop", S, 2, 8192),
-        "tile d": _Tile("loop", D, 2, 8192, wide=True),
+        "tile i": _Tile("grid", T, 16, 128),
+        "tile j": _Tile("loop", S, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend_sum", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_q_mask", {}), _pins
     )
     _layouts = (
-        _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2, 3)),
-        _Layout((0, 2))
+        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
-        _attend_sum_kernel_backward, _gpu, _chosen or _choices, _shape, (T, S), _layouts,
-        index="INDEX", follows=True
+        _attend_grad_q_mask_kernel_backward, _gpu, _chosen or _choices, _shape, (T, S), _layouts,
+        index="INDEX", follows=True, persistent=_attend_grad_q_mask_persistent_backward
     )
 
 
-def _attend_sum_resize_backward(
+def _attend_grad_q_mask_resize_backward(
     _gpu, _config, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
 ):
     BLOCK_I = _config["tile i"]
-    return B * H * _cdiv(T, BLOCK_I) if want_q or want_k or want_v else 0, (T, S), T + S + 1, ()
+    BLOCK_J = _config["tile j"]
+    return (
+        B * H * _cdiv(T, BLOCK_I) if given_mask and (want_q or want_k or want_v) else 0, (T, S),
+        BLOCK_J + S + T + 1, ()
+    )
 
 
 def _attend_grad_q_launch_backward(
@@ -1482,15 +1543,16 @@ def _attend_grad_q_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "D": D, "KH": KH, "want_q": want_q, "given_mask": given_mask,
+                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper, "_reach": T + S + 1
+                "OVERLAP": _gpu.since_hopper, "_reach": BLOCK_J + S + T + 1
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(T, BLOCK_I) if want_q else 0,
-            held=BLOCK_I * BLOCK_J,
-            dots=((BLOCK_I, BLOCK_J),),
-            plain=BLOCK_I * BLOCK_J * BLOCK_D,
+            programs=B * H * _cdiv(T, BLOCK_I)
+            if not given_mask and (want_q or want_k or want_v)
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
             staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
         )
 
@@ -1501,33 +1563,32 @@ def _attend_grad_q_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(T, BLOCK_I),
-            B * H * T * D * 2 * X.itemsize + B * H * T * 4 + B * T * H * D * 2 * X.itemsize + B * S
-            + B * KH * S * D * 2 * X.itemsize + B * H * T * max(S, 0) * D * X.itemsize,
+            B * H * T * D * 2 * X.itemsize
+            + B * H * T * 8
+            + B * T * H * D * 2 * X.itemsize
+            + B * KH * S * D * 2 * X.itemsize,
             BLOCK_D * X.itemsize,
             (
                 _Phase(
                     1, loaded=BLOCK_I * BLOCK_D * 3 * X.itemsize + BLOCK_I * 4,
-                    stored=BLOCK_I * BLOCK_D * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
                     operations=BLOCK_I + BLOCK_I * BLOCK_D * 8, folds=1, folded=BLOCK_I
                 ),
                 _Phase(
                     _cdiv(_cdiv(S + BLOCK_I, 2), BLOCK_J),
-                    loaded=BLOCK_J
-                    + BLOCK_J * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_I * BLOCK_J * BLOCK_D * X.itemsize,
-                    operations=BLOCK_I * BLOCK_J * 13
-                    + BLOCK_I * BLOCK_J * BLOCK_D * 4
-                    + BLOCK_I * BLOCK_D,
-                    folds=1, folded=BLOCK_I * BLOCK_D,
-                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT))
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 10,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
                 )
             )
         )
 
     _tiles = {
         "tile i": _Tile("grid", T, 16, 128),
-        "tile j": _Tile("loop", S, 8, 256),
-        "tile d": _Tile("whole", D, 16, 64),
+        "tile j": _Tile("loop", S, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
     }
     _pins = {}
     _choices = _candidates(
@@ -1535,8 +1596,8 @@ def _attend_grad_q_launch_backward(
         _record.get("attend_grad_q", {}), _pins
     )
     _layouts = (
-        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
-        _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2, 3))
+        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
     )
     return _Launch(
         _attend_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T, S), _layouts,
@@ -1548,7 +1609,11 @@ def _attend_grad_q_resize_backward(
     _gpu, _config, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
 ):
     BLOCK_I = _config["tile i"]
-    return B * H * _cdiv(T, BLOCK_I) if want_q else 0, (T, S), T + S + 1, ()
+    BLOCK_J = _config["tile j"]
+    return (
+        B * H * _cdiv(T, BLOCK_I) if not given_mask and (want_q or want_k or want_v) else 0, (T, S),
+        BLOCK_J + S + T + 1, ()
+    )
 
 
 def _attend_grad_k_mask_launch_backward(
@@ -1741,10 +1806,10 @@ def _plan_backward(_device, _gpu, H, D, KH, X, given_mask, want_q, want_k, want_
     """Picks the configs, once for all the dynamic sizes of which these are typical."""
     _record = _tuned_backward(_gpu, (H, D, KH, _TYPE_NAMES[X]), (B, T, S))
     _like = {}
-    _like["attend_sum"] = _attend_sum_launch_backward(
+    _like["attend_grad_q_mask"] = _attend_grad_q_mask_launch_backward(
         _gpu, _record, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
     )
-    _like["attend_sum"].fixed = (H, D, KH, X, given_mask, want_q, want_k, want_v)
+    _like["attend_grad_q_mask"].fixed = (H, D, KH, X, given_mask, want_q, want_k, want_v)
     _like["attend_grad_q"] = _attend_grad_q_launch_backward(
         _gpu, _record, B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v
     )
@@ -1809,8 +1874,9 @@ def _prepare_backward(q, k, v, o, attend_logsumexp, grad_o, mask, want_q, want_k
         _plan_backward, _device, _gpu, H, D, KH, X, given_mask, want_q, want_k, want_v, *_near
     )
     _launches = {}
-    _launches["attend_sum"] = _Sized(
-        _like["attend_sum"], _record, _attend_sum_launch_backward, _attend_sum_resize_backward,
+    _launches["attend_grad_q_mask"] = _Sized(
+        _like["attend_grad_q_mask"], _record, _attend_grad_q_mask_launch_backward,
+        _attend_grad_q_mask_resize_backward,
         (B, H, T, D, KH, S, X, given_mask, want_q, want_k, want_v)
     )
     _launches["attend_grad_q"] = _Sized(
@@ -1834,18 +1900,16 @@ def _prepare_backward(q, k, v, o, attend_logsumexp, grad_o, mask, want_q, want_k
         want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
         if mask is None:
             mask = _stand_in(2, torch.bool, _device)
-        attend_value = (_lend or _allocate)(
-            "attend_value", (B, H, T, max(S, 0), D), X, _device, False
-        )
-        attend_sum = (_lend or _allocate)("attend_sum", (B, H, T), torch.float32, _device, False)
-        _launches["attend_sum"]((k, mask, o, grad_o, attend_value, attend_sum), ())
         grad_q = (_lend or _allocate)(
             "grad_q", (B, H, T, D) if want_q else (2, 2, 2, 2), X, _device, False
         )
-        _launches["attend_grad_q"](
-            (q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_value), (scale,)
+        attend_sum = (_lend or _allocate)("attend_sum", (B, H, T), torch.float32, _device, False)
+        _launches["attend_grad_q_mask"](
+            (q, k, v, mask, o, attend_logsumexp, grad_o, grad_q, attend_sum), (scale,)
         )
-        del (attend_value,)
+        _launches["attend_grad_q"](
+            (q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum), (scale,)
+        )
         grad_k = (_lend or _allocate)(
             "grad_k", (B, KH, S, D) if want_k else (2, 2, 2, 2), X, _device, False
         )
@@ -4212,7 +4276,7 @@ def _operator_out_autograd(o, q, k, v, mask=None, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "attention_padded_bd22b021_out",
+    "attention_padded_6904d8b8_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor? mask=None, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4220,7 +4284,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_padded_bd22b021",
+    "attention_padded_6904d8b8",
     "(Tensor q, Tensor k, Tensor v, Tensor? mask=None, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -4393,74 +4393,40 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
                 0.0
             )
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_read_weight_sum,
-                    [
-                        torch.where(
-                            t_ok
-                            & in_scan_cu_seqlens_read_weight_2
-                            & hl.full([], mask_7, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_read_weight_sum_strides,
-                                (index_15, h, index_16)
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok
-                        & in_scan_cu_seqlens_read_weight_2
-                        & hl.full([], mask_7, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_read_weight_sum_tile, 0
-                    )
+                    _offset(grad_scan_cu_seqlens_read_weight_sum_strides, (index_15, h, index_16)),
+                    grad_scan_cu_seqlens_read_weight_sum_tile,
+                    t_ok
+                    & in_scan_cu_seqlens_read_weight_2
+                    & hl.full([], mask_7, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
             if WANTED_2:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_scores_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & in_scan_cu_seqlens_read_weight_2
-                            & mask_9
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_scores_sum_strides,
-                                (index_15, h, index_16[:, None], p[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & in_scan_cu_seqlens_read_weight_2
-                        & mask_9
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        torch.where(mask_8, dot_d_2, 0.0), 0
-                    )
+                    _offset(
+                        grad_scan_cu_seqlens_scores_sum_strides,
+                        (index_15, h, index_16[:, None], p[None, :])
+                    ),
+                    torch.where(mask_8, dot_d_2, 0.0),
+                    t_ok[:, None]
+                    & in_scan_cu_seqlens_read_weight_2
+                    & mask_9
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
             if WANTED_3:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_chunk_decay_sum,
-                    [
-                        torch.where(
-                            in_scan_cu_seqlens_read_weight_2
-                            & hl.full([], want_g, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_15, h)), 0
-                        )
-                    ],
-                    torch.where(
-                        in_scan_cu_seqlens_read_weight_2
-                        & hl.full([], want_g, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        torch.where(hl.full([], 0 < K, torch.bool), sum_d, 0.0), 0
-                    )
+                    _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_15, h)),
+                    torch.where(hl.full([], 0 < K, torch.bool), sum_d, 0.0),
+                    in_scan_cu_seqlens_read_weight_2
+                    & hl.full([], want_g, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -4468,28 +4434,17 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
                 hl.full([], 0 < K, torch.bool), dot_d_3, 0.0
             )
             if WANTED_4:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_inverse_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & in_scan_cu_seqlens_read_weight_2
-                            & mask_4
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_inverse_sum_strides,
-                                (index_15, h, index_16[:, None], p[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & in_scan_cu_seqlens_read_weight_2
-                        & mask_4
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_inverse_sum_tile, 0
-                    )
+                    _offset(
+                        grad_scan_cu_seqlens_inverse_sum_strides,
+                        (index_15, h, index_16[:, None], p[None, :])
+                    ),
+                    grad_scan_cu_seqlens_inverse_sum_tile,
+                    t_ok[:, None]
+                    & in_scan_cu_seqlens_read_weight_2
+                    & mask_4
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -4683,26 +4638,15 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                     )
                 grad_q_sum_tile = torch.where(mask, sum_h_2, 0.0)
                 if WANTED:
-                    hl.atomic_add(
+                    _add(
                         grad_q_sum,
-                        [
-                            torch.where(
-                                t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                                & hl.full([], want_q, torch.bool)
-                                & hl.full([], given_cu_seqlens, torch.bool),
-                                _offset(
-                                    grad_q_sum_strides,
-                                    (0, t_row[:, None], h, hl.tile_index(i)[None, :])
-                                ),
-                                0
-                            )
-                        ],
-                        torch.where(
-                            t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                            & hl.full([], want_q, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            grad_q_sum_tile, 0
-                        )
+                        _offset(
+                            grad_q_sum_strides, (0, t_row[:, None], h, hl.tile_index(i)[None, :])
+                        ),
+                        grad_q_sum_tile,
+                        t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_q, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool)
                     )
                 else:
                     hl.inline_triton("pass", args=(), output_like=None)
@@ -5087,26 +5031,12 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                 )
             grad_v_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), sum_chunk, 0.0)
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_v_sum,
-                    [
-                        torch.where(
-                            t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                            & hl.full([], want_v, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_v_sum_strides,
-                                (0, t_row[:, None], h, hl.tile_index(d)[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_v, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_v_sum_tile, 0
-                    )
+                    _offset(grad_v_sum_strides, (0, t_row[:, None], h, hl.tile_index(d)[None, :])),
+                    grad_v_sum_tile,
+                    t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_v, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -5448,28 +5378,16 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
                 0.0
             )
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_read_weight_2_sum,
-                    [
-                        torch.where(
-                            t_ok
-                            & in_scan_cu_seqlens_inverse
-                            & mask_5
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_read_weight_2_sum_strides,
-                                (index_15, h, index_16)
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok
-                        & in_scan_cu_seqlens_inverse
-                        & mask_5
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_read_weight_2_sum_tile, 0
-                    )
+                    _offset(
+                        grad_scan_cu_seqlens_read_weight_2_sum_strides, (index_15, h, index_16)
+                    ),
+                    grad_scan_cu_seqlens_read_weight_2_sum_tile,
+                    t_ok
+                    & in_scan_cu_seqlens_inverse
+                    & mask_5
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -5479,28 +5397,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_2_kernel_backward(
                 0.0
             )
             if WANTED_2:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_write_weight_sum,
-                    [
-                        torch.where(
-                            t_ok
-                            & in_scan_cu_seqlens_inverse
-                            & mask_7
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_write_weight_sum_strides,
-                                (index_15, h, index_16)
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok
-                        & in_scan_cu_seqlens_inverse
-                        & mask_7
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_write_weight_sum_tile, 0
-                    )
+                    _offset(grad_scan_cu_seqlens_write_weight_sum_strides, (index_15, h, index_16)),
+                    grad_scan_cu_seqlens_write_weight_sum_tile,
+                    t_ok
+                    & in_scan_cu_seqlens_inverse
+                    & mask_7
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -5689,26 +5593,15 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                     )
                 grad_k_sum_tile = torch.where(hl.full([], 0 < V, torch.bool), sum_h_2, 0.0)
                 if WANTED:
-                    hl.atomic_add(
+                    _add(
                         grad_k_sum,
-                        [
-                            torch.where(
-                                t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                                & hl.full([], want_k, torch.bool)
-                                & hl.full([], given_cu_seqlens, torch.bool),
-                                _offset(
-                                    grad_k_sum_strides,
-                                    (0, t_row[:, None], h, hl.tile_index(i)[None, :])
-                                ),
-                                0
-                            )
-                        ],
-                        torch.where(
-                            t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                            & hl.full([], want_k, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            grad_k_sum_tile, 0
-                        )
+                        _offset(
+                            grad_k_sum_strides, (0, t_row[:, None], h, hl.tile_index(i)[None, :])
+                        ),
+                        grad_k_sum_tile,
+                        t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool)
                     )
                 else:
                     hl.inline_triton("pass", args=(), output_like=None)
@@ -6070,21 +5963,11 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             )
             grad_q_sum_tile = grad_q_sum_tile + (gather_s_6 + value_17 * 2.0)
         if WANTED:
-            hl.atomic_add(
-                grad_q_sum,
-                [
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_q, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_q_sum_strides, (0, t[:, None], h, i[None, :])), 0
-                    )
-                ],
-                torch.where(
-                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_q, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
-                    grad_q_sum_tile, 0
-                )
+            _add(
+                grad_q_sum, _offset(grad_q_sum_strides, (0, t[:, None], h, i[None, :])),
+                grad_q_sum_tile,
+                t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                & hl.full([], want_q, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
             )
         else:
             hl.inline_triton("pass", args=(), output_like=None)
@@ -6294,21 +6177,11 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             )
             grad_q_sum_tile = grad_q_sum_tile + torch.where(gather_s_6 != 0.0, gather_s_6, 0.0)
         if WANTED:
-            hl.atomic_add(
-                grad_q_sum,
-                [
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_q, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_q_sum_strides, (0, t[:, None], h, i[None, :])), 0
-                    )
-                ],
-                torch.where(
-                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_q, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
-                    grad_q_sum_tile, 0
-                )
+            _add(
+                grad_q_sum, _offset(grad_q_sum_strides, (0, t[:, None], h, i[None, :])),
+                grad_q_sum_tile,
+                t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                & hl.full([], want_q, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
             )
         else:
             hl.inline_triton("pass", args=(), output_like=None)
@@ -6645,18 +6518,9 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
             ~mask_2, torch.sum(torch.where(t_ok, value_6, 0.0), 0) + value_7 + gather_t_6, 0.0
         )
         if WANTED:
-            hl.atomic_add(
-                grad_g,
-                [
-                    torch.where(
-                        t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool),
-                        _offset(grad_g_strides, (0, t, h)), 0
-                    )
-                ],
-                torch.where(
-                    t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool),
-                    grad_g_tile, 0
-                )
+            _add(
+                grad_g, _offset(grad_g_strides, (0, t, h)), grad_g_tile,
+                t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool)
             )
         else:
             hl.inline_triton("pass", args=(), output_like=None)
@@ -6718,24 +6582,12 @@ def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
         )
         grad_beta_sum_tile = value_27 * value
         if WANTED_2:
-            hl.atomic_add(
-                grad_beta_sum,
-                [
-                    torch.where(
-                        t_ok
-                        & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_beta, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_beta_sum_strides, (0, t, h)), 0
-                    )
-                ],
-                torch.where(
-                    t_ok
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_beta, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool),
-                    grad_beta_sum_tile, 0
-                )
+            _add(
+                grad_beta_sum, _offset(grad_beta_sum_strides, (0, t, h)), grad_beta_sum_tile,
+                t_ok
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], want_beta, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
         else:
             hl.inline_triton("pass", args=(), output_like=None)
@@ -7054,18 +6906,9 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         )
         grad_g_tile = torch.where(~mask_2, value_22, 0.0)
         if WANTED:
-            hl.atomic_add(
-                grad_g,
-                [
-                    torch.where(
-                        t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool),
-                        _offset(grad_g_strides, (0, t, h)), 0
-                    )
-                ],
-                torch.where(
-                    t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool),
-                    grad_g_tile, 0
-                )
+            _add(
+                grad_g, _offset(grad_g_strides, (0, t, h)), grad_g_tile,
+                t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool)
             )
         else:
             hl.inline_triton("pass", args=(), output_like=None)
@@ -7128,24 +6971,12 @@ def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
         )
         grad_beta_sum_tile = value_24 * 1.0
         if WANTED_2:
-            hl.atomic_add(
-                grad_beta_sum,
-                [
-                    torch.where(
-                        t_ok
-                        & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_beta, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_beta_sum_strides, (0, t, h)), 0
-                    )
-                ],
-                torch.where(
-                    t_ok
-                    & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_beta, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool),
-                    grad_beta_sum_tile, 0
-                )
+            _add(
+                grad_beta_sum, _offset(grad_beta_sum_strides, (0, t, h)), grad_beta_sum_tile,
+                t_ok
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], want_beta, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
         else:
             hl.inline_triton("pass", args=(), output_like=None)
@@ -7314,22 +7145,12 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
                 grad_k_sum_tile + torch.where(mask_2, dot_s + gather_s + dot_s_2 + value, 0.0)
             )
         if WANTED:
-            hl.atomic_add(
+            _add(
                 grad_k_sum,
-                [
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_k_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
-                        0
-                    )
-                ],
-                torch.where(
-                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_k, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
-                    grad_k_sum_tile, 0
-                )
+                _offset(grad_k_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                grad_k_sum_tile,
+                t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                & hl.full([], want_k, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
             )
         else:
             hl.inline_triton("pass", args=(), output_like=None)
@@ -15440,6 +15261,12 @@ def _offset(strides, index):
     return sum(i * stride for i, stride in zip(index, strides, strict=True))
 
 
+def _add(line, offset, value, mask):
+    """Helion's own atomics take no mask."""
+    source = "tl.atomic_add({0} + {1}, {2}, tl.cast({3}, tl.int1), sem='relaxed')"
+    hl.inline_triton(source, args=(line, offset, value, mask), output_like=None)
+
+
 def _take(x, places, dim):
     """Helion's own gather takes only the rows of a matrix. Triton's may abort on more places than
     `x` has along `dim`, unless both tiles are flat."""
@@ -15614,8 +15441,7 @@ def _inner_strides(tensor, layout):
 def _arguments(tensor, layout):
     """What a kernel takes for one tensor. A flat one is a line of elements, and its strides."""
     whole = _stacked(tensor)
-    if not whole.numel():
-        # Masked atomics add 0 to the first element, so there has to be one.
+    if not whole.numel():  # a line has to start somewhere
         tensor = whole = whole.new_empty([2] * whole.ndim)
     if not layout.flat:
         return (whole,)

@@ -4198,73 +4198,41 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                 mask, torch.where(hl.full([], 0 < V, torch.bool), dot_d * scale, 0.0), 0.0
             )
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_reader_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
-                            & hl.full([], want_q | want_g, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_reader_sum_strides,
-                                (index_13, h, index_14[:, None], i[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
-                        & hl.full([], want_q | want_g, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_reader_sum_tile, 0
-                    )
+                    _offset(
+                        grad_scan_cu_seqlens_reader_sum_strides,
+                        (index_13, h, index_14[:, None], i[None, :])
+                    ),
+                    grad_scan_cu_seqlens_reader_sum_tile,
+                    t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
+                    & hl.full([], want_q | want_g, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
             if WANTED_2:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_scores_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & in_scan_cu_seqlens_reader_2
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_scores_sum_strides,
-                                (index_13, h, index_14[:, None], p[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & in_scan_cu_seqlens_reader_2
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        torch.where(mask_5, dot_d_2, 0.0), 0
-                    )
+                    _offset(
+                        grad_scan_cu_seqlens_scores_sum_strides,
+                        (index_13, h, index_14[:, None], p[None, :])
+                    ),
+                    torch.where(mask_5, dot_d_2, 0.0),
+                    t_ok[:, None]
+                    & in_scan_cu_seqlens_reader_2
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
             if WANTED_3:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_chunk_decay_sum,
-                    [
-                        torch.where(
-                            i_ok
-                            & in_scan_cu_seqlens_reader_2
-                            & hl.full([], want_g, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_13, h, i)),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        i_ok
-                        & in_scan_cu_seqlens_reader_2
-                        & hl.full([], want_g, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        sum_d, 0
-                    )
+                    _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_13, h, i)), sum_d,
+                    i_ok
+                    & in_scan_cu_seqlens_reader_2
+                    & hl.full([], want_g, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -4272,28 +4240,17 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
                 hl.full([], 0 < K, torch.bool), dot_d_3, 0.0
             )
             if WANTED_4:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_inverse_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & in_scan_cu_seqlens_reader_2
-                            & hl.full([], mask_4, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_inverse_sum_strides,
-                                (index_13, h, index_14[:, None], p[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & in_scan_cu_seqlens_reader_2
-                        & hl.full([], mask_4, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_inverse_sum_tile, 0
-                    )
+                    _offset(
+                        grad_scan_cu_seqlens_inverse_sum_strides,
+                        (index_13, h, index_14[:, None], p[None, :])
+                    ),
+                    grad_scan_cu_seqlens_inverse_sum_tile,
+                    t_ok[:, None]
+                    & in_scan_cu_seqlens_reader_2
+                    & hl.full([], mask_4, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -4675,26 +4632,12 @@ def _scan_cu_seqlens_grad_v_kernel_backward(
                 )
             grad_v_sum_tile = torch.where(hl.full([], 0 < K, torch.bool), sum_chunk, 0.0)
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_v_sum,
-                    [
-                        torch.where(
-                            t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                            & hl.full([], want_v, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_v_sum_strides,
-                                (0, t_row[:, None], h, hl.tile_index(d)[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_v, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_v_sum_tile, 0
-                    )
+                    _offset(grad_v_sum_strides, (0, t_row[:, None], h, hl.tile_index(d)[None, :])),
+                    grad_v_sum_tile,
+                    t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_v, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -4960,52 +4903,31 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
                     transpose="b"
                 )
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_reader_2_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores
-                            & hl.full([], want_g | want_k, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_reader_2_sum_strides,
-                                (index_12, h, index_13[:, None], i[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores
-                        & hl.full([], want_g | want_k, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_reader_2_sum_tile, 0
-                    )
+                    _offset(
+                        grad_scan_cu_seqlens_reader_2_sum_strides,
+                        (index_12, h, index_13[:, None], i[None, :])
+                    ),
+                    grad_scan_cu_seqlens_reader_2_sum_tile,
+                    t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores
+                    & hl.full([], want_g | want_k, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
             if WANTED_2:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_writer_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & i_ok[None, :]
-                            & in_scan_cu_seqlens_scores
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_writer_sum_strides,
-                                (index_12, h, index_13[:, None], i[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & i_ok[None, :]
-                        & in_scan_cu_seqlens_scores
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        dot_d, 0
-                    )
+                    _offset(
+                        grad_scan_cu_seqlens_writer_sum_strides,
+                        (index_12, h, index_13[:, None], i[None, :])
+                    ),
+                    dot_d,
+                    t_ok[:, None]
+                    & i_ok[None, :]
+                    & in_scan_cu_seqlens_scores
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -5546,24 +5468,12 @@ def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
                 (sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_17, 0.0
             )
             if WANTED:
-                hl.atomic_add(
-                    grad_beta_sum,
-                    [
-                        torch.where(
-                            t_ok
-                            & (hl.zeros([], torch.int32) < B)
-                            & (scan_cu_seqlens_prepare_value_2_value & want_beta)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(grad_beta_sum_strides, (0, t, h)), 0
-                        )
-                    ],
-                    torch.where(
-                        t_ok
-                        & (hl.zeros([], torch.int32) < B)
-                        & (scan_cu_seqlens_prepare_value_2_value & want_beta)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_beta_sum_tile, 0
-                    )
+                _add(
+                    grad_beta_sum, _offset(grad_beta_sum_strides, (0, t, h)), grad_beta_sum_tile,
+                    t_ok
+                    & (hl.zeros([], torch.int32) < B)
+                    & (scan_cu_seqlens_prepare_value_2_value & want_beta)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -5970,24 +5880,12 @@ def _scan_cu_seqlens_prepare_grad_beta_otherwise_kernel_backward(
                 (sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_19, 0.0
             )
             if WANTED:
-                hl.atomic_add(
-                    grad_beta_sum,
-                    [
-                        torch.where(
-                            t_ok
-                            & (hl.zeros([], torch.int32) < B)
-                            & (mask & want_beta)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(grad_beta_sum_strides, (0, t, h)), 0
-                        )
-                    ],
-                    torch.where(
-                        t_ok
-                        & (hl.zeros([], torch.int32) < B)
-                        & (mask & want_beta)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_beta_sum_tile, 0
-                    )
+                _add(
+                    grad_beta_sum, _offset(grad_beta_sum_strides, (0, t, h)), grad_beta_sum_tile,
+                    t_ok
+                    & (hl.zeros([], torch.int32) < B)
+                    & (mask & want_beta)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -6194,23 +6092,12 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             )
             mask_2 = scan_cu_seqlens_prepare_value_2_value & want_q
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_q_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_2
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_q_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_2
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_q_sum_tile, 0
-                    )
+                    _offset(grad_q_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                    grad_q_sum_tile,
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_2
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -6304,25 +6191,13 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             )
             grad_g_tile = torch.where(~mask_3, value_19, 0.0)
             if WANTED_2:
-                hl.atomic_add(
-                    grad_g,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & i_ok[None, :]
-                            & (hl.zeros([], torch.int32) < B)
-                            & (scan_cu_seqlens_prepare_value_2_value & want_g),
-                            _offset(grad_g_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & i_ok[None, :]
-                        & (hl.zeros([], torch.int32) < B)
-                        & (scan_cu_seqlens_prepare_value_2_value & want_g),
-                        grad_g_tile, 0
-                    )
+                _add(
+                    grad_g, _offset(grad_g_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                    grad_g_tile,
+                    t_ok[:, None]
+                    & i_ok[None, :]
+                    & (hl.zeros([], torch.int32) < B)
+                    & (scan_cu_seqlens_prepare_value_2_value & want_g)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -6342,23 +6217,12 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             grad_k_sum_tile = value_21 + grad_scan_cu_seqlens_reader_2_sum_tile * -value_8
             mask_6 = scan_cu_seqlens_prepare_value_2_value & want_k
             if WANTED_3:
-                hl.atomic_add(
+                _add(
                     grad_k_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_6
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_k_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_6
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_k_sum_tile, 0
-                    )
+                    _offset(grad_k_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                    grad_k_sum_tile,
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_6
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -6635,23 +6499,12 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
             )
             mask_8 = mask & want_q
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_q_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_8
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_q_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_8
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_q_sum_tile, 0
-                    )
+                    _offset(grad_q_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                    grad_q_sum_tile,
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_8
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -6709,25 +6562,13 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
             )
             grad_g_tile = torch.where(~mask_9, value_21, 0.0)
             if WANTED_2:
-                hl.atomic_add(
-                    grad_g,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & i_ok[None, :]
-                            & (hl.zeros([], torch.int32) < B)
-                            & (mask & want_g),
-                            _offset(grad_g_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & i_ok[None, :]
-                        & (hl.zeros([], torch.int32) < B)
-                        & (mask & want_g),
-                        grad_g_tile, 0
-                    )
+                _add(
+                    grad_g, _offset(grad_g_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                    grad_g_tile,
+                    t_ok[:, None]
+                    & i_ok[None, :]
+                    & (hl.zeros([], torch.int32) < B)
+                    & (mask & want_g)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -6747,23 +6588,12 @@ def _scan_cu_seqlens_prepare_grad_q_otherwise_kernel_backward(
             )
             mask_10 = mask & want_k
             if WANTED_3:
-                hl.atomic_add(
+                _add(
                     grad_k_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                            & mask_10 & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_k_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_10
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_k_sum_tile, 0
-                    )
+                    _offset(grad_k_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                    grad_k_sum_tile,
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & mask_10
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -13809,6 +13639,12 @@ def _offset(strides, index):
     return sum(i * stride for i, stride in zip(index, strides, strict=True))
 
 
+def _add(line, offset, value, mask):
+    """Helion's own atomics take no mask."""
+    source = "tl.atomic_add({0} + {1}, {2}, tl.cast({3}, tl.int1), sem='relaxed')"
+    hl.inline_triton(source, args=(line, offset, value, mask), output_like=None)
+
+
 def _take(x, places, dim):
     """Helion's own gather takes only the rows of a matrix. Triton's may abort on more places than
     `x` has along `dim`, unless both tiles are flat."""
@@ -13976,8 +13812,7 @@ def _inner_strides(tensor, layout):
 def _arguments(tensor, layout):
     """What a kernel takes for one tensor. A flat one is a line of elements, and its strides."""
     whole = _stacked(tensor)
-    if not whole.numel():
-        # Masked atomics add 0 to the first element, so there has to be one.
+    if not whole.numel():  # a line has to start somewhere
         tensor = whole = whole.new_empty([2] * whole.ndim)
     if not layout.flat:
         return (whole,)

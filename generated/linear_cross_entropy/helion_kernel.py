@@ -900,19 +900,12 @@ def _score_grad_x_slab_2_kernel_backward(
             )
             w_tile = w[v, d]
             score_grad_x_sum_tile = _dot(score_value_tile, w_tile, score_grad_x_sum_tile, DOT)
-        hl.atomic_add(
+        _add(
             score_grad_x_sum,
-            [
-                torch.where(
-                    m_ok[:, None] & d_ok[None, :],
-                    _offset(
-                        score_grad_x_sum_strides,
-                        (hl.tile_index(m)[:, None], hl.tile_index(d)[None, :])
-                    ),
-                    0
-                )
-            ],
-            torch.where(m_ok[:, None] & d_ok[None, :], score_grad_x_sum_tile, 0)
+            _offset(
+                score_grad_x_sum_strides, (hl.tile_index(m)[:, None], hl.tile_index(d)[None, :])
+            ),
+            score_grad_x_sum_tile, m_ok[:, None] & d_ok[None, :]
         )
 
 
@@ -1025,19 +1018,12 @@ def _score_grad_x_slab_3_kernel_backward(
             )
             w_tile = w[v, d]
             score_grad_x_sum_tile = _dot(score_value_tile, w_tile, score_grad_x_sum_tile, DOT)
-        hl.atomic_add(
+        _add(
             score_grad_x_sum,
-            [
-                torch.where(
-                    m_ok[:, None] & d_ok[None, :],
-                    _offset(
-                        score_grad_x_sum_strides,
-                        (hl.tile_index(m)[:, None], hl.tile_index(d)[None, :])
-                    ),
-                    0
-                )
-            ],
-            torch.where(m_ok[:, None] & d_ok[None, :], score_grad_x_sum_tile, 0)
+            _offset(
+                score_grad_x_sum_strides, (hl.tile_index(m)[:, None], hl.tile_index(d)[None, :])
+            ),
+            score_grad_x_sum_tile, m_ok[:, None] & d_ok[None, :]
         )
 
 
@@ -1150,19 +1136,12 @@ def _score_grad_x_slab_4_kernel_backward(
             )
             w_tile = w[v, d]
             score_grad_x_sum_tile = _dot(score_value_tile, w_tile, score_grad_x_sum_tile, DOT)
-        hl.atomic_add(
+        _add(
             score_grad_x_sum,
-            [
-                torch.where(
-                    m_ok[:, None] & d_ok[None, :],
-                    _offset(
-                        score_grad_x_sum_strides,
-                        (hl.tile_index(m)[:, None], hl.tile_index(d)[None, :])
-                    ),
-                    0
-                )
-            ],
-            torch.where(m_ok[:, None] & d_ok[None, :], score_grad_x_sum_tile, 0)
+            _offset(
+                score_grad_x_sum_strides, (hl.tile_index(m)[:, None], hl.tile_index(d)[None, :])
+            ),
+            score_grad_x_sum_tile, m_ok[:, None] & d_ok[None, :]
         )
 
 
@@ -1275,19 +1254,12 @@ def _score_grad_x_slab_5_kernel_backward(
             )
             w_tile = w[v, d]
             score_grad_x_sum_tile = _dot(score_value_tile, w_tile, score_grad_x_sum_tile, DOT)
-        hl.atomic_add(
+        _add(
             score_grad_x_sum,
-            [
-                torch.where(
-                    m_ok[:, None] & d_ok[None, :],
-                    _offset(
-                        score_grad_x_sum_strides,
-                        (hl.tile_index(m)[:, None], hl.tile_index(d)[None, :])
-                    ),
-                    0
-                )
-            ],
-            torch.where(m_ok[:, None] & d_ok[None, :], score_grad_x_sum_tile, 0)
+            _offset(
+                score_grad_x_sum_strides, (hl.tile_index(m)[:, None], hl.tile_index(d)[None, :])
+            ),
+            score_grad_x_sum_tile, m_ok[:, None] & d_ok[None, :]
         )
 
 
@@ -1400,19 +1372,12 @@ def _score_grad_x_slab_6_kernel_backward(
             )
             w_tile = w[v, d]
             score_grad_x_sum_tile = _dot(score_value_tile, w_tile, score_grad_x_sum_tile, DOT)
-        hl.atomic_add(
+        _add(
             score_grad_x_sum,
-            [
-                torch.where(
-                    m_ok[:, None] & d_ok[None, :],
-                    _offset(
-                        score_grad_x_sum_strides,
-                        (hl.tile_index(m)[:, None], hl.tile_index(d)[None, :])
-                    ),
-                    0
-                )
-            ],
-            torch.where(m_ok[:, None] & d_ok[None, :], score_grad_x_sum_tile, 0)
+            _offset(
+                score_grad_x_sum_strides, (hl.tile_index(m)[:, None], hl.tile_index(d)[None, :])
+            ),
+            score_grad_x_sum_tile, m_ok[:, None] & d_ok[None, :]
         )
 
 
@@ -3557,6 +3522,12 @@ def _offset(strides, index):
     return sum(i * stride for i, stride in zip(index, strides, strict=True))
 
 
+def _add(line, offset, value, mask):
+    """Helion's own atomics take no mask."""
+    source = "tl.atomic_add({0} + {1}, {2}, tl.cast({3}, tl.int1), sem='relaxed')"
+    hl.inline_triton(source, args=(line, offset, value, mask), output_like=None)
+
+
 def _dot(a, b, acc, MODE, transpose=""):
     """acc + a @ b, with the operands rounded as MODE says and the sum kept wide."""
     if MODE == "f16":
@@ -3711,8 +3682,7 @@ def _inner_strides(tensor, layout):
 def _arguments(tensor, layout):
     """What a kernel takes for one tensor. A flat one is a line of elements, and its strides."""
     whole = _stacked(tensor)
-    if not whole.numel():
-        # Masked atomics add 0 to the first element, so there has to be one.
+    if not whole.numel():  # a line has to start somewhere
         tensor = whole = whole.new_empty([2] * whole.ndim)
     if not layout.flat:
         return (whole,)

@@ -3447,27 +3447,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
                 0.0
             )
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_from_start_sum,
-                    [
-                        torch.where(
-                            t_ok
-                            & in_scan_cu_seqlens_from_start
-                            & hl.full([], want_dt | want_rate, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_from_start_sum_strides, (index_15, h, index_16)
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok
-                        & in_scan_cu_seqlens_from_start
-                        & hl.full([], want_dt | want_rate, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_from_start_sum_tile, 0
-                    )
+                    _offset(grad_scan_cu_seqlens_from_start_sum_strides, (index_15, h, index_16)),
+                    grad_scan_cu_seqlens_from_start_sum_tile,
+                    t_ok
+                    & in_scan_cu_seqlens_from_start
+                    & hl.full([], want_dt | want_rate, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -3499,28 +3486,17 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
             )
             grad_scan_cu_seqlens_scores_sum_tile = torch.where(mask_5, dot_d_3, 0.0)
             if WANTED_2:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_scores_sum,
-                    [
-                        torch.where(
-                            t_ok[:, None]
-                            & in_scan_cu_seqlens_from_start
-                            & hl.full([], mask_6 | want_into, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_scores_sum_strides,
-                                (index_15, h, index_16[:, None], p[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok[:, None]
-                        & in_scan_cu_seqlens_from_start
-                        & hl.full([], mask_6 | want_into, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_scores_sum_tile, 0
-                    )
+                    _offset(
+                        grad_scan_cu_seqlens_scores_sum_strides,
+                        (index_15, h, index_16[:, None], p[None, :])
+                    ),
+                    grad_scan_cu_seqlens_scores_sum_tile,
+                    t_ok[:, None]
+                    & in_scan_cu_seqlens_from_start
+                    & hl.full([], mask_6 | want_into, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -3528,22 +3504,13 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
                 hl.full([], 0 < K, torch.bool), sum_d, 0.0
             )
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_chunk_decay_sum,
-                    [
-                        torch.where(
-                            in_scan_cu_seqlens_from_start
-                            & hl.full([], want_dt | want_rate, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_15, h)), 0
-                        )
-                    ],
-                    torch.where(
-                        in_scan_cu_seqlens_from_start
-                        & hl.full([], want_dt | want_rate, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_chunk_decay_sum_tile, 0
-                    )
+                    _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_15, h)),
+                    grad_scan_cu_seqlens_chunk_decay_sum_tile,
+                    in_scan_cu_seqlens_from_start
+                    & hl.full([], want_dt | want_rate, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -3568,28 +3535,14 @@ def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
                 0.0
             )
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_scan_cu_seqlens_write_weight_sum,
-                    [
-                        torch.where(
-                            t_ok
-                            & in_scan_cu_seqlens_from_start
-                            & hl.full([], want_dt | want_rate, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_scan_cu_seqlens_write_weight_sum_strides,
-                                (index_15, h, index_16)
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_ok
-                        & in_scan_cu_seqlens_from_start
-                        & hl.full([], want_dt | want_rate, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_scan_cu_seqlens_write_weight_sum_tile, 0
-                    )
+                    _offset(grad_scan_cu_seqlens_write_weight_sum_strides, (index_15, h, index_16)),
+                    grad_scan_cu_seqlens_write_weight_sum_tile,
+                    t_ok
+                    & in_scan_cu_seqlens_from_start
+                    & hl.full([], want_dt | want_rate, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -3827,51 +3780,30 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                     )
                 grad_out_of_sum_tile = torch.where(mask, sum_h_2, 0.0)
                 if WANTED:
-                    hl.atomic_add(
+                    _add(
                         grad_out_of_sum,
-                        [
-                            torch.where(
-                                t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                                & hl.full([], want_out_of, torch.bool)
-                                & hl.full([], given_cu_seqlens, torch.bool),
-                                _offset(
-                                    grad_out_of_sum_strides,
-                                    (0, t_row[:, None], h, hl.tile_index(i)[None, :])
-                                ),
-                                0
-                            )
-                        ],
-                        torch.where(
-                            t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                            & hl.full([], want_out_of, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            grad_out_of_sum_tile, 0
-                        )
+                        _offset(
+                            grad_out_of_sum_strides,
+                            (0, t_row[:, None], h, hl.tile_index(i)[None, :])
+                        ),
+                        grad_out_of_sum_tile,
+                        t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_out_of, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool)
                     )
                 else:
                     hl.inline_triton("pass", args=(), output_like=None)
                 grad_into_sum_tile = torch.where(hl.full([], 0 < V, torch.bool), sum_h_2_2, 0.0)
                 if WANTED_2:
-                    hl.atomic_add(
+                    _add(
                         grad_into_sum,
-                        [
-                            torch.where(
-                                t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                                & hl.full([], want_into, torch.bool)
-                                & hl.full([], given_cu_seqlens, torch.bool),
-                                _offset(
-                                    grad_into_sum_strides,
-                                    (0, t_row[:, None], h, hl.tile_index(i)[None, :])
-                                ),
-                                0
-                            )
-                        ],
-                        torch.where(
-                            t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                            & hl.full([], want_into, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            grad_into_sum_tile, 0
-                        )
+                        _offset(
+                            grad_into_sum_strides, (0, t_row[:, None], h, hl.tile_index(i)[None, :])
+                        ),
+                        grad_into_sum_tile,
+                        t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_into, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool)
                     )
                 else:
                     hl.inline_triton("pass", args=(), output_like=None)
@@ -4298,26 +4230,12 @@ def _scan_cu_seqlens_grad_x_kernel_backward(
                 )
             grad_x_sum_tile = torch.where(mask_2 | mask_3, sum_chunk, 0.0)
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_x_sum,
-                    [
-                        torch.where(
-                            t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                            & hl.full([], want_x, torch.bool)
-                            & hl.full([], given_cu_seqlens, torch.bool),
-                            _offset(
-                                grad_x_sum_strides,
-                                (0, t_row[:, None], h, hl.tile_index(d)[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_x, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        grad_x_sum_tile, 0
-                    )
+                    _offset(grad_x_sum_strides, (0, t_row[:, None], h, hl.tile_index(d)[None, :])),
+                    grad_x_sum_tile,
+                    t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_x, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -4653,42 +4571,20 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
             )
             sum_h_2 = sum_h_2 + value_7
         if WANTED:
-            hl.atomic_add(
-                grad_out_of_sum,
-                [
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_out_of, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_out_of_sum_strides, (0, t[:, None], h, i[None, :])), 0
-                    )
-                ],
-                torch.where(
-                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_out_of, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool),
-                    grad_out_of_sum_tile, 0
-                )
+            _add(
+                grad_out_of_sum, _offset(grad_out_of_sum_strides, (0, t[:, None], h, i[None, :])),
+                grad_out_of_sum_tile,
+                t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                & hl.full([], want_out_of, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
             )
         else:
             hl.inline_triton("pass", args=(), output_like=None)
         if WANTED_2:
-            hl.atomic_add(
-                grad_into_sum,
-                [
-                    torch.where(
-                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                        & hl.full([], want_into, torch.bool)
-                        & hl.full([], given_cu_seqlens, torch.bool),
-                        _offset(grad_into_sum_strides, (0, t[:, None], h, i[None, :])), 0
-                    )
-                ],
-                torch.where(
-                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                    & hl.full([], want_into, torch.bool)
-                    & hl.full([], given_cu_seqlens, torch.bool),
-                    sum_h_2, 0
-                )
+            _add(
+                grad_into_sum, _offset(grad_into_sum_strides, (0, t[:, None], h, i[None, :])),
+                sum_h_2,
+                t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                & hl.full([], want_into, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
             )
         else:
             hl.inline_triton("pass", args=(), output_like=None)
@@ -4894,37 +4790,17 @@ def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
         value_13 = torch.sum(torch.where(t_ok, value_8, 0.0), 0) + value_9 + gather_t_2
         grad_dt_tile = value_7 + torch.where(mask_4, value_13 * rate_value, 0.0)
         if WANTED:
-            hl.atomic_add(
-                grad_dt,
-                [
-                    torch.where(
-                        t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_dt, torch.bool),
-                        _offset(grad_dt_strides, (0, t, h)), 0
-                    )
-                ],
-                torch.where(
-                    t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_dt, torch.bool),
-                    grad_dt_tile, 0
-                )
+            _add(
+                grad_dt, _offset(grad_dt_strides, (0, t, h)), grad_dt_tile,
+                t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_dt, torch.bool)
             )
         else:
             hl.inline_triton("pass", args=(), output_like=None)
         if WANTED_2:
-            hl.atomic_add(
-                grad_rate,
-                [
-                    torch.where(
-                        hl.full([], want_rate, torch.bool),
-                        hl.zeros([], INDEX) + _offset(grad_rate_strides, (h,)), 0
-                    )
-                ],
-                torch.where(
-                    hl.full([], want_rate, torch.bool),
-                    torch.sum(
-                        torch.where(t_ok, torch.where(mask_4, value_13 * dt_tile, 0.0), 0.0), 0
-                    ),
-                    0
-                )
+            _add(
+                grad_rate, hl.zeros([], INDEX) + _offset(grad_rate_strides, (h,)),
+                torch.sum(torch.where(t_ok, torch.where(mask_4, value_13 * dt_tile, 0.0), 0.0), 0),
+                hl.full([], want_rate, torch.bool)
             )
         else:
             hl.inline_triton("pass", args=(), output_like=None)
@@ -10578,6 +10454,12 @@ def _offset(strides, index):
     return sum(i * stride for i, stride in zip(index, strides, strict=True))
 
 
+def _add(line, offset, value, mask):
+    """Helion's own atomics take no mask."""
+    source = "tl.atomic_add({0} + {1}, {2}, tl.cast({3}, tl.int1), sem='relaxed')"
+    hl.inline_triton(source, args=(line, offset, value, mask), output_like=None)
+
+
 def _take(x, places, dim):
     """Helion's own gather takes only the rows of a matrix. Triton's may abort on more places than
     `x` has along `dim`, unless both tiles are flat."""
@@ -10752,8 +10634,7 @@ def _inner_strides(tensor, layout):
 def _arguments(tensor, layout):
     """What a kernel takes for one tensor. A flat one is a line of elements, and its strides."""
     whole = _stacked(tensor)
-    if not whole.numel():
-        # Masked atomics add 0 to the first element, so there has to be one.
+    if not whole.numel():  # a line has to start somewhere
         tensor = whole = whole.new_empty([2] * whole.ndim)
     if not layout.flat:
         return (whole,)

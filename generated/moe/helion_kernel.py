@@ -3807,28 +3807,14 @@ def _expert_up_grad_x_kernel_backward(
                 dot_f_2 = _dot(expert_up_value_2_tile, w_gate_tile, dot_f_2, DOT, transpose="b")
             grad_x_sum_tile = torch.where(hl.full([], 0 < F, torch.bool), dot_f_2, 0.0)
             if WANTED:
-                hl.atomic_add(
+                _add(
                     grad_x_sum,
-                    [
-                        torch.where(
-                            m_row_ok[:, None]
-                            & d_ok[None, :]
-                            & in_expert_up_value[:, None]
-                            & hl.full([], want_x, torch.bool),
-                            _offset(
-                                grad_x_sum_strides,
-                                (m.to(INDEX)[:, None], hl.tile_index(d)[None, :])
-                            ),
-                            0
-                        )
-                    ],
-                    torch.where(
-                        m_row_ok[:, None]
-                        & d_ok[None, :]
-                        & in_expert_up_value[:, None]
-                        & hl.full([], want_x, torch.bool),
-                        grad_x_sum_tile, 0
-                    )
+                    _offset(grad_x_sum_strides, (m.to(INDEX)[:, None], hl.tile_index(d)[None, :])),
+                    grad_x_sum_tile,
+                    m_row_ok[:, None]
+                    & d_ok[None, :]
+                    & in_expert_up_value[:, None]
+                    & hl.full([], want_x, torch.bool)
                 )
             else:
                 hl.inline_triton("pass", args=(), output_like=None)
@@ -9247,6 +9233,12 @@ def _member_offset(strides, index, listed):
     return index[0] * strides[0] + within
 
 
+def _add(line, offset, value, mask):
+    """Helion's own atomics take no mask."""
+    source = "tl.atomic_add({0} + {1}, {2}, tl.cast({3}, tl.int1), sem='relaxed')"
+    hl.inline_triton(source, args=(line, offset, value, mask), output_like=None)
+
+
 def _dot(a, b, acc, MODE, transpose=""):
     """acc + a @ b, with the operands rounded as MODE says and the sum kept wide."""
     if MODE == "f16":
@@ -9426,8 +9418,7 @@ def _inner_strides(tensor, layout):
 def _arguments(tensor, layout):
     """What a kernel takes for one tensor. A flat one is a line of elements, and its strides."""
     whole = _stacked(tensor)
-    if not whole.numel():
-        # Masked atomics add 0 to the first element, so there has to be one.
+    if not whole.numel():  # a line has to start somewhere
         tensor = whole = whole.new_empty([2] * whole.ndim)
     if not layout.flat:
         return (whole,)

@@ -230,9 +230,8 @@ class HelionPrinter(Printer):
         name, mask = self.names[access.tensor.name], self.mask(access)
         at, code = self._subscripts(access), self.aligned(value, access.lanes)
         if write.add and mask:
-            # Helion's atomics take no mask, so a lane that is off adds 0 to the first element.
-            at, code = f"torch.where({mask}, {at}, 0)", Code(f"torch.where({mask}, {code}, 0)")
-        if write.add:
+            self.line(f"_add({name}, {at}, {code}, {mask})")
+        elif write.add:
             self.line(f"hl.atomic_add({name}, [{at}], {code})")
         elif mask:
             self.line(f"hl.store({name}, [{at}], {code}, extra_mask={mask})")

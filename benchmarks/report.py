@@ -8,7 +8,7 @@ from benchmarks.ratios import RATIOS
 from benchmarks.results import BACKENDS, SUITES, Cell, Figures, Row, Table, measured
 
 _MISSING = "–"
-_HEADINGS = {"setup": "Setup", "ratios": "Summary", "chart": "Speed-ups", "host": "Host time"}
+_HEADINGS = {"setup": "Setup", "ratios": "Summary", "chart": "Speed-ups"}
 _MATRIX_BOUND = 200  # flops per byte, above which a rate is given in TFLOP/s
 
 
@@ -19,7 +19,6 @@ def sections(figures: Figures) -> dict[str, str]:
         "setup": _setup(tables),
         "ratios": _ratios(figures),
         **{name: _times(name, table) for name, table in tables.items()},
-        "host": _host(tables),
     }
 
 
@@ -72,8 +71,7 @@ def _ratios(figures: Figures) -> str:
 
 
 def _times(suite: str, table: Table) -> str:
-    names = dict.fromkeys(name for row in table.rows for name in row.cells)
-    columns = [name for name in names if not name.endswith(", host")]
+    columns = list(dict.fromkeys(name for row in table.rows for name in row.cells))
     values = [row.sizes | row.types for row in table.rows]
     keys = list(values[0]) if values else []
     settings = [", ".join(str(row[key]) for key in keys) for row in values]
@@ -91,7 +89,6 @@ def _times(suite: str, table: Table) -> str:
         if cell.problem
     )
     parts = [
-        f"`{suite}` in µs. In brackets, the error as a share of the tolerance.",
         _markdown([", ".join(keys), *columns, "our best", "scratch, MB"], rows, left=1),
         "\n".join(problems),
         _layer_error(table),
@@ -126,15 +123,3 @@ def _rate(row: Row) -> str:
 def _scratch(row: Row) -> str:
     sizes = [row.cells[name].extra.get("scratch", 0) for name in BACKENDS if name in row.cells]
     return f"{max(sizes, default=0) / 1e6:.1f}"
-
-
-def _host(tables: Figures) -> str:
-    rows = [
-        [suite, name.removesuffix(", host"), f"{cell.us:.1f}", f"{cell.extra['dispatch']:.1f}"]
-        for suite, table in tables.items()
-        for row in table.rows
-        for name, cell in row.cells.items()
-        if name.endswith(", host") and cell.us is not None
-    ]
-    table = _markdown(["Spec", "Back end", "Whole call", "Checks and dispatch"], rows, left=2)
-    return f"CPU time of a call outside a CUDA graph, in µs, at each spec's first shape.\n\n{table}"

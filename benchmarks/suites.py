@@ -29,12 +29,11 @@ class Options:
 
 @dataclass(frozen=True)
 class Ours:
-    """A generated file. With `host`, the figure is the time for which a call holds the CPU."""
+    """A generated file."""
 
     name: str
     text: str
     listed: bool = False
-    host: bool = False
 
 
 @dataclass(frozen=True)
@@ -167,29 +166,26 @@ def cases(suite: str, options: Options) -> list[Case]:
 
 def columns(suite: str, number: int, options: Options) -> list[Column]:
     """The columns of the suite's `number`-th case."""
-    found: list[Column] = [*_ours(suite, first=number == 0 and suite not in SHAPES), *_PEERS[suite]]
+    found: list[Column] = [*_ours(suite), *_PEERS[suite]]
     if options.entries and cases(suite, options)[number].types.get("X", "f32") == "f32":
         for name, file in _ENTRIES.get(suite, {}).items():
             found.append(_entry(suite, name, options.entries / file))
     return [x for x in found if not any(word.lower() in x.name.lower() for word in options.skip)]
 
 
-def _ours(suite: str, first: bool) -> list[Ours]:
+def _ours(suite: str) -> list[Ours]:
     found = []
     for backend in BACKENDS:
         file = f"{backend.lower()}_kernel.py"
         if file not in build(suite).files:
             continue
         text, untuned = build(suite).files[file], build(suite, tuned=False).files[file]
-        forms = [Ours(backend, text)]
+        found.append(Ours(backend, text))
         if suite in TRAINED:
-            found += forms
             continue
         if any(tensor.listed and not tensor.sizes for tensor in build(suite).op.inputs):
-            forms.append(Ours(f"{backend}, listed", text, listed=True))
-        found += forms
+            found.append(Ours(f"{backend}, listed", text, listed=True))
         found += [Ours(f"{backend}, untuned", untuned)] if untuned != text else []
-        found += [replace(x, name=f"{x.name}, host", host=True) for x in forms if first]
     return found
 
 

@@ -8,7 +8,6 @@ import copy
 import gc
 import importlib.metadata
 import math
-import statistics
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -34,7 +33,6 @@ RowKey = tuple[str, int]  # a suite, and the number of one of its cases
 _LIBRARIES = ("torch", "triton", "helion", "fla-core", "flashinfer-python")
 _MOST_GAP = 2e-2  # in relative L2: twice the tolerance of bf16, since both sides round
 _MOST_ERROR = 1e-2  # of a recurrence, against its reference
-_LOOKUPS = 2000
 _module = cache(modules.load)
 
 
@@ -104,8 +102,6 @@ class _Bench:
     def measure(self, name: str) -> Cell:
         column = self.columns[name]
         try:
-            if isinstance(column, Ours) and column.host:
-                return self._host(column)
             if self.suite in (*TRAINED, *RECURRENT):
                 return self._long(column)
             return self._peer(column) if isinstance(column, Peer) else self._ours(column)
@@ -156,8 +152,8 @@ class _Bench:
         us = self._time(call, not isinstance(column, Peer) or column.graph)
         if isinstance(column, Peer):
             return Cell(False, us, extra=extra)
-        if self.suite.removesuffix("_training") in RECURRENT and self.suite in TRAINED:
-            forward, names = partial(self._forward, column), self.op.gradient.inputs  # type: ignore[union-attr]
+        if self.op.gradient and self.suite in (f"{name}_training" for name in RECURRENT):
+            forward, names = partial(self._forward, column), self.op.gradient.inputs
             extra["error"] = recurrent.gradient_error(forward, self._reference, names, self._sample)
         problem = "it is far from the reference" * (extra.get("error", 0) > _MOST_ERROR)
         first = next((x for x in self.columns.values() if isinstance(x, Peer)), None)
@@ -193,15 +189,6 @@ class _Bench:
             call()
         return Cell(False, self._time(call, column.graph), _error(report) if report else None)
 
-    def _host(self, column: Ours) -> Cell:
-        inputs = self._inputs(column, dict(self._sample))
-        call = self._call(column, inputs)
-        call()
-        whole = timing.host_us(call) if self.device.type == "cuda" else _wall_us(call)
-        with modules.allocating(_module(column.text), _stop):
-            dispatch = statistics.median(_until_stopped_us(call) for _ in range(_LOOKUPS))
-        return Cell(True, whole, extra={"dispatch": round(dispatch, 3)})
-
     def _time(self, call: timing.Call, graph: bool) -> float:
         if self.device.type != "cuda":
             return _wall_us(call)
@@ -224,23 +211,6 @@ def _peak_bytes(call: timing.Call, device: torch.device) -> tuple[int, int]:
     most, after = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
     del results
     return most - before, most - after
-
-
-class _Stopped(Exception):
-    """Holds the time at which a call had passed its checks, and began to allocate."""
-
-
-def _stop(*allocation: object) -> None:
-    raise _Stopped(time.perf_counter())
-
-
-def _until_stopped_us(call: timing.Call) -> float:
-    start = time.perf_counter()
-    try:
-        call()
-    except _Stopped as stopped:
-        return float(stopped.args[0] - start) * 1e6
-    raise RuntimeError("the call allocates nothing")
 
 
 def _wall_us(call: timing.Call) -> float:

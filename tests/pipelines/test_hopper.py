@@ -102,7 +102,9 @@ def ragged_sequences():
             assert_packed(module, lengths, window, DEVICE)
 
 
-@pytest.mark.parametrize("name", ["matmul", "attention", "attention_varlen", "moe", "lora"])
+@pytest.mark.parametrize(
+    "name", ["matmul", "attention", "attention_varlen", "attention_padded", "moe", "lora"]
+)
 def test_every_shipped_config(name):
     apart(shipped, name)
 
@@ -122,6 +124,7 @@ def test_ragged_and_empty_shapes(calls):
     [
         ("attention", "B = 2, H = 4, T = 1000, D = 128"),
         ("attention_varlen", "B = 5, T = 2000, H = 4, KH = 2, D = 64"),
+        ("attention_padded", "B = 2, H = 4, KH = 2, T = 1000, S = 1000, D = 64"),
         ("matmul", "M = 2000, K = 2056, N = 2064"),
         ("moe", "M = 2000, D = 512, E = 8, F = 256, S = 256"),
     ],

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from benchmarks.ratios import RATIOS
-from benchmarks.results import BACKENDS, SUITES, Cell, Figures, Row, Table, measured
+from benchmarks.results import BACKENDS, SUITES, TRAINED, Cell, Figures, Row, Table, measured
 
 _MISSING = "–"
 _HEADINGS = {"setup": "Setup", "ratios": "Summary", "chart": "Speed-ups"}
@@ -78,8 +78,10 @@ def _times(suite: str, table: Table) -> str:
     settings = [
         f"{x}; {row.note}" if row.note else x for x, row in zip(settings, table.rows, strict=True)
     ]
+    # A row's flops and bytes are those of the forward pass.
+    derived = ({} if suite in TRAINED else {"our best": _rate}) | {"scratch, MB": _scratch}
     rows = [
-        [setting, *(_cell(row.cells.get(name)) for name in columns), _rate(row), _scratch(row)]
+        [setting, *(_cell(row.cells.get(x)) for x in columns), *(f(row) for f in derived.values())]
         for setting, row in zip(settings, table.rows, strict=True)
     ]
     problems = dict.fromkeys(
@@ -89,7 +91,7 @@ def _times(suite: str, table: Table) -> str:
         if cell.problem
     )
     parts = [
-        _markdown([", ".join(keys), *columns, "our best", "scratch, MB"], rows, left=1),
+        _markdown([", ".join(keys), *columns, *derived], rows, left=1),
         "\n".join(problems),
         _layer_error(table),
     ]

@@ -3,6 +3,7 @@
 import pytest
 
 from codegen.frontend import read_op
+from codegen.frontend.cases import with_implied
 from codegen.ir.cost import kernel_cost, op_cost
 from codegen.ir.op import Case
 from tests.support import SPECS
@@ -23,6 +24,22 @@ def test_loaded_ranges_share_the_tensor_that_they_index():
     cost = op_cost(spec("mla_decode"), Case({"B": 64, "N": rows, "H": 16, "D": 576}, {}))
     assert cost.flops == pytest.approx(2 * rows * 16 * (576 + 512))
     assert cost.bytes == pytest.approx(rows * 576 + 64 * 16 * (576 + 512) * 2, rel=1e-4)
+
+
+def test_a_causal_range_within_a_loaded_one_counts_half_a_sequence():
+    op = spec("attention_varlen")
+    sizes = {"B": 8, "T": 8 * 4096, "H": 4, "KH": 4, "D": 128}
+    cost = op_cost(op, with_implied(op, Case(sizes, {"X": "f16"})))
+    assert cost.flops == pytest.approx(8 * 4 * 4096**2 * 128 * 2, rel=0.01)
+
+
+def test_a_packed_batch_costs_what_the_same_sequences_do_side_by_side():
+    op = spec("gated_delta_rule")
+    heads = {"H": 2, "HV": 2, "K": 64, "V": 64, "S": 8}
+    packed = Case(heads | {"B": 1, "T": 4096, "N": 8}, {"X": "bf16"})
+    batched = Case(heads | {"B": 8, "T": 512, "N": 0}, {"X": "bf16"}, absent=("cu_seqlens",))
+    one, other = (op_cost(op, with_implied(op, case)).flops for case in (packed, batched))
+    assert one == other == pytest.approx(4096 * 2 * 4 * 64 * 64, rel=0.05)
 
 
 def test_positions_cover_the_ids_once_and_tmps_count_only_by_kernel():

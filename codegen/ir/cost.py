@@ -152,12 +152,18 @@ class Iterations:
         return fmean(max(0, hi - lo) for lo, hi in filter(None, ranges))
 
     def _bounds(self, index: Index, fraction: float) -> tuple[int, int] | None:
-        """The range when each index that it uses is `fraction` of the way through its own."""
+        """The range when each index that it uses is `fraction` of the way through its own.
+
+        Such an index counts from 0 if its own range is loaded.
+        """
         given: dict[Expr, Expr] = {}
         for other in index.range_free:
             if bounds := self._bounds(other, fraction):
                 given[other] = build.const(int(bounds[0] + fraction * (bounds[1] - bounds[0])))
-        lo, hi = (_value(rewriter(given=given)(bound), self.case) for bound in index.operands)
+            elif other not in self.groups:
+                given[other.operands[0]] = build.const(0)
+                given[other] = build.const(int(fraction * self.length(other)))
+        lo, hi = (_value(rewriter(self._picked, given)(x), self.case) for x in index.operands)
         return None if lo is None or hi is None else (int(lo), int(hi))
 
     def _extents(self, index: Index) -> Iterable[float]:
@@ -166,9 +172,22 @@ class Iterations:
             sizes = _mean_shape(access.tensor, self.case)
             for at, size in zip(access.subscripts, sizes, strict=True):
                 if step := self._step(at, index):
-                    others = {i for x in access.subscripts if x is not at for i in x.free}
+                    rest = (x for x in access.subscripts if x is not at)
+                    others = {i for x in rest for i in self._used(x)}
                     sharers = self.iterations(index.range_free - others)
                     yield size * step / (sharers or 1)
+
+    def _picked(self, node: Expr) -> Expr:
+        """The side of a `where` that the case decides on."""
+        if not isinstance(node, Apply) or node.op != "where":
+            return node
+        holds = _value(node.args[0], self.case)
+        return node if holds is None else node.args[1 if holds else 2]
+
+    def _used(self, subscript: Expr) -> frozenset[Index]:
+        """Its free indices, less those that only an unpicked side has."""
+        indices: dict[Expr, Expr] = {index: index for index in subscript.free}
+        return rewriter(self._picked, indices)(subscript).free
 
     def _step(self, subscript: Expr, index: Index) -> float | None:
         """How many values of the index fall on one element, for `i + x` and `i // n + x`."""

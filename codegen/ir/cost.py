@@ -11,7 +11,7 @@ from statistics import fmean
 
 from codegen.ir import build
 from codegen.ir.codes import held_shape
-from codegen.ir.evaluate import evaluate
+from codegen.ir.evaluate import evaluate, picked
 from codegen.ir.maths import Apply, Expr, Index, Kernel, Load, Reduce, Store, Tensor
 from codegen.ir.op import Case, Op
 from codegen.ir.types import STORED
@@ -178,11 +178,7 @@ class Iterations:
                     yield size * step / (sharers or 1)
 
     def _picked(self, node: Expr) -> Expr:
-        """The side of a `where` that the case decides on."""
-        if not isinstance(node, Apply) or node.op != "where":
-            return node
-        holds = _value(node.args[0], self.case)
-        return node if holds is None else node.args[1 if holds else 2]
+        return picked(node, self.case.values, self.case.types)
 
     def _used(self, subscript: Expr) -> frozenset[Index]:
         """Its free indices, less those that only an unpicked side has."""

@@ -19,6 +19,16 @@ def evaluate(
     return done[root]
 
 
+def picked(
+    node: Expr, values: Mapping[str, Number], types: Mapping[str, str] | None = None
+) -> Expr:
+    """The side of a `where` that these values and generic types decide on, or else `node`."""
+    if not isinstance(node, Apply) or node.op != "where":
+        return node
+    holds = evaluate(node.args[0], values, types)
+    return node if holds is None else node.args[1 if holds else 2]
+
+
 def _value(
     node: Expr, args: list[Number | None], values: Mapping[str, Number], types: Mapping[str, str]
 ) -> Number | None:

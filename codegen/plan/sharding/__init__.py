@@ -25,7 +25,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations, product
 
 from codegen.ir.build import apply
-from codegen.ir.evaluate import evaluate
+from codegen.ir.evaluate import evaluate, picked
 from codegen.ir.maths import Apply, Const, Expr, Index, Load, Symbol, Tensor
 from codegen.ir.op import Op, gradient_name
 from codegen.ir.walk import find, map_kernel, rewriter, roots
@@ -88,9 +88,8 @@ def _settled(op: Op, options: Mapping[str, bool]) -> Op:
 
     def fold(node: Expr) -> Expr:
         match node:
-            case Apply(op="where", args=(test, yes, no)) if test.sized:
-                picked = evaluate(test, options)
-                return node if picked is None else yes if picked else no
+            case Apply(op="where", args=(test, _, _)) if test.sized:
+                return picked(node, options)
             case Load(tensor=tensor) if is_absent(tensor):
                 return Const(node.dtype, 0)
         return node

@@ -8,6 +8,7 @@ from codegen.gradients.accounts import indices_of
 from codegen.gradients.branches import in_branches
 from codegen.gradients.derive import derive
 from codegen.gradients.fusion import fused, in_loops
+from codegen.gradients.gathers import in_sorted_order
 from codegen.gradients.groups import in_turn, one_after_another
 from codegen.gradients.heads import derive_by_heads
 from codegen.gradients.overruns import has_room, without_overruns
@@ -66,7 +67,7 @@ def derived(
 def _kernels(shop: Workshop, results: list[Tensor]) -> list[Kernel]:
     wanted = [*results, *filter(None, [shop.overflow])]
     pieces = needed(in_loops(needed(shop.pieces, wanted)), wanted)
-    kernels = in_one_pass(shop, in_slabs(shop, fused(shop, pieces)))
+    kernels = in_one_pass(shop, in_slabs(shop, in_sorted_order(shop, fused(shop, pieces))))
     return [in_turn(shop, one_after_another(kernel)) for kernel in in_branches(kernels)]
 
 

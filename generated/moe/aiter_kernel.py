@@ -3925,8 +3925,79 @@ def _group_expert_kernel_backward(
 
 
 @triton.jit
+def _grad_y_sorted_kernel_backward(
+    grad_y, expert_order, expert_starts, expert_counts, grad_y_sorted, M, TOP: tl.constexpr,
+    D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_ROW: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D = tl.cast(M, INDEX), tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        in_expert_order = (row >= 0) & (row < index)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), in_expert_order, 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        grad_y_tile = tl.load(
+            _at(grad_y, (index_2[:, None], d[None, :])),
+            row_ok[:, None] & d_ok[None, :] & ((index_2 >= 0) & (index_2 < M))[:, None], 0.0
+        )
+        tl.store(
+            _at(grad_y_sorted, (row[:, None], d[None, :])), grad_y_tile,
+            d_ok[None, :] & in_expert_order[:, None]
+        )
+
+
+@triton.jit
+def _expert_down_value_sorted_kernel_backward(
+    expert_down_value, expert_order, expert_starts, expert_counts, expert_down_value_sorted, M,
+    TOP: tl.constexpr, F: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, F = tl.cast(M, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(F, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(F, BLOCK_F)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+    f_ok = (f < F) | (F % BLOCK_F == 0)
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        in_expert_order = (row >= 0) & (row < index)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), in_expert_order, 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        expert_down_value_tile = tl.load(
+            _at(
+                expert_down_value,
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+            ),
+            row_ok[:, None] & f_ok[None, :] & ((index_2 >= 0) & (index_2 < M))[:, None], 0.0
+        )
+        tl.store(
+            _at(expert_down_value_sorted, (row[:, None], f[None, :])), expert_down_value_tile,
+            f_ok[None, :] & in_expert_order[:, None]
+        )
+
+
+@triton.jit
 def _expert_down_grad_w_down_kernel_backward(
-    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+    grad_w_down, expert_starts, expert_counts, grad_y_sorted, expert_down_value_sorted, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
@@ -3942,29 +4013,23 @@ def _expert_down_grad_w_down_kernel_backward(
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
     grad_w_down_tile = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
     row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
     for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
-        index_2 = _floordiv(expert_order_tile, TOP)
-        row_ok = row < row_end
-        in_expert_down_value = (index_2 >= 0) & (index_2 < M)
-        expert_down_value_tile = tl.load(
-            _at(
-                expert_down_value,
-                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-            ),
-            row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None], 0.0
+        in_expert_down_value_sorted = (row >= 0) & (row < index)
+        expert_down_value_sorted_tile = tl.load(
+            _at(expert_down_value_sorted, (row[:, None], f[None, :])),
+            f_ok[None, :] & in_expert_down_value_sorted[:, None], 0.0
         )
-        grad_y_tile = tl.load(
-            _at(grad_y, (index_2[:, None], d[None, :])),
-            row_ok[:, None] & d_ok[None, :] & in_expert_down_value[:, None], 0.0
+        grad_y_sorted_tile = tl.load(
+            _at(grad_y_sorted, (row[:, None], d[None, :])),
+            d_ok[None, :] & in_expert_down_value_sorted[:, None], 0.0
         )
         grad_w_down_tile = _dot(
-            expert_down_value_tile, grad_y_tile, grad_w_down_tile, DOT, transpose="a"
+            expert_down_value_sorted_tile, grad_y_sorted_tile, grad_w_down_tile, DOT, transpose="a"
         )
     tl.store(
         _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
@@ -3974,14 +4039,14 @@ def _expert_down_grad_w_down_kernel_backward(
 
 @triton.jit
 def _expert_down_grad_w_down_persistent_backward(
-    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+    grad_w_down, expert_starts, expert_counts, grad_y_sorted, expert_down_value_sorted, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _expert_down_grad_w_down_kernel_backward(
-            grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+            grad_w_down, expert_starts, expert_counts, grad_y_sorted, expert_down_value_sorted, M,
             TOP, D, F, want_w_down, BLOCK_D, BLOCK_F, BLOCK_ROW, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
@@ -4180,8 +4245,78 @@ def _expert_up_grad_x_persistent_backward(
 
 
 @triton.jit
+def _expert_up_value_2_sorted_kernel_backward(
+    expert_order, expert_starts, expert_counts, expert_up_value_2, expert_up_value_2_sorted, M,
+    TOP: tl.constexpr, F: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, F = tl.cast(M, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(F, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(F, BLOCK_F)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+    f_ok = (f < F) | (F % BLOCK_F == 0)
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        in_expert_order = (row >= 0) & (row < index)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), in_expert_order, 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        expert_up_value_2_tile = tl.load(
+            _at(
+                expert_up_value_2,
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+            ),
+            row_ok[:, None] & f_ok[None, :] & ((index_2 >= 0) & (index_2 < M))[:, None], 0.0
+        )
+        tl.store(
+            _at(expert_up_value_2_sorted, (row[:, None], f[None, :])), expert_up_value_2_tile,
+            f_ok[None, :] & in_expert_order[:, None]
+        )
+
+
+@triton.jit
+def _x_sorted_kernel_backward(
+    x, expert_order, expert_starts, expert_counts, x_sorted, M, TOP: tl.constexpr, D: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_ROW: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D = tl.cast(M, INDEX), tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        in_expert_order = (row >= 0) & (row < index)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), in_expert_order, 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        x_tile = tl.load(
+            _at(x, (index_2[:, None], d[None, :])),
+            row_ok[:, None] & d_ok[None, :] & ((index_2 >= 0) & (index_2 < M))[:, None], 0.0
+        )
+        tl.store(
+            _at(x_sorted, (row[:, None], d[None, :])), x_tile,
+            d_ok[None, :] & in_expert_order[:, None]
+        )
+
+
+@triton.jit
 def _expert_up_grad_w_gate_kernel_backward(
-    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2, M,
+    grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
@@ -4197,29 +4332,22 @@ def _expert_up_grad_w_gate_kernel_backward(
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
     grad_w_gate_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
     row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
     for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
-        index_2 = _floordiv(expert_order_tile, TOP)
-        row_ok = row < row_end
-        in_x = (index_2 >= 0) & (index_2 < M)
-        x_tile = tl.load(
-            _at(x, (index_2[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
-            0.0
+        in_x_sorted = (row >= 0) & (row < index)
+        x_sorted_tile = tl.load(
+            _at(x_sorted, (row[:, None], d[None, :])), d_ok[None, :] & in_x_sorted[:, None], 0.0
         )
-        expert_up_value_2_tile = tl.load(
-            _at(
-                expert_up_value_2,
-                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-            ),
-            row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
+        expert_up_value_2_sorted_tile = tl.load(
+            _at(expert_up_value_2_sorted, (row[:, None], f[None, :])),
+            f_ok[None, :] & in_x_sorted[:, None], 0.0
         )
         grad_w_gate_tile = _dot(
-            x_tile, expert_up_value_2_tile, grad_w_gate_tile, DOT, transpose="a"
+            x_sorted_tile, expert_up_value_2_sorted_tile, grad_w_gate_tile, DOT, transpose="a"
         )
     tl.store(
         _at(grad_w_gate, (e, d[:, None], f[None, :])), grad_w_gate_tile.to(tl.float16),
@@ -4229,21 +4357,58 @@ def _expert_up_grad_w_gate_kernel_backward(
 
 @triton.jit
 def _expert_up_grad_w_gate_persistent_backward(
-    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2, M,
+    grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _expert_up_grad_w_gate_kernel_backward(
-            x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2, M, TOP,
+            grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted, M, TOP,
             D, F, want_w_gate, BLOCK_D, BLOCK_F, BLOCK_ROW, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
+def _expert_up_value_sorted_kernel_backward(
+    expert_order, expert_starts, expert_counts, expert_up_value, expert_up_value_sorted, M,
+    TOP: tl.constexpr, F: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, F = tl.cast(M, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(F, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(F, BLOCK_F)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+    f_ok = (f < F) | (F % BLOCK_F == 0)
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        in_expert_order = (row >= 0) & (row < index)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), in_expert_order, 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        expert_up_value_tile = tl.load(
+            _at(
+                expert_up_value,
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+            ),
+            row_ok[:, None] & f_ok[None, :] & ((index_2 >= 0) & (index_2 < M))[:, None], 0.0
+        )
+        tl.store(
+            _at(expert_up_value_sorted, (row[:, None], f[None, :])), expert_up_value_tile,
+            f_ok[None, :] & in_expert_order[:, None]
+        )
+
+
+@triton.jit
 def _expert_up_grad_w_up_kernel_backward(
-    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value, M, TOP: tl.constexpr,
+    grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted, M, TOP: tl.constexpr,
     D: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
@@ -4259,28 +4424,23 @@ def _expert_up_grad_w_up_kernel_backward(
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
     grad_w_up_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
     row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
     for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
-        index_2 = _floordiv(expert_order_tile, TOP)
-        row_ok = row < row_end
-        in_x = (index_2 >= 0) & (index_2 < M)
-        x_tile = tl.load(
-            _at(x, (index_2[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
-            0.0
+        in_x_sorted = (row >= 0) & (row < index)
+        x_sorted_tile = tl.load(
+            _at(x_sorted, (row[:, None], d[None, :])), d_ok[None, :] & in_x_sorted[:, None], 0.0
         )
-        expert_up_value_tile = tl.load(
-            _at(
-                expert_up_value,
-                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-            ),
-            row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
+        expert_up_value_sorted_tile = tl.load(
+            _at(expert_up_value_sorted, (row[:, None], f[None, :])),
+            f_ok[None, :] & in_x_sorted[:, None], 0.0
         )
-        grad_w_up_tile = _dot(x_tile, expert_up_value_tile, grad_w_up_tile, DOT, transpose="a")
+        grad_w_up_tile = _dot(
+            x_sorted_tile, expert_up_value_sorted_tile, grad_w_up_tile, DOT, transpose="a"
+        )
     tl.store(
         _at(grad_w_up, (e, d[:, None], f[None, :])), grad_w_up_tile.to(tl.float16),
         d_ok[:, None] & f_ok[None, :] & want_w_up
@@ -4289,14 +4449,14 @@ def _expert_up_grad_w_up_kernel_backward(
 
 @triton.jit
 def _expert_up_grad_w_up_persistent_backward(
-    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value, M, TOP: tl.constexpr,
+    grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted, M, TOP: tl.constexpr,
     D: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _expert_up_grad_w_up_kernel_backward(
-            x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value, M, TOP, D, F,
+            grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted, M, TOP, D, F,
             want_w_up, BLOCK_D, BLOCK_F, BLOCK_ROW, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
@@ -5264,6 +5424,111 @@ def _group_expert_resize_backward(
     )
 
 
+def _grad_y_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "BLOCK_D": BLOCK_D, "BLOCK_ROW": BLOCK_ROW,
+                "OVERLAP": _gpu.since_hopper, "_reach": M * 8
+            },
+            programs=E * _cdiv(D, BLOCK_D) if want_w_down else 0,
+            plain=BLOCK_D * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(D, BLOCK_D), M * TOP * 4 + M * D * 2 + M * TOP * D * 2, BLOCK_D * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2, stored=BLOCK_D * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("grad_y_sorted", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _grad_y_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _grad_y_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    return E * _cdiv(D, BLOCK_D) if want_w_down else 0, (M,), M * 8, ()
+
+
+def _expert_down_value_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "F": F, "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW,
+                "OVERLAP": _gpu.since_hopper, "_reach": M * 8
+            },
+            programs=E * _cdiv(F, BLOCK_F) if want_w_down else 0,
+            plain=BLOCK_F * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(F, BLOCK_F), M * TOP * 4 + M * TOP * F * 2 + M * TOP * F * 2, BLOCK_F * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2, stored=BLOCK_F * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_value_sorted", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _expert_down_value_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _expert_down_value_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    return E * _cdiv(F, BLOCK_F) if want_w_down else 0, (M,), M * 8, ()
+
+
 def _expert_down_grad_w_down_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
@@ -5293,13 +5558,12 @@ def _expert_down_grad_w_down_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
-            M * TOP * 4 + M * TOP * F * 2 + M * D * 2 + E * F * D * 2,
-            min(BLOCK_F * 2, BLOCK_D * 2),
+            M * TOP * F * 2 + M * TOP * D * 2 + E * F * D * 2, min(BLOCK_F * 2, BLOCK_D * 2),
             (
                 _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+                    loaded=BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
                     dots=((BLOCK_F, BLOCK_D, BLOCK_ROW, DOT),)
                 )
             )
@@ -5315,7 +5579,7 @@ def _expert_down_grad_w_down_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
         _record.get("expert_down_grad_w_down", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _expert_down_grad_w_down_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         index="INDEX", follows=True, persistent=_expert_down_grad_w_down_persistent_backward
@@ -5513,6 +5777,111 @@ def _expert_up_grad_x_resize_backward(
     )
 
 
+def _expert_up_value_2_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "F": F, "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW,
+                "OVERLAP": _gpu.since_hopper, "_reach": M * 8
+            },
+            programs=E * _cdiv(F, BLOCK_F) if want_w_gate else 0,
+            plain=BLOCK_F * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(F, BLOCK_F), M * TOP * 4 + M * TOP * F * 2 + M * TOP * F * 2, BLOCK_F * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2, stored=BLOCK_F * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_value_2_sorted", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _expert_up_value_2_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _expert_up_value_2_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    return E * _cdiv(F, BLOCK_F) if want_w_gate else 0, (M,), M * 8, ()
+
+
+def _x_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "BLOCK_D": BLOCK_D, "BLOCK_ROW": BLOCK_ROW,
+                "OVERLAP": _gpu.since_hopper, "_reach": M * 8
+            },
+            programs=E * _cdiv(D, BLOCK_D) if want_w_up or want_w_gate else 0,
+            plain=BLOCK_D * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(D, BLOCK_D), M * TOP * 4 + M * D * 2 + M * TOP * D * 2, BLOCK_D * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2, stored=BLOCK_D * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("x_sorted", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _x_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        follows=True
+    )
+
+
+def _x_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    return E * _cdiv(D, BLOCK_D) if want_w_up or want_w_gate else 0, (M,), M * 8, ()
+
+
 def _expert_up_grad_w_gate_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
@@ -5542,13 +5911,12 @@ def _expert_up_grad_w_gate_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
-            min(BLOCK_D * 2, BLOCK_F * 2),
+            M * TOP * D * 2 + M * TOP * F * 2 + E * D * F * 2, min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -5564,7 +5932,7 @@ def _expert_up_grad_w_gate_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
         _record.get("expert_up_grad_w_gate", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _expert_up_grad_w_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         index="INDEX", follows=True, persistent=_expert_up_grad_w_gate_persistent_backward
@@ -5578,6 +5946,59 @@ def _expert_up_grad_w_gate_resize_backward(
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
     return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate else 0, (M,), M * 8, ()
+
+
+def _expert_up_value_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "F": F, "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW,
+                "OVERLAP": _gpu.since_hopper, "_reach": M * 8
+            },
+            programs=E * _cdiv(F, BLOCK_F) if want_w_up else 0,
+            plain=BLOCK_F * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(F, BLOCK_F), M * TOP * 4 + M * TOP * F * 2 + M * TOP * F * 2, BLOCK_F * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2, stored=BLOCK_F * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_value_sorted", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _expert_up_value_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _expert_up_value_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    return E * _cdiv(F, BLOCK_F) if want_w_up else 0, (M,), M * 8, ()
 
 
 def _expert_up_grad_w_up_launch_backward(
@@ -5609,13 +6030,12 @@ def _expert_up_grad_w_up_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
-            min(BLOCK_D * 2, BLOCK_F * 2),
+            M * TOP * D * 2 + M * TOP * F * 2 + E * D * F * 2, min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -5631,7 +6051,7 @@ def _expert_up_grad_w_up_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
         _record.get("expert_up_grad_w_up", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _expert_up_grad_w_up_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         index="INDEX", follows=True, persistent=_expert_up_grad_w_up_persistent_backward
@@ -7029,7 +7449,7 @@ def _shared_up_grad_s_up_wide_resize_backward(
 # `expert_down_grad_w_down` with more programs, for calls at which it has too few.
 @triton.jit
 def _expert_down_grad_w_down_wide_parts_kernel_backward(
-    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts,
+    grad_w_down, expert_starts, expert_counts, grad_y_sorted, expert_down_value_sorted,
     expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_sum, M, TOP: tl.constexpr,
     D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     SPLIT_ROW: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
@@ -7110,24 +7530,18 @@ def _expert_down_grad_w_down_wide_parts_kernel_backward(
         for row_start in range(tl.minimum(index_11, index_10), row_end, BLOCK_ROW):
             row_start = tl.cast(row_start, INDEX)
             row = row_start + tl.arange(0, BLOCK_ROW)
-            expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_12), 0)
-            index_13 = _floordiv(expert_order_tile, TOP)
-            row_ok = row < row_end
-            in_expert_down_value = (index_13 >= 0) & (index_13 < M)
-            expert_down_value_tile = tl.load(
-                _at(
-                    expert_down_value,
-                    (index_13[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-                ),
-                row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None], 0.0
+            in_expert_down_value_sorted = (row >= 0) & (row < index_12)
+            expert_down_value_sorted_tile = tl.load(
+                _at(expert_down_value_sorted, (row[:, None], f[None, :])),
+                f_ok[None, :] & in_expert_down_value_sorted[:, None], 0.0
             )
-            grad_y_tile = tl.load(
-                _at(grad_y, (index_13[:, None], d[None, :])),
-                row_ok[:, None] & d_ok[None, :] & in_expert_down_value[:, None], 0.0
+            grad_y_sorted_tile = tl.load(
+                _at(grad_y_sorted, (row[:, None], d[None, :])),
+                d_ok[None, :] & in_expert_down_value_sorted[:, None], 0.0
             )
             expert_down_grad_w_down_wide_sum_tile = _dot(
-                expert_down_value_tile, grad_y_tile, expert_down_grad_w_down_wide_sum_tile, DOT,
-                transpose="a"
+                expert_down_value_sorted_tile, grad_y_sorted_tile,
+                expert_down_grad_w_down_wide_sum_tile, DOT, transpose="a"
             )
         tl.store(
             _at(expert_down_grad_w_down_wide_sum, (f[:, None], d[None, :], part)),
@@ -7187,7 +7601,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_ROW
             // (SPLIT_ROW + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * D * 2
+            E * 8 + E * 2 * 4 + M * TOP * F * 2 + M * TOP * D * 2
             + F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
@@ -7198,7 +7612,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+                    loaded=BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
                     dots=((BLOCK_F, BLOCK_D, BLOCK_ROW, DOT),)
                 )
             )
@@ -7215,8 +7629,8 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         _record.get("expert_down_grad_w_down_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()),
-        _Layout(()), _Layout(())
+        _Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()),
+        _Layout(())
     )
     return _Launch(
         _expert_down_grad_w_down_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape,
@@ -7366,7 +7780,7 @@ def _expert_down_grad_w_down_wide_resize_backward(
 # `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
 @triton.jit
 def _expert_up_grad_w_gate_wide_parts_kernel_backward(
-    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
+    grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted,
     expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum, M, TOP: tl.constexpr,
     D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr,
     SPLIT_ROW_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
@@ -7446,24 +7860,17 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
         for row_start in range(tl.minimum(index_11, index_10), row_end, BLOCK_ROW):
             row_start = tl.cast(row_start, INDEX)
             row = row_start + tl.arange(0, BLOCK_ROW)
-            expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_12), 0)
-            index_13 = _floordiv(expert_order_tile, TOP)
-            row_ok = row < row_end
-            in_x = (index_13 >= 0) & (index_13 < M)
-            x_tile = tl.load(
-                _at(x, (index_13[:, None], d[None, :])),
-                row_ok[:, None] & d_ok[None, :] & in_x[:, None], 0.0
+            in_x_sorted = (row >= 0) & (row < index_12)
+            x_sorted_tile = tl.load(
+                _at(x_sorted, (row[:, None], d[None, :])), d_ok[None, :] & in_x_sorted[:, None], 0.0
             )
-            expert_up_value_2_tile = tl.load(
-                _at(
-                    expert_up_value_2,
-                    (index_13[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-                ),
-                row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
+            expert_up_value_2_sorted_tile = tl.load(
+                _at(expert_up_value_2_sorted, (row[:, None], f[None, :])),
+                f_ok[None, :] & in_x_sorted[:, None], 0.0
             )
             expert_up_grad_w_gate_wide_sum_tile = _dot(
-                x_tile, expert_up_value_2_tile, expert_up_grad_w_gate_wide_sum_tile, DOT,
-                transpose="a"
+                x_sorted_tile, expert_up_value_2_sorted_tile, expert_up_grad_w_gate_wide_sum_tile,
+                DOT, transpose="a"
             )
         tl.store(
             _at(expert_up_grad_w_gate_wide_sum, (d[:, None], f[None, :], part)),
@@ -7523,7 +7930,7 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_2
             // (SPLIT_ROW_2 + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 2
+            E * 8 + E * 2 * 4 + M * TOP * D * 2 + M * TOP * F * 2
             + D * F * (E * (SPLIT_ROW_2 + 1)) * 4 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
@@ -7534,7 +7941,7 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_2), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -7551,8 +7958,8 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         _record.get("expert_up_grad_w_gate_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)),
-        _Layout(()), _Layout(())
+        _Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()),
+        _Layout(())
     )
     return _Launch(
         _expert_up_grad_w_gate_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
@@ -7700,7 +8107,7 @@ def _expert_up_grad_w_gate_wide_resize_backward(
 # `expert_up_grad_w_up` with more programs, for calls at which it has too few.
 @triton.jit
 def _expert_up_grad_w_up_wide_parts_kernel_backward(
-    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+    grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted,
     expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum, M, TOP: tl.constexpr,
     D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr,
     SPLIT_ROW_3: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
@@ -7780,23 +8187,17 @@ def _expert_up_grad_w_up_wide_parts_kernel_backward(
         for row_start in range(tl.minimum(index_11, index_10), row_end, BLOCK_ROW):
             row_start = tl.cast(row_start, INDEX)
             row = row_start + tl.arange(0, BLOCK_ROW)
-            expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_12), 0)
-            index_13 = _floordiv(expert_order_tile, TOP)
-            row_ok = row < row_end
-            in_x = (index_13 >= 0) & (index_13 < M)
-            x_tile = tl.load(
-                _at(x, (index_13[:, None], d[None, :])),
-                row_ok[:, None] & d_ok[None, :] & in_x[:, None], 0.0
+            in_x_sorted = (row >= 0) & (row < index_12)
+            x_sorted_tile = tl.load(
+                _at(x_sorted, (row[:, None], d[None, :])), d_ok[None, :] & in_x_sorted[:, None], 0.0
             )
-            expert_up_value_tile = tl.load(
-                _at(
-                    expert_up_value,
-                    (index_13[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-                ),
-                row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
+            expert_up_value_sorted_tile = tl.load(
+                _at(expert_up_value_sorted, (row[:, None], f[None, :])),
+                f_ok[None, :] & in_x_sorted[:, None], 0.0
             )
             expert_up_grad_w_up_wide_sum_tile = _dot(
-                x_tile, expert_up_value_tile, expert_up_grad_w_up_wide_sum_tile, DOT, transpose="a"
+                x_sorted_tile, expert_up_value_sorted_tile, expert_up_grad_w_up_wide_sum_tile, DOT,
+                transpose="a"
             )
         tl.store(
             _at(expert_up_grad_w_up_wide_sum, (d[:, None], f[None, :], part)),
@@ -7856,7 +8257,7 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_3
             // (SPLIT_ROW_3 + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 2
+            E * 8 + E * 2 * 4 + M * TOP * D * 2 + M * TOP * F * 2
             + D * F * (E * (SPLIT_ROW_3 + 1)) * 4 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
@@ -7867,7 +8268,7 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_3), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -7884,8 +8285,8 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
         _record.get("expert_up_grad_w_up_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)),
-        _Layout(()), _Layout(())
+        _Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()),
+        _Layout(())
     )
     return _Launch(
         _expert_up_grad_w_up_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
@@ -8511,6 +8912,22 @@ def _plan_backward(
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
+    _like["grad_y_sorted"] = _grad_y_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["grad_y_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_down_value_sorted"] = _expert_down_value_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_down_value_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
     _like["expert_down_grad_w_down"] = _expert_down_grad_w_down_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -8568,6 +8985,22 @@ def _plan_backward(
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
+    _like["expert_up_value_2_sorted"] = _expert_up_value_2_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_value_2_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["x_sorted"] = _x_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["x_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
     _like["expert_up_grad_w_gate"] = _expert_up_grad_w_gate_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -8609,6 +9042,14 @@ def _plan_backward(
             )
         ):
             del _like["expert_up_grad_w_gate_wide_parts"]
+    _like["expert_up_value_sorted"] = _expert_up_value_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_value_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
     _like["expert_up_grad_w_up"] = _expert_up_grad_w_up_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -8980,6 +9421,22 @@ def _prepare_backward(
             want_s_gate, want_s_up, want_s_down
         )
     )
+    _launches["grad_y_sorted"] = _Sized(
+        _like["grad_y_sorted"], _record, _grad_y_sorted_launch_backward,
+        _grad_y_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["expert_down_value_sorted"] = _Sized(
+        _like["expert_down_value_sorted"], _record, _expert_down_value_sorted_launch_backward,
+        _expert_down_value_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
     if _expert_down_grad_w_down_is_wide := "expert_down_grad_w_down_wide_parts" in _like:
         _launches["expert_down_grad_w_down_wide_parts"] = _Sized(
             _like["expert_down_grad_w_down_wide_parts"], _record,
@@ -9025,6 +9482,21 @@ def _prepare_backward(
             want_s_gate, want_s_up, want_s_down
         )
     )
+    _launches["expert_up_value_2_sorted"] = _Sized(
+        _like["expert_up_value_2_sorted"], _record, _expert_up_value_2_sorted_launch_backward,
+        _expert_up_value_2_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["x_sorted"] = _Sized(
+        _like["x_sorted"], _record, _x_sorted_launch_backward, _x_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
     if _expert_up_grad_w_gate_is_wide := "expert_up_grad_w_gate_wide_parts" in _like:
         _launches["expert_up_grad_w_gate_wide_parts"] = _Sized(
             _like["expert_up_grad_w_gate_wide_parts"], _record,
@@ -9054,6 +9526,14 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
+    _launches["expert_up_value_sorted"] = _Sized(
+        _like["expert_up_value_sorted"], _record, _expert_up_value_sorted_launch_backward,
+        _expert_up_value_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
     if _expert_up_grad_w_up_is_wide := "expert_up_grad_w_up_wide_parts" in _like:
         _launches["expert_up_grad_w_up_wide_parts"] = _Sized(
             _like["expert_up_grad_w_up_wide_parts"], _record,
@@ -9289,6 +9769,23 @@ def _prepare_backward(
         expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
         expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         _launches["group_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        grad_y_sorted = (_lend or _allocate)(
+            "grad_y_sorted", (M * TOP, D), torch.float16, _device, False
+        )
+        _launches["grad_y_sorted"](
+            (grad_y, expert_order, expert_starts, expert_counts, grad_y_sorted), ()
+        )
+        expert_down_value_sorted = (_lend or _allocate)(
+            "expert_down_value_sorted", (M * TOP, F), torch.float16, _device, False
+        )
+        _launches["expert_down_value_sorted"](
+            (
+                expert_down_value, expert_order, expert_starts, expert_counts,
+                expert_down_value_sorted
+            ),
+            ()
+        )
+        del (expert_down_value,)
         grad_w_down = (_lend or _allocate)(
             "grad_w_down", (E, F, D) if want_w_down else (2, 2, 2), torch.float16, _device, False
         )
@@ -9302,8 +9799,8 @@ def _prepare_backward(
             )
             _launches["expert_down_grad_w_down_wide_parts"](
                 (
-                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
-                    expert_counts, expert_down_grad_w_down_wide_spans,
+                    grad_w_down, expert_starts, expert_counts, grad_y_sorted,
+                    expert_down_value_sorted, expert_down_grad_w_down_wide_spans,
                     expert_down_grad_w_down_wide_sum
                 ),
                 ()
@@ -9315,12 +9812,12 @@ def _prepare_backward(
         else:
             _launches["expert_down_grad_w_down"](
                 (
-                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
-                    expert_counts
+                    grad_w_down, expert_starts, expert_counts, grad_y_sorted,
+                    expert_down_value_sorted
                 ),
                 ()
             )
-        del (expert_down_value,)
+        del (grad_y_sorted, expert_down_value_sorted)
         expert_up_value = (_lend or _allocate)(
             "expert_up_value", (M, TOP, F), torch.float16, _device, False
         )
@@ -9343,6 +9840,19 @@ def _prepare_backward(
             ()
         )
         del (expert_order_2, expert_starts_2, expert_counts_2)
+        expert_up_value_2_sorted = (_lend or _allocate)(
+            "expert_up_value_2_sorted", (M * TOP, F), torch.float16, _device, False
+        )
+        _launches["expert_up_value_2_sorted"](
+            (
+                expert_order, expert_starts, expert_counts, expert_up_value_2,
+                expert_up_value_2_sorted
+            ),
+            ()
+        )
+        del (expert_up_value_2,)
+        x_sorted = (_lend or _allocate)("x_sorted", (M * TOP, D), torch.float16, _device, False)
+        _launches["x_sorted"]((x, expert_order, expert_starts, expert_counts, x_sorted), ())
         grad_w_gate = (_lend or _allocate)(
             "grad_w_gate", (E, D, F) if want_w_gate else (2, 2, 2), torch.float16, _device, False
         )
@@ -9356,7 +9866,7 @@ def _prepare_backward(
             )
             _launches["expert_up_grad_w_gate_wide_parts"](
                 (
-                    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
+                    grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted,
                     expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum
                 ),
                 ()
@@ -9366,9 +9876,17 @@ def _prepare_backward(
             )
         else:
             _launches["expert_up_grad_w_gate"](
-                (x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2), ()
+                (grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted), ()
             )
-        del (expert_up_value_2,)
+        del (expert_up_value_2_sorted,)
+        expert_up_value_sorted = (_lend or _allocate)(
+            "expert_up_value_sorted", (M * TOP, F), torch.float16, _device, False
+        )
+        _launches["expert_up_value_sorted"](
+            (expert_order, expert_starts, expert_counts, expert_up_value, expert_up_value_sorted),
+            ()
+        )
+        del (expert_order, expert_up_value)
         grad_w_up = (_lend or _allocate)(
             "grad_w_up", (E, D, F) if want_w_up else (2, 2, 2), torch.float16, _device, False
         )
@@ -9382,7 +9900,7 @@ def _prepare_backward(
             )
             _launches["expert_up_grad_w_up_wide_parts"](
                 (
-                    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+                    grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted,
                     expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum
                 ),
                 ()
@@ -9392,9 +9910,9 @@ def _prepare_backward(
             )
         else:
             _launches["expert_up_grad_w_up"](
-                (x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value), ()
+                (grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted), ()
             )
-        del (expert_order, expert_starts, expert_counts, expert_up_value)
+        del (expert_starts, expert_counts, x_sorted, expert_up_value_sorted)
         route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
         route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
         _launches["route_gt"]((expert, route_sum, grad_weight_sum, route_value, route_gt), ())
@@ -12179,7 +12697,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_f392bd68_out",
+    "moe_d2a4c766_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -12187,7 +12705,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_f392bd68",
+    "moe_d2a4c766",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -5283,6 +5283,134 @@ def _expert_down_grad_hidden_pipeline_backward(
 
 
 @_gl.jit
+def _expert_down_grad_w_down_loader_backward(
+    expert_starts, expert_counts, expert_down_value_sorted_blocks, grad_y_sorted_blocks,
+    D: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_ROW: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    _PERSISTENT: tl.constexpr, _programs, expert_down_value_sorted_ring, grad_y_sorted_ring
+):
+    _follow(OVERLAP)
+    row_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, f_tile, d_tile = _grouped(pid, tl.cdiv(F, BLOCK_F), tl.cdiv(D, BLOCK_D), GROUP)
+        f_start = f_tile * BLOCK_F
+        d_start = d_tile * BLOCK_D
+        e = pid
+        expert_starts_value = tl.load(_at(expert_starts, (e,)))
+        for row_start in range(
+            expert_starts_value,
+            tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))), BLOCK_ROW
+        ):
+            row_start = tl.cast(row_start, INDEX)
+            _fill(
+                expert_down_value_sorted_ring, expert_down_value_sorted_blocks, row_count,
+                (f_start, row_start)
+            )
+            _fill(grad_y_sorted_ring, grad_y_sorted_blocks, row_count, (row_start, d_start))
+            row_count = row_count + 1
+
+
+@_gl.jit
+def _expert_down_grad_w_down_consumer_backward(
+    grad_w_down, expert_starts, expert_counts, grad_w_down_blocks, M, TOP: tl.constexpr,
+    D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, expert_down_value_sorted_ring,
+    grad_y_sorted_ring, grad_w_down_out, _HALF: tl.constexpr
+):
+    BY_D: tl.constexpr = _result_layout(BLOCK_D)
+    ALONG_F: tl.constexpr = _gl.SliceLayout(1, BY_D)
+    _follow(OVERLAP)
+    row_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, f_tile, d_tile = _grouped(pid, tl.cdiv(F, BLOCK_F), tl.cdiv(D, BLOCK_D), GROUP)
+        f_start = f_tile * BLOCK_F
+        f = f_start + (_gl.arange(0, BLOCK_F // 2, ALONG_F) + _HALF * (BLOCK_F // 2))
+        d_start = d_tile * BLOCK_D
+        e = pid
+        expert_starts_value = tl.load(_at(expert_starts, (e,)))
+        grad_w_down_tile = _gl.full((BLOCK_F // 2, BLOCK_D), 0.0, tl.float32, BY_D)
+        row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+        f_ok = (f < F) | (F % BLOCK_F == 0)
+        index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+        first_count = row_count
+        for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+            row_start = tl.cast(row_start, INDEX)
+            _clear(expert_down_value_sorted_ring, row_count, _HALF, index - row_start, 1)
+            expert_down_value_sorted_tile = _filled(expert_down_value_sorted_ring, row_count, _HALF)
+            _clear(grad_y_sorted_ring, row_count, _HALF, index - row_start, 0)
+            grad_y_sorted_tile = _filled(grad_y_sorted_ring, row_count, _HALF)
+            grad_w_down_tile = _issue(
+                expert_down_value_sorted_tile, grad_y_sorted_tile, grad_w_down_tile
+            )
+            grad_w_down_tile = _gl.warpgroup_mma_wait(1, [grad_w_down_tile])
+            _release(expert_down_value_sorted_ring, row_count - 1, row_count > first_count)
+            _release(grad_y_sorted_ring, row_count - 1, row_count > first_count)
+            row_count = row_count + 1
+        grad_w_down_tile = _gl.warpgroup_mma_wait(0, [grad_w_down_tile])
+        _release(expert_down_value_sorted_ring, row_count - 1, row_count > first_count)
+        _release(grad_y_sorted_ring, row_count - 1, row_count > first_count)
+        stored = grad_w_down_tile.to(tl.float16)
+        if want_w_down:
+            _put(grad_w_down_out, grad_w_down_blocks, _HALF, (e, f_start, d_start), stored)
+        else:
+            _scatter(
+                grad_w_down, _at(grad_w_down, (e, f, d_start)), f_ok & want_w_down, D - d_start,
+                stored
+            )
+    _gl.store_wait(0)
+
+
+@_gl.jit
+def _expert_down_grad_w_down_pipeline_backward(
+    grad_w_down, expert_starts, expert_counts, grad_y_sorted, expert_down_value_sorted,
+    expert_down_value_sorted_blocks, grad_y_sorted_blocks, grad_w_down_blocks, M, TOP: tl.constexpr,
+    D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr,
+    _TURNS: tl.constexpr, _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr,
+    _TURNED: tl.constexpr, _programs
+):
+    expert_down_value_sorted_ring = _ring(expert_down_value_sorted_blocks, _STAGES, 2, _TURNED & 1)
+    grad_y_sorted_ring = _ring(grad_y_sorted_blocks, _STAGES, 1, _TURNED & 2)
+    grad_w_down_out = _buffers(grad_w_down_blocks, 2, False)
+    _gl.fence_async_shared()
+    _gl.warp_specialize(
+        [
+            (
+                _expert_down_grad_w_down_consumer_backward,
+                (
+                    grad_w_down, expert_starts, expert_counts, grad_w_down_blocks, M, TOP, D, F,
+                    want_w_down, BLOCK_D, BLOCK_F, BLOCK_ROW, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, expert_down_value_sorted_ring, grad_y_sorted_ring, grad_w_down_out,
+                    tl.constexpr(0)
+                )
+            ),
+            (
+                _expert_down_grad_w_down_consumer_backward,
+                (
+                    grad_w_down, expert_starts, expert_counts, grad_w_down_blocks, M, TOP, D, F,
+                    want_w_down, BLOCK_D, BLOCK_F, BLOCK_ROW, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, expert_down_value_sorted_ring, grad_y_sorted_ring, grad_w_down_out,
+                    tl.constexpr(1)
+                )
+            ),
+            (
+                _expert_down_grad_w_down_loader_backward,
+                (
+                    expert_starts, expert_counts, expert_down_value_sorted_blocks,
+                    grad_y_sorted_blocks, D, F, BLOCK_D, BLOCK_F, BLOCK_ROW, GROUP, INDEX, OVERLAP,
+                    _PERSISTENT, _programs, expert_down_value_sorted_ring, grad_y_sorted_ring
+                )
+            )
+        ],
+        [4, 1], [240, 24]
+    )
+
+
+@_gl.jit
 def _expert_up_grad_x_loader_backward(
     expert_up_value, expert_up_value_2, expert_order_2, expert_starts_2, expert_counts_2,
     w_up_blocks, w_gate_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
@@ -5508,6 +5636,259 @@ def _expert_up_grad_x_pipeline_backward(
             )
         ],
         [4, 4], [224, 56]
+    )
+
+
+@_gl.jit
+def _expert_up_grad_w_gate_loader_backward(
+    expert_starts, expert_counts, x_sorted_blocks, expert_up_value_2_sorted_blocks, D: tl.constexpr,
+    F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _programs, x_sorted_ring, expert_up_value_2_sorted_ring
+):
+    _follow(OVERLAP)
+    row_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(F, BLOCK_F), GROUP)
+        d_start = d_tile * BLOCK_D
+        f_start = f_tile * BLOCK_F
+        e = pid
+        expert_starts_value = tl.load(_at(expert_starts, (e,)))
+        for row_start in range(
+            expert_starts_value,
+            tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))), BLOCK_ROW
+        ):
+            row_start = tl.cast(row_start, INDEX)
+            _fill(x_sorted_ring, x_sorted_blocks, row_count, (d_start, row_start))
+            _fill(
+                expert_up_value_2_sorted_ring, expert_up_value_2_sorted_blocks, row_count,
+                (row_start, f_start)
+            )
+            row_count = row_count + 1
+
+
+@_gl.jit
+def _expert_up_grad_w_gate_consumer_backward(
+    grad_w_gate, expert_starts, expert_counts, grad_w_gate_blocks, M, TOP: tl.constexpr,
+    D: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, x_sorted_ring,
+    expert_up_value_2_sorted_ring, grad_w_gate_out, _HALF: tl.constexpr
+):
+    BY_F: tl.constexpr = _result_layout(BLOCK_F)
+    ALONG_D: tl.constexpr = _gl.SliceLayout(1, BY_F)
+    _follow(OVERLAP)
+    row_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(F, BLOCK_F), GROUP)
+        d_start = d_tile * BLOCK_D
+        d = d_start + (_gl.arange(0, BLOCK_D // 2, ALONG_D) + _HALF * (BLOCK_D // 2))
+        f_start = f_tile * BLOCK_F
+        e = pid
+        expert_starts_value = tl.load(_at(expert_starts, (e,)))
+        grad_w_gate_tile = _gl.full((BLOCK_D // 2, BLOCK_F), 0.0, tl.float32, BY_F)
+        row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+        first_count = row_count
+        for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+            row_start = tl.cast(row_start, INDEX)
+            _clear(x_sorted_ring, row_count, _HALF, index - row_start, 1)
+            x_sorted_tile = _filled(x_sorted_ring, row_count, _HALF)
+            _clear(expert_up_value_2_sorted_ring, row_count, _HALF, index - row_start, 0)
+            expert_up_value_2_sorted_tile = _filled(expert_up_value_2_sorted_ring, row_count, _HALF)
+            grad_w_gate_tile = _issue(
+                x_sorted_tile, expert_up_value_2_sorted_tile, grad_w_gate_tile
+            )
+            grad_w_gate_tile = _gl.warpgroup_mma_wait(1, [grad_w_gate_tile])
+            _release(x_sorted_ring, row_count - 1, row_count > first_count)
+            _release(expert_up_value_2_sorted_ring, row_count - 1, row_count > first_count)
+            row_count = row_count + 1
+        grad_w_gate_tile = _gl.warpgroup_mma_wait(0, [grad_w_gate_tile])
+        _release(x_sorted_ring, row_count - 1, row_count > first_count)
+        _release(expert_up_value_2_sorted_ring, row_count - 1, row_count > first_count)
+        stored = grad_w_gate_tile.to(tl.float16)
+        if want_w_gate:
+            _put(grad_w_gate_out, grad_w_gate_blocks, _HALF, (e, d_start, f_start), stored)
+        else:
+            _scatter(
+                grad_w_gate, _at(grad_w_gate, (e, d, f_start)), d_ok & want_w_gate, F - f_start,
+                stored
+            )
+    _gl.store_wait(0)
+
+
+@_gl.jit
+def _expert_up_grad_w_gate_pipeline_backward(
+    grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted, x_sorted_blocks,
+    expert_up_value_2_sorted_blocks, grad_w_gate_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
+    F: tl.constexpr, want_w_gate: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
+    _programs
+):
+    x_sorted_ring = _ring(x_sorted_blocks, _STAGES, 2, _TURNED & 1)
+    expert_up_value_2_sorted_ring = _ring(expert_up_value_2_sorted_blocks, _STAGES, 1, _TURNED & 2)
+    grad_w_gate_out = _buffers(grad_w_gate_blocks, 2, False)
+    _gl.fence_async_shared()
+    _gl.warp_specialize(
+        [
+            (
+                _expert_up_grad_w_gate_consumer_backward,
+                (
+                    grad_w_gate, expert_starts, expert_counts, grad_w_gate_blocks, M, TOP, D, F,
+                    want_w_gate, BLOCK_D, BLOCK_F, BLOCK_ROW, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, x_sorted_ring, expert_up_value_2_sorted_ring, grad_w_gate_out,
+                    tl.constexpr(0)
+                )
+            ),
+            (
+                _expert_up_grad_w_gate_consumer_backward,
+                (
+                    grad_w_gate, expert_starts, expert_counts, grad_w_gate_blocks, M, TOP, D, F,
+                    want_w_gate, BLOCK_D, BLOCK_F, BLOCK_ROW, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, x_sorted_ring, expert_up_value_2_sorted_ring, grad_w_gate_out,
+                    tl.constexpr(1)
+                )
+            ),
+            (
+                _expert_up_grad_w_gate_loader_backward,
+                (
+                    expert_starts, expert_counts, x_sorted_blocks, expert_up_value_2_sorted_blocks,
+                    D, F, BLOCK_D, BLOCK_F, BLOCK_ROW, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, x_sorted_ring, expert_up_value_2_sorted_ring
+                )
+            )
+        ],
+        [4, 1], [240, 24]
+    )
+
+
+@_gl.jit
+def _expert_up_grad_w_up_loader_backward(
+    expert_starts, expert_counts, x_sorted_blocks, expert_up_value_sorted_blocks, D: tl.constexpr,
+    F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr,
+    _programs, x_sorted_ring, expert_up_value_sorted_ring
+):
+    _follow(OVERLAP)
+    row_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(F, BLOCK_F), GROUP)
+        d_start = d_tile * BLOCK_D
+        f_start = f_tile * BLOCK_F
+        e = pid
+        expert_starts_value = tl.load(_at(expert_starts, (e,)))
+        for row_start in range(
+            expert_starts_value,
+            tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))), BLOCK_ROW
+        ):
+            row_start = tl.cast(row_start, INDEX)
+            _fill(x_sorted_ring, x_sorted_blocks, row_count, (d_start, row_start))
+            _fill(
+                expert_up_value_sorted_ring, expert_up_value_sorted_blocks, row_count,
+                (row_start, f_start)
+            )
+            row_count = row_count + 1
+
+
+@_gl.jit
+def _expert_up_grad_w_up_consumer_backward(
+    grad_w_up, expert_starts, expert_counts, grad_w_up_blocks, M, TOP: tl.constexpr,
+    D: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _PERSISTENT: tl.constexpr, _programs, x_sorted_ring,
+    expert_up_value_sorted_ring, grad_w_up_out, _HALF: tl.constexpr
+):
+    BY_F: tl.constexpr = _result_layout(BLOCK_F)
+    ALONG_D: tl.constexpr = _gl.SliceLayout(1, BY_F)
+    _follow(OVERLAP)
+    row_count = 0
+    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
+        pid = _in_wave(_wave)
+        pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(F, BLOCK_F), GROUP)
+        d_start = d_tile * BLOCK_D
+        d = d_start + (_gl.arange(0, BLOCK_D // 2, ALONG_D) + _HALF * (BLOCK_D // 2))
+        f_start = f_tile * BLOCK_F
+        e = pid
+        expert_starts_value = tl.load(_at(expert_starts, (e,)))
+        grad_w_up_tile = _gl.full((BLOCK_D // 2, BLOCK_F), 0.0, tl.float32, BY_F)
+        row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+        first_count = row_count
+        for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+            row_start = tl.cast(row_start, INDEX)
+            _clear(x_sorted_ring, row_count, _HALF, index - row_start, 1)
+            x_sorted_tile = _filled(x_sorted_ring, row_count, _HALF)
+            _clear(expert_up_value_sorted_ring, row_count, _HALF, index - row_start, 0)
+            expert_up_value_sorted_tile = _filled(expert_up_value_sorted_ring, row_count, _HALF)
+            grad_w_up_tile = _issue(x_sorted_tile, expert_up_value_sorted_tile, grad_w_up_tile)
+            grad_w_up_tile = _gl.warpgroup_mma_wait(1, [grad_w_up_tile])
+            _release(x_sorted_ring, row_count - 1, row_count > first_count)
+            _release(expert_up_value_sorted_ring, row_count - 1, row_count > first_count)
+            row_count = row_count + 1
+        grad_w_up_tile = _gl.warpgroup_mma_wait(0, [grad_w_up_tile])
+        _release(x_sorted_ring, row_count - 1, row_count > first_count)
+        _release(expert_up_value_sorted_ring, row_count - 1, row_count > first_count)
+        stored = grad_w_up_tile.to(tl.float16)
+        if want_w_up:
+            _put(grad_w_up_out, grad_w_up_blocks, _HALF, (e, d_start, f_start), stored)
+        else:
+            _scatter(
+                grad_w_up, _at(grad_w_up, (e, d, f_start)), d_ok & want_w_up, F - f_start, stored
+            )
+    _gl.store_wait(0)
+
+
+@_gl.jit
+def _expert_up_grad_w_up_pipeline_backward(
+    grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted, x_sorted_blocks,
+    expert_up_value_sorted_blocks, grad_w_up_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
+    F: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
+    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
+    _programs
+):
+    x_sorted_ring = _ring(x_sorted_blocks, _STAGES, 2, _TURNED & 1)
+    expert_up_value_sorted_ring = _ring(expert_up_value_sorted_blocks, _STAGES, 1, _TURNED & 2)
+    grad_w_up_out = _buffers(grad_w_up_blocks, 2, False)
+    _gl.fence_async_shared()
+    _gl.warp_specialize(
+        [
+            (
+                _expert_up_grad_w_up_consumer_backward,
+                (
+                    grad_w_up, expert_starts, expert_counts, grad_w_up_blocks, M, TOP, D, F,
+                    want_w_up, BLOCK_D, BLOCK_F, BLOCK_ROW, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, x_sorted_ring, expert_up_value_sorted_ring, grad_w_up_out,
+                    tl.constexpr(0)
+                )
+            ),
+            (
+                _expert_up_grad_w_up_consumer_backward,
+                (
+                    grad_w_up, expert_starts, expert_counts, grad_w_up_blocks, M, TOP, D, F,
+                    want_w_up, BLOCK_D, BLOCK_F, BLOCK_ROW, GROUP, INDEX, OVERLAP, _PERSISTENT,
+                    _programs, x_sorted_ring, expert_up_value_sorted_ring, grad_w_up_out,
+                    tl.constexpr(1)
+                )
+            ),
+            (
+                _expert_up_grad_w_up_loader_backward,
+                (
+                    expert_starts, expert_counts, x_sorted_blocks, expert_up_value_sorted_blocks, D,
+                    F, BLOCK_D, BLOCK_F, BLOCK_ROW, GROUP, INDEX, OVERLAP, _PERSISTENT, _programs,
+                    x_sorted_ring, expert_up_value_sorted_ring
+                )
+            )
+        ],
+        [4, 1], [240, 24]
     )
 
 
@@ -6350,8 +6731,79 @@ def _group_expert_kernel_backward(
 
 
 @triton.jit
+def _grad_y_sorted_kernel_backward(
+    grad_y, expert_order, expert_starts, expert_counts, grad_y_sorted, M, TOP: tl.constexpr,
+    D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_ROW: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D = tl.cast(M, INDEX), tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        in_expert_order = (row >= 0) & (row < index)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), in_expert_order, 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        grad_y_tile = tl.load(
+            _at(grad_y, (index_2[:, None], d[None, :])),
+            row_ok[:, None] & d_ok[None, :] & ((index_2 >= 0) & (index_2 < M))[:, None], 0.0
+        )
+        tl.store(
+            _at(grad_y_sorted, (row[:, None], d[None, :])), grad_y_tile,
+            d_ok[None, :] & in_expert_order[:, None]
+        )
+
+
+@triton.jit
+def _expert_down_value_sorted_kernel_backward(
+    expert_down_value, expert_order, expert_starts, expert_counts, expert_down_value_sorted, M,
+    TOP: tl.constexpr, F: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, F = tl.cast(M, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(F, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(F, BLOCK_F)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+    f_ok = (f < F) | (F % BLOCK_F == 0)
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        in_expert_order = (row >= 0) & (row < index)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), in_expert_order, 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        expert_down_value_tile = tl.load(
+            _at(
+                expert_down_value,
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+            ),
+            row_ok[:, None] & f_ok[None, :] & ((index_2 >= 0) & (index_2 < M))[:, None], 0.0
+        )
+        tl.store(
+            _at(expert_down_value_sorted, (row[:, None], f[None, :])), expert_down_value_tile,
+            f_ok[None, :] & in_expert_order[:, None]
+        )
+
+
+@triton.jit
 def _expert_down_grad_w_down_kernel_backward(
-    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+    grad_w_down, expert_starts, expert_counts, grad_y_sorted, expert_down_value_sorted, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
@@ -6367,29 +6819,23 @@ def _expert_down_grad_w_down_kernel_backward(
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
     grad_w_down_tile = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
     row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
     for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
-        index_2 = _floordiv(expert_order_tile, TOP)
-        row_ok = row < row_end
-        in_expert_down_value = (index_2 >= 0) & (index_2 < M)
-        expert_down_value_tile = tl.load(
-            _at(
-                expert_down_value,
-                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-            ),
-            row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None], 0.0
+        in_expert_down_value_sorted = (row >= 0) & (row < index)
+        expert_down_value_sorted_tile = tl.load(
+            _at(expert_down_value_sorted, (row[:, None], f[None, :])),
+            f_ok[None, :] & in_expert_down_value_sorted[:, None], 0.0
         )
-        grad_y_tile = tl.load(
-            _at(grad_y, (index_2[:, None], d[None, :])),
-            row_ok[:, None] & d_ok[None, :] & in_expert_down_value[:, None], 0.0
+        grad_y_sorted_tile = tl.load(
+            _at(grad_y_sorted, (row[:, None], d[None, :])),
+            d_ok[None, :] & in_expert_down_value_sorted[:, None], 0.0
         )
         grad_w_down_tile = _dot(
-            expert_down_value_tile, grad_y_tile, grad_w_down_tile, DOT, transpose="a"
+            expert_down_value_sorted_tile, grad_y_sorted_tile, grad_w_down_tile, DOT, transpose="a"
         )
     tl.store(
         _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
@@ -6399,14 +6845,14 @@ def _expert_down_grad_w_down_kernel_backward(
 
 @triton.jit
 def _expert_down_grad_w_down_persistent_backward(
-    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+    grad_w_down, expert_starts, expert_counts, grad_y_sorted, expert_down_value_sorted, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _expert_down_grad_w_down_kernel_backward(
-            grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+            grad_w_down, expert_starts, expert_counts, grad_y_sorted, expert_down_value_sorted, M,
             TOP, D, F, want_w_down, BLOCK_D, BLOCK_F, BLOCK_ROW, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
@@ -6605,8 +7051,78 @@ def _expert_up_grad_x_persistent_backward(
 
 
 @triton.jit
+def _expert_up_value_2_sorted_kernel_backward(
+    expert_order, expert_starts, expert_counts, expert_up_value_2, expert_up_value_2_sorted, M,
+    TOP: tl.constexpr, F: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, F = tl.cast(M, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(F, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(F, BLOCK_F)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+    f_ok = (f < F) | (F % BLOCK_F == 0)
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        in_expert_order = (row >= 0) & (row < index)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), in_expert_order, 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        expert_up_value_2_tile = tl.load(
+            _at(
+                expert_up_value_2,
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+            ),
+            row_ok[:, None] & f_ok[None, :] & ((index_2 >= 0) & (index_2 < M))[:, None], 0.0
+        )
+        tl.store(
+            _at(expert_up_value_2_sorted, (row[:, None], f[None, :])), expert_up_value_2_tile,
+            f_ok[None, :] & in_expert_order[:, None]
+        )
+
+
+@triton.jit
+def _x_sorted_kernel_backward(
+    x, expert_order, expert_starts, expert_counts, x_sorted, M, TOP: tl.constexpr, D: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_ROW: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D = tl.cast(M, INDEX), tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        in_expert_order = (row >= 0) & (row < index)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), in_expert_order, 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        x_tile = tl.load(
+            _at(x, (index_2[:, None], d[None, :])),
+            row_ok[:, None] & d_ok[None, :] & ((index_2 >= 0) & (index_2 < M))[:, None], 0.0
+        )
+        tl.store(
+            _at(x_sorted, (row[:, None], d[None, :])), x_tile,
+            d_ok[None, :] & in_expert_order[:, None]
+        )
+
+
+@triton.jit
 def _expert_up_grad_w_gate_kernel_backward(
-    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2, M,
+    grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
@@ -6622,29 +7138,22 @@ def _expert_up_grad_w_gate_kernel_backward(
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
     grad_w_gate_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
     row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
     for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
-        index_2 = _floordiv(expert_order_tile, TOP)
-        row_ok = row < row_end
-        in_x = (index_2 >= 0) & (index_2 < M)
-        x_tile = tl.load(
-            _at(x, (index_2[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
-            0.0
+        in_x_sorted = (row >= 0) & (row < index)
+        x_sorted_tile = tl.load(
+            _at(x_sorted, (row[:, None], d[None, :])), d_ok[None, :] & in_x_sorted[:, None], 0.0
         )
-        expert_up_value_2_tile = tl.load(
-            _at(
-                expert_up_value_2,
-                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-            ),
-            row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
+        expert_up_value_2_sorted_tile = tl.load(
+            _at(expert_up_value_2_sorted, (row[:, None], f[None, :])),
+            f_ok[None, :] & in_x_sorted[:, None], 0.0
         )
         grad_w_gate_tile = _dot(
-            x_tile, expert_up_value_2_tile, grad_w_gate_tile, DOT, transpose="a"
+            x_sorted_tile, expert_up_value_2_sorted_tile, grad_w_gate_tile, DOT, transpose="a"
         )
     tl.store(
         _at(grad_w_gate, (e, d[:, None], f[None, :])), grad_w_gate_tile.to(tl.float16),
@@ -6654,21 +7163,58 @@ def _expert_up_grad_w_gate_kernel_backward(
 
 @triton.jit
 def _expert_up_grad_w_gate_persistent_backward(
-    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2, M,
+    grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted, M,
     TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _expert_up_grad_w_gate_kernel_backward(
-            x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2, M, TOP,
+            grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted, M, TOP,
             D, F, want_w_gate, BLOCK_D, BLOCK_F, BLOCK_ROW, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
+def _expert_up_value_sorted_kernel_backward(
+    expert_order, expert_starts, expert_counts, expert_up_value, expert_up_value_sorted, M,
+    TOP: tl.constexpr, F: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, F = tl.cast(M, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(F, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(F, BLOCK_F)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+    f_ok = (f < F) | (F % BLOCK_F == 0)
+    for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        in_expert_order = (row >= 0) & (row < index)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), in_expert_order, 0)
+        index_2 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < row_end
+        expert_up_value_tile = tl.load(
+            _at(
+                expert_up_value,
+                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+            ),
+            row_ok[:, None] & f_ok[None, :] & ((index_2 >= 0) & (index_2 < M))[:, None], 0.0
+        )
+        tl.store(
+            _at(expert_up_value_sorted, (row[:, None], f[None, :])), expert_up_value_tile,
+            f_ok[None, :] & in_expert_order[:, None]
+        )
+
+
+@triton.jit
 def _expert_up_grad_w_up_kernel_backward(
-    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value, M, TOP: tl.constexpr,
+    grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted, M, TOP: tl.constexpr,
     D: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
@@ -6684,28 +7230,23 @@ def _expert_up_grad_w_up_kernel_backward(
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
     grad_w_up_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
     row_end = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
+    index = tl.maximum(tl.minimum(row_end, M * TOP), 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
     for row_start in range(expert_starts_value, row_end, BLOCK_ROW):
         row_start = tl.cast(row_start, INDEX)
         row = row_start + tl.arange(0, BLOCK_ROW)
-        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index), 0)
-        index_2 = _floordiv(expert_order_tile, TOP)
-        row_ok = row < row_end
-        in_x = (index_2 >= 0) & (index_2 < M)
-        x_tile = tl.load(
-            _at(x, (index_2[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
-            0.0
+        in_x_sorted = (row >= 0) & (row < index)
+        x_sorted_tile = tl.load(
+            _at(x_sorted, (row[:, None], d[None, :])), d_ok[None, :] & in_x_sorted[:, None], 0.0
         )
-        expert_up_value_tile = tl.load(
-            _at(
-                expert_up_value,
-                (index_2[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-            ),
-            row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
+        expert_up_value_sorted_tile = tl.load(
+            _at(expert_up_value_sorted, (row[:, None], f[None, :])),
+            f_ok[None, :] & in_x_sorted[:, None], 0.0
         )
-        grad_w_up_tile = _dot(x_tile, expert_up_value_tile, grad_w_up_tile, DOT, transpose="a")
+        grad_w_up_tile = _dot(
+            x_sorted_tile, expert_up_value_sorted_tile, grad_w_up_tile, DOT, transpose="a"
+        )
     tl.store(
         _at(grad_w_up, (e, d[:, None], f[None, :])), grad_w_up_tile.to(tl.float16),
         d_ok[:, None] & f_ok[None, :] & want_w_up
@@ -6714,14 +7255,14 @@ def _expert_up_grad_w_up_kernel_backward(
 
 @triton.jit
 def _expert_up_grad_w_up_persistent_backward(
-    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value, M, TOP: tl.constexpr,
+    grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted, M, TOP: tl.constexpr,
     D: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _expert_up_grad_w_up_kernel_backward(
-            x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value, M, TOP, D, F,
+            grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted, M, TOP, D, F,
             want_w_up, BLOCK_D, BLOCK_F, BLOCK_ROW, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
@@ -7826,6 +8367,111 @@ def _group_expert_resize_backward(
     )
 
 
+def _grad_y_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "BLOCK_D": BLOCK_D, "BLOCK_ROW": BLOCK_ROW,
+                "OVERLAP": _gpu.since_hopper, "_reach": M * 8
+            },
+            programs=E * _cdiv(D, BLOCK_D) if want_w_down else 0,
+            plain=BLOCK_D * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(D, BLOCK_D), M * TOP * 4 + M * D * 2 + M * TOP * D * 2, BLOCK_D * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2, stored=BLOCK_D * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("grad_y_sorted", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _grad_y_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _grad_y_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    return E * _cdiv(D, BLOCK_D) if want_w_down else 0, (M,), M * 8, ()
+
+
+def _expert_down_value_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "F": F, "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW,
+                "OVERLAP": _gpu.since_hopper, "_reach": M * 8
+            },
+            programs=E * _cdiv(F, BLOCK_F) if want_w_down else 0,
+            plain=BLOCK_F * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(F, BLOCK_F), M * TOP * 4 + M * TOP * F * 2 + M * TOP * F * 2, BLOCK_F * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2, stored=BLOCK_F * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_value_sorted", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _expert_down_value_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _expert_down_value_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    return E * _cdiv(F, BLOCK_F) if want_w_down else 0, (M,), M * 8, ()
+
+
 def _expert_down_grad_w_down_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
@@ -7855,13 +8501,12 @@ def _expert_down_grad_w_down_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
-            M * TOP * 4 + M * TOP * F * 2 + M * D * 2 + E * F * D * 2,
-            min(BLOCK_F * 2, BLOCK_D * 2),
+            M * TOP * F * 2 + M * TOP * D * 2 + E * F * D * 2, min(BLOCK_F * 2, BLOCK_D * 2),
             (
                 _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+                    loaded=BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
                     dots=((BLOCK_F, BLOCK_D, BLOCK_ROW, DOT),)
                 )
             )
@@ -7873,14 +8518,39 @@ def _expert_down_grad_w_down_launch_backward(
         "tile row": _Tile("loop", None, 16, 64),
     }
     _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
-        _record.get("expert_down_grad_w_down", {}), _pins
+
+    def _boxed(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        _boxes = (
+            _Box(
+                4, torch.float16, "looped", (1, 0), (BLOCK_F, BLOCK_ROW), ((), (1,)), halved=True,
+                multiplied=True
+            ),
+            _Box(
+                3, torch.float16, "looped", (0, 1), (BLOCK_ROW, BLOCK_D), ((1,), ()),
+                multiplied=True
+            ),
+            _Box(0, torch.float16, "stored", (1, 2), (BLOCK_F, BLOCK_D), halved=True),
+        )
+        return _boxes, 4 * BLOCK_D
+
+    def _plain(_recorded):
+        return _candidates(
+            _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (), _recorded,
+            _pins
+        )
+
+    _pipeline = _Pipeline(_expert_down_grad_w_down_pipeline_backward, _boxed, _plain, "tile f")
+    _choices = _pipeline.choices(
+        _gpu, _tiles, _shape, _record.get("expert_down_grad_w_down", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _expert_down_grad_w_down_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", follows=True, persistent=_expert_down_grad_w_down_persistent_backward
+        index="INDEX", follows=True, persistent=_expert_down_grad_w_down_persistent_backward,
+        pipeline=_pipeline
     )
 
 
@@ -8098,6 +8768,111 @@ def _expert_up_grad_x_resize_backward(
     )
 
 
+def _expert_up_value_2_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "F": F, "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW,
+                "OVERLAP": _gpu.since_hopper, "_reach": M * 8
+            },
+            programs=E * _cdiv(F, BLOCK_F) if want_w_gate else 0,
+            plain=BLOCK_F * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(F, BLOCK_F), M * TOP * 4 + M * TOP * F * 2 + M * TOP * F * 2, BLOCK_F * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2, stored=BLOCK_F * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_value_2_sorted", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _expert_up_value_2_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _expert_up_value_2_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    return E * _cdiv(F, BLOCK_F) if want_w_gate else 0, (M,), M * 8, ()
+
+
+def _x_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "BLOCK_D": BLOCK_D, "BLOCK_ROW": BLOCK_ROW,
+                "OVERLAP": _gpu.since_hopper, "_reach": M * 8
+            },
+            programs=E * _cdiv(D, BLOCK_D) if want_w_up or want_w_gate else 0,
+            plain=BLOCK_D * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(D, BLOCK_D), M * TOP * 4 + M * D * 2 + M * TOP * D * 2, BLOCK_D * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2, stored=BLOCK_D * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("x_sorted", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _x_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        follows=True
+    )
+
+
+def _x_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    return E * _cdiv(D, BLOCK_D) if want_w_up or want_w_gate else 0, (M,), M * 8, ()
+
+
 def _expert_up_grad_w_gate_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
@@ -8127,13 +8902,12 @@ def _expert_up_grad_w_gate_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
-            min(BLOCK_D * 2, BLOCK_F * 2),
+            M * TOP * D * 2 + M * TOP * F * 2 + E * D * F * 2, min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -8145,14 +8919,39 @@ def _expert_up_grad_w_gate_launch_backward(
         "tile row": _Tile("loop", None, 16, 64),
     }
     _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
-        _record.get("expert_up_grad_w_gate", {}), _pins
+
+    def _boxed(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        _boxes = (
+            _Box(
+                4, torch.float16, "looped", (1, 0), (BLOCK_D, BLOCK_ROW), ((), (1,)), halved=True,
+                multiplied=True
+            ),
+            _Box(
+                3, torch.float16, "looped", (0, 1), (BLOCK_ROW, BLOCK_F), ((1,), ()),
+                multiplied=True
+            ),
+            _Box(0, torch.float16, "stored", (1, 2), (BLOCK_D, BLOCK_F), halved=True),
+        )
+        return _boxes, 4 * BLOCK_F
+
+    def _plain(_recorded):
+        return _candidates(
+            _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (), _recorded,
+            _pins
+        )
+
+    _pipeline = _Pipeline(_expert_up_grad_w_gate_pipeline_backward, _boxed, _plain, "tile d")
+    _choices = _pipeline.choices(
+        _gpu, _tiles, _shape, _record.get("expert_up_grad_w_gate", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _expert_up_grad_w_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", follows=True, persistent=_expert_up_grad_w_gate_persistent_backward
+        index="INDEX", follows=True, persistent=_expert_up_grad_w_gate_persistent_backward,
+        pipeline=_pipeline
     )
 
 
@@ -8163,6 +8962,59 @@ def _expert_up_grad_w_gate_resize_backward(
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
     return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate else 0, (M,), M * 8, ()
+
+
+def _expert_up_value_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "F": F, "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW,
+                "OVERLAP": _gpu.since_hopper, "_reach": M * 8
+            },
+            programs=E * _cdiv(F, BLOCK_F) if want_w_up else 0,
+            plain=BLOCK_F * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(F, BLOCK_F), M * TOP * 4 + M * TOP * F * 2 + M * TOP * F * 2, BLOCK_F * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2, stored=BLOCK_F * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_value_sorted", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _expert_up_value_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _expert_up_value_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    return E * _cdiv(F, BLOCK_F) if want_w_up else 0, (M,), M * 8, ()
 
 
 def _expert_up_grad_w_up_launch_backward(
@@ -8194,13 +9046,12 @@ def _expert_up_grad_w_up_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
-            min(BLOCK_D * 2, BLOCK_F * 2),
+            M * TOP * D * 2 + M * TOP * F * 2 + E * D * F * 2, min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -8212,14 +9063,39 @@ def _expert_up_grad_w_up_launch_backward(
         "tile row": _Tile("loop", None, 16, 64),
     }
     _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
-        _record.get("expert_up_grad_w_up", {}), _pins
+
+    def _boxed(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        _boxes = (
+            _Box(
+                3, torch.float16, "looped", (1, 0), (BLOCK_D, BLOCK_ROW), ((), (1,)), halved=True,
+                multiplied=True
+            ),
+            _Box(
+                4, torch.float16, "looped", (0, 1), (BLOCK_ROW, BLOCK_F), ((1,), ()),
+                multiplied=True
+            ),
+            _Box(0, torch.float16, "stored", (1, 2), (BLOCK_D, BLOCK_F), halved=True),
+        )
+        return _boxes, 4 * BLOCK_F
+
+    def _plain(_recorded):
+        return _candidates(
+            _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (), _recorded,
+            _pins
+        )
+
+    _pipeline = _Pipeline(_expert_up_grad_w_up_pipeline_backward, _boxed, _plain, "tile d")
+    _choices = _pipeline.choices(
+        _gpu, _tiles, _shape, _record.get("expert_up_grad_w_up", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _expert_up_grad_w_up_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", follows=True, persistent=_expert_up_grad_w_up_persistent_backward
+        index="INDEX", follows=True, persistent=_expert_up_grad_w_up_persistent_backward,
+        pipeline=_pipeline
     )
 
 
@@ -9651,7 +10527,7 @@ def _shared_up_grad_s_up_wide_resize_backward(
 # `expert_down_grad_w_down` with more programs, for calls at which it has too few.
 @triton.jit
 def _expert_down_grad_w_down_wide_parts_kernel_backward(
-    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts,
+    grad_w_down, expert_starts, expert_counts, grad_y_sorted, expert_down_value_sorted,
     expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_sum, M, TOP: tl.constexpr,
     D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
     SPLIT_ROW: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
@@ -9732,24 +10608,18 @@ def _expert_down_grad_w_down_wide_parts_kernel_backward(
         for row_start in range(tl.minimum(index_11, index_10), row_end, BLOCK_ROW):
             row_start = tl.cast(row_start, INDEX)
             row = row_start + tl.arange(0, BLOCK_ROW)
-            expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_12), 0)
-            index_13 = _floordiv(expert_order_tile, TOP)
-            row_ok = row < row_end
-            in_expert_down_value = (index_13 >= 0) & (index_13 < M)
-            expert_down_value_tile = tl.load(
-                _at(
-                    expert_down_value,
-                    (index_13[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-                ),
-                row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None], 0.0
+            in_expert_down_value_sorted = (row >= 0) & (row < index_12)
+            expert_down_value_sorted_tile = tl.load(
+                _at(expert_down_value_sorted, (row[:, None], f[None, :])),
+                f_ok[None, :] & in_expert_down_value_sorted[:, None], 0.0
             )
-            grad_y_tile = tl.load(
-                _at(grad_y, (index_13[:, None], d[None, :])),
-                row_ok[:, None] & d_ok[None, :] & in_expert_down_value[:, None], 0.0
+            grad_y_sorted_tile = tl.load(
+                _at(grad_y_sorted, (row[:, None], d[None, :])),
+                d_ok[None, :] & in_expert_down_value_sorted[:, None], 0.0
             )
             expert_down_grad_w_down_wide_sum_tile = _dot(
-                expert_down_value_tile, grad_y_tile, expert_down_grad_w_down_wide_sum_tile, DOT,
-                transpose="a"
+                expert_down_value_sorted_tile, grad_y_sorted_tile,
+                expert_down_grad_w_down_wide_sum_tile, DOT, transpose="a"
             )
         tl.store(
             _at(expert_down_grad_w_down_wide_sum, (f[:, None], d[None, :], part)),
@@ -9809,7 +10679,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_ROW
             // (SPLIT_ROW + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * D * 2
+            E * 8 + E * 2 * 4 + M * TOP * F * 2 + M * TOP * D * 2
             + F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
@@ -9820,7 +10690,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+                    loaded=BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
                     dots=((BLOCK_F, BLOCK_D, BLOCK_ROW, DOT),)
                 )
             )
@@ -9837,8 +10707,8 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         _record.get("expert_down_grad_w_down_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()),
-        _Layout(()), _Layout(())
+        _Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()),
+        _Layout(())
     )
     return _Launch(
         _expert_down_grad_w_down_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape,
@@ -9988,7 +10858,7 @@ def _expert_down_grad_w_down_wide_resize_backward(
 # `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
 @triton.jit
 def _expert_up_grad_w_gate_wide_parts_kernel_backward(
-    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
+    grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted,
     expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum, M, TOP: tl.constexpr,
     D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr,
     SPLIT_ROW_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
@@ -10068,24 +10938,17 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
         for row_start in range(tl.minimum(index_11, index_10), row_end, BLOCK_ROW):
             row_start = tl.cast(row_start, INDEX)
             row = row_start + tl.arange(0, BLOCK_ROW)
-            expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_12), 0)
-            index_13 = _floordiv(expert_order_tile, TOP)
-            row_ok = row < row_end
-            in_x = (index_13 >= 0) & (index_13 < M)
-            x_tile = tl.load(
-                _at(x, (index_13[:, None], d[None, :])),
-                row_ok[:, None] & d_ok[None, :] & in_x[:, None], 0.0
+            in_x_sorted = (row >= 0) & (row < index_12)
+            x_sorted_tile = tl.load(
+                _at(x_sorted, (row[:, None], d[None, :])), d_ok[None, :] & in_x_sorted[:, None], 0.0
             )
-            expert_up_value_2_tile = tl.load(
-                _at(
-                    expert_up_value_2,
-                    (index_13[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-                ),
-                row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
+            expert_up_value_2_sorted_tile = tl.load(
+                _at(expert_up_value_2_sorted, (row[:, None], f[None, :])),
+                f_ok[None, :] & in_x_sorted[:, None], 0.0
             )
             expert_up_grad_w_gate_wide_sum_tile = _dot(
-                x_tile, expert_up_value_2_tile, expert_up_grad_w_gate_wide_sum_tile, DOT,
-                transpose="a"
+                x_sorted_tile, expert_up_value_2_sorted_tile, expert_up_grad_w_gate_wide_sum_tile,
+                DOT, transpose="a"
             )
         tl.store(
             _at(expert_up_grad_w_gate_wide_sum, (d[:, None], f[None, :], part)),
@@ -10145,7 +11008,7 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_2
             // (SPLIT_ROW_2 + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 2
+            E * 8 + E * 2 * 4 + M * TOP * D * 2 + M * TOP * F * 2
             + D * F * (E * (SPLIT_ROW_2 + 1)) * 4 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
@@ -10156,7 +11019,7 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_2), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -10173,8 +11036,8 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         _record.get("expert_up_grad_w_gate_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)),
-        _Layout(()), _Layout(())
+        _Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()),
+        _Layout(())
     )
     return _Launch(
         _expert_up_grad_w_gate_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
@@ -10322,7 +11185,7 @@ def _expert_up_grad_w_gate_wide_resize_backward(
 # `expert_up_grad_w_up` with more programs, for calls at which it has too few.
 @triton.jit
 def _expert_up_grad_w_up_wide_parts_kernel_backward(
-    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+    grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted,
     expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum, M, TOP: tl.constexpr,
     D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr,
     SPLIT_ROW_3: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
@@ -10402,23 +11265,17 @@ def _expert_up_grad_w_up_wide_parts_kernel_backward(
         for row_start in range(tl.minimum(index_11, index_10), row_end, BLOCK_ROW):
             row_start = tl.cast(row_start, INDEX)
             row = row_start + tl.arange(0, BLOCK_ROW)
-            expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_12), 0)
-            index_13 = _floordiv(expert_order_tile, TOP)
-            row_ok = row < row_end
-            in_x = (index_13 >= 0) & (index_13 < M)
-            x_tile = tl.load(
-                _at(x, (index_13[:, None], d[None, :])),
-                row_ok[:, None] & d_ok[None, :] & in_x[:, None], 0.0
+            in_x_sorted = (row >= 0) & (row < index_12)
+            x_sorted_tile = tl.load(
+                _at(x_sorted, (row[:, None], d[None, :])), d_ok[None, :] & in_x_sorted[:, None], 0.0
             )
-            expert_up_value_tile = tl.load(
-                _at(
-                    expert_up_value,
-                    (index_13[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
-                ),
-                row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
+            expert_up_value_sorted_tile = tl.load(
+                _at(expert_up_value_sorted, (row[:, None], f[None, :])),
+                f_ok[None, :] & in_x_sorted[:, None], 0.0
             )
             expert_up_grad_w_up_wide_sum_tile = _dot(
-                x_tile, expert_up_value_tile, expert_up_grad_w_up_wide_sum_tile, DOT, transpose="a"
+                x_sorted_tile, expert_up_value_sorted_tile, expert_up_grad_w_up_wide_sum_tile, DOT,
+                transpose="a"
             )
         tl.store(
             _at(expert_up_grad_w_up_wide_sum, (d[:, None], f[None, :], part)),
@@ -10478,7 +11335,7 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_3
             // (SPLIT_ROW_3 + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 2
+            E * 8 + E * 2 * 4 + M * TOP * D * 2 + M * TOP * F * 2
             + D * F * (E * (SPLIT_ROW_3 + 1)) * 4 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
@@ -10489,7 +11346,7 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_3), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -10506,8 +11363,8 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
         _record.get("expert_up_grad_w_up_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)),
-        _Layout(()), _Layout(())
+        _Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()),
+        _Layout(())
     )
     return _Launch(
         _expert_up_grad_w_up_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
@@ -11133,6 +11990,22 @@ def _plan_backward(
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
+    _like["grad_y_sorted"] = _grad_y_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["grad_y_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_down_value_sorted"] = _expert_down_value_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_down_value_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
     _like["expert_down_grad_w_down"] = _expert_down_grad_w_down_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -11190,6 +12063,22 @@ def _plan_backward(
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
+    _like["expert_up_value_2_sorted"] = _expert_up_value_2_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_value_2_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["x_sorted"] = _x_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["x_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
     _like["expert_up_grad_w_gate"] = _expert_up_grad_w_gate_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -11231,6 +12120,14 @@ def _plan_backward(
             )
         ):
             del _like["expert_up_grad_w_gate_wide_parts"]
+    _like["expert_up_value_sorted"] = _expert_up_value_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_value_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
     _like["expert_up_grad_w_up"] = _expert_up_grad_w_up_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -11602,6 +12499,22 @@ def _prepare_backward(
             want_s_gate, want_s_up, want_s_down
         )
     )
+    _launches["grad_y_sorted"] = _Sized(
+        _like["grad_y_sorted"], _record, _grad_y_sorted_launch_backward,
+        _grad_y_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["expert_down_value_sorted"] = _Sized(
+        _like["expert_down_value_sorted"], _record, _expert_down_value_sorted_launch_backward,
+        _expert_down_value_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
     if _expert_down_grad_w_down_is_wide := "expert_down_grad_w_down_wide_parts" in _like:
         _launches["expert_down_grad_w_down_wide_parts"] = _Sized(
             _like["expert_down_grad_w_down_wide_parts"], _record,
@@ -11647,6 +12560,21 @@ def _prepare_backward(
             want_s_gate, want_s_up, want_s_down
         )
     )
+    _launches["expert_up_value_2_sorted"] = _Sized(
+        _like["expert_up_value_2_sorted"], _record, _expert_up_value_2_sorted_launch_backward,
+        _expert_up_value_2_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["x_sorted"] = _Sized(
+        _like["x_sorted"], _record, _x_sorted_launch_backward, _x_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
     if _expert_up_grad_w_gate_is_wide := "expert_up_grad_w_gate_wide_parts" in _like:
         _launches["expert_up_grad_w_gate_wide_parts"] = _Sized(
             _like["expert_up_grad_w_gate_wide_parts"], _record,
@@ -11676,6 +12604,14 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
+    _launches["expert_up_value_sorted"] = _Sized(
+        _like["expert_up_value_sorted"], _record, _expert_up_value_sorted_launch_backward,
+        _expert_up_value_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
     if _expert_up_grad_w_up_is_wide := "expert_up_grad_w_up_wide_parts" in _like:
         _launches["expert_up_grad_w_up_wide_parts"] = _Sized(
             _like["expert_up_grad_w_up_wide_parts"], _record,
@@ -11911,6 +12847,23 @@ def _prepare_backward(
         expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
         expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         _launches["group_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        grad_y_sorted = (_lend or _allocate)(
+            "grad_y_sorted", (M * TOP, D), torch.float16, _device, False
+        )
+        _launches["grad_y_sorted"](
+            (grad_y, expert_order, expert_starts, expert_counts, grad_y_sorted), ()
+        )
+        expert_down_value_sorted = (_lend or _allocate)(
+            "expert_down_value_sorted", (M * TOP, F), torch.float16, _device, False
+        )
+        _launches["expert_down_value_sorted"](
+            (
+                expert_down_value, expert_order, expert_starts, expert_counts,
+                expert_down_value_sorted
+            ),
+            ()
+        )
+        del (expert_down_value,)
         grad_w_down = (_lend or _allocate)(
             "grad_w_down", (E, F, D) if want_w_down else (2, 2, 2), torch.float16, _device, False
         )
@@ -11924,8 +12877,8 @@ def _prepare_backward(
             )
             _launches["expert_down_grad_w_down_wide_parts"](
                 (
-                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
-                    expert_counts, expert_down_grad_w_down_wide_spans,
+                    grad_w_down, expert_starts, expert_counts, grad_y_sorted,
+                    expert_down_value_sorted, expert_down_grad_w_down_wide_spans,
                     expert_down_grad_w_down_wide_sum
                 ),
                 ()
@@ -11937,12 +12890,12 @@ def _prepare_backward(
         else:
             _launches["expert_down_grad_w_down"](
                 (
-                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
-                    expert_counts
+                    grad_w_down, expert_starts, expert_counts, grad_y_sorted,
+                    expert_down_value_sorted
                 ),
                 ()
             )
-        del (expert_down_value,)
+        del (grad_y_sorted, expert_down_value_sorted)
         expert_up_value = (_lend or _allocate)(
             "expert_up_value", (M, TOP, F), torch.float16, _device, False
         )
@@ -11965,6 +12918,19 @@ def _prepare_backward(
             ()
         )
         del (expert_order_2, expert_starts_2, expert_counts_2)
+        expert_up_value_2_sorted = (_lend or _allocate)(
+            "expert_up_value_2_sorted", (M * TOP, F), torch.float16, _device, False
+        )
+        _launches["expert_up_value_2_sorted"](
+            (
+                expert_order, expert_starts, expert_counts, expert_up_value_2,
+                expert_up_value_2_sorted
+            ),
+            ()
+        )
+        del (expert_up_value_2,)
+        x_sorted = (_lend or _allocate)("x_sorted", (M * TOP, D), torch.float16, _device, False)
+        _launches["x_sorted"]((x, expert_order, expert_starts, expert_counts, x_sorted), ())
         grad_w_gate = (_lend or _allocate)(
             "grad_w_gate", (E, D, F) if want_w_gate else (2, 2, 2), torch.float16, _device, False
         )
@@ -11978,7 +12944,7 @@ def _prepare_backward(
             )
             _launches["expert_up_grad_w_gate_wide_parts"](
                 (
-                    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
+                    grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted,
                     expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum
                 ),
                 ()
@@ -11988,9 +12954,17 @@ def _prepare_backward(
             )
         else:
             _launches["expert_up_grad_w_gate"](
-                (x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2), ()
+                (grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted), ()
             )
-        del (expert_up_value_2,)
+        del (expert_up_value_2_sorted,)
+        expert_up_value_sorted = (_lend or _allocate)(
+            "expert_up_value_sorted", (M * TOP, F), torch.float16, _device, False
+        )
+        _launches["expert_up_value_sorted"](
+            (expert_order, expert_starts, expert_counts, expert_up_value, expert_up_value_sorted),
+            ()
+        )
+        del (expert_order, expert_up_value)
         grad_w_up = (_lend or _allocate)(
             "grad_w_up", (E, D, F) if want_w_up else (2, 2, 2), torch.float16, _device, False
         )
@@ -12004,7 +12978,7 @@ def _prepare_backward(
             )
             _launches["expert_up_grad_w_up_wide_parts"](
                 (
-                    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+                    grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted,
                     expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum
                 ),
                 ()
@@ -12014,9 +12988,9 @@ def _prepare_backward(
             )
         else:
             _launches["expert_up_grad_w_up"](
-                (x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value), ()
+                (grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted), ()
             )
-        del (expert_order, expert_starts, expert_counts, expert_up_value)
+        del (expert_starts, expert_counts, x_sorted, expert_up_value_sorted)
         route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
         route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
         _launches["route_gt"]((expert, route_sum, grad_weight_sum, route_value, route_gt), ())
@@ -12372,6 +13346,35 @@ def _release(ring, count, wanted=True, READ: tl.constexpr = False):
         _gl.fence_async_shared()
         _gl.thread_barrier()
     _gl.arrive(ring[2].index(_slot(ring, count)[0]), pred=wanted)
+
+
+@_gl.jit
+def _zero(patch, kept, DIM: tl.constexpr):
+    PIECES: tl.constexpr = _piece_layout(16)
+    places = _gl.arange(0, patch.shape[DIM], _gl.SliceLayout(1 - DIM, PIECES))
+    values = patch.load(PIECES)
+    if patch.dtype.primitive_bitwidth == 8:
+        values = values.to(tl.float16)
+    is_kept = (places[None, :] if DIM else places[:, None]) < kept
+    patch.store(tl.where(is_kept, values, 0.0).to(patch.dtype))
+
+
+@_gl.jit
+def _clear(ring, count, HALF: tl.constexpr, kept, DIM: tl.constexpr):
+    """Zeroes a tile from place `kept` of DIM on. Consumers that share it write the same bits."""
+    if kept < ring[0].shape[1 + DIM]:
+        buffer = _filled(ring, count, HALF)
+        INNER: tl.constexpr = 0 if buffer.layout.transposed else 1
+        view = buffer.permute((1, 0)) if INNER == 0 else buffer
+        LENGTH: tl.constexpr = view.shape[0]
+        WIDTH: tl.constexpr = view.shape[1]
+        PATCH: tl.constexpr = min(WIDTH, 128)  # for the sake of registers
+        for top in tl.static_range(0, LENGTH, 16):
+            for left in tl.static_range(0, WIDTH, PATCH):
+                patch = view.slice(top, 16).slice(left, PATCH, 1)
+                _zero(patch, kept - (left if DIM == INNER else top), 1 if DIM == INNER else 0)
+        _gl.fence_async_shared()
+        _gl.thread_barrier()
 
 
 @_gl.jit
@@ -15143,7 +16146,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_f392bd68_out",
+    "moe_d2a4c766_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -15151,7 +16154,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_f392bd68",
+    "moe_d2a4c766",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

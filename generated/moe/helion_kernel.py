@@ -3501,32 +3501,57 @@ def _group_expert_kernel_backward(
                 )
 
 
-def _expert_down_grad_w_down_kernel_backward(
-    grad_y, grad_w_down, expert_down_value, expert_down_value_strides, expert_order, expert_starts,
-    expert_counts, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
-    want_w_down: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
-    BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+def _grad_y_sorted_kernel_backward(
+    grad_y, expert_order, expert_starts, expert_counts, grad_y_sorted, M, TOP: hl.constexpr,
+    D: hl.constexpr, E: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_ROW: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            grad_y.stride(0), grad_y.stride(1), grad_w_down.stride(0), grad_w_down.stride(1),
-            grad_w_down.stride(2), expert_down_value.stride(0), expert_order.stride(0),
-            expert_starts.stride(0), expert_counts.stride(0)
+            grad_y.stride(0), grad_y.stride(1), expert_order.stride(0), expert_starts.stride(0),
+            expert_counts.stride(0), grad_y_sorted.stride(0), grad_y_sorted.stride(1)
         ))
-    for e_tile, f, d in hl.tile([E, F, D], block_size=[1, BLOCK_F, BLOCK_D]):
+    for e_tile, d in hl.tile([E, D], block_size=[1, BLOCK_D]):
         e = e_tile.begin
         expert_starts_value = expert_starts[e]
-        grad_w_down_tile = hl.zeros([f, d], torch.float32)
+        row_end = expert_starts_value.to(INDEX) + expert_counts[e]
+        index = torch.maximum(
+            torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+        )
+        for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
+            in_expert_order = (hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
+            expert_order_tile = hl.load(expert_order, [row], extra_mask=in_expert_order)
+            index_2 = (expert_order_tile + 0) // TOP
+            row_ok = hl.tile_index(row) < row_end
+            grad_y_tile = hl.load(
+                grad_y, [index_2.to(INDEX), d],
+                extra_mask=row_ok[:, None] & ((index_2 >= 0) & (index_2.to(INDEX) < M))[:, None]
+            )
+            hl.store(grad_y_sorted, [row, d], grad_y_tile, extra_mask=in_expert_order[:, None])
+
+
+def _expert_down_value_sorted_kernel_backward(
+    expert_down_value, expert_down_value_strides, expert_order, expert_starts, expert_counts,
+    expert_down_value_sorted, M, TOP: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            expert_down_value.stride(0), expert_order.stride(0), expert_starts.stride(0),
+            expert_counts.stride(0), expert_down_value_sorted.stride(0),
+            expert_down_value_sorted.stride(1)
+        ))
+    for e_tile, f in hl.tile([E, F], block_size=[1, BLOCK_F]):
+        e = e_tile.begin
+        expert_starts_value = expert_starts[e]
         row_end = expert_starts_value.to(INDEX) + expert_counts[e]
         index = torch.maximum(
             torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
         )
         f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
         for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
-            expert_order_tile = hl.load(
-                expert_order, [row],
-                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
-            )
+            in_expert_order = (hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
+            expert_order_tile = hl.load(expert_order, [row], extra_mask=in_expert_order)
             index_2 = (expert_order_tile + 0) // TOP
             row_ok = hl.tile_index(row) < row_end
             in_expert_down_value = (index_2 >= 0) & (index_2.to(INDEX) < M)
@@ -3544,12 +3569,44 @@ def _expert_down_grad_w_down_kernel_backward(
                 ],
                 extra_mask=row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None]
             )
-            grad_y_tile = hl.load(
-                grad_y, [index_2.to(INDEX), d],
-                extra_mask=row_ok[:, None] & in_expert_down_value[:, None]
+            hl.store(
+                expert_down_value_sorted, [row, f], expert_down_value_tile,
+                extra_mask=in_expert_order[:, None]
+            )
+
+
+def _expert_down_grad_w_down_kernel_backward(
+    grad_w_down, expert_starts, expert_counts, grad_y_sorted, expert_down_value_sorted, M,
+    TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_down: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_w_down.stride(0), grad_w_down.stride(1), grad_w_down.stride(2),
+            expert_starts.stride(0), expert_counts.stride(0), grad_y_sorted.stride(0),
+            grad_y_sorted.stride(1), expert_down_value_sorted.stride(0),
+            expert_down_value_sorted.stride(1)
+        ))
+    for e_tile, f, d in hl.tile([E, F, D], block_size=[1, BLOCK_F, BLOCK_D]):
+        e = e_tile.begin
+        expert_starts_value = expert_starts[e]
+        grad_w_down_tile = hl.zeros([f, d], torch.float32)
+        row_end = expert_starts_value.to(INDEX) + expert_counts[e]
+        index = torch.maximum(
+            torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+        )
+        for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
+            in_expert_down_value_sorted = (hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
+            expert_down_value_sorted_tile = hl.load(
+                expert_down_value_sorted, [row, f], extra_mask=in_expert_down_value_sorted[:, None]
+            )
+            grad_y_sorted_tile = hl.load(
+                grad_y_sorted, [row, d], extra_mask=in_expert_down_value_sorted[:, None]
             )
             grad_w_down_tile = _dot(
-                expert_down_value_tile, grad_y_tile, grad_w_down_tile, DOT, transpose="a"
+                expert_down_value_sorted_tile, grad_y_sorted_tile, grad_w_down_tile, DOT,
+                transpose="a"
             )
         hl.store(
             grad_w_down, [e, f, d], grad_w_down_tile.to(torch.float16),
@@ -3820,36 +3877,31 @@ def _expert_up_grad_x_kernel_backward(
                 hl.inline_triton("pass", args=(), output_like=None)
 
 
-def _expert_up_grad_w_gate_kernel_backward(
-    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
-    expert_up_value_2_strides, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
-    F: hl.constexpr, want_w_gate: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
-    BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+def _expert_up_value_2_sorted_kernel_backward(
+    expert_order, expert_starts, expert_counts, expert_up_value_2, expert_up_value_2_strides,
+    expert_up_value_2_sorted, M, TOP: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            x.stride(0), x.stride(1), grad_w_gate.stride(0), grad_w_gate.stride(1),
-            grad_w_gate.stride(2), expert_order.stride(0), expert_starts.stride(0),
-            expert_counts.stride(0), expert_up_value_2.stride(0)
+            expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
+            expert_up_value_2.stride(0), expert_up_value_2_sorted.stride(0),
+            expert_up_value_2_sorted.stride(1)
         ))
-    for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
+    for e_tile, f in hl.tile([E, F], block_size=[1, BLOCK_F]):
         e = e_tile.begin
         expert_starts_value = expert_starts[e]
-        grad_w_gate_tile = hl.zeros([d, f], torch.float32)
         row_end = expert_starts_value.to(INDEX) + expert_counts[e]
         index = torch.maximum(
             torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
         )
         f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
         for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
-            expert_order_tile = hl.load(
-                expert_order, [row],
-                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
-            )
+            in_expert_order = (hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
+            expert_order_tile = hl.load(expert_order, [row], extra_mask=in_expert_order)
             index_2 = (expert_order_tile + 0) // TOP
             row_ok = hl.tile_index(row) < row_end
-            in_x = (index_2 >= 0) & (index_2.to(INDEX) < M)
-            x_tile = hl.load(x, [index_2.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None])
+            in_expert_up_value_2 = (index_2 >= 0) & (index_2.to(INDEX) < M)
             expert_up_value_2_tile = hl.load(
                 expert_up_value_2,
                 [
@@ -3862,10 +3914,71 @@ def _expert_up_grad_w_gate_kernel_backward(
                         )
                     )
                 ],
-                extra_mask=row_ok[:, None] & f_ok[None, :] & in_x[:, None]
+                extra_mask=row_ok[:, None] & f_ok[None, :] & in_expert_up_value_2[:, None]
+            )
+            hl.store(
+                expert_up_value_2_sorted, [row, f], expert_up_value_2_tile,
+                extra_mask=in_expert_order[:, None]
+            )
+
+
+def _x_sorted_kernel_backward(
+    x, expert_order, expert_starts, expert_counts, x_sorted, M, TOP: hl.constexpr, D: hl.constexpr,
+    E: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_ROW: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), expert_order.stride(0), expert_starts.stride(0),
+            expert_counts.stride(0), x_sorted.stride(0), x_sorted.stride(1)
+        ))
+    for e_tile, d in hl.tile([E, D], block_size=[1, BLOCK_D]):
+        e = e_tile.begin
+        expert_starts_value = expert_starts[e]
+        row_end = expert_starts_value.to(INDEX) + expert_counts[e]
+        index = torch.maximum(
+            torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+        )
+        for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
+            in_expert_order = (hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
+            expert_order_tile = hl.load(expert_order, [row], extra_mask=in_expert_order)
+            index_2 = (expert_order_tile + 0) // TOP
+            row_ok = hl.tile_index(row) < row_end
+            x_tile = hl.load(
+                x, [index_2.to(INDEX), d],
+                extra_mask=row_ok[:, None] & ((index_2 >= 0) & (index_2.to(INDEX) < M))[:, None]
+            )
+            hl.store(x_sorted, [row, d], x_tile, extra_mask=in_expert_order[:, None])
+
+
+def _expert_up_grad_w_gate_kernel_backward(
+    grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted, M,
+    TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_gate: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_w_gate.stride(0), grad_w_gate.stride(1), grad_w_gate.stride(2),
+            expert_starts.stride(0), expert_counts.stride(0), expert_up_value_2_sorted.stride(0),
+            expert_up_value_2_sorted.stride(1), x_sorted.stride(0), x_sorted.stride(1)
+        ))
+    for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
+        e = e_tile.begin
+        expert_starts_value = expert_starts[e]
+        grad_w_gate_tile = hl.zeros([d, f], torch.float32)
+        row_end = expert_starts_value.to(INDEX) + expert_counts[e]
+        index = torch.maximum(
+            torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+        )
+        for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
+            in_x_sorted = (hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
+            x_sorted_tile = hl.load(x_sorted, [row, d], extra_mask=in_x_sorted[:, None])
+            expert_up_value_2_sorted_tile = hl.load(
+                expert_up_value_2_sorted, [row, f], extra_mask=in_x_sorted[:, None]
             )
             grad_w_gate_tile = _dot(
-                x_tile, expert_up_value_2_tile, grad_w_gate_tile, DOT, transpose="a"
+                x_sorted_tile, expert_up_value_2_sorted_tile, grad_w_gate_tile, DOT, transpose="a"
             )
         hl.store(
             grad_w_gate, [e, d, f], grad_w_gate_tile.to(torch.float16),
@@ -3873,36 +3986,31 @@ def _expert_up_grad_w_gate_kernel_backward(
         )
 
 
-def _expert_up_grad_w_up_kernel_backward(
-    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
-    expert_up_value_strides, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
-    F: hl.constexpr, want_w_up: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
-    BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+def _expert_up_value_sorted_kernel_backward(
+    expert_order, expert_starts, expert_counts, expert_up_value, expert_up_value_strides,
+    expert_up_value_sorted, M, TOP: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            x.stride(0), x.stride(1), grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2),
             expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
-            expert_up_value.stride(0)
+            expert_up_value.stride(0), expert_up_value_sorted.stride(0),
+            expert_up_value_sorted.stride(1)
         ))
-    for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
+    for e_tile, f in hl.tile([E, F], block_size=[1, BLOCK_F]):
         e = e_tile.begin
         expert_starts_value = expert_starts[e]
-        grad_w_up_tile = hl.zeros([d, f], torch.float32)
         row_end = expert_starts_value.to(INDEX) + expert_counts[e]
         index = torch.maximum(
             torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
         )
         f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
         for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
-            expert_order_tile = hl.load(
-                expert_order, [row],
-                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
-            )
+            in_expert_order = (hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
+            expert_order_tile = hl.load(expert_order, [row], extra_mask=in_expert_order)
             index_2 = (expert_order_tile + 0) // TOP
             row_ok = hl.tile_index(row) < row_end
-            in_x = (index_2 >= 0) & (index_2.to(INDEX) < M)
-            x_tile = hl.load(x, [index_2.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None])
+            in_expert_up_value = (index_2 >= 0) & (index_2.to(INDEX) < M)
             expert_up_value_tile = hl.load(
                 expert_up_value,
                 [
@@ -3915,9 +4023,43 @@ def _expert_up_grad_w_up_kernel_backward(
                         )
                     )
                 ],
-                extra_mask=row_ok[:, None] & f_ok[None, :] & in_x[:, None]
+                extra_mask=row_ok[:, None] & f_ok[None, :] & in_expert_up_value[:, None]
             )
-            grad_w_up_tile = _dot(x_tile, expert_up_value_tile, grad_w_up_tile, DOT, transpose="a")
+            hl.store(
+                expert_up_value_sorted, [row, f], expert_up_value_tile,
+                extra_mask=in_expert_order[:, None]
+            )
+
+
+def _expert_up_grad_w_up_kernel_backward(
+    grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted, M, TOP: hl.constexpr,
+    D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_up: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2), expert_starts.stride(0),
+            expert_counts.stride(0), x_sorted.stride(0), x_sorted.stride(1),
+            expert_up_value_sorted.stride(0), expert_up_value_sorted.stride(1)
+        ))
+    for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
+        e = e_tile.begin
+        expert_starts_value = expert_starts[e]
+        grad_w_up_tile = hl.zeros([d, f], torch.float32)
+        row_end = expert_starts_value.to(INDEX) + expert_counts[e]
+        index = torch.maximum(
+            torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+        )
+        for row in hl.tile(expert_starts_value, row_end, block_size=BLOCK_ROW):
+            in_x_sorted = (hl.tile_index(row) >= 0) & (hl.tile_index(row) < index)
+            x_sorted_tile = hl.load(x_sorted, [row, d], extra_mask=in_x_sorted[:, None])
+            expert_up_value_sorted_tile = hl.load(
+                expert_up_value_sorted, [row, f], extra_mask=in_x_sorted[:, None]
+            )
+            grad_w_up_tile = _dot(
+                x_sorted_tile, expert_up_value_sorted_tile, grad_w_up_tile, DOT, transpose="a"
+            )
         hl.store(
             grad_w_up, [e, d, f], grad_w_up_tile.to(torch.float16),
             extra_mask=hl.full([], want_w_up, torch.bool)
@@ -4806,6 +4948,111 @@ def _group_expert_resize_backward(
     )
 
 
+def _grad_y_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "BLOCK_D": BLOCK_D, "BLOCK_ROW": BLOCK_ROW,
+                "_reach": M * 8
+            },
+            programs=E * _cdiv(D, BLOCK_D) if want_w_down else 0,
+            plain=BLOCK_D * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(D, BLOCK_D), M * TOP * 4 + M * D * 2 + M * TOP * D * 2, BLOCK_D * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2, stored=BLOCK_D * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("grad_y_sorted", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _grad_y_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=2,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _grad_y_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    return E * _cdiv(D, BLOCK_D) if want_w_down else 0, (M,), M * 8, ()
+
+
+def _expert_down_value_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "E": E, "F": F, "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW,
+                "_reach": M * 8
+            },
+            programs=E * _cdiv(F, BLOCK_F) if want_w_down else 0,
+            plain=BLOCK_F * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(F, BLOCK_F), M * TOP * 4 + M * TOP * F * 2 + M * TOP * F * 2, BLOCK_F * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2, stored=BLOCK_F * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_value_sorted", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,), flat=True), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _expert_down_value_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _expert_down_value_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    return E * _cdiv(F, BLOCK_F) if want_w_down else 0, (M,), M * 8, ()
+
+
 def _expert_down_grad_w_down_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
@@ -4834,13 +5081,12 @@ def _expert_down_grad_w_down_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
-            M * TOP * 4 + M * TOP * F * 2 + M * D * 2 + E * F * D * 2,
-            min(BLOCK_F * 2, BLOCK_D * 2),
+            M * TOP * F * 2 + M * TOP * D * 2 + E * F * D * 2, min(BLOCK_F * 2, BLOCK_D * 2),
             (
                 _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+                    loaded=BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
                     dots=((BLOCK_F, BLOCK_D, BLOCK_ROW, DOT),)
                 )
             )
@@ -4856,10 +5102,7 @@ def _expert_down_grad_w_down_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
         _record.get("expert_down_grad_w_down", {}), _pins
     )
-    _layouts = (
-        _Layout((0,)), _Layout(()), _Layout((0,), flat=True), _Layout((0,)), _Layout(()),
-        _Layout(())
-    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _expert_down_grad_w_down_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         rank=3, steady="STEADY", index="INDEX"
@@ -5056,6 +5299,111 @@ def _expert_up_grad_x_resize_backward(
     )
 
 
+def _expert_up_value_2_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "E": E, "F": F, "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW,
+                "_reach": M * 8
+            },
+            programs=E * _cdiv(F, BLOCK_F) if want_w_gate else 0,
+            plain=BLOCK_F * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(F, BLOCK_F), M * TOP * 4 + M * TOP * F * 2 + M * TOP * F * 2, BLOCK_F * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2, stored=BLOCK_F * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_value_2_sorted", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,), flat=True), _Layout((0,)))
+    return _Launch(
+        _expert_up_value_2_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _expert_up_value_2_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    return E * _cdiv(F, BLOCK_F) if want_w_gate else 0, (M,), M * 8, ()
+
+
+def _x_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "BLOCK_D": BLOCK_D, "BLOCK_ROW": BLOCK_ROW,
+                "_reach": M * 8
+            },
+            programs=E * _cdiv(D, BLOCK_D) if want_w_up or want_w_gate else 0,
+            plain=BLOCK_D * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(D, BLOCK_D), M * TOP * 4 + M * D * 2 + M * TOP * D * 2, BLOCK_D * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2, stored=BLOCK_D * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("x_sorted", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _x_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=2,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _x_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    return E * _cdiv(D, BLOCK_D) if want_w_up or want_w_gate else 0, (M,), M * 8, ()
+
+
 def _expert_up_grad_w_gate_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
@@ -5084,13 +5432,12 @@ def _expert_up_grad_w_gate_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
-            min(BLOCK_D * 2, BLOCK_F * 2),
+            M * TOP * D * 2 + M * TOP * F * 2 + E * D * F * 2, min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -5106,10 +5453,7 @@ def _expert_up_grad_w_gate_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
         _record.get("expert_up_grad_w_gate", {}), _pins
     )
-    _layouts = (
-        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
-        _Layout((0,), flat=True)
-    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _expert_up_grad_w_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         rank=3, steady="STEADY", index="INDEX"
@@ -5123,6 +5467,59 @@ def _expert_up_grad_w_gate_resize_backward(
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
     return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate else 0, (M,), M * 8, ()
+
+
+def _expert_up_value_sorted_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Shape(
+            {
+                "TOP": TOP, "E": E, "F": F, "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW,
+                "_reach": M * 8
+            },
+            programs=E * _cdiv(F, BLOCK_F) if want_w_up else 0,
+            plain=BLOCK_F * BLOCK_ROW,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        return _Work(
+            E * _cdiv(F, BLOCK_F), M * TOP * 4 + M * TOP * F * 2 + M * TOP * F * 2, BLOCK_F * 2,
+            (
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2, stored=BLOCK_F * BLOCK_ROW * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 2, 1024, wide=True),
+        "tile row": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_value_sorted", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,), flat=True), _Layout((0,)))
+    return _Launch(
+        _expert_up_value_sorted_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _expert_up_value_sorted_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    return E * _cdiv(F, BLOCK_F) if want_w_up else 0, (M,), M * 8, ()
 
 
 def _expert_up_grad_w_up_launch_backward(
@@ -5153,13 +5550,12 @@ def _expert_up_grad_w_up_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
-            min(BLOCK_D * 2, BLOCK_F * 2),
+            M * TOP * D * 2 + M * TOP * F * 2 + E * D * F * 2, min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -5175,10 +5571,7 @@ def _expert_up_grad_w_up_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
         _record.get("expert_up_grad_w_up", {}), _pins
     )
-    _layouts = (
-        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
-        _Layout((0,), flat=True)
-    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _expert_up_grad_w_up_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         rank=3, steady="STEADY", index="INDEX"
@@ -6453,8 +6846,8 @@ def _shared_up_grad_s_up_wide_resize_backward(
 
 # `expert_down_grad_w_down` with more programs, for calls at which it has too few.
 def _expert_down_grad_w_down_wide_parts_kernel_backward(
-    grad_y, grad_w_down, grad_w_down_strides, expert_down_value, expert_down_value_strides,
-    expert_order, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
+    grad_w_down, grad_w_down_strides, expert_starts, expert_counts, grad_y_sorted,
+    expert_down_value_sorted, expert_down_grad_w_down_wide_spans,
     expert_down_grad_w_down_wide_spans_strides, expert_down_grad_w_down_wide_sum, M,
     TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_down: hl.constexpr,
     SPLIT_ROW: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr,
@@ -6462,9 +6855,9 @@ def _expert_down_grad_w_down_wide_parts_kernel_backward(
 ):
     if STEADY:
         _fixed = hl.specialize((
-            grad_y.stride(0), grad_y.stride(1), grad_w_down.stride(0), expert_down_value.stride(0),
-            expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
-            expert_down_grad_w_down_wide_spans.stride(0),
+            grad_w_down.stride(0), expert_starts.stride(0), expert_counts.stride(0),
+            grad_y_sorted.stride(0), grad_y_sorted.stride(1), expert_down_value_sorted.stride(0),
+            expert_down_value_sorted.stride(1), expert_down_grad_w_down_wide_spans.stride(0),
             expert_down_grad_w_down_wide_sum.stride(0), expert_down_grad_w_down_wide_sum.stride(1),
             expert_down_grad_w_down_wide_sum.stride(2)
         ))
@@ -6596,34 +6989,19 @@ def _expert_down_grad_w_down_wide_parts_kernel_backward(
                 torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
             )
             for row in hl.tile(torch.minimum(index_11, index_9), row_end, block_size=BLOCK_ROW):
-                expert_order_tile = hl.load(
-                    expert_order, [row],
-                    extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_12)
+                in_expert_down_value_sorted = (
+                    (hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_12)
                 )
-                index_13 = (expert_order_tile + 0) // TOP
-                row_ok = hl.tile_index(row) < row_end
-                in_expert_down_value = (index_13 >= 0) & (index_13.to(INDEX) < M)
-                expert_down_value_tile = hl.load(
-                    expert_down_value,
-                    [
-                        _offset(
-                            expert_down_value_strides,
-                            (
-                                index_13.to(INDEX)[:, None],
-                                ((expert_order_tile + 0) % TOP).to(INDEX)[:, None],
-                                hl.tile_index(f)[None, :]
-                            )
-                        )
-                    ],
-                    extra_mask=row_ok[:, None] & f_ok[None, :] & in_expert_down_value[:, None]
+                expert_down_value_sorted_tile = hl.load(
+                    expert_down_value_sorted, [row, f],
+                    extra_mask=in_expert_down_value_sorted[:, None]
                 )
-                grad_y_tile = hl.load(
-                    grad_y, [index_13.to(INDEX), d],
-                    extra_mask=row_ok[:, None] & in_expert_down_value[:, None]
+                grad_y_sorted_tile = hl.load(
+                    grad_y_sorted, [row, d], extra_mask=in_expert_down_value_sorted[:, None]
                 )
                 expert_down_grad_w_down_wide_sum_tile = _dot(
-                    expert_down_value_tile, grad_y_tile, expert_down_grad_w_down_wide_sum_tile, DOT,
-                    transpose="a"
+                    expert_down_value_sorted_tile, grad_y_sorted_tile,
+                    expert_down_grad_w_down_wide_sum_tile, DOT, transpose="a"
                 )
             hl.store(
                 expert_down_grad_w_down_wide_sum, [f, d, part],
@@ -6688,7 +7066,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_ROW
             // (SPLIT_ROW + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * D * 2
+            E * 8 + E * 2 * 4 + M * TOP * F * 2 + M * TOP * D * 2
             + F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
             (
@@ -6699,7 +7077,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+                    loaded=BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
                     dots=((BLOCK_F, BLOCK_D, BLOCK_ROW, DOT),)
                 )
             )
@@ -6716,8 +7094,8 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         _record.get("expert_down_grad_w_down_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout((), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout(()),
-        _Layout(()), _Layout((), flat=True), _Layout(())
+        _Layout((), flat=True), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)),
+        _Layout((), flat=True), _Layout(())
     )
     return _Launch(
         _expert_down_grad_w_down_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape,
@@ -6855,19 +7233,20 @@ def _expert_down_grad_w_down_wide_resize_backward(
 
 # `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
 def _expert_up_grad_w_gate_wide_parts_kernel_backward(
-    x, grad_w_gate, grad_w_gate_strides, expert_order, expert_starts, expert_counts,
-    expert_up_value_2, expert_up_value_2_strides, expert_up_grad_w_gate_wide_spans,
-    expert_up_grad_w_gate_wide_spans_strides, expert_up_grad_w_gate_wide_sum, M, TOP: hl.constexpr,
-    D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_gate: hl.constexpr,
-    SPLIT_ROW_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
-    BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    grad_w_gate, grad_w_gate_strides, expert_starts, expert_counts, expert_up_value_2_sorted,
+    x_sorted, expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_spans_strides,
+    expert_up_grad_w_gate_wide_sum, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
+    F: hl.constexpr, want_w_gate: hl.constexpr, SPLIT_ROW_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            x.stride(0), x.stride(1), grad_w_gate.stride(0), expert_order.stride(0),
-            expert_starts.stride(0), expert_counts.stride(0), expert_up_value_2.stride(0),
-            expert_up_grad_w_gate_wide_spans.stride(0), expert_up_grad_w_gate_wide_sum.stride(0),
-            expert_up_grad_w_gate_wide_sum.stride(1), expert_up_grad_w_gate_wide_sum.stride(2)
+            grad_w_gate.stride(0), expert_starts.stride(0), expert_counts.stride(0),
+            expert_up_value_2_sorted.stride(0), expert_up_value_2_sorted.stride(1),
+            x_sorted.stride(0), x_sorted.stride(1), expert_up_grad_w_gate_wide_spans.stride(0),
+            expert_up_grad_w_gate_wide_sum.stride(0), expert_up_grad_w_gate_wide_sum.stride(1),
+            expert_up_grad_w_gate_wide_sum.stride(2)
         ))
     for part_tile, d, f in hl.tile([E * (SPLIT_ROW_2 + 1), D, F], block_size=[1, BLOCK_D, BLOCK_F]):
         part = part_tile.begin
@@ -6997,33 +7376,14 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
                 torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
             )
             for row in hl.tile(torch.minimum(index_11, index_9), row_end, block_size=BLOCK_ROW):
-                expert_order_tile = hl.load(
-                    expert_order, [row],
-                    extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_12)
-                )
-                index_13 = (expert_order_tile + 0) // TOP
-                row_ok = hl.tile_index(row) < row_end
-                in_x = (index_13 >= 0) & (index_13.to(INDEX) < M)
-                x_tile = hl.load(
-                    x, [index_13.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None]
-                )
-                expert_up_value_2_tile = hl.load(
-                    expert_up_value_2,
-                    [
-                        _offset(
-                            expert_up_value_2_strides,
-                            (
-                                index_13.to(INDEX)[:, None],
-                                ((expert_order_tile + 0) % TOP).to(INDEX)[:, None],
-                                hl.tile_index(f)[None, :]
-                            )
-                        )
-                    ],
-                    extra_mask=row_ok[:, None] & f_ok[None, :] & in_x[:, None]
+                in_x_sorted = (hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_12)
+                x_sorted_tile = hl.load(x_sorted, [row, d], extra_mask=in_x_sorted[:, None])
+                expert_up_value_2_sorted_tile = hl.load(
+                    expert_up_value_2_sorted, [row, f], extra_mask=in_x_sorted[:, None]
                 )
                 expert_up_grad_w_gate_wide_sum_tile = _dot(
-                    x_tile, expert_up_value_2_tile, expert_up_grad_w_gate_wide_sum_tile, DOT,
-                    transpose="a"
+                    x_sorted_tile, expert_up_value_2_sorted_tile,
+                    expert_up_grad_w_gate_wide_sum_tile, DOT, transpose="a"
                 )
             hl.store(
                 expert_up_grad_w_gate_wide_sum, [d, f, part], expert_up_grad_w_gate_wide_sum_tile,
@@ -7088,7 +7448,7 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_2
             // (SPLIT_ROW_2 + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 2
+            E * 8 + E * 2 * 4 + M * TOP * D * 2 + M * TOP * F * 2
             + D * F * (E * (SPLIT_ROW_2 + 1)) * 4 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
@@ -7099,7 +7459,7 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_2), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -7116,8 +7476,8 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         _record.get("expert_up_grad_w_gate_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout((), flat=True), _Layout((0,)), _Layout(()), _Layout(()),
-        _Layout((0,), flat=True), _Layout((), flat=True), _Layout(())
+        _Layout((), flat=True), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)),
+        _Layout((), flat=True), _Layout(())
     )
     return _Launch(
         _expert_up_grad_w_gate_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
@@ -7254,8 +7614,8 @@ def _expert_up_grad_w_gate_wide_resize_backward(
 
 # `expert_up_grad_w_up` with more programs, for calls at which it has too few.
 def _expert_up_grad_w_up_wide_parts_kernel_backward(
-    x, grad_w_up, grad_w_up_strides, expert_order, expert_starts, expert_counts, expert_up_value,
-    expert_up_value_strides, expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_spans_strides,
+    grad_w_up, grad_w_up_strides, expert_starts, expert_counts, x_sorted, expert_up_value_sorted,
+    expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_spans_strides,
     expert_up_grad_w_up_wide_sum, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
     F: hl.constexpr, want_w_up: hl.constexpr, SPLIT_ROW_3: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
@@ -7263,10 +7623,11 @@ def _expert_up_grad_w_up_wide_parts_kernel_backward(
 ):
     if STEADY:
         _fixed = hl.specialize((
-            x.stride(0), x.stride(1), grad_w_up.stride(0), expert_order.stride(0),
-            expert_starts.stride(0), expert_counts.stride(0), expert_up_value.stride(0),
-            expert_up_grad_w_up_wide_spans.stride(0), expert_up_grad_w_up_wide_sum.stride(0),
-            expert_up_grad_w_up_wide_sum.stride(1), expert_up_grad_w_up_wide_sum.stride(2)
+            grad_w_up.stride(0), expert_starts.stride(0), expert_counts.stride(0),
+            x_sorted.stride(0), x_sorted.stride(1), expert_up_value_sorted.stride(0),
+            expert_up_value_sorted.stride(1), expert_up_grad_w_up_wide_spans.stride(0),
+            expert_up_grad_w_up_wide_sum.stride(0), expert_up_grad_w_up_wide_sum.stride(1),
+            expert_up_grad_w_up_wide_sum.stride(2)
         ))
     for part_tile, d, f in hl.tile([E * (SPLIT_ROW_3 + 1), D, F], block_size=[1, BLOCK_D, BLOCK_F]):
         part = part_tile.begin
@@ -7389,33 +7750,14 @@ def _expert_up_grad_w_up_wide_parts_kernel_backward(
                 torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
             )
             for row in hl.tile(torch.minimum(index_11, index_9), row_end, block_size=BLOCK_ROW):
-                expert_order_tile = hl.load(
-                    expert_order, [row],
-                    extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_12)
-                )
-                index_13 = (expert_order_tile + 0) // TOP
-                row_ok = hl.tile_index(row) < row_end
-                in_x = (index_13 >= 0) & (index_13.to(INDEX) < M)
-                x_tile = hl.load(
-                    x, [index_13.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None]
-                )
-                expert_up_value_tile = hl.load(
-                    expert_up_value,
-                    [
-                        _offset(
-                            expert_up_value_strides,
-                            (
-                                index_13.to(INDEX)[:, None],
-                                ((expert_order_tile + 0) % TOP).to(INDEX)[:, None],
-                                hl.tile_index(f)[None, :]
-                            )
-                        )
-                    ],
-                    extra_mask=row_ok[:, None] & f_ok[None, :] & in_x[:, None]
+                in_x_sorted = (hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_12)
+                x_sorted_tile = hl.load(x_sorted, [row, d], extra_mask=in_x_sorted[:, None])
+                expert_up_value_sorted_tile = hl.load(
+                    expert_up_value_sorted, [row, f], extra_mask=in_x_sorted[:, None]
                 )
                 expert_up_grad_w_up_wide_sum_tile = _dot(
-                    x_tile, expert_up_value_tile, expert_up_grad_w_up_wide_sum_tile, DOT,
-                    transpose="a"
+                    x_sorted_tile, expert_up_value_sorted_tile, expert_up_grad_w_up_wide_sum_tile,
+                    DOT, transpose="a"
                 )
             hl.store(
                 expert_up_grad_w_up_wide_sum, [d, f, part], expert_up_grad_w_up_wide_sum_tile,
@@ -7479,7 +7821,7 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_3
             // (SPLIT_ROW_3 + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 2
+            E * 8 + E * 2 * 4 + M * TOP * D * 2 + M * TOP * F * 2
             + D * F * (E * (SPLIT_ROW_3 + 1)) * 4 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
@@ -7490,7 +7832,7 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_3), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    loaded=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
                     dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
@@ -7507,8 +7849,8 @@ def _expert_up_grad_w_up_wide_parts_launch_backward(
         _record.get("expert_up_grad_w_up_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout((), flat=True), _Layout((0,)), _Layout(()), _Layout(()),
-        _Layout((0,), flat=True), _Layout((), flat=True), _Layout(())
+        _Layout((), flat=True), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)),
+        _Layout((), flat=True), _Layout(())
     )
     return _Launch(
         _expert_up_grad_w_up_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
@@ -8104,6 +8446,22 @@ def _plan_backward(
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
+    _like["grad_y_sorted"] = _grad_y_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["grad_y_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_down_value_sorted"] = _expert_down_value_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_down_value_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
     _like["expert_down_grad_w_down"] = _expert_down_grad_w_down_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -8161,6 +8519,22 @@ def _plan_backward(
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
+    _like["expert_up_value_2_sorted"] = _expert_up_value_2_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_value_2_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["x_sorted"] = _x_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["x_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
     _like["expert_up_grad_w_gate"] = _expert_up_grad_w_gate_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -8202,6 +8576,14 @@ def _plan_backward(
             )
         ):
             del _like["expert_up_grad_w_gate_wide_parts"]
+    _like["expert_up_value_sorted"] = _expert_up_value_sorted_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_value_sorted"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
     _like["expert_up_grad_w_up"] = _expert_up_grad_w_up_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -8573,6 +8955,22 @@ def _prepare_backward(
             want_s_gate, want_s_up, want_s_down
         )
     )
+    _launches["grad_y_sorted"] = _Sized(
+        _like["grad_y_sorted"], _record, _grad_y_sorted_launch_backward,
+        _grad_y_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["expert_down_value_sorted"] = _Sized(
+        _like["expert_down_value_sorted"], _record, _expert_down_value_sorted_launch_backward,
+        _expert_down_value_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
     if _expert_down_grad_w_down_is_wide := "expert_down_grad_w_down_wide_parts" in _like:
         _launches["expert_down_grad_w_down_wide_parts"] = _Sized(
             _like["expert_down_grad_w_down_wide_parts"], _record,
@@ -8618,6 +9016,21 @@ def _prepare_backward(
             want_s_gate, want_s_up, want_s_down
         )
     )
+    _launches["expert_up_value_2_sorted"] = _Sized(
+        _like["expert_up_value_2_sorted"], _record, _expert_up_value_2_sorted_launch_backward,
+        _expert_up_value_2_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["x_sorted"] = _Sized(
+        _like["x_sorted"], _record, _x_sorted_launch_backward, _x_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
     if _expert_up_grad_w_gate_is_wide := "expert_up_grad_w_gate_wide_parts" in _like:
         _launches["expert_up_grad_w_gate_wide_parts"] = _Sized(
             _like["expert_up_grad_w_gate_wide_parts"], _record,
@@ -8647,6 +9060,14 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
+    _launches["expert_up_value_sorted"] = _Sized(
+        _like["expert_up_value_sorted"], _record, _expert_up_value_sorted_launch_backward,
+        _expert_up_value_sorted_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
     if _expert_up_grad_w_up_is_wide := "expert_up_grad_w_up_wide_parts" in _like:
         _launches["expert_up_grad_w_up_wide_parts"] = _Sized(
             _like["expert_up_grad_w_up_wide_parts"], _record,
@@ -8882,6 +9303,23 @@ def _prepare_backward(
         expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
         expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         _launches["group_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        grad_y_sorted = (_lend or _allocate)(
+            "grad_y_sorted", (M * TOP, D), torch.float16, _device, False
+        )
+        _launches["grad_y_sorted"](
+            (grad_y, expert_order, expert_starts, expert_counts, grad_y_sorted), ()
+        )
+        expert_down_value_sorted = (_lend or _allocate)(
+            "expert_down_value_sorted", (M * TOP, F), torch.float16, _device, False
+        )
+        _launches["expert_down_value_sorted"](
+            (
+                expert_down_value, expert_order, expert_starts, expert_counts,
+                expert_down_value_sorted
+            ),
+            ()
+        )
+        del (expert_down_value,)
         grad_w_down = (_lend or _allocate)(
             "grad_w_down", (E, F, D) if want_w_down else (2, 2, 2), torch.float16, _device, False
         )
@@ -8895,8 +9333,8 @@ def _prepare_backward(
             )
             _launches["expert_down_grad_w_down_wide_parts"](
                 (
-                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
-                    expert_counts, expert_down_grad_w_down_wide_spans,
+                    grad_w_down, expert_starts, expert_counts, grad_y_sorted,
+                    expert_down_value_sorted, expert_down_grad_w_down_wide_spans,
                     expert_down_grad_w_down_wide_sum
                 ),
                 ()
@@ -8908,12 +9346,12 @@ def _prepare_backward(
         else:
             _launches["expert_down_grad_w_down"](
                 (
-                    grad_y, grad_w_down, expert_down_value, expert_order, expert_starts,
-                    expert_counts
+                    grad_w_down, expert_starts, expert_counts, grad_y_sorted,
+                    expert_down_value_sorted
                 ),
                 ()
             )
-        del (expert_down_value,)
+        del (grad_y_sorted, expert_down_value_sorted)
         expert_up_value = (_lend or _allocate)(
             "expert_up_value", (M, TOP, F), torch.float16, _device, False
         )
@@ -8936,6 +9374,19 @@ def _prepare_backward(
             ()
         )
         del (expert_order_2, expert_starts_2, expert_counts_2)
+        expert_up_value_2_sorted = (_lend or _allocate)(
+            "expert_up_value_2_sorted", (M * TOP, F), torch.float16, _device, False
+        )
+        _launches["expert_up_value_2_sorted"](
+            (
+                expert_order, expert_starts, expert_counts, expert_up_value_2,
+                expert_up_value_2_sorted
+            ),
+            ()
+        )
+        del (expert_up_value_2,)
+        x_sorted = (_lend or _allocate)("x_sorted", (M * TOP, D), torch.float16, _device, False)
+        _launches["x_sorted"]((x, expert_order, expert_starts, expert_counts, x_sorted), ())
         grad_w_gate = (_lend or _allocate)(
             "grad_w_gate", (E, D, F) if want_w_gate else (2, 2, 2), torch.float16, _device, False
         )
@@ -8949,7 +9400,7 @@ def _prepare_backward(
             )
             _launches["expert_up_grad_w_gate_wide_parts"](
                 (
-                    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
+                    grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted,
                     expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum
                 ),
                 ()
@@ -8959,9 +9410,17 @@ def _prepare_backward(
             )
         else:
             _launches["expert_up_grad_w_gate"](
-                (x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2), ()
+                (grad_w_gate, expert_starts, expert_counts, expert_up_value_2_sorted, x_sorted), ()
             )
-        del (expert_up_value_2,)
+        del (expert_up_value_2_sorted,)
+        expert_up_value_sorted = (_lend or _allocate)(
+            "expert_up_value_sorted", (M * TOP, F), torch.float16, _device, False
+        )
+        _launches["expert_up_value_sorted"](
+            (expert_order, expert_starts, expert_counts, expert_up_value, expert_up_value_sorted),
+            ()
+        )
+        del (expert_order, expert_up_value)
         grad_w_up = (_lend or _allocate)(
             "grad_w_up", (E, D, F) if want_w_up else (2, 2, 2), torch.float16, _device, False
         )
@@ -8975,7 +9434,7 @@ def _prepare_backward(
             )
             _launches["expert_up_grad_w_up_wide_parts"](
                 (
-                    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+                    grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted,
                     expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum
                 ),
                 ()
@@ -8985,9 +9444,9 @@ def _prepare_backward(
             )
         else:
             _launches["expert_up_grad_w_up"](
-                (x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value), ()
+                (grad_w_up, expert_starts, expert_counts, x_sorted, expert_up_value_sorted), ()
             )
-        del (expert_order, expert_starts, expert_counts, expert_up_value)
+        del (expert_starts, expert_counts, x_sorted, expert_up_value_sorted)
         route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
         route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
         _launches["route_gt"]((expert, route_sum, grad_weight_sum, route_value, route_gt), ())
@@ -11649,7 +12108,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_f392bd68_out",
+    "moe_d2a4c766_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -11657,7 +12116,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_f392bd68",
+    "moe_d2a4c766",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

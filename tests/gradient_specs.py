@@ -128,6 +128,14 @@ SPECS = {
         grad="x, w",
         test="M = 9, N = 5, E = 3",
     ),
+    "routed in tiles": spec(
+        "in x: f32[M, K]\nin w: f32[E][K, N]\nin ids: i32[M, 2]\nout y: f32[M, 2, N] = 0\n"
+        "sample ids = -1 .. E + 1",
+        "parallel e in E, (m, s) in positions(ids, e) by 16, n in N by 16 {\naxis k in K by 16\n"
+        "y[m, s, n] = tanh(sum(k: x[m, k] * w[e, k, n]))",
+        grad="x, w",
+        test="M = 45, K = 21, N = 35, E = 3",
+    ),
     "any shapes": spec(
         "in x, z: f16[E][*N[e]]\nout y: f32[E]",
         "parallel e in E {\naxis i in N[e]\ny[e] = sum(i: x[e, i] * x[e, i + 1] * z[e, i])",

@@ -136,6 +136,14 @@ def test_ignored_rows_and_weights_of_rows(backend):
     expect(slopes(text, backend, *given, weights=[0, 1, 3])[1], [[6.5], [-6.5]], within=1e-5)
 
 
+@pytest.mark.parametrize(("width", "copied"), [(4096, True), (16, False)])
+def test_rows_are_copied_in_sorted_order_only_if_many_tiles_read_them(width, copied):
+    bench = f"bench M = 8192, K = 4096, N = {width}, E = 8"
+    backward = gradients.training(read_op(with_line(RULES["routed in tiles"], bench))[0]).backward
+    (product,) = (x for x in backward.kernels if x.name.endswith("grad_w"))
+    assert ("ids_order" not in {x.name for x in reads(product)}) == copied
+
+
 def test_the_loss_needs_under_a_quarter_of_its_logits_bytes():
     backward = gradients.training(
         read_op(example("linear_cross_entropy", trained=True))[0]

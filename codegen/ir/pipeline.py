@@ -15,6 +15,7 @@ from codegen.ir.tile import Effect, Lane, Program, Value, Variable
 from codegen.ir.types import Type
 
 CONSUMERS = 2
+STRIP = 64  # the rows of one instruction
 # Of a config, for a pipeline that is `overlapped`: whether `TakeTurn` and `Beside` take effect.
 SWITCHES = ("turns", "beside")
 Use = Literal["looped", "held", "stored", "staged"]
@@ -128,6 +129,26 @@ class Share(Value):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Strip(Value):
+    """Strip number args[1] of the rows of the buffer args[0]."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Repeated(Value):
+    """args[0], the product of one strip, in every strip of this consumer's rows."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InStrip(Value):
+    """Whether each of this consumer's rows is in strip number args[0]."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Spread(Value):
+    """args[0], which has a thread for each value, laid out as the columns of a dot's result."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Operand(Value):
     """args[0], rounded and laid out as the first operand of a dot with these columns."""
 
@@ -195,9 +216,10 @@ class Pipeline:
     # What a consumer holds in registers as it loops: bytes an element, and columns.
     held: tuple[tuple[int, Expr], ...]
     overlapped: bool  # one tile's arithmetic runs beside dots, so the consumers take turns
-    even: bool  # every program loops as long as any other
+    even: bool  # every program loops as long as its neighbours
     by_columns: bool  # each consumer has all of the rows
     windowed: bool  # both ends of a loop move with the rows
+    tall: bool  # it multiplies a strip at a time, so a consumer has room for two
     condition: Expr | None = None  # on the sizes and the config, without which it may not run
 
 

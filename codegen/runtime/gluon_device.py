@@ -248,6 +248,15 @@ def _issue(a: Any, b: Any, start: Any = None) -> Any:
 
 
 @_gl.jit
+def _repeated(strip: Any, ROWS: d.Constant, RESULT: d.Constant) -> Any:
+    """A strip's product, in each of the one or two strips of a consumer's rows. No data moves."""
+    if strip.shape[0] < ROWS:
+        twice = tl.join(strip, strip).permute(2, 0, 1).reshape(ROWS, strip.shape[1])
+        strip = _gl.convert_layout(twice, RESULT)
+    return strip
+
+
+@_gl.jit
 def _stay_beside(ring: Any, count: Any, BESIDE: d.Constant) -> None:
     """ptxas would hoist the wait for a dot above the arithmetic that is meant to run beside it,
     but moves nothing across a loop. This one ends at once: the tile has come already."""

@@ -114,6 +114,7 @@ class _Vetted:
         if _HAS_PIPELINES and self.config.get("pipelined"):
             # What the roles have in common waits on the stack, outside their loops.
             if isinstance(self.config, _Guess) and (spills := _spills(binary)) > 128:
+                self.config.spills = spills
                 raise triton.OutOfResources(spills, 128, "spilled registers")
         elif hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)

@@ -570,7 +570,7 @@ def _attend_consumer_saving(
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-            p = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+            p = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             dot_j = dot_j * rescale[:, None]
@@ -591,7 +591,7 @@ def _attend_consumer_saving(
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(value_3, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-            p = tl.exp2((value_3 - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+            p = _decay(value_3, _down(shift, BY_J), value_2 * 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -616,7 +616,7 @@ def _attend_consumer_saving(
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-            p = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+            p = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -1045,9 +1045,8 @@ def _attend_grad_q_consumer_backward(
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
             _release(v_ring, j_count)
             value_2 = (
-                tl.exp2(
-                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
-                    * 1.4426950408889634
+                _decay(
+                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
                 )
                 * (dot_d_2 - _down(sum_d, BY_J))
             )
@@ -1069,9 +1068,8 @@ def _attend_grad_q_consumer_backward(
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
             _release(v_ring, j_count)
             operand = (
-                tl.exp2(
-                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
-                    * 1.4426950408889634
+                _decay(
+                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
                 )
                 * (dot_d_2 - _down(sum_d, BY_J))
             )
@@ -1094,9 +1092,8 @@ def _attend_grad_q_consumer_backward(
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
             _release(v_ring, j_count)
             value_2 = (
-                tl.exp2(
-                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
-                    * 1.4426950408889634
+                _decay(
+                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
                 )
                 * (dot_d_2 - _down(sum_d, BY_J))
             )
@@ -1225,6 +1222,7 @@ def _attend_grad_k_consumer_backward(
     ALONG_J: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_I: tl.constexpr = _result_layout(BLOCK_I)
     ALONG_I: tl.constexpr = _gl.SliceLayout(0, BY_I)
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     _follow(OVERLAP)
     turn = 0
     k_count = 0
@@ -1254,8 +1252,10 @@ def _attend_grad_k_consumer_backward(
             _gl.full((BLOCK_J // 2, BLOCK_I), 0.0, tl.float32, BY_I), grad_o_ring, BY_D
         )
         for i_start in range(j_start, tl.minimum(index_2, T), BLOCK_I):
-            i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
             i_ok = _below(i_start, T, BLOCK_I, ALONG_I)
+            each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+            attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, hd, each_i)), each_i < T, 0.0)
+            attend_sum_tile = tl.load(_at(attend_sum, (b, hd, each_i)), (each_i < T) & want_k, 0.0)
             q_tile = _filled(q_ring, i_count, _HALF)
             grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
             _take_turn(_turns, turn, _HALF, _TURNS)
@@ -1264,20 +1264,17 @@ def _attend_grad_k_consumer_backward(
             _pass_turn(_turns, _HALF, _TURNS)
             turn = turn + 1
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-            attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, hd, i)), i_ok, 0.0)
-            attend_sum_tile = tl.load(_at(attend_sum, (b, hd, i)), i_ok & want_k, 0.0)
             mask = (_below(i_start, _down(j, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
-            value = tl.exp2(
-                (
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32))
-                    - tl.where(
-                        attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                    )[None, :]
-                )
-                * 1.4426950408889634
+            by_column = _gl.convert_layout(
+                tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile),
+                ALONG_I
             )
+            value = tl.exp2(
+                (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - by_column[None, :]) * 1.4426950408889634
+            )
+            by_column_2 = _gl.convert_layout(attend_sum_tile, ALONG_I)
             kept = _as_operand(
-                tl.where(mask, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0), q_ring, BY_D
+                tl.where(mask, value * (dot_d_2 - by_column_2[None, :]), 0.0), q_ring, BY_D
             )
             kept_2 = _as_operand(tl.where(mask, value, 0.0), grad_o_ring, BY_D)
             late_q_tile = _filled(q_ring, i_count, _HALF)
@@ -1289,7 +1286,9 @@ def _attend_grad_k_consumer_backward(
             _release(grad_o_ring, i_count)
             i_count = i_count + 1
         for i_start in range(index_2, i_interior_end, BLOCK_I):
-            i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
+            each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+            attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, hd, each_i)))
+            attend_sum_tile = tl.load(_at(attend_sum, (b, hd, each_i)), want_k, 0.0)
             q_tile = _filled(q_ring, i_count, _HALF)
             grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
             _take_turn(_turns, turn, _HALF, _TURNS)
@@ -1298,18 +1297,15 @@ def _attend_grad_k_consumer_backward(
             _pass_turn(_turns, _HALF, _TURNS)
             turn = turn + 1
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-            attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, hd, i)))
-            attend_sum_tile = tl.load(_at(attend_sum, (b, hd, i)), want_k, 0.0)
-            value = tl.exp2(
-                (
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32))
-                    - tl.where(
-                        attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                    )[None, :]
-                )
-                * 1.4426950408889634
+            by_column = _gl.convert_layout(
+                tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile),
+                ALONG_I
             )
-            kept = _as_operand(value * (dot_d_2 - attend_sum_tile[None, :]), q_ring, BY_D)
+            value = tl.exp2(
+                (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - by_column[None, :]) * 1.4426950408889634
+            )
+            by_column_2 = _gl.convert_layout(attend_sum_tile, ALONG_I)
+            kept = _as_operand(value * (dot_d_2 - by_column_2[None, :]), q_ring, BY_D)
             kept_2 = _as_operand(value, grad_o_ring, BY_D)
             late_q_tile = _filled(q_ring, i_count, _HALF)
             late_grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
@@ -1320,8 +1316,10 @@ def _attend_grad_k_consumer_backward(
             _release(grad_o_ring, i_count)
             i_count = i_count + 1
         for i_start in range(i_interior_end, T, BLOCK_I):
-            i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
             i_ok = _below(i_start, T, BLOCK_I, ALONG_I)
+            each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+            attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, hd, each_i)), each_i < T, 0.0)
+            attend_sum_tile = tl.load(_at(attend_sum, (b, hd, each_i)), (each_i < T) & want_k, 0.0)
             q_tile = _filled(q_ring, i_count, _HALF)
             grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
             _take_turn(_turns, turn, _HALF, _TURNS)
@@ -1330,20 +1328,17 @@ def _attend_grad_k_consumer_backward(
             _pass_turn(_turns, _HALF, _TURNS)
             turn = turn + 1
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-            attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, hd, i)), i_ok, 0.0)
-            attend_sum_tile = tl.load(_at(attend_sum, (b, hd, i)), i_ok & want_k, 0.0)
             mask = (_below(i_start, _down(j, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
-            value = tl.exp2(
-                (
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32))
-                    - tl.where(
-                        attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                    )[None, :]
-                )
-                * 1.4426950408889634
+            by_column = _gl.convert_layout(
+                tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile),
+                ALONG_I
             )
+            value = tl.exp2(
+                (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - by_column[None, :]) * 1.4426950408889634
+            )
+            by_column_2 = _gl.convert_layout(attend_sum_tile, ALONG_I)
             kept = _as_operand(
-                tl.where(mask, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0), q_ring, BY_D
+                tl.where(mask, value * (dot_d_2 - by_column_2[None, :]), 0.0), q_ring, BY_D
             )
             kept_2 = _as_operand(tl.where(mask, value, 0.0), grad_o_ring, BY_D)
             late_q_tile = _filled(q_ring, i_count, _HALF)
@@ -2258,7 +2253,7 @@ def _banded(pid, programs, tiles, BAND: tl.constexpr):
 _MULTIPLIED = {"f16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.float8_e4m3fn}
 
 
-_ROW_BYTES = 256  # of the buffer that a stored tile goes through
+_STORED_BYTES = 16384  # of the buffer that a consumer's stored tile goes through
 
 
 _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thread has
@@ -2318,8 +2313,9 @@ class _Box(typing.NamedTuple):
     @property
     def block(self):
         """What one copy moves."""
-        most = _ROW_BYTES // self.dtype.itemsize if self.use == "stored" else self.sizes[1]
-        return self.sizes[0] // (1 + self.halved), min(self.sizes[1], most)
+        rows, columns = self.sizes[0] // (1 + self.halved), self.sizes[1]
+        most = _STORED_BYTES // rows // self.dtype.itemsize if self.use == "stored" else columns
+        return rows, min(columns, most)
 
     def shared_bytes(self, config):
         slots = {"looped": config["stages"], "held": config["ahead"]}.get(self.use, 1)
@@ -2369,10 +2365,11 @@ class _Pipeline(typing.NamedTuple):
     plain: typing.Any  # for a record: the configs of the Triton form
     rows: str  # the tile that the consumers share out
     overlapped: bool = False  # arithmetic runs beside its dots
-    even: bool = False  # its programs all take as long
+    even: bool = False  # its programs take as long as their neighbours
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
     by_columns: bool = False  # each consumer has all of the rows after all
     windowed: bool = False  # its loop is short, and so much code that it must be kept small
+    tall: bool = False  # a consumer has room for twice the usual rows
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
@@ -2390,9 +2387,13 @@ class _Pipeline(typing.NamedTuple):
                     yield theirs
             found = [x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)]
             for config in (x for x in found if _settled(x) == _settled(found[0])):
-                guess = _Guess(config)  # so it is refused if it spills
-                guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
-                yield guess
+                # Triton may take more shared memory than was left for it.
+                for stages in range(config["stages"], 1, -1)[:2]:
+                    guess = _Guess(config, stages=stages)  # so it is refused if it spills
+                    guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form
+                    yield guess
+                    if guess.spills:
+                        break
             _UNPIPELINED.add("no config of a pipeline suits these types and sizes")
             if found and _settled(found[0]) != _settled(usual):
                 usual = next(plain := self.plain(_settled(found[0])))
@@ -2409,13 +2410,16 @@ class _Pipeline(typing.NamedTuple):
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
             ]
-            return [64 if self.by_columns else 128] if knob == self.rows else usable
+            if knob == self.rows:
+                return [64] if self.by_columns else [128, 256][: 1 + (self.tall and 256 in usable)]
+            return usable
 
         def cost(config):
             """Whole waves of programs, each of which pays for its edges."""
             time = math.ceil(shape(config).programs / gpu.sms)
+            step = 32 if self.overlapped else 4  # what an iteration costs besides, in terms
             for knob, tile in tiles.items():
-                time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
+                time *= config[knob] + 32 if tile.role == "grid" else 1 + step / config[knob]
             return time * (1.5 if config["stages"] < 3 and not self.overlapped else 1)
 
         def area(config):
@@ -2442,7 +2446,10 @@ class _Pipeline(typing.NamedTuple):
         tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
         fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
         least = 0 if self.overlapped else min(area(usual), 128 * 128)  # or memory sets the time
-        return sorted((x for x in fitted if x and area(x) >= least), key=cost)
+        ranked = sorted((x for x in fitted if x and area(x) >= least), key=cost)
+        if self.overlapped:
+            return ranked
+        return [next(same) for _, same in itertools.groupby(ranked, area)]  # those spill alike
 
     def _fitted(self, gpu, shape, config):
         """With no more stages than there is room for. None if it cannot run."""
@@ -3256,6 +3263,7 @@ class _Vetted:
         if self.config.get("pipelined"):
             # What the roles have in common waits on the stack, outside their loops.
             if isinstance(self.config, _Guess) and (spills := _spills(binary)) > 128:
+                self.config.spills = spills
                 raise triton.OutOfResources(spills, 128, "spilled registers")
         elif hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)

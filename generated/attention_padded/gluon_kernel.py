@@ -107,6 +107,7 @@ def _attend_mask_consumer(
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_I: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_J: tl.constexpr = _result_layout(BLOCK_J)
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     ALONG_J: tl.constexpr = _gl.SliceLayout(0, BY_J)
     _follow(OVERLAP)
     turn = 0
@@ -132,22 +133,22 @@ def _attend_mask_consumer(
         any_j = 0 < j_end
         if any_j:
             j_start = 0
-            j = j_start + _gl.arange(0, BLOCK_J, ALONG_J)
-            j_ok = _below(j_start, j_end, BLOCK_J, ALONG_J)
-            mask_tile = tl.load(_at(mask, (b, j)), j_ok & given_mask, 0)
+            each_j = j_start + _gl.arange(0, BLOCK_J, ALONG_OTHERS)
+            mask_tile = tl.load(_at(mask, (b, each_j)), (each_j < j_end) & given_mask, 0)
             k_tile = _filled(k_ring, j_count, _HALF)
             dot_d = _issue(q_tile, k_tile.permute((1, 0)))
             dot_d = _gl.warpgroup_mma_wait(0, [dot_d])
             _release(k_ring, j_count)
             s = dot_d * scale
+            by_column = _gl.convert_layout(mask_tile, ALONG_J)
             masked = tl.where(
                 _below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J),
-                tl.where(mask_tile[None, :], s, float("-inf")), float("-inf")
+                tl.where(by_column[None, :], s, float("-inf")), float("-inf")
             )
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((masked - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(masked, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             dot_j = dot_j * rescale[:, None]
@@ -155,8 +156,8 @@ def _attend_mask_consumer(
             real = tl.cast(j_end - j_start, tl.int32)
             j_count = j_count + 1
         for j_start in range(BLOCK_J, j_interior_end, BLOCK_J):
-            j = j_start + _gl.arange(0, BLOCK_J, ALONG_J)
-            mask_tile = tl.load(_at(mask, (b, j)), given_mask, 0)
+            each_j = j_start + _gl.arange(0, BLOCK_J, ALONG_OTHERS)
+            mask_tile = tl.load(_at(mask, (b, each_j)), given_mask, 0)
             k_tile = _filled(k_ring, j_count, _HALF)
             _take_turn(_turns, turn, _HALF, _TURNS)
             dot_d = _issue(q_tile, k_tile.permute((1, 0)))
@@ -167,11 +168,12 @@ def _attend_mask_consumer(
             dot_d = _gl.warpgroup_mma_wait(1, [dot_d])
             _release(k_ring, j_count)
             s = dot_d * scale
-            value = tl.where(mask_tile[None, :], s, float("-inf"))
+            by_column = _gl.convert_layout(mask_tile, ALONG_J)
+            value = tl.where(by_column[None, :], s, float("-inf"))
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(value, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((value - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(value, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -181,9 +183,8 @@ def _attend_mask_consumer(
             kept = _as_operand(p, v_ring, BY_D)
             j_count = j_count + 1
         for j_start in range(tl.maximum(j_interior_end, BLOCK_J), j_end, BLOCK_J):
-            j = j_start + _gl.arange(0, BLOCK_J, ALONG_J)
-            j_ok = _below(j_start, j_end, BLOCK_J, ALONG_J)
-            mask_tile = tl.load(_at(mask, (b, j)), j_ok & given_mask, 0)
+            each_j = j_start + _gl.arange(0, BLOCK_J, ALONG_OTHERS)
+            mask_tile = tl.load(_at(mask, (b, each_j)), (each_j < j_end) & given_mask, 0)
             k_tile = _filled(k_ring, j_count, _HALF)
             _take_turn(_turns, turn, _HALF, _TURNS)
             dot_d = _issue(q_tile, k_tile.permute((1, 0)))
@@ -194,14 +195,15 @@ def _attend_mask_consumer(
             dot_d = _gl.warpgroup_mma_wait(1, [dot_d])
             _release(k_ring, j_count)
             s = dot_d * scale
+            by_column = _gl.convert_layout(mask_tile, ALONG_J)
             masked = tl.where(
                 _below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J),
-                tl.where(mask_tile[None, :], s, float("-inf")), float("-inf")
+                tl.where(by_column[None, :], s, float("-inf")), float("-inf")
             )
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((masked - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(masked, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -355,7 +357,7 @@ def _attend_consumer(
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((masked - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(masked, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             dot_j = dot_j * rescale[:, None]
@@ -376,7 +378,7 @@ def _attend_consumer(
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(s, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((s - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(s, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -402,7 +404,7 @@ def _attend_consumer(
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((masked - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(masked, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -975,6 +977,7 @@ def _attend_mask_consumer_saving(
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_I: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_J: tl.constexpr = _result_layout(BLOCK_J)
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     ALONG_J: tl.constexpr = _gl.SliceLayout(0, BY_J)
     _follow(OVERLAP)
     turn = 0
@@ -1001,22 +1004,22 @@ def _attend_mask_consumer_saving(
         any_j = 0 < j_end
         if any_j:
             j_start = 0
-            j = j_start + _gl.arange(0, BLOCK_J, ALONG_J)
-            j_ok = _below(j_start, j_end, BLOCK_J, ALONG_J)
-            mask_tile = tl.load(_at(mask, (b, j)), j_ok & given_mask, 0)
+            each_j = j_start + _gl.arange(0, BLOCK_J, ALONG_OTHERS)
+            mask_tile = tl.load(_at(mask, (b, each_j)), (each_j < j_end) & given_mask, 0)
             k_tile = _filled(k_ring, j_count, _HALF)
             dot_d = _issue(q_tile, k_tile.permute((1, 0)))
             dot_d = _gl.warpgroup_mma_wait(0, [dot_d])
             _release(k_ring, j_count)
             s = dot_d * scale
+            by_column = _gl.convert_layout(mask_tile, ALONG_J)
             masked = tl.where(
                 _below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J),
-                tl.where(mask_tile[None, :], s, float("-inf")), float("-inf")
+                tl.where(by_column[None, :], s, float("-inf")), float("-inf")
             )
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((masked - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(masked, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             dot_j = dot_j * rescale[:, None]
@@ -1024,8 +1027,8 @@ def _attend_mask_consumer_saving(
             real = tl.cast(j_end - j_start, tl.int32)
             j_count = j_count + 1
         for j_start in range(BLOCK_J, j_interior_end, BLOCK_J):
-            j = j_start + _gl.arange(0, BLOCK_J, ALONG_J)
-            mask_tile = tl.load(_at(mask, (b, j)), given_mask, 0)
+            each_j = j_start + _gl.arange(0, BLOCK_J, ALONG_OTHERS)
+            mask_tile = tl.load(_at(mask, (b, each_j)), given_mask, 0)
             k_tile = _filled(k_ring, j_count, _HALF)
             _take_turn(_turns, turn, _HALF, _TURNS)
             dot_d = _issue(q_tile, k_tile.permute((1, 0)))
@@ -1036,11 +1039,12 @@ def _attend_mask_consumer_saving(
             dot_d = _gl.warpgroup_mma_wait(1, [dot_d])
             _release(k_ring, j_count)
             s = dot_d * scale
-            value = tl.where(mask_tile[None, :], s, float("-inf"))
+            by_column = _gl.convert_layout(mask_tile, ALONG_J)
+            value = tl.where(by_column[None, :], s, float("-inf"))
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(value, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((value - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(value, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -1050,9 +1054,8 @@ def _attend_mask_consumer_saving(
             kept = _as_operand(p, v_ring, BY_D)
             j_count = j_count + 1
         for j_start in range(tl.maximum(j_interior_end, BLOCK_J), j_end, BLOCK_J):
-            j = j_start + _gl.arange(0, BLOCK_J, ALONG_J)
-            j_ok = _below(j_start, j_end, BLOCK_J, ALONG_J)
-            mask_tile = tl.load(_at(mask, (b, j)), j_ok & given_mask, 0)
+            each_j = j_start + _gl.arange(0, BLOCK_J, ALONG_OTHERS)
+            mask_tile = tl.load(_at(mask, (b, each_j)), (each_j < j_end) & given_mask, 0)
             k_tile = _filled(k_ring, j_count, _HALF)
             _take_turn(_turns, turn, _HALF, _TURNS)
             dot_d = _issue(q_tile, k_tile.permute((1, 0)))
@@ -1063,14 +1066,15 @@ def _attend_mask_consumer_saving(
             dot_d = _gl.warpgroup_mma_wait(1, [dot_d])
             _release(k_ring, j_count)
             s = dot_d * scale
+            by_column = _gl.convert_layout(mask_tile, ALONG_J)
             masked = tl.where(
                 _below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J),
-                tl.where(mask_tile[None, :], s, float("-inf")), float("-inf")
+                tl.where(by_column[None, :], s, float("-inf")), float("-inf")
             )
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((masked - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(masked, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -1191,7 +1195,7 @@ def _attend_consumer_saving(
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((masked - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(masked, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             dot_j = dot_j * rescale[:, None]
@@ -1212,7 +1216,7 @@ def _attend_consumer_saving(
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(s, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((s - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(s, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -1238,7 +1242,7 @@ def _attend_consumer_saving(
             new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I))
             shift = tl.where(new_max == float("-inf"), 0.0, new_max)
             rescale = tl.exp2((max_j - shift) * 1.4426950408889634)
-            p = tl.exp2((masked - _down(shift, BY_J)) * 1.4426950408889634)
+            p = _decay(masked, _down(shift, BY_J), 1.4426950408889634)
             max_j = new_max
             sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(p, 1), ALONG_I)
             _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -1900,14 +1904,13 @@ def _attend_grad_q_consumer_backward(
             dot_d_2 = _issue(grad_o_buffer, v_tile.permute((1, 0)))
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
             _release(v_ring, j_count)
-            value_2 = (
-                tl.exp2((dot_d * scale - _down(value, BY_J)) * 1.4426950408889634)
-                * (dot_d_2 - _down(sum_d, BY_J))
+            operand = tl.where(
+                _below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J),
+                _decay(dot_d * scale, _down(value, BY_J), 1.4426950408889634)
+                * (dot_d_2 - _down(sum_d, BY_J)),
+                0.0
             )
-            kept = _as_operand(
-                tl.where(_below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J), value_2, 0.0),
-                k_ring, BY_D
-            )
+            kept = _as_operand(operand, k_ring, BY_D)
             j_count = j_count + 1
         for _ in range(BLOCK_J, j_interior_end, BLOCK_J):
             k_tile = _filled(k_ring, j_count, _HALF)
@@ -1922,7 +1925,7 @@ def _attend_grad_q_consumer_backward(
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
             _release(v_ring, j_count)
             operand = (
-                tl.exp2((dot_d * scale - _down(value, BY_J)) * 1.4426950408889634)
+                _decay(dot_d * scale, _down(value, BY_J), 1.4426950408889634)
                 * (dot_d_2 - _down(sum_d, BY_J))
             )
             _stay_beside(k_ring, j_count - 1, _BESIDE)
@@ -1943,11 +1946,12 @@ def _attend_grad_q_consumer_backward(
             turn = turn + 1
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
             _release(v_ring, j_count)
-            value_2 = (
-                tl.exp2((dot_d * scale - _down(value, BY_J)) * 1.4426950408889634)
-                * (dot_d_2 - _down(sum_d, BY_J))
+            operand = tl.where(
+                _below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J),
+                _decay(dot_d * scale, _down(value, BY_J), 1.4426950408889634)
+                * (dot_d_2 - _down(sum_d, BY_J)),
+                0.0
             )
-            operand = tl.where(_below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J), value_2, 0.0)
             _stay_beside(k_ring, j_count - 1, _BESIDE)
             dot_j, kept = _gl.warpgroup_mma_wait(0, [dot_j, kept])
             _release(k_ring, j_count - 1)
@@ -2080,6 +2084,7 @@ def _attend_grad_k_mask_consumer_backward(
     ALONG_J: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_I: tl.constexpr = _result_layout(BLOCK_I)
     ALONG_I: tl.constexpr = _gl.SliceLayout(0, BY_I)
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     _follow(OVERLAP)
     turn = 0
     k_count = 0
@@ -2119,8 +2124,12 @@ def _attend_grad_k_mask_consumer_backward(
             )
             for i_start in range(index_3, i_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
-                i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
                 i_ok = _below(i_start, T, BLOCK_I, ALONG_I)
+                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (b, index_7, each_i)), each_i < T, 0.0
+                )
+                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)), each_i < T, 0.0)
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2129,34 +2138,33 @@ def _attend_grad_k_mask_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-                attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, index_7, i)), i_ok, 0.0)
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, i)), i_ok, 0.0)
                 mask_2 = (
                     (_below(i_start, _down(index_6, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                 )
-                value = (
+                by_column = _gl.convert_layout(
+                    tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile),
+                    ALONG_I
+                )
+                value = tl.exp2(
                     (
                         tl.where(_down(mask_tile, BY_I), dot_d * scale, float("-inf"))
-                        - tl.where(
-                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :]
+                        - by_column[None, :]
                     )
                     * 1.4426950408889634
                 )
-                value_2 = tl.exp2(value)
+                by_column_2 = _gl.convert_layout(attend_sum_tile, ALONG_I)
                 kept = _as_operand(
                     tl.where(
                         mask_2,
                         tl.where(
                             _down(mask_tile, BY_I),
-                            (value_2 * (dot_d_2 - attend_sum_tile[None, :])).to(X).to(tl.float32),
-                            0.0
+                            (value * (dot_d_2 - by_column_2[None, :])).to(X).to(tl.float32), 0.0
                         ),
                         0.0
                     ),
                     q_ring, BY_D
                 )
-                kept_2 = _as_operand(tl.where(mask_2, value_2, 0.0), grad_o_ring, BY_D)
+                kept_2 = _as_operand(tl.where(mask_2, value, 0.0), grad_o_ring, BY_D)
                 late_q_tile = _filled(q_ring, i_count, _HALF)
                 late_grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 dot_i = _issue(kept, late_q_tile, dot_i)
@@ -2169,7 +2177,9 @@ def _attend_grad_k_mask_consumer_backward(
                 i_count = i_count + 1
             for i_start in range(index_5, i_interior_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
-                i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
+                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, index_7, each_i)))
+                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)))
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2178,26 +2188,26 @@ def _attend_grad_k_mask_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-                attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, index_7, i)))
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, i)))
-                value = (
+                by_column = _gl.convert_layout(
+                    tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile),
+                    ALONG_I
+                )
+                value = tl.exp2(
                     (
                         tl.where(_down(mask_tile, BY_I), dot_d * scale, float("-inf"))
-                        - tl.where(
-                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :]
+                        - by_column[None, :]
                     )
                     * 1.4426950408889634
                 )
-                value_2 = tl.exp2(value)
+                by_column_2 = _gl.convert_layout(attend_sum_tile, ALONG_I)
                 kept = _as_operand(
                     tl.where(
                         _down(mask_tile, BY_I),
-                        (value_2 * (dot_d_2 - attend_sum_tile[None, :])).to(X).to(tl.float32), 0.0
+                        (value * (dot_d_2 - by_column_2[None, :])).to(X).to(tl.float32), 0.0
                     ),
                     q_ring, BY_D
                 )
-                kept_2 = _as_operand(value_2, grad_o_ring, BY_D)
+                kept_2 = _as_operand(value, grad_o_ring, BY_D)
                 late_q_tile = _filled(q_ring, i_count, _HALF)
                 late_grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 dot_i = _issue(kept, late_q_tile, dot_i)
@@ -2210,8 +2220,12 @@ def _attend_grad_k_mask_consumer_backward(
                 i_count = i_count + 1
             for i_start in range(i_interior_end, T, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
-                i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
                 i_ok = _below(i_start, T, BLOCK_I, ALONG_I)
+                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (b, index_7, each_i)), each_i < T, 0.0
+                )
+                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)), each_i < T, 0.0)
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2220,34 +2234,33 @@ def _attend_grad_k_mask_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-                attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, index_7, i)), i_ok, 0.0)
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, i)), i_ok, 0.0)
                 mask_2 = (
                     (_below(i_start, _down(index_6, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                 )
-                value = (
+                by_column = _gl.convert_layout(
+                    tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile),
+                    ALONG_I
+                )
+                value = tl.exp2(
                     (
                         tl.where(_down(mask_tile, BY_I), dot_d * scale, float("-inf"))
-                        - tl.where(
-                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :]
+                        - by_column[None, :]
                     )
                     * 1.4426950408889634
                 )
-                value_2 = tl.exp2(value)
+                by_column_2 = _gl.convert_layout(attend_sum_tile, ALONG_I)
                 kept = _as_operand(
                     tl.where(
                         mask_2,
                         tl.where(
                             _down(mask_tile, BY_I),
-                            (value_2 * (dot_d_2 - attend_sum_tile[None, :])).to(X).to(tl.float32),
-                            0.0
+                            (value * (dot_d_2 - by_column_2[None, :])).to(X).to(tl.float32), 0.0
                         ),
                         0.0
                     ),
                     q_ring, BY_D
                 )
-                kept_2 = _as_operand(tl.where(mask_2, value_2, 0.0), grad_o_ring, BY_D)
+                kept_2 = _as_operand(tl.where(mask_2, value, 0.0), grad_o_ring, BY_D)
                 late_q_tile = _filled(q_ring, i_count, _HALF)
                 late_grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 dot_i = _issue(kept, late_q_tile, dot_i)
@@ -2391,6 +2404,7 @@ def _attend_grad_k_consumer_backward(
     ALONG_J: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_I: tl.constexpr = _result_layout(BLOCK_I)
     ALONG_I: tl.constexpr = _gl.SliceLayout(0, BY_I)
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     _follow(OVERLAP)
     turn = 0
     k_count = 0
@@ -2429,8 +2443,12 @@ def _attend_grad_k_consumer_backward(
             )
             for i_start in range(index_3, i_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
-                i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
                 i_ok = _below(i_start, T, BLOCK_I, ALONG_I)
+                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (b, index_7, each_i)), each_i < T, 0.0
+                )
+                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)), each_i < T, 0.0)
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2439,24 +2457,18 @@ def _attend_grad_k_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-                attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, index_7, i)), i_ok, 0.0)
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, i)), i_ok, 0.0)
                 mask_2 = (
                     (_below(i_start, _down(index_6, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                 )
-                value = tl.exp2(
-                    (
-                        dot_d * scale
-                        - tl.where(
-                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :]
-                    )
-                    * 1.4426950408889634
+                by_column = _gl.convert_layout(
+                    tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile),
+                    ALONG_I
                 )
+                value = tl.exp2((dot_d * scale - by_column[None, :]) * 1.4426950408889634)
+                by_column_2 = _gl.convert_layout(attend_sum_tile, ALONG_I)
                 kept = _as_operand(
                     tl.where(
-                        mask_2, (value * (dot_d_2 - attend_sum_tile[None, :])).to(X).to(tl.float32),
-                        0.0
+                        mask_2, (value * (dot_d_2 - by_column_2[None, :])).to(X).to(tl.float32), 0.0
                     ),
                     q_ring, BY_D
                 )
@@ -2473,7 +2485,9 @@ def _attend_grad_k_consumer_backward(
                 i_count = i_count + 1
             for i_start in range(index_5, i_interior_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
-                i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
+                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, index_7, each_i)))
+                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)))
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2482,18 +2496,13 @@ def _attend_grad_k_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-                attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, index_7, i)))
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, i)))
-                value = tl.exp2(
-                    (
-                        dot_d * scale
-                        - tl.where(
-                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :]
-                    )
-                    * 1.4426950408889634
+                by_column = _gl.convert_layout(
+                    tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile),
+                    ALONG_I
                 )
-                kept = _as_operand(value * (dot_d_2 - attend_sum_tile[None, :]), q_ring, BY_D)
+                value = tl.exp2((dot_d * scale - by_column[None, :]) * 1.4426950408889634)
+                by_column_2 = _gl.convert_layout(attend_sum_tile, ALONG_I)
+                kept = _as_operand(value * (dot_d_2 - by_column_2[None, :]), q_ring, BY_D)
                 kept_2 = _as_operand(value, grad_o_ring, BY_D)
                 late_q_tile = _filled(q_ring, i_count, _HALF)
                 late_grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
@@ -2507,8 +2516,12 @@ def _attend_grad_k_consumer_backward(
                 i_count = i_count + 1
             for i_start in range(i_interior_end, T, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
-                i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
                 i_ok = _below(i_start, T, BLOCK_I, ALONG_I)
+                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (b, index_7, each_i)), each_i < T, 0.0
+                )
+                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)), each_i < T, 0.0)
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2517,24 +2530,18 @@ def _attend_grad_k_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-                attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, index_7, i)), i_ok, 0.0)
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, i)), i_ok, 0.0)
                 mask_2 = (
                     (_below(i_start, _down(index_6, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                 )
-                value = tl.exp2(
-                    (
-                        dot_d * scale
-                        - tl.where(
-                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :]
-                    )
-                    * 1.4426950408889634
+                by_column = _gl.convert_layout(
+                    tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile),
+                    ALONG_I
                 )
+                value = tl.exp2((dot_d * scale - by_column[None, :]) * 1.4426950408889634)
+                by_column_2 = _gl.convert_layout(attend_sum_tile, ALONG_I)
                 kept = _as_operand(
                     tl.where(
-                        mask_2, (value * (dot_d_2 - attend_sum_tile[None, :])).to(X).to(tl.float32),
-                        0.0
+                        mask_2, (value * (dot_d_2 - by_column_2[None, :])).to(X).to(tl.float32), 0.0
                     ),
                     q_ring, BY_D
                 )
@@ -3993,6 +4000,19 @@ def _below(start, bound, COLUMNS: tl.constexpr, ALONG: tl.constexpr):
 
 
 @_gl.jit
+def _decay(scores, top, scale):
+    """`exp2((scores - top) * scale)`, with one multiply-add in place of two steps.
+
+    That rounds `top * scale`, by no more than the scores were rounded. From 2**26 on, where they
+    have no bits left to tell weights by, it could overflow: a power of two is the scale there.
+    """
+    scale = tl.cast(scale, tl.float32)
+    power = (scale.to(tl.int32, bitcast=True) & -(2**23)).to(tl.float32, bitcast=True)
+    factor = tl.where(tl.abs(top * scale) < 2.0**26, scale, power)
+    return tl.exp2(scores * factor - top * factor)
+
+
+@_gl.jit
 def _in_wave(wave):
     """The program that this block stands in for. Every other wave runs backwards, which evens out
     programs that get shorter and shorter."""
@@ -4018,7 +4038,7 @@ def _banded(pid, programs, tiles, BAND: tl.constexpr):
 _MULTIPLIED = {"f16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.float8_e4m3fn}
 
 
-_ROW_BYTES = 256  # of the buffer that a stored tile goes through
+_STORED_BYTES = 16384  # of the buffer that a consumer's stored tile goes through
 
 
 _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thread has
@@ -4078,8 +4098,9 @@ class _Box(typing.NamedTuple):
     @property
     def block(self):
         """What one copy moves."""
-        most = _ROW_BYTES // self.dtype.itemsize if self.use == "stored" else self.sizes[1]
-        return self.sizes[0] // (1 + self.halved), min(self.sizes[1], most)
+        rows, columns = self.sizes[0] // (1 + self.halved), self.sizes[1]
+        most = _STORED_BYTES // rows // self.dtype.itemsize if self.use == "stored" else columns
+        return rows, min(columns, most)
 
     def shared_bytes(self, config):
         slots = {"looped": config["stages"], "held": config["ahead"]}.get(self.use, 1)
@@ -4129,10 +4150,11 @@ class _Pipeline(typing.NamedTuple):
     plain: typing.Any  # for a record: the configs of the Triton form
     rows: str  # the tile that the consumers share out
     overlapped: bool = False  # arithmetic runs beside its dots
-    even: bool = False  # its programs all take as long
+    even: bool = False  # its programs take as long as their neighbours
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
     by_columns: bool = False  # each consumer has all of the rows after all
     windowed: bool = False  # its loop is short, and so much code that it must be kept small
+    tall: bool = False  # a consumer has room for twice the usual rows
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
@@ -4150,9 +4172,13 @@ class _Pipeline(typing.NamedTuple):
                     yield theirs
             found = [x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)]
             for config in (x for x in found if _settled(x) == _settled(found[0])):
-                guess = _Guess(config)  # so it is refused if it spills
-                guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
-                yield guess
+                # Triton may take more shared memory than was left for it.
+                for stages in range(config["stages"], 1, -1)[:2]:
+                    guess = _Guess(config, stages=stages)  # so it is refused if it spills
+                    guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form
+                    yield guess
+                    if guess.spills:
+                        break
             _UNPIPELINED.add("no config of a pipeline suits these types and sizes")
             if found and _settled(found[0]) != _settled(usual):
                 usual = next(plain := self.plain(_settled(found[0])))
@@ -4169,13 +4195,16 @@ class _Pipeline(typing.NamedTuple):
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
             ]
-            return [64 if self.by_columns else 128] if knob == self.rows else usable
+            if knob == self.rows:
+                return [64] if self.by_columns else [128, 256][: 1 + (self.tall and 256 in usable)]
+            return usable
 
         def cost(config):
             """Whole waves of programs, each of which pays for its edges."""
             time = math.ceil(shape(config).programs / gpu.sms)
+            step = 32 if self.overlapped else 4  # what an iteration costs besides, in terms
             for knob, tile in tiles.items():
-                time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
+                time *= config[knob] + 32 if tile.role == "grid" else 1 + step / config[knob]
             return time * (1.5 if config["stages"] < 3 and not self.overlapped else 1)
 
         def area(config):
@@ -4202,7 +4231,10 @@ class _Pipeline(typing.NamedTuple):
         tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
         fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
         least = 0 if self.overlapped else min(area(usual), 128 * 128)  # or memory sets the time
-        return sorted((x for x in fitted if x and area(x) >= least), key=cost)
+        ranked = sorted((x for x in fitted if x and area(x) >= least), key=cost)
+        if self.overlapped:
+            return ranked
+        return [next(same) for _, same in itertools.groupby(ranked, area)]  # those spill alike
 
     def _fitted(self, gpu, shape, config):
         """With no more stages than there is room for. None if it cannot run."""
@@ -5042,6 +5074,7 @@ class _Vetted:
         if self.config.get("pipelined"):
             # What the roles have in common waits on the stack, outside their loops.
             if isinstance(self.config, _Guess) and (spills := _spills(binary)) > 128:
+                self.config.spills = spills
                 raise triton.OutOfResources(spills, 128, "spilled registers")
         elif hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)

@@ -262,7 +262,7 @@ def _attend_window_consumer(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 dot_j = dot_j * rescale[:, None]
@@ -290,7 +290,7 @@ def _attend_window_consumer(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -317,7 +317,7 @@ def _attend_window_consumer(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(value_3, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((value_3 - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(value_3, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -347,7 +347,7 @@ def _attend_window_consumer(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -595,7 +595,7 @@ def _attend_consumer(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 dot_j = dot_j * rescale[:, None]
@@ -616,7 +616,7 @@ def _attend_consumer(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(value_3, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((value_3 - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(value_3, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -644,7 +644,7 @@ def _attend_consumer(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -1585,7 +1585,7 @@ def _attend_window_consumer_saving(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 dot_j = dot_j * rescale[:, None]
@@ -1613,7 +1613,7 @@ def _attend_window_consumer_saving(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -1640,7 +1640,7 @@ def _attend_window_consumer_saving(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(value_3, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((value_3 - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(value_3, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -1670,7 +1670,7 @@ def _attend_window_consumer_saving(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -1839,7 +1839,7 @@ def _attend_consumer_saving(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 dot_j = dot_j * rescale[:, None]
@@ -1860,7 +1860,7 @@ def _attend_consumer_saving(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(value_3, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((value_3 - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(value_3, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -1888,7 +1888,7 @@ def _attend_consumer_saving(
                 new_max = tl.maximum(max_j, _gl.convert_layout(tl.max(masked, 1), ALONG_I_ROW))
                 shift = tl.where(new_max == float("-inf"), 0.0, new_max)
                 rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
-                weight_j = tl.exp2((masked - _down(shift, BY_J)) * (value_2 * 1.4426950408889634))
+                weight_j = _decay(masked, _down(shift, BY_J), value_2 * 1.4426950408889634)
                 max_j = new_max
                 sum_j = sum_j * rescale + _gl.convert_layout(tl.sum(weight_j, 1), ALONG_I_ROW)
                 _stay_beside(v_ring, j_count - 1, _BESIDE)
@@ -2915,9 +2915,8 @@ def _attend_grad_q_window_consumer_backward(
                 dot_d_2 = _issue(grad_o_buffer, v_tile.permute((1, 0)))
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = tl.exp2(
-                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
-                    * 1.4426950408889634
+                value_2 = _decay(
+                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -2948,9 +2947,8 @@ def _attend_grad_q_window_consumer_backward(
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = tl.exp2(
-                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
-                    * 1.4426950408889634
+                value_2 = _decay(
+                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -2981,9 +2979,8 @@ def _attend_grad_q_window_consumer_backward(
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = tl.exp2(
-                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
-                    * 1.4426950408889634
+                value_2 = _decay(
+                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
                 )
                 operand = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -3010,9 +3007,8 @@ def _attend_grad_q_window_consumer_backward(
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = tl.exp2(
-                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
-                    * 1.4426950408889634
+                value_2 = _decay(
+                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -3305,9 +3301,8 @@ def _attend_grad_q_consumer_backward(
                 dot_d_2 = _issue(grad_o_buffer, v_tile.permute((1, 0)))
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = tl.exp2(
-                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
-                    * 1.4426950408889634
+                value_2 = _decay(
+                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -3330,9 +3325,8 @@ def _attend_grad_q_consumer_backward(
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = tl.exp2(
-                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
-                    * 1.4426950408889634
+                value_2 = _decay(
+                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
                 )
                 operand = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -3359,9 +3353,8 @@ def _attend_grad_q_consumer_backward(
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = tl.exp2(
-                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
-                    * 1.4426950408889634
+                value_2 = _decay(
+                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -3642,9 +3635,21 @@ def _attend_grad_k_consumer_backward(
                 )
                 for i_start in range(first_row, i_end, BLOCK_I):
                     i_start = tl.cast(i_start, INDEX)
-                    i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
                     i_ok = _below(i_start, index_11, BLOCK_I, ALONG_I)
                     mask_2 = _below(i_start, T, BLOCK_I, ALONG_I)
+                    each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                    attend_logsumexp_tile = tl.load(
+                        _at(attend_logsumexp, (each_i, index_12)),
+                        (each_i < index_11) & (each_i < T), 0.0
+                    )
+                    grad_lse_tile = tl.load(
+                        _at(grad_lse, (index_12, each_i)),
+                        (each_i < index_11) & (each_i < T) & given_grad_lse, 0.0
+                    )
+                    attend_sum_tile = tl.load(
+                        _at(attend_sum, (each_i, index_12)),
+                        (each_i < index_11) & (each_i < T) & given_grad_o, 0.0
+                    )
                     _clear(q_ring, i_count, _HALF, index_11 - i_start, 0)
                     q_tile = _filled(q_ring, i_count, _HALF)
                     _clear(grad_o_ring, i_count, _HALF, index_11 - i_start, 0)
@@ -3655,31 +3660,25 @@ def _attend_grad_k_consumer_backward(
                     _pass_turn(_turns, _HALF, _TURNS)
                     turn = turn + 1
                     dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-                    grad_lse_tile = tl.load(
-                        _at(grad_lse, (index_12, i)), i_ok & mask_2 & given_grad_lse, 0.0
-                    )
-                    attend_logsumexp_tile = tl.load(
-                        _at(attend_logsumexp, (i, index_12)), i_ok & mask_2, 0.0
-                    )
-                    attend_sum_tile = tl.load(
-                        _at(attend_sum, (i, index_12)), i_ok & mask_2 & given_grad_o, 0.0
-                    )
                     mask_3 = (
                         (_below(i_start, _down(j_row, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                     )
                     mask_4 = (_below(i_start, 0, BLOCK_I, ALONG_I) == 0) & mask_2
+                    by_column = _gl.convert_layout(
+                        tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        ),
+                        ALONG_I
+                    )
                     value = tl.exp2(
-                        (
-                            dot_d * tl.rsqrt(tl.cast(D, tl.float32))
-                            - tl.where(
-                                attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                            )[None, :]
-                        )
+                        (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - by_column[None, :])
                         * 1.4426950408889634
                     )
+                    by_column_2 = _gl.convert_layout(grad_lse_tile, ALONG_I)
+                    by_column_3 = _gl.convert_layout(attend_sum_tile, ALONG_I)
                     value_2 = (
-                        tl.where(given_grad_lse, grad_lse_tile[None, :] * value, 0.0)
-                        + tl.where(mask, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
+                        tl.where(given_grad_lse, by_column_2[None, :] * value, 0.0)
+                        + tl.where(mask, value * (dot_d_2 - by_column_3[None, :]), 0.0)
                     )
                     kept = _as_operand(
                         tl.where(mask_3, tl.where(mask_4[None, :], value_2, 0.0), 0.0), q_ring, BY_D
@@ -3700,8 +3699,17 @@ def _attend_grad_k_consumer_backward(
                     i_count = i_count + 1
                 for i_start in range(index_10, tl.cast(i_interior_end, INDEX), BLOCK_I):
                     i_start = tl.cast(i_start, INDEX)
-                    i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
                     in_grad_lse = _below(i_start, T, BLOCK_I, ALONG_I)
+                    each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                    attend_logsumexp_tile = tl.load(
+                        _at(attend_logsumexp, (each_i, index_12)), each_i < T, 0.0
+                    )
+                    grad_lse_tile = tl.load(
+                        _at(grad_lse, (index_12, each_i)), (each_i < T) & given_grad_lse, 0.0
+                    )
+                    attend_sum_tile = tl.load(
+                        _at(attend_sum, (each_i, index_12)), (each_i < T) & given_grad_o, 0.0
+                    )
                     q_tile = _filled(q_ring, i_count, _HALF)
                     grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                     _take_turn(_turns, turn, _HALF, _TURNS)
@@ -3710,28 +3718,22 @@ def _attend_grad_k_consumer_backward(
                     _pass_turn(_turns, _HALF, _TURNS)
                     turn = turn + 1
                     dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-                    grad_lse_tile = tl.load(
-                        _at(grad_lse, (index_12, i)), in_grad_lse & given_grad_lse, 0.0
-                    )
-                    attend_logsumexp_tile = tl.load(
-                        _at(attend_logsumexp, (i, index_12)), in_grad_lse, 0.0
-                    )
-                    attend_sum_tile = tl.load(
-                        _at(attend_sum, (i, index_12)), in_grad_lse & given_grad_o, 0.0
-                    )
                     mask_2 = (_below(i_start, 0, BLOCK_I, ALONG_I) == 0) & in_grad_lse
+                    by_column = _gl.convert_layout(
+                        tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        ),
+                        ALONG_I
+                    )
                     value = tl.exp2(
-                        (
-                            dot_d * tl.rsqrt(tl.cast(D, tl.float32))
-                            - tl.where(
-                                attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                            )[None, :]
-                        )
+                        (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - by_column[None, :])
                         * 1.4426950408889634
                     )
+                    by_column_2 = _gl.convert_layout(grad_lse_tile, ALONG_I)
+                    by_column_3 = _gl.convert_layout(attend_sum_tile, ALONG_I)
                     value_2 = (
-                        tl.where(given_grad_lse, grad_lse_tile[None, :] * value, 0.0)
-                        + tl.where(mask, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
+                        tl.where(given_grad_lse, by_column_2[None, :] * value, 0.0)
+                        + tl.where(mask, value * (dot_d_2 - by_column_3[None, :]), 0.0)
                     )
                     kept = _as_operand(tl.where(mask_2[None, :], value_2, 0.0), q_ring, BY_D)
                     kept_2 = _as_operand(tl.where(mask_2[None, :], value, 0.0), grad_o_ring, BY_D)
@@ -3747,9 +3749,21 @@ def _attend_grad_k_consumer_backward(
                     i_count = i_count + 1
                 for i_start in range(tl.cast(i_interior_end, INDEX), index_11, BLOCK_I):
                     i_start = tl.cast(i_start, INDEX)
-                    i = i_start + _gl.arange(0, BLOCK_I, ALONG_I)
                     i_ok = _below(i_start, index_11, BLOCK_I, ALONG_I)
                     in_grad_lse = _below(i_start, T, BLOCK_I, ALONG_I)
+                    each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                    attend_logsumexp_tile = tl.load(
+                        _at(attend_logsumexp, (each_i, index_12)),
+                        (each_i < index_11) & (each_i < T), 0.0
+                    )
+                    grad_lse_tile = tl.load(
+                        _at(grad_lse, (index_12, each_i)),
+                        (each_i < index_11) & (each_i < T) & given_grad_lse, 0.0
+                    )
+                    attend_sum_tile = tl.load(
+                        _at(attend_sum, (each_i, index_12)),
+                        (each_i < index_11) & (each_i < T) & given_grad_o, 0.0
+                    )
                     _clear(q_ring, i_count, _HALF, index_11 - i_start, 0)
                     q_tile = _filled(q_ring, i_count, _HALF)
                     _clear(grad_o_ring, i_count, _HALF, index_11 - i_start, 0)
@@ -3760,31 +3774,25 @@ def _attend_grad_k_consumer_backward(
                     _pass_turn(_turns, _HALF, _TURNS)
                     turn = turn + 1
                     dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
-                    grad_lse_tile = tl.load(
-                        _at(grad_lse, (index_12, i)), i_ok & in_grad_lse & given_grad_lse, 0.0
-                    )
-                    attend_logsumexp_tile = tl.load(
-                        _at(attend_logsumexp, (i, index_12)), i_ok & in_grad_lse, 0.0
-                    )
-                    attend_sum_tile = tl.load(
-                        _at(attend_sum, (i, index_12)), i_ok & in_grad_lse & given_grad_o, 0.0
-                    )
                     mask_2 = (
                         (_below(i_start, _down(j_row, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                     )
                     mask_3 = (_below(i_start, 0, BLOCK_I, ALONG_I) == 0) & in_grad_lse
+                    by_column = _gl.convert_layout(
+                        tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        ),
+                        ALONG_I
+                    )
                     value = tl.exp2(
-                        (
-                            dot_d * tl.rsqrt(tl.cast(D, tl.float32))
-                            - tl.where(
-                                attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                            )[None, :]
-                        )
+                        (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - by_column[None, :])
                         * 1.4426950408889634
                     )
+                    by_column_2 = _gl.convert_layout(grad_lse_tile, ALONG_I)
+                    by_column_3 = _gl.convert_layout(attend_sum_tile, ALONG_I)
                     value_2 = (
-                        tl.where(given_grad_lse, grad_lse_tile[None, :] * value, 0.0)
-                        + tl.where(mask, value * (dot_d_2 - attend_sum_tile[None, :]), 0.0)
+                        tl.where(given_grad_lse, by_column_2[None, :] * value, 0.0)
+                        + tl.where(mask, value * (dot_d_2 - by_column_3[None, :]), 0.0)
                     )
                     kept = _as_operand(
                         tl.where(mask_2, tl.where(mask_3[None, :], value_2, 0.0), 0.0), q_ring, BY_D
@@ -5978,6 +5986,19 @@ def _below(start, bound, COLUMNS: tl.constexpr, ALONG: tl.constexpr):
 
 
 @_gl.jit
+def _decay(scores, top, scale):
+    """`exp2((scores - top) * scale)`, with one multiply-add in place of two steps.
+
+    That rounds `top * scale`, by no more than the scores were rounded. From 2**26 on, where they
+    have no bits left to tell weights by, it could overflow: a power of two is the scale there.
+    """
+    scale = tl.cast(scale, tl.float32)
+    power = (scale.to(tl.int32, bitcast=True) & -(2**23)).to(tl.float32, bitcast=True)
+    factor = tl.where(tl.abs(top * scale) < 2.0**26, scale, power)
+    return tl.exp2(scores * factor - top * factor)
+
+
+@_gl.jit
 def _in_wave(wave):
     """The program that this block stands in for. Every other wave runs backwards, which evens out
     programs that get shorter and shorter."""
@@ -5994,7 +6015,7 @@ def _waves(programs):
 _MULTIPLIED = {"f16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.float8_e4m3fn}
 
 
-_ROW_BYTES = 256  # of the buffer that a stored tile goes through
+_STORED_BYTES = 16384  # of the buffer that a consumer's stored tile goes through
 
 
 _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thread has
@@ -6054,8 +6075,9 @@ class _Box(typing.NamedTuple):
     @property
     def block(self):
         """What one copy moves."""
-        most = _ROW_BYTES // self.dtype.itemsize if self.use == "stored" else self.sizes[1]
-        return self.sizes[0] // (1 + self.halved), min(self.sizes[1], most)
+        rows, columns = self.sizes[0] // (1 + self.halved), self.sizes[1]
+        most = _STORED_BYTES // rows // self.dtype.itemsize if self.use == "stored" else columns
+        return rows, min(columns, most)
 
     def shared_bytes(self, config):
         slots = {"looped": config["stages"], "held": config["ahead"]}.get(self.use, 1)
@@ -6105,10 +6127,11 @@ class _Pipeline(typing.NamedTuple):
     plain: typing.Any  # for a record: the configs of the Triton form
     rows: str  # the tile that the consumers share out
     overlapped: bool = False  # arithmetic runs beside its dots
-    even: bool = False  # its programs all take as long
+    even: bool = False  # its programs take as long as their neighbours
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
     by_columns: bool = False  # each consumer has all of the rows after all
     windowed: bool = False  # its loop is short, and so much code that it must be kept small
+    tall: bool = False  # a consumer has room for twice the usual rows
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
@@ -6126,9 +6149,13 @@ class _Pipeline(typing.NamedTuple):
                     yield theirs
             found = [x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)]
             for config in (x for x in found if _settled(x) == _settled(found[0])):
-                guess = _Guess(config)  # so it is refused if it spills
-                guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
-                yield guess
+                # Triton may take more shared memory than was left for it.
+                for stages in range(config["stages"], 1, -1)[:2]:
+                    guess = _Guess(config, stages=stages)  # so it is refused if it spills
+                    guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form
+                    yield guess
+                    if guess.spills:
+                        break
             _UNPIPELINED.add("no config of a pipeline suits these types and sizes")
             if found and _settled(found[0]) != _settled(usual):
                 usual = next(plain := self.plain(_settled(found[0])))
@@ -6145,13 +6172,16 @@ class _Pipeline(typing.NamedTuple):
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
             ]
-            return [64 if self.by_columns else 128] if knob == self.rows else usable
+            if knob == self.rows:
+                return [64] if self.by_columns else [128, 256][: 1 + (self.tall and 256 in usable)]
+            return usable
 
         def cost(config):
             """Whole waves of programs, each of which pays for its edges."""
             time = math.ceil(shape(config).programs / gpu.sms)
+            step = 32 if self.overlapped else 4  # what an iteration costs besides, in terms
             for knob, tile in tiles.items():
-                time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
+                time *= config[knob] + 32 if tile.role == "grid" else 1 + step / config[knob]
             return time * (1.5 if config["stages"] < 3 and not self.overlapped else 1)
 
         def area(config):
@@ -6178,7 +6208,10 @@ class _Pipeline(typing.NamedTuple):
         tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
         fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
         least = 0 if self.overlapped else min(area(usual), 128 * 128)  # or memory sets the time
-        return sorted((x for x in fitted if x and area(x) >= least), key=cost)
+        ranked = sorted((x for x in fitted if x and area(x) >= least), key=cost)
+        if self.overlapped:
+            return ranked
+        return [next(same) for _, same in itertools.groupby(ranked, area)]  # those spill alike
 
     def _fitted(self, gpu, shape, config):
         """With no more stages than there is room for. None if it cannot run."""
@@ -7032,6 +7065,7 @@ class _Vetted:
         if self.config.get("pipelined"):
             # What the roles have in common waits on the stack, outside their loops.
             if isinstance(self.config, _Guess) and (spills := _spills(binary)) > 128:
+                self.config.spills = spills
                 raise triton.OutOfResources(spills, 128, "spilled registers")
         elif hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)

@@ -985,7 +985,7 @@ def _waves(programs):
 _MULTIPLIED = {"f16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.float8_e4m3fn}
 
 
-_ROW_BYTES = 256  # of the buffer that a stored tile goes through
+_STORED_BYTES = 16384  # of the buffer that a consumer's stored tile goes through
 
 
 _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thread has
@@ -1045,8 +1045,9 @@ class _Box(typing.NamedTuple):
     @property
     def block(self):
         """What one copy moves."""
-        most = _ROW_BYTES // self.dtype.itemsize if self.use == "stored" else self.sizes[1]
-        return self.sizes[0] // (1 + self.halved), min(self.sizes[1], most)
+        rows, columns = self.sizes[0] // (1 + self.halved), self.sizes[1]
+        most = _STORED_BYTES // rows // self.dtype.itemsize if self.use == "stored" else columns
+        return rows, min(columns, most)
 
     def shared_bytes(self, config):
         slots = {"looped": config["stages"], "held": config["ahead"]}.get(self.use, 1)
@@ -1096,10 +1097,11 @@ class _Pipeline(typing.NamedTuple):
     plain: typing.Any  # for a record: the configs of the Triton form
     rows: str  # the tile that the consumers share out
     overlapped: bool = False  # arithmetic runs beside its dots
-    even: bool = False  # its programs all take as long
+    even: bool = False  # its programs take as long as their neighbours
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
     by_columns: bool = False  # each consumer has all of the rows after all
     windowed: bool = False  # its loop is short, and so much code that it must be kept small
+    tall: bool = False  # a consumer has room for twice the usual rows
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
@@ -1117,9 +1119,13 @@ class _Pipeline(typing.NamedTuple):
                     yield theirs
             found = [x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)]
             for config in (x for x in found if _settled(x) == _settled(found[0])):
-                guess = _Guess(config)  # so it is refused if it spills
-                guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
-                yield guess
+                # Triton may take more shared memory than was left for it.
+                for stages in range(config["stages"], 1, -1)[:2]:
+                    guess = _Guess(config, stages=stages)  # so it is refused if it spills
+                    guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form
+                    yield guess
+                    if guess.spills:
+                        break
             _UNPIPELINED.add("no config of a pipeline suits these types and sizes")
             if found and _settled(found[0]) != _settled(usual):
                 usual = next(plain := self.plain(_settled(found[0])))
@@ -1136,13 +1142,16 @@ class _Pipeline(typing.NamedTuple):
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
             ]
-            return [64 if self.by_columns else 128] if knob == self.rows else usable
+            if knob == self.rows:
+                return [64] if self.by_columns else [128, 256][: 1 + (self.tall and 256 in usable)]
+            return usable
 
         def cost(config):
             """Whole waves of programs, each of which pays for its edges."""
             time = math.ceil(shape(config).programs / gpu.sms)
+            step = 32 if self.overlapped else 4  # what an iteration costs besides, in terms
             for knob, tile in tiles.items():
-                time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
+                time *= config[knob] + 32 if tile.role == "grid" else 1 + step / config[knob]
             return time * (1.5 if config["stages"] < 3 and not self.overlapped else 1)
 
         def area(config):
@@ -1169,7 +1178,10 @@ class _Pipeline(typing.NamedTuple):
         tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
         fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
         least = 0 if self.overlapped else min(area(usual), 128 * 128)  # or memory sets the time
-        return sorted((x for x in fitted if x and area(x) >= least), key=cost)
+        ranked = sorted((x for x in fitted if x and area(x) >= least), key=cost)
+        if self.overlapped:
+            return ranked
+        return [next(same) for _, same in itertools.groupby(ranked, area)]  # those spill alike
 
     def _fitted(self, gpu, shape, config):
         """With no more stages than there is room for. None if it cannot run."""
@@ -2072,6 +2084,7 @@ class _Vetted:
         if self.config.get("pipelined"):
             # What the roles have in common waits on the stack, outside their loops.
             if isinstance(self.config, _Guess) and (spills := _spills(binary)) > 128:
+                self.config.spills = spills
                 raise triton.OutOfResources(spills, 128, "spilled registers")
         elif hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)

@@ -677,109 +677,6 @@ def _shared_up_pipeline(
     )
 
 
-@_gl.jit
-def _combine_loader(
-    shared_blocks, s_down_blocks, M, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _PERSISTENT: tl.constexpr, _programs, shared_ring, s_down_ring
-):
-    _follow(OVERLAP)
-    f_count = 0
-    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
-        pid = _in_wave(_wave)
-        pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
-        m_start = m_tile * BLOCK_M
-        d_start = d_tile * BLOCK_D
-        for f_start in range(0, S, BLOCK_F):
-            _fill(shared_ring, shared_blocks, f_count, (m_start, f_start))
-            _fill(s_down_ring, s_down_blocks, f_count, (f_start, d_start))
-            f_count = f_count + 1
-
-
-@_gl.jit
-def _combine_consumer(
-    routed, y_blocks, M, TOP: tl.constexpr, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, GROUP: tl.constexpr, OVERLAP: tl.constexpr,
-    _PERSISTENT: tl.constexpr, _programs, shared_ring, s_down_ring, y_out, _HALF: tl.constexpr
-):
-    BY_D: tl.constexpr = _result_layout(BLOCK_D)
-    ALONG_M: tl.constexpr = _gl.SliceLayout(1, BY_D)
-    ALONG_D: tl.constexpr = _gl.SliceLayout(0, BY_D)
-    _follow(OVERLAP)
-    f_count = 0
-    for _wave in range(_waves(_programs) if _PERSISTENT else 1):
-        pid = _in_wave(_wave)
-        pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
-        m_start = m_tile * BLOCK_M
-        m = m_start + (_gl.arange(0, BLOCK_M // 2, ALONG_M) + _HALF * (BLOCK_M // 2))
-        d_start = d_tile * BLOCK_D
-        d = d_start + _gl.arange(0, BLOCK_D, ALONG_D)
-        sum_s = _gl.full((BLOCK_M // 2, BLOCK_D), 0.0, tl.float32, BY_D)
-        m_ok = m < M
-        d_ok = (d < D) | (D % BLOCK_D == 0)
-        for s_each in tl.static_range(TOP):
-            routed_tile = tl.load(
-                _at(routed, (m[:, None], s_each, d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0
-            )
-            sum_s = sum_s + routed_tile.to(tl.float32)
-        y_tile = sum_s
-        first_count = f_count
-        for _ in range(0, S, BLOCK_F):
-            shared_tile = _filled(shared_ring, f_count, _HALF)
-            s_down_tile = _filled(s_down_ring, f_count, _HALF)
-            y_tile = _issue(shared_tile, s_down_tile, y_tile)
-            y_tile = _gl.warpgroup_mma_wait(1, [y_tile])
-            _release(shared_ring, f_count - 1, f_count > first_count)
-            _release(s_down_ring, f_count - 1, f_count > first_count)
-            f_count = f_count + 1
-        y_tile = _gl.warpgroup_mma_wait(0, [y_tile])
-        _release(shared_ring, f_count - 1, f_count > first_count)
-        _release(s_down_ring, f_count - 1, f_count > first_count)
-        _put(y_out, y_blocks, _HALF, (m_start, d_start), y_tile.to(tl.float16))
-    _gl.store_wait(0)
-
-
-@_gl.jit
-def _combine_pipeline(
-    s_down, y, routed, shared, shared_blocks, s_down_blocks, y_blocks, M, TOP: tl.constexpr,
-    D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
-    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _STAGES: tl.constexpr, _AHEAD: tl.constexpr, _TURNS: tl.constexpr,
-    _BESIDE: tl.constexpr, _PERSISTENT: tl.constexpr, _BAND: tl.constexpr, _TURNED: tl.constexpr,
-    _programs
-):
-    shared_ring = _ring(shared_blocks, _STAGES, 2, _TURNED & 1)
-    s_down_ring = _ring(s_down_blocks, _STAGES, 1, _TURNED & 2)
-    y_out = _buffers(y_blocks, 2, False)
-    _gl.fence_async_shared()
-    _gl.warp_specialize(
-        [
-            (
-                _combine_consumer,
-                (
-                    routed, y_blocks, M, TOP, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP, OVERLAP,
-                    _PERSISTENT, _programs, shared_ring, s_down_ring, y_out, tl.constexpr(0)
-                )
-            ),
-            (
-                _combine_consumer,
-                (
-                    routed, y_blocks, M, TOP, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP, OVERLAP,
-                    _PERSISTENT, _programs, shared_ring, s_down_ring, y_out, tl.constexpr(1)
-                )
-            ),
-            (
-                _combine_loader,
-                (
-                    shared_blocks, s_down_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, GROUP,
-                    OVERLAP, _PERSISTENT, _programs, shared_ring, s_down_ring
-                )
-            )
-        ],
-        [4, 1], [240, 24]
-    )
-
-
 @triton.jit
 def _route_kernel(
     x, router, expert, weight, x_blocks, router_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
@@ -1703,32 +1600,14 @@ def _combine_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
         "tile f": _Tile("loop", S, 16, 64),
     }
     _pins = {}
-
-    def _boxed(_config):
-        BLOCK_M = _config["tile m"]
-        BLOCK_D = _config["tile d"]
-        BLOCK_F = _config["tile f"]
-        _boxes = (
-            _Box(
-                3, torch.float16, "looped", (0, 1), (BLOCK_M, BLOCK_F), halved=True, multiplied=True
-            ),
-            _Box(0, torch.float16, "looped", (0, 1), (BLOCK_F, BLOCK_D), multiplied=True),
-            _Box(1, torch.float16, "stored", (0, 1), (BLOCK_M, BLOCK_D), halved=True),
-        )
-        return _boxes, 4 * BLOCK_D
-
-    def _plain(_recorded):
-        return _candidates(
-            _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
-            ("tma",), _recorded, _pins
-        )
-
-    _pipeline = _Pipeline(_combine_pipeline, _boxed, _plain, "tile m", even=True)
-    _choices = _pipeline.choices(_gpu, _tiles, _shape, _record.get("combine", {}), _pins)
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("combine", {}), _pins
+    )
     _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _combine_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        follows=True, persistent=_combine_persistent, pipeline=_pipeline
+        follows=True, persistent=_combine_persistent
     )
 
 
@@ -6037,6 +5916,7 @@ def _route_grad_router_consumer_backward(
     ALONG_D: tl.constexpr = _gl.SliceLayout(1, BY_E)
     BY_M: tl.constexpr = _result_layout(BLOCK_M)
     ALONG_M: tl.constexpr = _gl.SliceLayout(0, BY_M)
+    ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
     _follow(OVERLAP)
     turn = 0
     m_count = 0
@@ -6054,21 +5934,22 @@ def _route_grad_router_consumer_backward(
         any_m = 0 < M
         if any_m:
             m_start = 0
-            m = m_start + _gl.arange(0, BLOCK_M, ALONG_M)
             m_ok = _below(m_start, M, BLOCK_M, ALONG_M)
-            route_gt_tile = tl.load(_at(route_gt, (m,)), m_ok, 0)
+            each_m = m_start + _gl.arange(0, BLOCK_M, ALONG_OTHERS)
+            route_gt_tile = tl.load(_at(route_gt, (each_m,)), each_m < M, 0)
             x_buffer = _filled(x_ring, m_count, _HALF)
             x_tile = x_buffer.load(BY_M)
+            by_column = _gl.convert_layout(route_gt_tile, ALONG_M)
             operand = tl.where(
-                m_ok[None, :], tl.where(route_gt_tile[None, :], x_tile.to(tl.float32), 0.0), 0.0
+                m_ok[None, :], tl.where(by_column[None, :], x_tile.to(tl.float32), 0.0), 0.0
             )
             _release(x_ring, m_count, READ=True)
             kept = _as_operand(operand, route_value_ring, BY_E)
             m_count = m_count + 1
         for m_start in range(BLOCK_M, M, BLOCK_M):
-            m = m_start + _gl.arange(0, BLOCK_M, ALONG_M)
             m_ok = _below(m_start, M, BLOCK_M, ALONG_M)
-            route_gt_tile = tl.load(_at(route_gt, (m,)), m_ok, 0)
+            each_m = m_start + _gl.arange(0, BLOCK_M, ALONG_OTHERS)
+            route_gt_tile = tl.load(_at(route_gt, (each_m,)), each_m < M, 0)
             _take_turn(_turns, turn, _HALF, _TURNS)
             late_route_value_tile = _filled(route_value_ring, m_count - 1, _HALF)
             grad_router_tile = _issue(kept, late_route_value_tile, grad_router_tile)
@@ -6076,8 +5957,9 @@ def _route_grad_router_consumer_backward(
             turn = turn + 1
             x_buffer = _filled(x_ring, m_count, _HALF)
             x_tile = x_buffer.load(BY_M)
+            by_column = _gl.convert_layout(route_gt_tile, ALONG_M)
             operand = tl.where(
-                m_ok[None, :], tl.where(route_gt_tile[None, :], x_tile.to(tl.float32), 0.0), 0.0
+                m_ok[None, :], tl.where(by_column[None, :], x_tile.to(tl.float32), 0.0), 0.0
             )
             _release(x_ring, m_count, READ=True)
             _stay_beside(route_value_ring, m_count - 1, _BESIDE)
@@ -8542,7 +8424,9 @@ def _expert_down_grad_w_down_launch_backward(
             _pins
         )
 
-    _pipeline = _Pipeline(_expert_down_grad_w_down_pipeline_backward, _boxed, _plain, "tile f")
+    _pipeline = _Pipeline(
+        _expert_down_grad_w_down_pipeline_backward, _boxed, _plain, "tile f", even=True
+    )
     _choices = _pipeline.choices(
         _gpu, _tiles, _shape, _record.get("expert_down_grad_w_down", {}), _pins
     )
@@ -8943,7 +8827,9 @@ def _expert_up_grad_w_gate_launch_backward(
             _pins
         )
 
-    _pipeline = _Pipeline(_expert_up_grad_w_gate_pipeline_backward, _boxed, _plain, "tile d")
+    _pipeline = _Pipeline(
+        _expert_up_grad_w_gate_pipeline_backward, _boxed, _plain, "tile d", even=True
+    )
     _choices = _pipeline.choices(
         _gpu, _tiles, _shape, _record.get("expert_up_grad_w_gate", {}), _pins
     )
@@ -9087,7 +8973,9 @@ def _expert_up_grad_w_up_launch_backward(
             _pins
         )
 
-    _pipeline = _Pipeline(_expert_up_grad_w_up_pipeline_backward, _boxed, _plain, "tile d")
+    _pipeline = _Pipeline(
+        _expert_up_grad_w_up_pipeline_backward, _boxed, _plain, "tile d", even=True
+    )
     _choices = _pipeline.choices(
         _gpu, _tiles, _shape, _record.get("expert_up_grad_w_up", {}), _pins
     )
@@ -13485,7 +13373,7 @@ def _waves(programs):
 _MULTIPLIED = {"f16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.float8_e4m3fn}
 
 
-_ROW_BYTES = 256  # of the buffer that a stored tile goes through
+_STORED_BYTES = 16384  # of the buffer that a consumer's stored tile goes through
 
 
 _MOST_HELD = 200  # registers for tiles, of the 232 or 240 that a consumer's thread has
@@ -13545,8 +13433,9 @@ class _Box(typing.NamedTuple):
     @property
     def block(self):
         """What one copy moves."""
-        most = _ROW_BYTES // self.dtype.itemsize if self.use == "stored" else self.sizes[1]
-        return self.sizes[0] // (1 + self.halved), min(self.sizes[1], most)
+        rows, columns = self.sizes[0] // (1 + self.halved), self.sizes[1]
+        most = _STORED_BYTES // rows // self.dtype.itemsize if self.use == "stored" else columns
+        return rows, min(columns, most)
 
     def shared_bytes(self, config):
         slots = {"looped": config["stages"], "held": config["ahead"]}.get(self.use, 1)
@@ -13596,10 +13485,11 @@ class _Pipeline(typing.NamedTuple):
     plain: typing.Any  # for a record: the configs of the Triton form
     rows: str  # the tile that the consumers share out
     overlapped: bool = False  # arithmetic runs beside its dots
-    even: bool = False  # its programs all take as long
+    even: bool = False  # its programs take as long as their neighbours
     banded: bool = False  # if not, whether they get shorter along the last index of the grid
     by_columns: bool = False  # each consumer has all of the rows after all
     windowed: bool = False  # its loop is short, and so much code that it must be kept small
+    tall: bool = False  # a consumer has room for twice the usual rows
 
     def choices(self, gpu, tiles, shape, recorded, pins):
         """The configs of this form that can run here, the best first, and then the other's."""
@@ -13617,9 +13507,13 @@ class _Pipeline(typing.NamedTuple):
                     yield theirs
             found = [x for x in found if not _is_sparse(gpu, tiles, shape, x, usual)]
             for config in (x for x in found if _settled(x) == _settled(found[0])):
-                guess = _Guess(config)  # so it is refused if it spills
-                guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form by
-                yield guess
+                # Triton may take more shared memory than was left for it.
+                for stages in range(config["stages"], 1, -1)[:2]:
+                    guess = _Guess(config, stages=stages)  # so it is refused if it spills
+                    guess.microseconds = getattr(usual, "microseconds", 0)  # to weigh a wide form
+                    yield guess
+                    if guess.spills:
+                        break
             _UNPIPELINED.add("no config of a pipeline suits these types and sizes")
             if found and _settled(found[0]) != _settled(usual):
                 usual = next(plain := self.plain(_settled(found[0])))
@@ -13636,13 +13530,16 @@ class _Pipeline(typing.NamedTuple):
             usable = [
                 n for n in (256, 128, 64, 32) if max(tile.least, tile.least_16) <= n <= fitting
             ]
-            return [64 if self.by_columns else 128] if knob == self.rows else usable
+            if knob == self.rows:
+                return [64] if self.by_columns else [128, 256][: 1 + (self.tall and 256 in usable)]
+            return usable
 
         def cost(config):
             """Whole waves of programs, each of which pays for its edges."""
             time = math.ceil(shape(config).programs / gpu.sms)
+            step = 32 if self.overlapped else 4  # what an iteration costs besides, in terms
             for knob, tile in tiles.items():
-                time *= config[knob] + 32 if tile.role == "grid" else 1 + 32 / config[knob]
+                time *= config[knob] + 32 if tile.role == "grid" else 1 + step / config[knob]
             return time * (1.5 if config["stages"] < 3 and not self.overlapped else 1)
 
         def area(config):
@@ -13669,7 +13566,10 @@ class _Pipeline(typing.NamedTuple):
         tiled = (config | dict(zip(tiles, x, strict=True)) for x in options)
         fitted = (self._fitted(gpu, shape, _split(gpu, shape, x, usual) | pins) for x in tiled)
         least = 0 if self.overlapped else min(area(usual), 128 * 128)  # or memory sets the time
-        return sorted((x for x in fitted if x and area(x) >= least), key=cost)
+        ranked = sorted((x for x in fitted if x and area(x) >= least), key=cost)
+        if self.overlapped:
+            return ranked
+        return [next(same) for _, same in itertools.groupby(ranked, area)]  # those spill alike
 
     def _fitted(self, gpu, shape, config):
         """With no more stages than there is room for. None if it cannot run."""
@@ -14657,6 +14557,7 @@ class _Vetted:
         if self.config.get("pipelined"):
             # What the roles have in common waits on the stack, outside their loops.
             if isinstance(self.config, _Guess) and (spills := _spills(binary)) > 128:
+                self.config.spills = spills
                 raise triton.OutOfResources(spills, 128, "spilled registers")
         elif hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)

@@ -96,6 +96,11 @@ SPECS = {
         more="in bias: X[H, T, S]",
         score="s + bias[h, i, j]",
     ),
+    "kept keys": attention(
+        more="in keep: bool[B, T]\n  in place: i32[T]\n  in bias: f32[H, T]\n"
+        "  sample keep = 2\n  sample place = T",
+        score="where(keep[b, j], s + tanh(bias[h, place[j]]), -inf)",
+    ),
     "sigmoid": attention(weights="sigmoid(z - 3)"),
     "logsumexp": attention(more="out lse: f32[B, H, T]", store="lse[b, h, i] = logsumexp(j: z)"),
     "lengths": attention(
@@ -131,6 +136,24 @@ SPECS = {
         "K - 19",
         test="M = 300, K = 400, N = 264",
     ).replace("a: bf16", "a: fp8"),
+    "best block": """op f {
+  in  a: bf16[M, G, K]
+  in  b: bf16[G, K, N]
+  out c: f32[M, N]
+  kernel multiply {
+    parallel m in M by auto, n in N by auto {
+      axis k in K
+      var best = -inf
+      for g in G {
+        product = sum(k: a[m, g, k] * b[g, k, n])
+        best = max(best, product)
+      }
+      c[m, n] = best
+    }
+  }
+  test M = 300, G = 3, K = 64, N = 136
+  bench M = 4096, G = 16, K = 128, N = 4096
+}""",
     "gathered rows": product(
         "sum(k: a[rows[m], k] * b[k, n])",
         "in rows: i32[M]\n  sample rows = -9 .. M + 9\n  in b: bf16[K, N]\n  out c: bf16[M, N]",

@@ -1,15 +1,17 @@
 """The pipelines on a Hopper GPU. A wrong barrier hangs, so they run in a child, under a timeout."""
 
 import multiprocessing
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
 
+from codegen.gradients import training
 from codegen.harness import modules
-from codegen.harness.gradients import GradientChecker
+from codegen.harness.gradients import GradientChecker, gradients
 from codegen.harness.inputs import arguments, selecting
 from codegen.harness.verify import checker_for
+from codegen.ir.op import gradient_name
 from codegen.ir.pipeline import Pipeline
 from tests.pipelines.specs import SPECS, assert_as_reference, assert_packed, built, with_test
 from tests.support import DEVICE, example_build
@@ -67,10 +69,20 @@ def shipped(name):
 
 
 def trained(name, line):
+    """Checks a case's gradients, and that they repeat unless atomics add them up."""
     build = built(with_test(name, line, trained=True))
-    module, checker = run(build, build.op.tests[0], FOLDER / f"{name}.kdsl")
+    checker = checker_for(build, FOLDER / f"{name}.kdsl", build.op.tests[0], DEVICE)
+    module = modules.load(build.files["gluon_kernel.py"])
     slopes = GradientChecker(build.op, checker.case, build.files["reference.py"], checker.inputs)
-    assert not slopes.check(module).problems
+    assert checker.check(module).passed and not slopes.check(module).problems
+    call = partial(gradients, build.op, modules.entry(module, build.op.name), checker.inputs)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        first = call()
+    assert any("pipeline_backward" in event.key for event in profile.key_averages())
+    for tensor in training(build.op).unordered:
+        del first[gradient_name(tensor)]
+    for again in (call() for _ in range(REPEATS)):
+        assert all(torch.equal(again[name], first[name]) for name in first)
 
 
 def loaded(name):
@@ -95,6 +107,12 @@ def ragged_products():
                 assert_as_reference(SPECS["matmul"], module, a, other)
 
 
+def ragged_strips():
+    for name in "block scales", "fp8", "best block":
+        build = built(SPECS[name])
+        run(build, build.op.tests[0], configs={"multiply": {"pipelined": 1, "tile m": 256}})
+
+
 def ragged_sequences():
     module = loaded("packed")
     for window in None, 100:
@@ -114,7 +132,9 @@ def test_each_variant(name):
     apart(variant, name)
 
 
-@pytest.mark.parametrize("calls", [ragged_attention, ragged_products, ragged_sequences])
+@pytest.mark.parametrize(
+    "calls", [ragged_attention, ragged_products, ragged_strips, ragged_sequences]
+)
 def test_ragged_and_empty_shapes(calls):
     apart(calls)
 
@@ -127,6 +147,7 @@ def test_ragged_and_empty_shapes(calls):
         ("attention_padded", "B = 2, H = 4, KH = 2, T = 1000, S = 1000, D = 64"),
         ("matmul", "M = 2000, K = 2056, N = 2064"),
         ("moe", "M = 2000, D = 512, E = 8, F = 256, S = 256"),
+        ("linear_cross_entropy", "M = 1000, D = 1024, V = 9000"),
     ],
 )
 def test_gradients(name, line):

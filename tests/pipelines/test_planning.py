@@ -30,6 +30,9 @@ UNFIT = {
     "second operand of a product is computed": product(
         "sum(k: a[m, k] * bf16(abs(b[k, n])))", PLAIN
     ),
+    "no product to run beside them": product(
+        "sum(k: a[m, k] * b[k, n]) + sum(s: r[m, s, n])", f"in r: bf16[M, 4, N]\n  {PLAIN}"
+    ).replace("axis k", "axis s in 4\n      axis k"),
     "in place": product("c[m, n] + sum(k: a[m, k] * b[k, n])", PLAIN.replace("out", "inout")),
     "lacks the rows": attention(more="out t: f32[B, H, D] = 0", store="t[b, h, d] += sum(j: z)"),
 }

@@ -78,6 +78,10 @@ def test_each_variant_is_right_in_any_order(name, adversary):
         ("matmul", {"tile m": 256, "tile n": 32, "tile k": 32, "stages": 2}),
         ("matmul", {"tile n": 256, "tile k": 128, "stages": 3, "persistent": 0, "group": 1}),
         ("residual", {"tile n": 256}),
+        ("block scales", {"tile m": 256, "tile n": 128}),
+        ("block scales", {"tile m": 128, "turns": 0}),
+        ("fp8", {"tile m": 256, "tile n": 64, "tile k": 64}),
+        ("best block", {"tile m": 256, "tile n": 128}),
     ],
 )
 def test_other_configs_are_right(name, config):
@@ -186,8 +190,8 @@ BREAKS = {
 def test_the_simulator_catches(name):
     spec, old, new, fault = BREAKS[name]
     text, found = re.subn(old, new, source(spec), count=int(name == "count"))
-    module, config = simulated(text), {"pipelined": 1, "stages": 2, "tile n": 256}
-    configs = {"multiply": config, "attend": {"pipelined": 1, "stages": 2, "tile j": 32}}
+    module, config = simulated(text), {"pipelined": 1, "stages": 2}
+    configs = {"multiply": config | {"tile n": 256}, "attend": config | {"tile j": 32, "turns": 1}}
     with modules.controls(module).using(configs=configs), pytest.raises(Exception) as caught:
         if spec == "matmul":
             module.matmul(halves(8, 256), halves(256, 256))

@@ -11,7 +11,7 @@ from codegen.emit.names import Names
 from codegen.ir import pipeline, tile
 from codegen.ir.derived import Setting, identifier
 from codegen.ir.maths import Expr
-from codegen.ir.pipeline import CONSUMERS, Pipeline, Ring
+from codegen.ir.pipeline import CONSUMERS, STRIP, Pipeline, Ring
 from codegen.ir.tile import Access, Lane, Lanes, Program, Step, Value
 from codegen.planner import KernelPlan
 
@@ -64,7 +64,7 @@ def describe_pipeline(
     assert symbols.parameters() == (runtime, fixed), "the two forms share their arguments"
     assert isinstance(form.rows.size, Setting)
     flags = {"overlapped": form.overlapped, "even": form.even, "banded": plan.is_banded}
-    flags |= {"by_columns": form.by_columns, "windowed": form.windowed}
+    flags |= {"by_columns": form.by_columns, "windowed": form.windowed, "tall": form.tall}
     return Pipelined(
         functions,
         [_box(ring, symbols, plain) for ring in form.rings],
@@ -250,6 +250,16 @@ class RolePrinter(TritonPrinter):
                 return Code(f"{function}({', '.join(args)})")
             case pipeline.Share(args=(buffer,), lanes=(_, lane)):
                 return fill("{0}.slice(_HALF * {1}, {1}, 1)", self.code(buffer), self.extent(lane))
+            case pipeline.Strip():
+                return fill(f"{{0}}.slice({{1}} * {STRIP}, {STRIP})", *map(self.code, value.args))
+            case pipeline.Repeated(args=(product,)):
+                rest = self.extent(rows), self._layout(value.lanes)
+                return fill("_repeated({0}, {1}, {2})", self.code(product), *rest)
+            case pipeline.InStrip(args=(strip,)):
+                return fill(f"{{0}} // {STRIP} == {{1}}", self._places(rows), self.code(strip))
+            case pipeline.Spread(args=(inner,)):
+                layout = self._layout(value.lanes)
+                return fill("_gl.convert_layout({0}, {1})", self.code(inner), layout)
             case pipeline.Decay():
                 return fill(
                     "_decay({0}, {1}, {2})", *(self.aligned(x, value.lanes) for x in value.args)
@@ -261,7 +271,7 @@ class RolePrinter(TritonPrinter):
                 rest = self.extent(lane), self._layout((lane,))
                 return fill("_below({0}, {1}, {2}, {3})", *sides, *rest)
             case tile.Iota(lanes=(lane,)):
-                places = Code(f"_gl.arange(0, {self.extent(lane)}, {self._layout((lane,))})")
+                places = self._places(lane)
                 half = fill("_HALF * {0}", Code(f"({self.extent(lane)})"))
                 return fill("{0} + {1}", places, half) if self._is_halved(lane) else places
             case tile.Fold(args=(inner,), lanes=(lane,)) if lane is rows:
@@ -274,6 +284,9 @@ class RolePrinter(TritonPrinter):
     def extent(self, lane: Lane) -> str:
         size = self.size(lane.size)
         return fill(f"{{0}} // {CONSUMERS}", size).text if self._is_halved(lane) else size.text
+
+    def _places(self, lane: Lane) -> Code:
+        return Code(f"_gl.arange(0, {self.extent(lane)}, {self._layout((lane,))})")
 
     def _is_halved(self, lane: Lane) -> bool:
         return lane is self._form.rows and not (self._loads or self._form.by_columns)

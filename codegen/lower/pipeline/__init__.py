@@ -14,8 +14,8 @@ for j:                                  loader:    for j: fill(k); fill(v)
 from dataclasses import replace
 
 from codegen.ir import pipeline, tile
-from codegen.ir.derived import Setting
-from codegen.ir.maths import Expr
+from codegen.ir.derived import Setting, is_lane
+from codegen.ir.maths import Expr, Index
 from codegen.ir.pipeline import Pipeline, Unfit
 from codegen.ir.tile import Access, Assign, Lane, Loop, Matmul, Program, Step, Value
 from codegen.lower.counting import from_zero
@@ -26,8 +26,18 @@ from codegen.lower.pipeline.stages import is_fp8, read_as_stored, separated
 from codegen.lower.pipeline.tiles import Tile, Tiles
 from codegen.lower.tidy import pruned, tidy
 
-_SHARED = pipeline.Filled | pipeline.Stage | pipeline.Share  # in shared memory
-_OWN = pipeline.Issue | pipeline.Read | pipeline.Operand | pipeline.Half | pipeline.Below
+_SHARED = pipeline.Filled | pipeline.Stage | pipeline.Share | pipeline.Strip  # in shared memory
+_OWN = (
+    pipeline.Issue
+    | pipeline.Read
+    | pipeline.Operand
+    | pipeline.Half
+    | pipeline.Below
+    | pipeline.Decay
+    | pipeline.Spread
+    | pipeline.Repeated
+    | pipeline.InStrip
+)
 _PLAIN = (
     tile.Literal
     | tile.Param
@@ -121,6 +131,7 @@ class _Roles:
             raise Refusal("what it loads depends on its rows, or on its products")
         held: list[tuple[int, Expr]] = max((loop.held for loop in self._loops), key=len)
         indices = [s.counter.index for s in tile.steps(self._program.body) if isinstance(s, Loop)]
+        overlapped = any(loop.overlapped for loop in self._loops)
         return Pipeline(
             self._rows,
             tuple(self._tiles.rings),
@@ -128,10 +139,11 @@ class _Roles:
             loader,
             consumer,
             tuple(held),
-            any(loop.overlapped for loop in self._loops),
-            all(index.fixed for index in indices) and not self._skips,
+            overlapped,
+            not self._skips and all(x.fixed or not (overlapped or _moves(x)) for x in indices),
             self._tiles.by_columns,
             any(all(self._rows.index in end.free for end in (x.lo, x.hi)) for x in indices),
+            all(loop.in_strips for loop in self._loops),
         )
 
     def _block(self, body: Body, outer: dict[Value, Tile]) -> tuple[Body, Body]:
@@ -161,6 +173,9 @@ class _Roles:
         if isinstance(step, tile.Write):
             return [], self._tiles.store(step)
         if not tile.values_in(Matmul, unit):
+            loaded = (x.lanes for x in tile.values_in(Access, step.body))
+            if isinstance(step, Loop) and any(len(x) > 1 and self._rows in x for x in loaded):
+                raise Refusal("it loads tile after tile with no product to run beside them")
             return list(_without_writes(unit)), list(unit)
         if not step.body:
             raise Refusal("it has a product outside any loop")
@@ -180,6 +195,11 @@ class _Roles:
         self._loops.append(loop)
         self._counts.append(loop.count)
         return loop.loader(between), loop.consumer(between)
+
+
+def _moves(index: Index) -> bool:
+    """Whether its range differs from one tile of the grid to the next."""
+    return any(is_lane(x) for x in index.range_free)
 
 
 def _has_own_dots(loop: Loop) -> bool:
@@ -213,9 +233,7 @@ def _check_consumer(consumer: Program, rows: Lane) -> None:
     for value in values:
         if value in buffers or isinstance(value, _SHARED):
             continue
-        if not isinstance(value, _PLAIN | _OWN | pipeline.Decay) or any(
-            x.coarse for x in value.lanes
-        ):
+        if not isinstance(value, _PLAIN | _OWN) or any(x.coarse for x in value.lanes):
             raise Refusal("it moves values between the places of a tile")
         if len(value.lanes) > 1 + (rows in value.lanes):
             raise Refusal("it computes on a tile that is not its rows by one other index")

@@ -14,7 +14,7 @@ from codegen.lower.pipeline.tiles import Tile, Tiles
 class Buffers:
     """A loaded operand stays in its ring. A computed first one is in registers, unless it is in fp8
     or a wide total fills them: then it is `staged` before the loop. A late dot's second operand may
-    be widened from fp8 while the early dots run."""
+    be widened from fp8 before the early dots, beside those of the other consumer."""
 
     def __init__(
         self, stages: Sequence[Stages], tiles: Tiles, loaded: Mapping[Value, Tile]

@@ -22,8 +22,10 @@ from codegen.lower.pipeline.common import (
     size_of,
 )
 from codegen.lower.pipeline.stages import Stages, assigned, dot_of, sort
+from codegen.lower.pipeline.strips import in_strips, of_one_strip, suits_strips
 from codegen.lower.pipeline.thinning import thinned
 from codegen.lower.pipeline.tiles import Tile, Tiles
+from codegen.lower.pipeline.vectors import with_vectors_apart
 from codegen.lower.shapes import convert
 
 Body = tuple[Step, ...]
@@ -41,8 +43,8 @@ class DotLoop:
     def __init__(
         self, loops: Sequence[Loop], tiles: Tiles, held: Mapping[Value, Tile], turn: Variable
     ) -> None:
-        self._loops = loops = list(map(thinned, loops))
-        self._turn = turn
+        self._loops = loops = [thinned(with_vectors_apart(x, tiles.rows)) for x in loops]
+        self._turn, self._rows = turn, tiles.rows
         self.count = define(f"{loops[0].counter.index.name}_count", number(0), True).target
         self._last = compute("sub", self.count, number(1))
         self._stages = {loop: sort(loop.body) for loop in loops}
@@ -71,6 +73,12 @@ class DotLoop:
         lane = loops[-1].counter.lane
         self._lags &= bool(general.late and lane and isinstance(lane.size, Symbol))
         self._lags &= not (tiles.by_columns or any(x.widened for x in self._tiles.values()))
+        self.in_strips = not tiles.by_columns and all(
+            suits_strips(stages, tiles.rows)
+            and all(dot_of(step).args[0] in self._tiles for step in stages.early)
+            and not any(x.read or x.ring.gathered for x in self._own[loop])
+            for loop, stages in self._stages.items()
+        )
         # By total: the first operand of its dot, if that is in registers, until it is used.
         self._kept = {
             step.target: define(
@@ -94,10 +102,11 @@ class DotLoop:
         dots = [dot_of(step) for step in (*self._general.early, *self._general.late)]
         waiting = dots if self._lags else dots[: len(self._general.early)]
         read = [x for x in self._own[self._loops[-1]] if x.read]
+        widths = (dot.lanes[1].size for dot in dots if not self._is_chained(dot))
         carried = (s.target for s in self._general.middle if isinstance(s, Assign))
         return [
             *((4, x.lanes[1].size) for x in carried if x.mutable and len(x.lanes) == 2),
-            *((4, dot.lanes[1].size) for dot in dots if not self._is_chained(dot)),
+            *((4, of_one_strip(x, self._rows) if self.in_strips else x) for x in widths),
             *((2, dot.lane.size) for dot in waiting if self._buffers.in_registers(dot)),
             *((2, x.box.lanes[1].size) for x in read),
         ]
@@ -194,16 +203,22 @@ class DotLoop:
         wanted = (*(s.target for s in stages.early if s.target not in starts), *firsts.values())
         lagging = self._lags and not first
         waits, issues, ends = self._late_dots(loop, self._last) if lagging else ([], [], [])
-        return (
-            *self._arrival(loop, now),
-            *operands.values(),
+        dots = (
             *[pipeline.TakeTurn(args=(self._turn,))] * (not first),
             *(replace(s, args=(self._buffers.issue(s, firsts.get(s)),)) for s in stages.early),
             *waits,
             *issues,
             *[pipeline.PassTurn(), advance(self._turn)] * (not first),
-            *self._buffers.widen(stages),
             *[pipeline.Settle(args=wanted, running=len(issues))] * bool(wanted),
+        )
+        if self.in_strips:
+            work, count = in_strips(self._rows, dots, stages.middle), self.count
+            return *self._arrival(loop, own), work, *(x.release(count) for x in own), advance(count)
+        return (
+            *self._arrival(loop, now),
+            *operands.values(),
+            *self._buffers.widen(stages),
+            *dots,
             *(x.release(self.count) for x in now if not (x in late or x.read)),
             *(x.wait(self.count) for x in own if x.read and x not in now),
             *(step for x in own if x.read for step in x.load()),

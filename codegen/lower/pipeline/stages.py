@@ -93,8 +93,7 @@ def sort(body: tuple[Step, ...]) -> Stages:
     dots = [s for s in body if isinstance(s, Assign) and isinstance(s.args[0], Matmul)]
     stages = Stages(late=[dot for dot in dots if _is_late(dot, body)])
     stages.early = [dot for dot in dots if dot not in stages.late]
-    # Beside several totals, there are no registers to spare for what could be loaded early.
-    loads = (step for step in body if _is_plain_load(step, body, len(stages.late) < 2))
+    loads = (step for step in body if _is_plain_load(step, body))
     ahead = _needs([*stages.early, *loads], body)
     _check_early(stages.early, body)
     from_totals: set[Value] = {dot.target for dot in stages.late}
@@ -135,11 +134,9 @@ def _is_late(dot: Assign, body: tuple[Step, ...]) -> bool:
     return dot.target.mutable and len(dot_of(dot).args) > 2 and not seen
 
 
-def _is_plain_load(step: Step, body: tuple[Step, ...], vectors: bool) -> bool:
+def _is_plain_load(step: Step, body: tuple[Step, ...]) -> bool:
     """Whether a step is a load that waits for nothing in the loop, so that dots can hide it."""
     if not (isinstance(step, Assign) and isinstance(step.args[0], Access)) or step.target.mutable:
-        return False
-    if len(step.target.lanes) == 1 and not vectors:
         return False
     needs = tuple(_needs([step], body))
     return not (tile.values_in(Matmul, needs) or read_by(needs) & assigned(body))

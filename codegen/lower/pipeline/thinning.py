@@ -83,6 +83,8 @@ def _with_decays(body: tuple[Step, ...]) -> tuple[Step, ...]:
         match values.get(value, value):
             case Elementwise(op="where", args=(_, kept, tile.Literal())):
                 return is_product(kept)
+            case Elementwise(op="mul", args=(scaled, scale)) if not scale.lanes:
+                return is_product(scaled)
             case found:
                 return isinstance(found, Matmul)
 

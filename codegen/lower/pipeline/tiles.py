@@ -62,7 +62,7 @@ class Tiles:
     """Requires a program that is `separated`."""
 
     def __init__(self, program: Program, rows: Lane, by_columns: bool) -> None:
-        self._boxes, self._rows, self.by_columns = Boxes(program, rows), rows, by_columns
+        self._boxes, self.rows, self.by_columns = Boxes(program, rows), rows, by_columns
         self._halved = None if by_columns else rows
         self._dots = tile.values_in(Matmul, program.body)
         self._read: set[Value] = set()
@@ -82,7 +82,7 @@ class Tiles:
         takers = [dot for dot in self._dots if target in dot.args[:2]]
         wideners = [x for x in takers if options == ("fp8",) and not is_fp8(x)]
         summed = frozenset(dot.lane for dot in takers if dot not in wideners)
-        streamed = use == "looped" and self._rows in access.lanes and not access.tensor.when
+        streamed = use == "looped" and self.rows in access.lanes and not access.tensor.when
         streamed &= "fp8" not in access.tensor.type.options
         box = self._boxes.box(access) if takers or streamed else None
         if summed and not (box or self.by_columns) and is_fixed(access.tensor.shape[-1]):
@@ -134,12 +134,12 @@ class Tiles:
         if not box or box.dims[1] != len(access.subscripts) - 1:
             return [self._by_threads(write)]
         # The launch checks that rows end with whole words, once for all of its dynamic sizes.
-        if any(lane is not self._rows for lane, _ in box.kept) or not is_fixed(
+        if any(lane is not self.rows for lane, _ in box.kept) or not is_fixed(
             access.tensor.shape[-1]
         ):
             return [self._by_threads(write)]
-        ring = self._ring(box.ring("stored", self._rows), [])
-        end = row_of(self._rows, compute("add", pipeline.Half(dtype="i32"), number(1)))
+        ring = self._ring(box.ring("stored", self.rows), [])
+        end = row_of(self.rows, compute("add", pipeline.Half(dtype="i32"), number(1)))
         tests = [compute("ge", kept, end) for _, kept in box.kept]
         tests += box.conditions
         if not tests:

@@ -4,8 +4,9 @@ Triton's own pipelining leaves out a load of under four bytes to a thread, so ea
 for memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from codegen.ir import tile
 from codegen.ir.build import known
@@ -22,8 +23,16 @@ def _block(body: tuple[Step, ...]) -> tuple[Step, ...]:
     done: list[Step] = []
     for step in body:
         step = replace(step, body=_block(step.body)) if step.body else step
-        done += _Turns(step).steps() if _is_product(step) and isinstance(step, Loop) else [step]
+        if isinstance(step, Loop) and _is_product(step):
+            first, step = a_turn_ahead(step, partial(_is_scale, step.counter.index))
+            done += first
+        done.append(step)
     return tuple(done)
+
+
+def a_turn_ahead(loop: Loop, wanted: Callable[[Assign], bool]) -> tuple[list[Step], Loop]:
+    """The `wanted` loads of a loop's first turn, and a loop in which each makes the next one's."""
+    return _Turns(loop, wanted).steps()
 
 
 def _is_product(step: Step) -> bool:
@@ -31,8 +40,9 @@ def _is_product(step: Step) -> bool:
     return not inner and bool(tile.values_in(tile.Matmul, step.body))
 
 
-def _is_scale(value: Value, axis: Index) -> bool:
+def _is_scale(axis: Index, step: Assign) -> bool:
     """Whether it loads one or two bytes for each group. Along the loop, short groups are many."""
+    value = step.args[0]
     return (
         isinstance(value, Access)
         and any(x.coarse and x.coarse.step > (32 if x.index is axis else 2) for x in value.lanes)
@@ -41,21 +51,20 @@ def _is_scale(value: Value, axis: Index) -> bool:
 
 
 class _Turns:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, wanted: Callable[[Assign], bool]) -> None:
         self._loop = loop
         self._sources: dict[Value, Assign]
         self._sources = {step.target: step for step in loop.body if isinstance(step, Assign)}
-        scales = (x for x in self._sources.values() if _is_scale(x.args[0], loop.counter.index))
         self._next = {
             step: replace(step.target, hint=f"next_{step.target.hint}", named=True, mutable=True)
-            for step in scales
+            for step in filter(wanted, self._sources.values())
             if all(map(self._is_plain, step.args[0].args))
         }
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> tuple[list[Step], Loop]:
         loop, counter = self._loop, self._loop.counter
         if not (self._next and (stride := self._stride())):
-            return [loop]
+            return [], loop
         (lo, hi), dtype = loop.args[:2], counter.start.dtype
         left = Elementwise(dtype=dtype, op="sub", args=(hi, counter.start))
         start = Elementwise(dtype=dtype, op="add", args=(counter.start, stride))
@@ -67,7 +76,7 @@ class _Turns:
         )
         # The lane of one of Helion's own tiles does not exist before its loop.
         by_hand = any(counter.lane in held.lanes for held in self._next.values())
-        return [*first, replace(loop, args=(lo, hi, stride) if by_hand else loop.args, body=body)]
+        return first, replace(loop, args=(lo, hi, stride) if by_hand else loop.args, body=body)
 
     def _stride(self) -> Value | None:
         loop = self._loop

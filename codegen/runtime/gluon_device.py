@@ -46,6 +46,14 @@ def _barriers(COUNT: d.Constant, ARRIVALS: d.Constant) -> Any:
 
 
 @_gl.jit
+def _keep(barriers: Any) -> None:
+    """Triton would reuse the memory of a barrier that a config leaves unused. But the GPU caches a
+    barrier, and may write it back at any time, as when another process takes its turn."""
+    for n in tl.static_range(len(barriers)):
+        barriers[n]._keep_alive()
+
+
+@_gl.jit
 def _buffers(blocks: Any, COUNT: d.Constant, TURNED: d.Constant) -> Any:
     """A tensor is TURNED if its memory runs along the first dimension of a tile."""
     ROWS: d.Constant = blocks.block_shape[-1 if TURNED else -2]

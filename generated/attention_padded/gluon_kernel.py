@@ -271,6 +271,7 @@ def _attend_mask_pipeline(
         ],
         [4, 1], [240, 24]
     )
+    _keep(q_ring[1:] + k_ring[1:] + v_ring[1:] + (_turns,))
 
 
 @_gl.jit
@@ -472,6 +473,7 @@ def _attend_pipeline(
         ],
         [4, 1], [240, 24]
     )
+    _keep(q_ring[1:] + k_ring[1:] + v_ring[1:] + (_turns,))
 
 
 @triton.jit
@@ -1146,6 +1148,7 @@ def _attend_mask_pipeline_saving(
         ],
         [4, 1], [240, 24]
     )
+    _keep(q_ring[1:] + k_ring[1:] + v_ring[1:] + (_turns,))
 
 
 @_gl.jit
@@ -1314,6 +1317,7 @@ def _attend_pipeline_saving(
         ],
         [4, 1], [240, 24]
     )
+    _keep(q_ring[1:] + k_ring[1:] + v_ring[1:] + (_turns,))
 
 
 @triton.jit
@@ -2022,6 +2026,7 @@ def _attend_grad_q_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(q_ring[1:] + grad_o_ring[1:] + k_ring[1:] + v_ring[1:] + (_turns,))
 
 
 @_gl.jit
@@ -2083,8 +2088,8 @@ def _attend_grad_k_mask_consumer_backward(
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_J: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_I: tl.constexpr = _result_layout(BLOCK_I)
-    ALONG_I: tl.constexpr = _gl.SliceLayout(0, BY_I)
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    ALONG_I: tl.constexpr = _gl.SliceLayout(0, BY_I)
     _follow(OVERLAP)
     turn = 0
     k_count = 0
@@ -2122,14 +2127,17 @@ def _attend_grad_k_mask_consumer_backward(
             kept_2 = _as_operand(
                 _gl.full((BLOCK_J // 2, BLOCK_I), 0.0, tl.float32, BY_I), grad_o_ring, BY_D
             )
+            has_next = index_3 < i_end
+            next_each_i = index_3 + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+            next_attend_logsumexp_tile = tl.load(
+                _at(attend_logsumexp, (b, index_7, next_each_i)), (next_each_i < T) & has_next, 0.0
+            )
+            next_attend_sum_tile = tl.load(
+                _at(attend_sum, (b, index_7, next_each_i)), (next_each_i < T) & has_next, 0.0
+            )
             for i_start in range(index_3, i_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i_ok = _below(i_start, T, BLOCK_I, ALONG_I)
-                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
-                attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (b, index_7, each_i)), each_i < T, 0.0
-                )
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)), each_i < T, 0.0)
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2138,6 +2146,18 @@ def _attend_grad_k_mask_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+                attend_logsumexp_tile = next_attend_logsumexp_tile
+                attend_sum_tile = next_attend_sum_tile
+                has_next_2 = i_end - i_start > BLOCK_I
+                next_each_i_2 = i_start + BLOCK_I + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                next_attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (b, index_7, next_each_i_2)),
+                    (next_each_i_2 < T) & has_next_2, 0.0
+                )
+                next_attend_sum_tile = tl.load(
+                    _at(attend_sum, (b, index_7, next_each_i_2)), (next_each_i_2 < T) & has_next_2,
+                    0.0
+                )
                 mask_2 = (
                     (_below(i_start, _down(index_6, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                 )
@@ -2175,11 +2195,16 @@ def _attend_grad_k_mask_consumer_backward(
                 _release(q_ring, i_count)
                 _release(grad_o_ring, i_count)
                 i_count = i_count + 1
+            has_next_2 = index_5 < i_interior_end
+            next_each_i_2 = index_5 + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+            next_attend_logsumexp_tile_2 = tl.load(
+                _at(attend_logsumexp, (b, index_7, next_each_i_2)), has_next_2, 0.0
+            )
+            next_attend_sum_tile_2 = tl.load(
+                _at(attend_sum, (b, index_7, next_each_i_2)), has_next_2, 0.0
+            )
             for i_start in range(index_5, i_interior_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
-                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
-                attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, index_7, each_i)))
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)))
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2188,6 +2213,16 @@ def _attend_grad_k_mask_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+                attend_logsumexp_tile = next_attend_logsumexp_tile_2
+                attend_sum_tile = next_attend_sum_tile_2
+                has_next_3 = i_interior_end - i_start > BLOCK_I
+                next_each_i_3 = i_start + BLOCK_I + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                next_attend_logsumexp_tile_2 = tl.load(
+                    _at(attend_logsumexp, (b, index_7, next_each_i_3)), has_next_3, 0.0
+                )
+                next_attend_sum_tile_2 = tl.load(
+                    _at(attend_sum, (b, index_7, next_each_i_3)), has_next_3, 0.0
+                )
                 by_column = _gl.convert_layout(
                     tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile),
                     ALONG_I
@@ -2218,14 +2253,18 @@ def _attend_grad_k_mask_consumer_backward(
                 _release(q_ring, i_count)
                 _release(grad_o_ring, i_count)
                 i_count = i_count + 1
+            has_next_3 = i_interior_end < T
+            next_each_i_3 = i_interior_end + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+            next_attend_logsumexp_tile_3 = tl.load(
+                _at(attend_logsumexp, (b, index_7, next_each_i_3)),
+                (next_each_i_3 < T) & has_next_3, 0.0
+            )
+            next_attend_sum_tile_3 = tl.load(
+                _at(attend_sum, (b, index_7, next_each_i_3)), (next_each_i_3 < T) & has_next_3, 0.0
+            )
             for i_start in range(i_interior_end, T, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i_ok = _below(i_start, T, BLOCK_I, ALONG_I)
-                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
-                attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (b, index_7, each_i)), each_i < T, 0.0
-                )
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)), each_i < T, 0.0)
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2234,6 +2273,18 @@ def _attend_grad_k_mask_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+                attend_logsumexp_tile = next_attend_logsumexp_tile_3
+                attend_sum_tile = next_attend_sum_tile_3
+                has_next_4 = T - i_start > BLOCK_I
+                next_each_i_4 = i_start + BLOCK_I + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                next_attend_logsumexp_tile_3 = tl.load(
+                    _at(attend_logsumexp, (b, index_7, next_each_i_4)),
+                    (next_each_i_4 < T) & has_next_4, 0.0
+                )
+                next_attend_sum_tile_3 = tl.load(
+                    _at(attend_sum, (b, index_7, next_each_i_4)), (next_each_i_4 < T) & has_next_4,
+                    0.0
+                )
                 mask_2 = (
                     (_below(i_start, _down(index_6, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                 )
@@ -2342,6 +2393,7 @@ def _attend_grad_k_mask_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(k_ring[1:] + v_ring[1:] + q_ring[1:] + grad_o_ring[1:] + (_turns,))
 
 
 @_gl.jit
@@ -2403,8 +2455,8 @@ def _attend_grad_k_consumer_backward(
     BY_D: tl.constexpr = _result_layout(BLOCK_D)
     ALONG_J: tl.constexpr = _gl.SliceLayout(1, BY_D)
     BY_I: tl.constexpr = _result_layout(BLOCK_I)
-    ALONG_I: tl.constexpr = _gl.SliceLayout(0, BY_I)
     ALONG_OTHERS: tl.constexpr = _gl.BlockedLayout([1], [32], [4], [0])
+    ALONG_I: tl.constexpr = _gl.SliceLayout(0, BY_I)
     _follow(OVERLAP)
     turn = 0
     k_count = 0
@@ -2441,14 +2493,17 @@ def _attend_grad_k_consumer_backward(
             kept_2 = _as_operand(
                 _gl.full((BLOCK_J // 2, BLOCK_I), 0.0, tl.float32, BY_I), grad_o_ring, BY_D
             )
+            has_next = index_3 < i_end
+            next_each_i = index_3 + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+            next_attend_logsumexp_tile = tl.load(
+                _at(attend_logsumexp, (b, index_7, next_each_i)), (next_each_i < T) & has_next, 0.0
+            )
+            next_attend_sum_tile = tl.load(
+                _at(attend_sum, (b, index_7, next_each_i)), (next_each_i < T) & has_next, 0.0
+            )
             for i_start in range(index_3, i_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i_ok = _below(i_start, T, BLOCK_I, ALONG_I)
-                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
-                attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (b, index_7, each_i)), each_i < T, 0.0
-                )
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)), each_i < T, 0.0)
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2457,6 +2512,18 @@ def _attend_grad_k_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+                attend_logsumexp_tile = next_attend_logsumexp_tile
+                attend_sum_tile = next_attend_sum_tile
+                has_next_2 = i_end - i_start > BLOCK_I
+                next_each_i_2 = i_start + BLOCK_I + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                next_attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (b, index_7, next_each_i_2)),
+                    (next_each_i_2 < T) & has_next_2, 0.0
+                )
+                next_attend_sum_tile = tl.load(
+                    _at(attend_sum, (b, index_7, next_each_i_2)), (next_each_i_2 < T) & has_next_2,
+                    0.0
+                )
                 mask_2 = (
                     (_below(i_start, _down(index_6, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                 )
@@ -2483,11 +2550,16 @@ def _attend_grad_k_consumer_backward(
                 _release(q_ring, i_count)
                 _release(grad_o_ring, i_count)
                 i_count = i_count + 1
+            has_next_2 = index_5 < i_interior_end
+            next_each_i_2 = index_5 + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+            next_attend_logsumexp_tile_2 = tl.load(
+                _at(attend_logsumexp, (b, index_7, next_each_i_2)), has_next_2, 0.0
+            )
+            next_attend_sum_tile_2 = tl.load(
+                _at(attend_sum, (b, index_7, next_each_i_2)), has_next_2, 0.0
+            )
             for i_start in range(index_5, i_interior_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
-                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
-                attend_logsumexp_tile = tl.load(_at(attend_logsumexp, (b, index_7, each_i)))
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)))
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2496,6 +2568,16 @@ def _attend_grad_k_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+                attend_logsumexp_tile = next_attend_logsumexp_tile_2
+                attend_sum_tile = next_attend_sum_tile_2
+                has_next_3 = i_interior_end - i_start > BLOCK_I
+                next_each_i_3 = i_start + BLOCK_I + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                next_attend_logsumexp_tile_2 = tl.load(
+                    _at(attend_logsumexp, (b, index_7, next_each_i_3)), has_next_3, 0.0
+                )
+                next_attend_sum_tile_2 = tl.load(
+                    _at(attend_sum, (b, index_7, next_each_i_3)), has_next_3, 0.0
+                )
                 by_column = _gl.convert_layout(
                     tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile),
                     ALONG_I
@@ -2514,14 +2596,18 @@ def _attend_grad_k_consumer_backward(
                 _release(q_ring, i_count)
                 _release(grad_o_ring, i_count)
                 i_count = i_count + 1
+            has_next_3 = i_interior_end < T
+            next_each_i_3 = i_interior_end + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+            next_attend_logsumexp_tile_3 = tl.load(
+                _at(attend_logsumexp, (b, index_7, next_each_i_3)),
+                (next_each_i_3 < T) & has_next_3, 0.0
+            )
+            next_attend_sum_tile_3 = tl.load(
+                _at(attend_sum, (b, index_7, next_each_i_3)), (next_each_i_3 < T) & has_next_3, 0.0
+            )
             for i_start in range(i_interior_end, T, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i_ok = _below(i_start, T, BLOCK_I, ALONG_I)
-                each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
-                attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (b, index_7, each_i)), each_i < T, 0.0
-                )
-                attend_sum_tile = tl.load(_at(attend_sum, (b, index_7, each_i)), each_i < T, 0.0)
                 q_tile = _filled(q_ring, i_count, _HALF)
                 grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                 _take_turn(_turns, turn, _HALF, _TURNS)
@@ -2530,6 +2616,18 @@ def _attend_grad_k_consumer_backward(
                 _pass_turn(_turns, _HALF, _TURNS)
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+                attend_logsumexp_tile = next_attend_logsumexp_tile_3
+                attend_sum_tile = next_attend_sum_tile_3
+                has_next_4 = T - i_start > BLOCK_I
+                next_each_i_4 = i_start + BLOCK_I + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                next_attend_logsumexp_tile_3 = tl.load(
+                    _at(attend_logsumexp, (b, index_7, next_each_i_4)),
+                    (next_each_i_4 < T) & has_next_4, 0.0
+                )
+                next_attend_sum_tile_3 = tl.load(
+                    _at(attend_sum, (b, index_7, next_each_i_4)), (next_each_i_4 < T) & has_next_4,
+                    0.0
+                )
                 mask_2 = (
                     (_below(i_start, _down(index_6, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                 )
@@ -2625,6 +2723,7 @@ def _attend_grad_k_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(k_ring[1:] + v_ring[1:] + q_ring[1:] + grad_o_ring[1:] + (_turns,))
 
 
 @triton.jit
@@ -3817,6 +3916,14 @@ def _barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
     for n in tl.static_range(COUNT):
         _gl.init(barriers.index(n), ARRIVALS)
     return barriers
+
+
+@_gl.jit
+def _keep(barriers):
+    """Triton would reuse the memory of a barrier that a config leaves unused. But the GPU caches a
+    barrier, and may write it back at any time, as when another process takes its turn."""
+    for n in tl.static_range(len(barriers)):
+        barriers[n]._keep_alive()
 
 
 @_gl.jit

@@ -418,6 +418,7 @@ def _attend_window_pipeline(
         ],
         [4, 1], [232, 40]
     )
+    _keep(q_ring[1:] + k_ring[1:] + v_ring[1:] + (_turns,))
 
 
 @_gl.jit
@@ -715,6 +716,7 @@ def _attend_pipeline(
         ],
         [4, 1], [232, 40]
     )
+    _keep(q_ring[1:] + k_ring[1:] + v_ring[1:] + (_turns,))
 
 
 @triton.jit
@@ -1742,6 +1744,7 @@ def _attend_window_pipeline_saving(
         ],
         [4, 1], [232, 40]
     )
+    _keep(q_ring[1:] + k_ring[1:] + v_ring[1:] + (_turns,))
 
 
 @_gl.jit
@@ -1960,6 +1963,7 @@ def _attend_pipeline_saving(
         ],
         [4, 1], [232, 40]
     )
+    _keep(q_ring[1:] + k_ring[1:] + v_ring[1:] + (_turns,))
 
 
 @triton.jit
@@ -3093,6 +3097,7 @@ def _attend_grad_q_window_pipeline_backward(
         ],
         [4, 1], [232, 40]
     )
+    _keep(q_ring[1:] + grad_o_ring[1:] + k_ring[1:] + v_ring[1:] + (_turns,))
 
 
 @_gl.jit
@@ -3437,6 +3442,7 @@ def _attend_grad_q_pipeline_backward(
         ],
         [4, 1], [232, 40]
     )
+    _keep(q_ring[1:] + grad_o_ring[1:] + k_ring[1:] + v_ring[1:] + (_turns,))
 
 
 @_gl.jit
@@ -3633,23 +3639,24 @@ def _attend_grad_k_consumer_backward(
                 kept_2 = _as_operand(
                     _gl.full((BLOCK_J // 2, BLOCK_I), 0.0, tl.float32, BY_I), grad_o_ring, BY_D
                 )
+                has_next = first_row < i_end
+                next_each_i = first_row + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                next_attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (next_each_i, index_12)),
+                    (next_each_i < index_11) & (next_each_i < T) & has_next, 0.0
+                )
+                next_grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_12, next_each_i)),
+                    (next_each_i < index_11) & (next_each_i < T) & given_grad_lse & has_next, 0.0
+                )
+                next_attend_sum_tile = tl.load(
+                    _at(attend_sum, (next_each_i, index_12)),
+                    (next_each_i < index_11) & (next_each_i < T) & given_grad_o & has_next, 0.0
+                )
                 for i_start in range(first_row, i_end, BLOCK_I):
                     i_start = tl.cast(i_start, INDEX)
                     i_ok = _below(i_start, index_11, BLOCK_I, ALONG_I)
                     mask_2 = _below(i_start, T, BLOCK_I, ALONG_I)
-                    each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
-                    attend_logsumexp_tile = tl.load(
-                        _at(attend_logsumexp, (each_i, index_12)),
-                        (each_i < index_11) & (each_i < T), 0.0
-                    )
-                    grad_lse_tile = tl.load(
-                        _at(grad_lse, (index_12, each_i)),
-                        (each_i < index_11) & (each_i < T) & given_grad_lse, 0.0
-                    )
-                    attend_sum_tile = tl.load(
-                        _at(attend_sum, (each_i, index_12)),
-                        (each_i < index_11) & (each_i < T) & given_grad_o, 0.0
-                    )
                     _clear(q_ring, i_count, _HALF, index_11 - i_start, 0)
                     q_tile = _filled(q_ring, i_count, _HALF)
                     _clear(grad_o_ring, i_count, _HALF, index_11 - i_start, 0)
@@ -3660,6 +3667,31 @@ def _attend_grad_k_consumer_backward(
                     _pass_turn(_turns, _HALF, _TURNS)
                     turn = turn + 1
                     dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+                    attend_logsumexp_tile = next_attend_logsumexp_tile
+                    grad_lse_tile = next_grad_lse_tile
+                    attend_sum_tile = next_attend_sum_tile
+                    has_next_2 = i_end - i_start > BLOCK_I
+                    next_each_i_2 = i_start + BLOCK_I + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                    next_attend_logsumexp_tile = tl.load(
+                        _at(attend_logsumexp, (next_each_i_2, index_12)),
+                        (next_each_i_2 < index_11) & (next_each_i_2 < T) & has_next_2, 0.0
+                    )
+                    next_grad_lse_tile = tl.load(
+                        _at(grad_lse, (index_12, next_each_i_2)),
+                        (next_each_i_2 < index_11)
+                        & (next_each_i_2 < T)
+                        & given_grad_lse
+                        & has_next_2,
+                        0.0
+                    )
+                    next_attend_sum_tile = tl.load(
+                        _at(attend_sum, (next_each_i_2, index_12)),
+                        (next_each_i_2 < index_11)
+                        & (next_each_i_2 < T)
+                        & given_grad_o
+                        & has_next_2,
+                        0.0
+                    )
                     mask_3 = (
                         (_below(i_start, _down(j_row, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                     )
@@ -3697,19 +3729,23 @@ def _attend_grad_k_consumer_backward(
                     _release(q_ring, i_count)
                     _release(grad_o_ring, i_count)
                     i_count = i_count + 1
+                has_next_2 = index_10 < tl.cast(i_interior_end, INDEX)
+                next_each_i_2 = index_10 + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                next_attend_logsumexp_tile_2 = tl.load(
+                    _at(attend_logsumexp, (next_each_i_2, index_12)),
+                    (next_each_i_2 < T) & has_next_2, 0.0
+                )
+                next_grad_lse_tile_2 = tl.load(
+                    _at(grad_lse, (index_12, next_each_i_2)),
+                    (next_each_i_2 < T) & given_grad_lse & has_next_2, 0.0
+                )
+                next_attend_sum_tile_2 = tl.load(
+                    _at(attend_sum, (next_each_i_2, index_12)),
+                    (next_each_i_2 < T) & given_grad_o & has_next_2, 0.0
+                )
                 for i_start in range(index_10, tl.cast(i_interior_end, INDEX), BLOCK_I):
                     i_start = tl.cast(i_start, INDEX)
                     in_grad_lse = _below(i_start, T, BLOCK_I, ALONG_I)
-                    each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
-                    attend_logsumexp_tile = tl.load(
-                        _at(attend_logsumexp, (each_i, index_12)), each_i < T, 0.0
-                    )
-                    grad_lse_tile = tl.load(
-                        _at(grad_lse, (index_12, each_i)), (each_i < T) & given_grad_lse, 0.0
-                    )
-                    attend_sum_tile = tl.load(
-                        _at(attend_sum, (each_i, index_12)), (each_i < T) & given_grad_o, 0.0
-                    )
                     q_tile = _filled(q_ring, i_count, _HALF)
                     grad_o_tile = _filled(grad_o_ring, i_count, _HALF)
                     _take_turn(_turns, turn, _HALF, _TURNS)
@@ -3718,6 +3754,23 @@ def _attend_grad_k_consumer_backward(
                     _pass_turn(_turns, _HALF, _TURNS)
                     turn = turn + 1
                     dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+                    attend_logsumexp_tile = next_attend_logsumexp_tile_2
+                    grad_lse_tile = next_grad_lse_tile_2
+                    attend_sum_tile = next_attend_sum_tile_2
+                    has_next_3 = tl.cast(i_interior_end, INDEX) - i_start > BLOCK_I
+                    next_each_i_3 = i_start + BLOCK_I + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                    next_attend_logsumexp_tile_2 = tl.load(
+                        _at(attend_logsumexp, (next_each_i_3, index_12)),
+                        (next_each_i_3 < T) & has_next_3, 0.0
+                    )
+                    next_grad_lse_tile_2 = tl.load(
+                        _at(grad_lse, (index_12, next_each_i_3)),
+                        (next_each_i_3 < T) & given_grad_lse & has_next_3, 0.0
+                    )
+                    next_attend_sum_tile_2 = tl.load(
+                        _at(attend_sum, (next_each_i_3, index_12)),
+                        (next_each_i_3 < T) & given_grad_o & has_next_3, 0.0
+                    )
                     mask_2 = (_below(i_start, 0, BLOCK_I, ALONG_I) == 0) & in_grad_lse
                     by_column = _gl.convert_layout(
                         tl.where(
@@ -3747,23 +3800,28 @@ def _attend_grad_k_consumer_backward(
                     _release(q_ring, i_count)
                     _release(grad_o_ring, i_count)
                     i_count = i_count + 1
+                has_next_3 = tl.cast(i_interior_end, INDEX) < index_11
+                next_each_i_3 = (
+                    tl.cast(i_interior_end, INDEX) + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                )
+                next_attend_logsumexp_tile_3 = tl.load(
+                    _at(attend_logsumexp, (next_each_i_3, index_12)),
+                    (next_each_i_3 < index_11) & (next_each_i_3 < T) & has_next_3, 0.0
+                )
+                next_grad_lse_tile_3 = tl.load(
+                    _at(grad_lse, (index_12, next_each_i_3)),
+                    (next_each_i_3 < index_11) & (next_each_i_3 < T) & given_grad_lse & has_next_3,
+                    0.0
+                )
+                next_attend_sum_tile_3 = tl.load(
+                    _at(attend_sum, (next_each_i_3, index_12)),
+                    (next_each_i_3 < index_11) & (next_each_i_3 < T) & given_grad_o & has_next_3,
+                    0.0
+                )
                 for i_start in range(tl.cast(i_interior_end, INDEX), index_11, BLOCK_I):
                     i_start = tl.cast(i_start, INDEX)
                     i_ok = _below(i_start, index_11, BLOCK_I, ALONG_I)
                     in_grad_lse = _below(i_start, T, BLOCK_I, ALONG_I)
-                    each_i = i_start + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
-                    attend_logsumexp_tile = tl.load(
-                        _at(attend_logsumexp, (each_i, index_12)),
-                        (each_i < index_11) & (each_i < T), 0.0
-                    )
-                    grad_lse_tile = tl.load(
-                        _at(grad_lse, (index_12, each_i)),
-                        (each_i < index_11) & (each_i < T) & given_grad_lse, 0.0
-                    )
-                    attend_sum_tile = tl.load(
-                        _at(attend_sum, (each_i, index_12)),
-                        (each_i < index_11) & (each_i < T) & given_grad_o, 0.0
-                    )
                     _clear(q_ring, i_count, _HALF, index_11 - i_start, 0)
                     q_tile = _filled(q_ring, i_count, _HALF)
                     _clear(grad_o_ring, i_count, _HALF, index_11 - i_start, 0)
@@ -3774,6 +3832,31 @@ def _attend_grad_k_consumer_backward(
                     _pass_turn(_turns, _HALF, _TURNS)
                     turn = turn + 1
                     dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
+                    attend_logsumexp_tile = next_attend_logsumexp_tile_3
+                    grad_lse_tile = next_grad_lse_tile_3
+                    attend_sum_tile = next_attend_sum_tile_3
+                    has_next_4 = index_11 - i_start > BLOCK_I
+                    next_each_i_4 = i_start + BLOCK_I + _gl.arange(0, BLOCK_I, ALONG_OTHERS)
+                    next_attend_logsumexp_tile_3 = tl.load(
+                        _at(attend_logsumexp, (next_each_i_4, index_12)),
+                        (next_each_i_4 < index_11) & (next_each_i_4 < T) & has_next_4, 0.0
+                    )
+                    next_grad_lse_tile_3 = tl.load(
+                        _at(grad_lse, (index_12, next_each_i_4)),
+                        (next_each_i_4 < index_11)
+                        & (next_each_i_4 < T)
+                        & given_grad_lse
+                        & has_next_4,
+                        0.0
+                    )
+                    next_attend_sum_tile_3 = tl.load(
+                        _at(attend_sum, (next_each_i_4, index_12)),
+                        (next_each_i_4 < index_11)
+                        & (next_each_i_4 < T)
+                        & given_grad_o
+                        & has_next_4,
+                        0.0
+                    )
                     mask_2 = (
                         (_below(i_start, _down(j_row, BY_I), BLOCK_I, ALONG_I) == 0) & i_ok[None, :]
                     )
@@ -3884,6 +3967,7 @@ def _attend_grad_k_pipeline_backward(
         ],
         [4, 1], [232, 40]
     )
+    _keep(k_ring[1:] + v_ring[1:] + q_ring[1:] + grad_o_ring[1:] + (_turns,))
 
 
 @triton.jit
@@ -5803,6 +5887,14 @@ def _barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
     for n in tl.static_range(COUNT):
         _gl.init(barriers.index(n), ARRIVALS)
     return barriers
+
+
+@_gl.jit
+def _keep(barriers):
+    """Triton would reuse the memory of a barrier that a config leaves unused. But the GPU caches a
+    barrier, and may write it back at any time, as when another process takes its turn."""
+    for n in tl.static_range(len(barriers)):
+        barriers[n]._keep_alive()
 
 
 @_gl.jit

@@ -923,6 +923,7 @@ def _score_value_slab_1_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(w_ring[1:] + x_ring[1:])
 
 
 @_gl.jit
@@ -1022,6 +1023,7 @@ def _score_grad_x_slab_1_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + w_ring[1:])
 
 
 @_gl.jit
@@ -1125,6 +1127,7 @@ def _score_grad_w_slab_1_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + score_value_2_ring[1:])
 
 
 @_gl.jit
@@ -1253,6 +1256,7 @@ def _score_value_slab_2_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(w_ring[1:] + x_ring[1:])
 
 
 @_gl.jit
@@ -1356,6 +1360,7 @@ def _score_grad_x_slab_2_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + w_ring[1:])
 
 
 @_gl.jit
@@ -1462,6 +1467,7 @@ def _score_grad_w_slab_2_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + score_value_2_ring[1:])
 
 
 @_gl.jit
@@ -1590,6 +1596,7 @@ def _score_value_slab_3_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(w_ring[1:] + x_ring[1:])
 
 
 @_gl.jit
@@ -1693,6 +1700,7 @@ def _score_grad_x_slab_3_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + w_ring[1:])
 
 
 @_gl.jit
@@ -1799,6 +1807,7 @@ def _score_grad_w_slab_3_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + score_value_2_ring[1:])
 
 
 @_gl.jit
@@ -1927,6 +1936,7 @@ def _score_value_slab_4_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(w_ring[1:] + x_ring[1:])
 
 
 @_gl.jit
@@ -2030,6 +2040,7 @@ def _score_grad_x_slab_4_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + w_ring[1:])
 
 
 @_gl.jit
@@ -2136,6 +2147,7 @@ def _score_grad_w_slab_4_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + score_value_2_ring[1:])
 
 
 @_gl.jit
@@ -2264,6 +2276,7 @@ def _score_value_slab_5_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(w_ring[1:] + x_ring[1:])
 
 
 @_gl.jit
@@ -2367,6 +2380,7 @@ def _score_grad_x_slab_5_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + w_ring[1:])
 
 
 @_gl.jit
@@ -2473,6 +2487,7 @@ def _score_grad_w_slab_5_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + score_value_2_ring[1:])
 
 
 @_gl.jit
@@ -2601,6 +2616,7 @@ def _score_value_slab_6_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(w_ring[1:] + x_ring[1:])
 
 
 @_gl.jit
@@ -2704,6 +2720,7 @@ def _score_grad_x_slab_6_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + w_ring[1:])
 
 
 @_gl.jit
@@ -2810,6 +2827,7 @@ def _score_grad_w_slab_6_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + score_value_2_ring[1:])
 
 
 @_gl.jit
@@ -2937,6 +2955,7 @@ def _score_value_slab_7_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(w_ring[1:] + x_ring[1:])
 
 
 @_gl.jit
@@ -3050,6 +3069,7 @@ def _score_grad_x_slab_7_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + w_ring[1:])
 
 
 @_gl.jit
@@ -3156,6 +3176,7 @@ def _score_grad_w_slab_7_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(score_value_ring[1:] + score_value_2_ring[1:])
 
 
 @triton.jit
@@ -6938,6 +6959,14 @@ def _barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
     for n in tl.static_range(COUNT):
         _gl.init(barriers.index(n), ARRIVALS)
     return barriers
+
+
+@_gl.jit
+def _keep(barriers):
+    """Triton would reuse the memory of a barrier that a config leaves unused. But the GPU caches a
+    barrier, and may write it back at any time, as when another process takes its turn."""
+    for n in tl.static_range(len(barriers)):
+        barriers[n]._keep_alive()
 
 
 @_gl.jit

@@ -225,6 +225,7 @@ def _shrink_pipeline(
         ],
         [4, 4], [224, 56]
     )
+    _keep(x_ring[1:] + down_ring[1:])
 
 
 # Sorts the positions of adapter by their id.
@@ -843,6 +844,14 @@ def _barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
     for n in tl.static_range(COUNT):
         _gl.init(barriers.index(n), ARRIVALS)
     return barriers
+
+
+@_gl.jit
+def _keep(barriers):
+    """Triton would reuse the memory of a barrier that a config leaves unused. But the GPU caches a
+    barrier, and may write it back at any time, as when another process takes its turn."""
+    for n in tl.static_range(len(barriers)):
+        barriers[n]._keep_alive()
 
 
 @_gl.jit

@@ -145,6 +145,7 @@ def _multiply_pipeline(
         ],
         [4, 1], [240, 24]
     )
+    _keep(a_ring[1:] + b_ring[1:])
 
 
 @triton.jit
@@ -706,6 +707,7 @@ def _multiply_grad_a_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(grad_c_ring[1:] + b_ring[1:])
 
 
 @_gl.jit
@@ -807,6 +809,7 @@ def _multiply_grad_b_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(a_ring[1:] + grad_c_ring[1:])
 
 
 @triton.jit
@@ -1733,6 +1736,14 @@ def _barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
     for n in tl.static_range(COUNT):
         _gl.init(barriers.index(n), ARRIVALS)
     return barriers
+
+
+@_gl.jit
+def _keep(barriers):
+    """Triton would reuse the memory of a barrier that a config leaves unused. But the GPU caches a
+    barrier, and may write it back at any time, as when another process takes its turn."""
+    for n in tl.static_range(len(barriers)):
+        barriers[n]._keep_alive()
 
 
 @_gl.jit

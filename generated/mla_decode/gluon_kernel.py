@@ -259,6 +259,7 @@ def _attend_parts_pipeline(
         ],
         [4, 1], [240, 24]
     )
+    _keep(kv_ring[1:] + kv_ring_2[1:] + (_turns,))
 
 
 @_gl.jit
@@ -581,6 +582,7 @@ def _attend_wide_parts_pipeline(
         ],
         [4, 1], [232, 40]
     )
+    _keep(kv_ring[1:] + kv_ring_2[1:] + (_turns,))
 
 
 @triton.jit
@@ -1565,6 +1567,14 @@ def _barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
     for n in tl.static_range(COUNT):
         _gl.init(barriers.index(n), ARRIVALS)
     return barriers
+
+
+@_gl.jit
+def _keep(barriers):
+    """Triton would reuse the memory of a barrier that a config leaves unused. But the GPU caches a
+    barrier, and may write it back at any time, as when another process takes its turn."""
+    for n in tl.static_range(len(barriers)):
+        barriers[n]._keep_alive()
 
 
 @_gl.jit

@@ -198,6 +198,7 @@ def _route_pipeline(
         ],
         [4, 1], [240, 24]
     )
+    _keep(x_ring[1:] + router_ring[1:])
 
 
 @_gl.jit
@@ -387,6 +388,7 @@ def _expert_up_pipeline(
         ],
         [4, 4], [224, 56]
     )
+    _keep(x_ring[1:] + w_gate_ring[1:] + w_up_ring[1:])
 
 
 @_gl.jit
@@ -572,6 +574,7 @@ def _expert_down_pipeline(
         ],
         [4, 4], [224, 56]
     )
+    _keep(hidden_ring[1:] + w_down_ring[1:])
 
 
 @_gl.jit
@@ -675,6 +678,7 @@ def _shared_up_pipeline(
         ],
         [4, 1], [240, 24]
     )
+    _keep(x_ring[1:] + s_gate_ring[1:] + s_up_ring[1:])
 
 
 @triton.jit
@@ -2712,6 +2716,7 @@ def _route_pipeline_saving(
         ],
         [4, 1], [240, 24]
     )
+    _keep(x_ring[1:] + router_ring[1:])
 
 
 @_gl.jit
@@ -2860,6 +2865,7 @@ def _expert_up_pipeline_saving(
         ],
         [4, 4], [224, 56]
     )
+    _keep(x_ring[1:] + w_gate_ring[1:] + w_up_ring[1:])
 
 
 @_gl.jit
@@ -2991,6 +2997,7 @@ def _expert_down_pipeline_saving(
         ],
         [4, 4], [224, 56]
     )
+    _keep(hidden_ring[1:] + w_down_ring[1:])
 
 
 @_gl.jit
@@ -3083,6 +3090,7 @@ def _shared_up_pipeline_saving(
         ],
         [4, 1], [240, 24]
     )
+    _keep(x_ring[1:] + s_gate_ring[1:] + s_up_ring[1:])
 
 
 @triton.jit
@@ -4535,6 +4543,7 @@ def _combine_grad_shared_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(grad_y_ring[1:] + s_down_ring[1:])
 
 
 @_gl.jit
@@ -4638,6 +4647,7 @@ def _combine_grad_s_down_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(shared_ring[1:] + grad_y_ring[1:])
 
 
 @_gl.jit
@@ -4765,6 +4775,7 @@ def _shared_up_grad_x_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(shared_up_value_ring[1:] + s_up_ring[1:] + shared_up_value_2_ring[1:] + s_gate_ring[1:])
 
 
 @_gl.jit
@@ -4868,6 +4879,7 @@ def _shared_up_grad_s_gate_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(x_ring[1:] + shared_up_value_2_ring[1:])
 
 
 @_gl.jit
@@ -4969,6 +4981,7 @@ def _shared_up_grad_s_up_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(x_ring[1:] + shared_up_value_ring[1:])
 
 
 @_gl.jit
@@ -5159,6 +5172,7 @@ def _expert_down_grad_hidden_pipeline_backward(
         ],
         [4, 4], [224, 56]
     )
+    _keep(grad_y_ring[1:] + w_down_ring[1:])
 
 
 @_gl.jit
@@ -5287,6 +5301,7 @@ def _expert_down_grad_w_down_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(expert_down_value_sorted_ring[1:] + grad_y_sorted_ring[1:])
 
 
 @_gl.jit
@@ -5516,6 +5531,7 @@ def _expert_up_grad_x_pipeline_backward(
         ],
         [4, 4], [224, 56]
     )
+    _keep(expert_up_value_ring[1:] + w_up_ring[1:] + expert_up_value_2_ring[1:] + w_gate_ring[1:])
 
 
 @_gl.jit
@@ -5644,6 +5660,7 @@ def _expert_up_grad_w_gate_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(x_sorted_ring[1:] + expert_up_value_2_sorted_ring[1:])
 
 
 @_gl.jit
@@ -5769,6 +5786,7 @@ def _expert_up_grad_w_up_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(x_sorted_ring[1:] + expert_up_value_sorted_ring[1:])
 
 
 @_gl.jit
@@ -5877,6 +5895,7 @@ def _route_grad_x_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(route_value_ring[1:] + router_ring[1:])
 
 
 @_gl.jit
@@ -6019,6 +6038,7 @@ def _route_grad_router_pipeline_backward(
         ],
         [4, 1], [240, 24]
     )
+    _keep(x_ring[1:] + route_value_ring[1:] + (_turns,))
 
 
 @triton.jit
@@ -13142,6 +13162,14 @@ def _barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
     for n in tl.static_range(COUNT):
         _gl.init(barriers.index(n), ARRIVALS)
     return barriers
+
+
+@_gl.jit
+def _keep(barriers):
+    """Triton would reuse the memory of a barrier that a config leaves unused. But the GPU caches a
+    barrier, and may write it back at any time, as when another process takes its turn."""
+    for n in tl.static_range(len(barriers)):
+        barriers[n]._keep_alive()
 
 
 @_gl.jit

@@ -110,7 +110,10 @@ class Barrier:
 
 class Array:
     def __init__(self, members, shape, dtype):
-        self.members, self.shape, self.dtype = members, shape, dtype
+        self.members, self.shape, self.dtype, self.kept = members, shape, dtype, False
+
+    def _keep_alive(self):
+        self.kept = True
 
     def index(self, n):
         require(0 <= integer(n) < len(self.members), "an index is out of range")
@@ -192,7 +195,7 @@ class Machine:
 
     def __init__(self, eagerness, seed):
         self.eagerness, self.draw, self.blocks = eagerness, random.Random(seed), 0
-        self.role, self.back = Role(), threading.Semaphore(0)
+        self.role, self.back, self.barriers = Role(), threading.Semaphore(0), []
 
     def MBarrierLayout(self):
         return Barrier
@@ -209,7 +212,8 @@ class Machine:
     def allocate_shared_memory(self, dtype, shape, layout):
         count, *rest = shape = [integer(n) for n in shape]
         if layout is Barrier:
-            return Array([Barrier() for _ in range(count)], shape, dtype)
+            self.barriers.append(Array([Barrier() for _ in range(count)], shape, dtype))
+            return self.barriers[-1]
         blanks = (np.full(rest, np.nan, np.float32) for _ in range(count))
         return Array([Buffer(self, x, dtype, layout.transposed) for x in blanks], shape, dtype)
 

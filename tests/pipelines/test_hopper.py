@@ -1,6 +1,8 @@
 """The pipelines on a Hopper GPU. A wrong barrier hangs, so they run in a child, under a timeout."""
 
 import multiprocessing
+import subprocess
+import sys
 from functools import cache, partial
 
 import pytest
@@ -9,7 +11,7 @@ import torch
 from codegen.gradients import training
 from codegen.harness import modules
 from codegen.harness.gradients import GradientChecker, gradients
-from codegen.harness.inputs import arguments, selecting
+from codegen.harness.inputs import arguments, make_inputs, selecting
 from codegen.harness.verify import checker_for
 from codegen.ir.op import gradient_name
 from codegen.ir.pipeline import Pipeline
@@ -20,6 +22,7 @@ from tests.support import SPECS as FOLDER
 ON_HOPPER = DEVICE.type == "cuda" and torch.cuda.get_device_capability() == (9, 0)
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not ON_HOPPER, reason="needs a Hopper GPU")]
 SECONDS, REPEATS = 90, 200
+_BUSY = "import torch; torch.cuda._sleep(8 * 10**9); print(flush=True); torch.cuda.synchronize()"
 
 
 @cache
@@ -83,6 +86,19 @@ def trained(name, line):
         del first[gradient_name(tensor)]
     for again in (call() for _ in range(REPEATS)):
         assert all(torch.equal(again[name], first[name]) for name in first)
+
+
+def preempted(name, line):
+    """Another process keeps the GPU busy, so that each long kernel is put aside and resumed."""
+    build = built(with_test(name, line, trained=True))
+    inputs = make_inputs(build.op, build.op.tests[0], FOLDER / f"{name}.kdsl", DEVICE)
+    module = modules.load(build.files["gluon_kernel.py"])
+    call = partial(gradients, build.op, modules.entry(module, name), inputs)
+    first = call()
+    with subprocess.Popen([sys.executable, "-c", _BUSY], stdout=subprocess.PIPE) as other:
+        assert other.stdout.readline()
+        while other.poll() is None:
+            torch.testing.assert_close(call(), first, rtol=0, atol=0)
 
 
 def loaded(name):
@@ -152,3 +168,14 @@ def test_ragged_and_empty_shapes(calls):
 )
 def test_gradients(name, line):
     apart(trained, name, line)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("attention", "B = 8, H = 32, T = 4096, D = 64"),
+        ("attention_varlen", "B = 16, T = 32768, H = 32, KH = 8, D = 128, window = 1024"),
+    ],
+)
+def test_gradients_repeat_while_another_process_shares_the_gpu(name, line):
+    apart(preempted, name, line)

@@ -34,7 +34,7 @@ def check(text, module):
     checker = checker_for(built(text), FOLDER / "unsaved.kdsl", built(text).op.tests[0], DEVICE)
     report = checker.check(module)
     assert report.passed, report.problems
-    assert module.machine.blocks
+    assert module.machine.blocks and all(x.kept for x in module.machine.barriers)
     return checker
 
 

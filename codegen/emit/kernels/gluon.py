@@ -120,7 +120,9 @@ def _setup(
     warps = _loader_warps(form)
     registers = [224, 56] if warps > 1 else [232, 40] if has_tiles else [240, 24]
     start = f"_gl.warp_specialize([{', '.join(roles)}], [4, {warps}], {registers})"
-    return [*lines, "_gl.fence_async_shared()", start]
+    barriers = [f"{x.buffers}[1:]" for ring, x in rings.items() if ring.use in _SLOTS]
+    barriers += ["(_turns,)"] * ("_turns" in calls["consumer"])
+    return [*lines, "_gl.fence_async_shared()", start, f"_keep({' + '.join(barriers)})"]
 
 
 def _box(ring: Ring, symbols: Symbols, plain: Source) -> str:

@@ -25,7 +25,7 @@ from codegen.lower.pipeline.stages import Stages, assigned, dot_of, sort
 from codegen.lower.pipeline.strips import in_strips, of_one_strip, suits_strips
 from codegen.lower.pipeline.thinning import thinned
 from codegen.lower.pipeline.tiles import Tile, Tiles
-from codegen.lower.pipeline.vectors import with_vectors_apart
+from codegen.lower.pipeline.vectors import with_vectors_ahead, with_vectors_apart
 from codegen.lower.shapes import convert
 
 Body = tuple[Step, ...]
@@ -43,7 +43,9 @@ class DotLoop:
     def __init__(
         self, loops: Sequence[Loop], tiles: Tiles, held: Mapping[Value, Tile], turn: Variable
     ) -> None:
-        self._loops = loops = [thinned(with_vectors_apart(x, tiles.rows)) for x in loops]
+        ahead = (with_vectors_ahead(thinned(with_vectors_apart(x, tiles.rows))) for x in loops)
+        self._firsts = {loop: first for first, loop in ahead}  # the steps before each stretch
+        self._loops = loops = list(self._firsts)
         self._turn, self._rows = turn, tiles.rows
         self.count = define(f"{loops[0].counter.index.name}_count", number(0), True).target
         self._last = compute("sub", self.count, number(1))
@@ -157,7 +159,8 @@ class DotLoop:
         theirs here, so that they count the same tiles whatever the bounds."""
         loops, general = self._loops, self._loops[-1]
         if not self._lags:
-            return [replace(x, body=body(x, False), recurrence=False) for x in loops], None
+            made = {x: replace(x, body=body(x, False), recurrence=False) for x in loops}
+            return [step for x in loops for step in (*self._firsts[x], made[x])], None
         counter, lo, hi = general.counter, loops[0].args[0], general.args[1]
         assert counter.lane and counter.values
         size = size_of(counter.lane)

@@ -94,7 +94,7 @@ def sort(body: tuple[Step, ...]) -> Stages:
     stages = Stages(late=[dot for dot in dots if _is_late(dot, body)])
     stages.early = [dot for dot in dots if dot not in stages.late]
     loads = (step for step in body if _is_plain_load(step, body))
-    ahead = _needs([*stages.early, *loads], body)
+    ahead = needs([*stages.early, *loads], body)
     _check_early(stages.early, body)
     from_totals: set[Value] = {dot.target for dot in stages.late}
     for place, step in enumerate(body):
@@ -118,7 +118,7 @@ def assigned(body: tuple[Step, ...], others: list[Assign] | None = None) -> set[
     return {step.target for step in assigns if step.target.mutable}
 
 
-def _needs(wanted: list[Step], body: tuple[Step, ...]) -> list[Step]:
+def needs(wanted: list[Step], body: tuple[Step, ...]) -> list[Step]:
     """The steps that some steps depend on within one iteration, and those themselves."""
     found, read = list(wanted), read_by(wanted)
     for step in reversed(body):
@@ -138,8 +138,8 @@ def _is_plain_load(step: Step, body: tuple[Step, ...]) -> bool:
     """Whether a step is a load that waits for nothing in the loop, so that dots can hide it."""
     if not (isinstance(step, Assign) and isinstance(step.args[0], Access)) or step.target.mutable:
         return False
-    needs = tuple(_needs([step], body))
-    return not (tile.values_in(Matmul, needs) or read_by(needs) & assigned(body))
+    before = tuple(needs([step], body))
+    return not (tile.values_in(Matmul, before) or read_by(before) & assigned(body))
 
 
 def _check_early(early: list[Assign], body: tuple[Step, ...]) -> None:
@@ -150,9 +150,5 @@ def _check_early(early: list[Assign], body: tuple[Step, ...]) -> None:
         chained = [x for x in start if x in results]
         own = Step(args=(a, b, *(x for x in start if x not in chained)))
         shared = set(chained) & read_by(step for step in body if step is not dot)
-        if (
-            dot.target.mutable
-            or shared
-            or read_by(_needs([own], body)) & (results | assigned(body))
-        ):
+        if dot.target.mutable or shared or read_by(needs([own], body)) & (results | assigned(body)):
             raise Refusal("its products wait for each other, or for the last iteration")

@@ -7,9 +7,10 @@ for them or spend a register on each while the dots run.
 from dataclasses import replace
 
 from codegen.ir import pipeline, tile
-from codegen.ir.tile import Access, Lane, Loop, Step, Value, Variable
+from codegen.ir.tile import Access, Assign, Lane, Loop, Step, Value, Variable
+from codegen.lower.ahead import a_turn_ahead
 from codegen.lower.pipeline.common import compute, define, definitions, variables
-from codegen.lower.pipeline.stages import assigned
+from codegen.lower.pipeline.stages import assigned, needs, sort
 
 _ELEMENTWISE = tile.Elementwise | tile.Convert | tile.Arrange | tile.Iota | Access
 
@@ -19,6 +20,21 @@ def with_vectors_apart(loop: Loop, rows: Lane) -> Loop:
     if not (lane := loop.counter.lane):
         return loop
     return replace(loop, body=_Vectors(loop, lane, rows).body())
+
+
+def with_vectors_ahead(loop: Loop) -> tuple[list[Step], Loop]:
+    """Where the late dots do not lag, the early ones alone are too short to hide such a load."""
+    stages, counter = sort(loop.body), loop.counter
+    if not (stages.early and len(stages.late) > 1):
+        return [], loop
+    urgent = needs([*stages.early], loop.body)
+
+    def is_apart(step: Assign) -> bool:
+        lanes = step.target.lanes
+        is_twin = len(lanes) == 1 and lanes[0].index is counter.index and counter.lane not in lanes
+        return is_twin and isinstance(step.args[0], Access) and step not in urgent
+
+    return a_turn_ahead(loop, is_apart)
 
 
 class _Vectors:

@@ -328,6 +328,26 @@ ABSENT_IDS = spec(
 
 @pytest.mark.slow
 @kernel_backends
+def test_a_nan_gate_of_an_empty_state_has_a_gradient_of_0(backend):
+    text = spec(
+        "in b, g: f32[T]\nin k: f32[T, K]\nin v: f32[T, V]\nout y: f32[T, V]",
+        """parallel d in V by auto {
+        axis i in K
+        var s = 0
+        for t in T by 8 {
+          s = exp(g[t]) * s + k[t, i] * sigmoid(b[t]) * (v[t, d] - sum(i: k[t, i] * s))
+          y[t, d] = sum(i: s * k[t, i])
+        }""",
+        grad="b, g, k, v",
+        test="T = 12, K = 0, V = 3",
+    )
+    gates = [tensor([-1] * 5 + [math.nan] * 7) for _ in "bg"]
+    found = slopes(text, backend, *gates, tensor([[]] * 12), tensor([[1] * 3] * 12))
+    assert not any(x.any() for x in found)
+
+
+@pytest.mark.slow
+@kernel_backends
 def test_a_gather_by_absent_ids_gives_all_to_the_first_element(backend):
     found = slopes(ABSENT_IDS, backend, tensor([[1, 2]]), tensor([2, 5]), tensor([1]))
     expect(found[1], [36, 0], within=1e-4)

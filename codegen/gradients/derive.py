@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from codegen.diagnostics import Diagnostic, SpecError
-from codegen.gradients.accounts import Account
-from codegen.gradients.flows import Flow, Sums, inside, merged
+from codegen.gradients.accounts import Account, needed_sizes
+from codegen.gradients.flows import Flow, Sums, Tests, inside, masked, merged
 from codegen.gradients.folds import Step
 from codegen.gradients.keeping import Keeper
 from codegen.gradients.loops import stages
@@ -18,7 +18,7 @@ from codegen.gradients.sweep import axes_of, leaves
 from codegen.ir.build import load
 from codegen.ir.maths import Expr, For, Kernel, Load, Store, Tensor
 from codegen.ir.op import Op
-from codegen.ir.walk import reads, stores, writes
+from codegen.ir.walk import find, reads, stores, writes
 
 
 def derive(
@@ -52,6 +52,12 @@ def derive(
         ]
         return [Step(store.value, merged(flows).where(*tests), axes_of(*at))]
 
+    def sizes(kernel: Kernel, element: Load) -> Tests:
+        """A state that is empty gives its chunk's operands zeros, which would not stop a NaN."""
+        fed = [x.tensor for x in stores(kernel) if element in find(Load, x.value)]
+        is_prepared = shop.prepared.issuperset(writes(kernel))
+        return needed_sizes(accounts[x] for x in fed if x in active and is_prepared)
+
     for kernel in reversed(op.kernels):
         if not active.intersection(reads(kernel)):
             continue
@@ -70,6 +76,7 @@ def derive(
                 placer = Placer(Keeper(shop, kernel, stage.nest, saves), stage.seeds, loads, sums)
                 for element in loads:
                     if share := placer.share(element):
+                        share = replace(share, value=masked(share.value, sizes(kernel, element)))
                         accounts[element.tensor].add(share, kernel)
     return [accounts[tensor].close(result) for tensor, result in results.items()]
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import cast
 
 from codegen.gradients.addresses import decided
-from codegen.gradients.flows import Flow, Sums, has_product, is_product
+from codegen.gradients.flows import Flow, Sums, Tests, has_product, is_product
 from codegen.gradients.folds import Step
 from codegen.gradients.keeping import Keeper, is_ragged, summed_in
 from codegen.gradients.nests import is_long
@@ -16,6 +16,7 @@ from codegen.gradients.weights import off_columns
 from codegen.ir.build import apply, known, load
 from codegen.ir.derived import is_lane
 from codegen.ir.maths import (
+    Apply,
     At,
     Cast,
     Expr,
@@ -46,6 +47,7 @@ class Share:
     exclusive: bool
     covers: bool
     around: Callable[[Store], Sequence[Statement]] | None = None  # puts its store into loops
+    sized: Tests = ()  # on the sizes alone, without which it is 0
 
 
 class Placer:
@@ -199,7 +201,9 @@ class Placer:
         if (raised or own) and not scatter.positions and all(x.fixed for x in parallel):
             parallel.sort(key=lambda x: [x in at.free for at in scatter.subscripts], reverse=True)
         groups = tuple(scatter.positions)
-        return Share(tuple(parallel), groups, scatter.subscripts, value, scatter.exclusive, covers)
+        place = tuple(parallel), groups, scatter.subscripts
+        sized = tuple(x for x in flow.tests if x.sized and isinstance(x, Apply) and x.op == "lt")
+        return Share(*place, value, scatter.exclusive, covers, sized=sized)
 
 
 def _can_change(value: Expr, old: Index, new: Expr) -> bool:

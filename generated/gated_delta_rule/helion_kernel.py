@@ -8248,9 +8248,10 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
     grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
     grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2,
     scan_prepare_value_3, grad_q_each_sum, grad_q_each, B, T, H: hl.constexpr, K: hl.constexpr,
-    HV: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
-    want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    HV: hl.constexpr, V: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -8303,7 +8304,9 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         q_tile = hl.load(q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
         grad_scan_read_weight_sum_tile = hl.load(
             grad_scan_read_weight_sum, [n, chunk, h, index_3],
-            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok
+            & hl.full([], 0 < V, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         grad_scan_write_weight_sum_tile = hl.load(
             grad_scan_write_weight_sum, [n, chunk, h, index_3],
@@ -8311,7 +8314,9 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         )
         grad_scan_chunk_decay_sum_value = hl.load(
             grad_scan_chunk_decay_sum, [n, chunk, h],
-            extra_mask=hl.full([], want_g, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=hl.full([], want_g, torch.bool)
+            & hl.full([], 0 < V, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         scan_inverse_tile_2 = hl.load(
             scan_inverse, [n, chunk, h, index_4, index_3],
@@ -8336,7 +8341,8 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             & hl.full([], want_q, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        mask = index_5[None, :] >= index_3[:, None]
+        mask = (0 < V) & (0 < K)
+        mask_2 = index_5[None, :] >= index_3[:, None]
         p = hl.arange(64)
         grad_scan_scores_sum_tile = hl.load(
             grad_scan_scores_sum, [n, chunk, h, index_3, p],
@@ -8347,8 +8353,8 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             scan_inverse_tile, torch.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT,
             transpose="a"
         )
-        mask_2 = g_tile < -16384.0
-        value = torch.where(mask_2, -16384.0, g_tile)
+        mask_3 = g_tile < -16384.0
+        value = torch.where(mask_3, -16384.0, g_tile)
         value_2 = _round(value)
         masked = torch.where(t_ok, value_2, 0.0)
         cumsum_t = torch.cumsum(masked, 0)
@@ -8379,7 +8385,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         )
         gather_t = value_5
         value_6 = torch.where(
-            mask,
+            mask_2,
             gather_r * value_3 * value_4[:, None] * beta_tile.to(torch.float32)[:, None]
             * gather_t[None, :],
             0.0
@@ -8393,7 +8399,9 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         value_9 = dot_i * value_3
         value_10 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
         value_11 = (
-            torch.sum(torch.where(t_ok[:, None], torch.where(mask, value_8 * value_9, 0.0), 0.0), 0)
+            torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask_2, value_8 * value_9, 0.0), 0.0), 0
+            )
             + grad_scan_read_weight_sum_tile * value_10
         )
         value_12 = (
@@ -8401,14 +8409,17 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             * q_tile_2.to(torch.float32)
             * 2.0
         )
-        grad_q_each_tile = grad_q_each_sum_tile.to(torch.float32) + (gather_s.T + value_12)
-        mask_3 = (H == HV) & (index == 1)
-        mask_4 = ~hl.full([], mask_3, torch.bool) & want_q
+        grad_q_each_tile = (
+            grad_q_each_sum_tile.to(torch.float32)
+            + torch.where(hl.full([], mask, torch.bool), gather_s.T + value_12, 0.0)
+        )
+        mask_4 = (H == HV) & (index == 1)
+        mask_5 = ~hl.full([], mask_4, torch.bool) & want_q
         hl.store(
             grad_q_each, [n, t, h, i], grad_q_each_tile.to(X),
             extra_mask=t_ok[:, None]
             & i_ok[None, :]
-            & mask_4
+            & mask_5
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         in_grad_q = hl.full([], h, INDEX) < H
@@ -8417,7 +8428,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             extra_mask=t_ok[:, None]
             & i_ok[None, :]
             & in_grad_q
-            & hl.full([], mask_3 & want_q, torch.bool)
+            & hl.full([], mask_4 & want_q, torch.bool)
         )
         sum_t = torch.sum(masked, 0)
         sum_t_2 = torch.sum(masked_2, 0)
@@ -8427,8 +8438,8 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             torch.sum(torch.where(t_ok, value_14, 0.0), 0)
             + grad_scan_chunk_decay_sum_value * torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
         )
-        mask_5 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
-        mask_6 = mask_5 | mask
+        mask_6 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
+        mask_7 = mask_6 | mask_2
         grad_scan_inverse_sum_tile = hl.load(
             grad_scan_inverse_sum, [n, chunk, h, index_3, p],
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -8436,7 +8447,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         value_16 = value_9 * gather_t[None, :]
         value_17 = torch.where(
             s_ok[None, :],
-            torch.where(mask, value_16 * value_7[:, None], 0.0).to(X).to(torch.float32), 0.0
+            torch.where(mask_2, value_16 * value_7[:, None], 0.0).to(X).to(torch.float32), 0.0
         ).to(X)
         gather_r_2 = _dot(
             torch.where(s_ok[None, :], gather_p, 0.0).to(X), value_17, None, DOT, transpose="b"
@@ -8452,17 +8463,17 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         value_21 = -value_4
         gather_t_2 = value_21
         dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        value_22 = torch.where(mask, value_8 * gather_t[None, :] * dot_i, 0.0)
+        value_22 = torch.where(mask_2, value_8 * gather_t[None, :] * dot_i, 0.0)
         value_23 = (
-            (torch.where(mask_5, value_20 * gather_t_2[None, :] * dot_i_2, 0.0) + value_22)
+            (torch.where(mask_6, value_20 * gather_t_2[None, :] * dot_i_2, 0.0) + value_22)
             * value_3
         )
         gather_s_2 = torch.sum(
-            torch.where(t_ok[:, None], torch.where(mask_6, value_23, 0.0), 0.0), 0
+            torch.where(t_ok[:, None], torch.where(mask_7, value_23, 0.0), 0.0), 0
         )
         value_24 = value_14 * -1.0
         value_25 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, value_23 * -1.0, 0.0), 0.0), 1)
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_7, value_23 * -1.0, 0.0), 0.0), 1)
             + gather_s_2
             + value_24
         )
@@ -8479,17 +8490,20 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             * value_10,
             index_6.to(torch.int32), 0
         )
-        grad_g_tile = torch.where(
-            ~mask_2,
+        value_26 = torch.where(
+            ~mask_3,
             value_15
             + _take(
                 torch.cumsum(torch.where(t_ok, gather_t_3, 0.0), 0), index_6.to(torch.int32), 0
             ),
             0.0
         )
-        hl.store(grad_g, [n, t, h], grad_g_tile, extra_mask=t_ok & hl.full([], want_g, torch.bool))
+        hl.store(
+            grad_g, [n, t, h], torch.where(hl.full([], mask, torch.bool), value_26, 0.0),
+            extra_mask=t_ok & hl.full([], want_g, torch.bool)
+        )
         scan_prepare_value_tile = torch.where(
-            mask_5,
+            mask_6,
             dot_r * value_3 * value_4[:, None] * beta_tile.to(torch.float32)[:, None]
             * gather_t_2[None, :],
             0.0
@@ -8508,30 +8522,30 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             & hl.full([], want_k, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_26 = dot_i_2 * value_3
+        value_27 = dot_i_2 * value_3
         sum_s = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask, gather_r * value_16, 0.0), 0.0), 1
+            torch.where(s_ok[None, :], torch.where(mask_2, gather_r * value_16, 0.0), 0.0), 1
         )
-        value_27 = (
+        value_28 = (
             torch.sum(
                 torch.where(
                     s_ok[None, :],
-                    torch.where(mask_5, dot_r * (value_26 * gather_t_2[None, :]), 0.0), 0.0
+                    torch.where(mask_6, dot_r * (value_27 * gather_t_2[None, :]), 0.0), 0.0
                 ),
                 1
             )
             + sum_s
         )
-        value_28 = value_27 + grad_scan_write_weight_sum_tile * value_13
-        value_29 = (
+        value_29 = value_28 + grad_scan_write_weight_sum_tile * value_13
+        value_30 = (
             torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask_5, value_20 * value_26, 0.0), 0.0), 0
+                torch.where(t_ok[:, None], torch.where(mask_6, value_20 * value_27, 0.0), 0.0), 0
             )
             + grad_scan_read_weight_2_sum_tile * value_10
         )
-        value_30 = value_4 * value_4 * value_4 * -0.5
+        value_31 = value_4 * value_4 * value_4 * -0.5
         scan_prepare_value_3_tile = (
-            (value_28 * beta_tile.to(torch.float32) + value_29 * -1.0) * value_30
+            (value_29 * beta_tile.to(torch.float32) + value_30 * -1.0) * value_31
         )
         hl.store(
             scan_prepare_value_3, [n, chunk, h, index_3], scan_prepare_value_3_tile,
@@ -8540,7 +8554,8 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         hl.store(
-            grad_beta, [n, t, h], (value_28 * value_4).to(X),
+            grad_beta, [n, t, h],
+            torch.where(hl.full([], mask, torch.bool), value_29 * value_4, 0.0).to(X),
             extra_mask=t_ok & hl.full([], want_beta, torch.bool)
         )
 
@@ -8550,9 +8565,10 @@ def _scan_prepare_grad_q_each_kernel_backward(
     grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
     grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2,
     scan_prepare_value_3, grad_q_each_sum, grad_q_each, B, T, H: hl.constexpr, K: hl.constexpr,
-    HV: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
-    want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    HV: hl.constexpr, V: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -8606,7 +8622,9 @@ def _scan_prepare_grad_q_each_kernel_backward(
         )
         grad_scan_chunk_decay_sum_value = hl.load(
             grad_scan_chunk_decay_sum, [n, chunk, h],
-            extra_mask=hl.full([], want_g, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=hl.full([], want_g, torch.bool)
+            & hl.full([], 0 < V, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         scan_inverse_tile_2 = hl.load(
             scan_inverse, [n, chunk, h, index_4, index_3],
@@ -8631,6 +8649,7 @@ def _scan_prepare_grad_q_each_kernel_backward(
             grad_scan_read_weight_sum, [n, chunk, h, index_3],
             extra_mask=t_ok
             & hl.full([], want_g, torch.bool)
+            & hl.full([], 0 < V, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         grad_q_each_sum_tile = hl.load(
@@ -8640,7 +8659,8 @@ def _scan_prepare_grad_q_each_kernel_backward(
             & hl.full([], want_q, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        mask = index_5[None, :] >= index_3[:, None]
+        mask = (0 < V) & (0 < K)
+        mask_2 = index_5[None, :] >= index_3[:, None]
         p = hl.arange(64)
         grad_scan_scores_sum_tile = hl.load(
             grad_scan_scores_sum, [n, chunk, h, index_3, p],
@@ -8651,8 +8671,8 @@ def _scan_prepare_grad_q_each_kernel_backward(
             scan_inverse_tile, torch.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT,
             transpose="a"
         )
-        mask_2 = g_tile < -16384.0
-        value = torch.where(mask_2, -16384.0, g_tile)
+        mask_3 = g_tile < -16384.0
+        value = torch.where(mask_3, -16384.0, g_tile)
         value_2 = _round(value)
         masked = torch.where(t_ok, value_2, 0.0)
         cumsum_t = torch.cumsum(masked, 0)
@@ -8663,21 +8683,24 @@ def _scan_prepare_grad_q_each_kernel_backward(
             * 1.4426950408889634
         )
         value_4 = torch.where(
-            mask, gather_r * value_3 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
+            mask_2, gather_r * value_3 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
         )
         gather_s = _dot(
             k_tile, torch.where(t_ok[:, None], value_4, 0.0).to(X), None, DOT, transpose="a"
         )
         grad_q_each_tile = (
-            grad_q_each_sum_tile.to(torch.float32) + torch.where(gather_s != 0.0, gather_s, 0.0).T
+            grad_q_each_sum_tile.to(torch.float32)
+            + torch.where(
+                hl.full([], mask, torch.bool), torch.where(gather_s != 0.0, gather_s, 0.0), 0.0
+            ).T
         )
-        mask_3 = (H == HV) & (index == 1)
-        mask_4 = ~hl.full([], mask_3, torch.bool) & want_q
+        mask_4 = (H == HV) & (index == 1)
+        mask_5 = ~hl.full([], mask_4, torch.bool) & want_q
         hl.store(
             grad_q_each, [n, t, h, i], grad_q_each_tile.to(X),
             extra_mask=t_ok[:, None]
             & i_ok[None, :]
-            & mask_4
+            & mask_5
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         in_grad_q = hl.full([], h, INDEX) < H
@@ -8686,7 +8709,7 @@ def _scan_prepare_grad_q_each_kernel_backward(
             extra_mask=t_ok[:, None]
             & i_ok[None, :]
             & in_grad_q
-            & hl.full([], mask_3 & want_q, torch.bool)
+            & hl.full([], mask_4 & want_q, torch.bool)
         )
         sum_t = torch.sum(masked, 0)
         sum_t_2 = torch.sum(masked_2, 0)
@@ -8694,8 +8717,8 @@ def _scan_prepare_grad_q_each_kernel_backward(
         value_6 = (
             grad_scan_chunk_decay_sum_value * torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
         )
-        mask_5 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
-        mask_6 = mask_5 | mask
+        mask_6 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
+        mask_7 = mask_6 | mask_2
         grad_scan_inverse_sum_tile = hl.load(
             grad_scan_inverse_sum, [n, chunk, h, index_3, p],
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -8705,7 +8728,7 @@ def _scan_prepare_grad_q_each_kernel_backward(
         value_8 = 1.0 * beta_tile.to(torch.float32)
         value_9 = torch.where(
             s_ok[None, :],
-            torch.where(mask, value_7 * value_8[:, None], 0.0).to(X).to(torch.float32), 0.0
+            torch.where(mask_2, value_7 * value_8[:, None], 0.0).to(X).to(torch.float32), 0.0
         ).to(X)
         gather_r_2 = _dot(
             torch.where(s_ok[None, :], gather_p, 0.0).to(X), value_9, None, DOT, transpose="b"
@@ -8719,14 +8742,14 @@ def _scan_prepare_grad_q_each_kernel_backward(
         dot_r = _dot(scan_inverse_tile_2, value_11, None, DOT, transpose="a")
         value_12 = dot_r * value_8[:, None]
         dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        value_13 = torch.where(mask, gather_r * value_8[:, None] * 1.0 * dot_i, 0.0)
-        value_14 = (torch.where(mask_5, value_12 * -1.0 * dot_i_2, 0.0) + value_13) * value_3
+        value_13 = torch.where(mask_2, gather_r * value_8[:, None] * 1.0 * dot_i, 0.0)
+        value_14 = (torch.where(mask_6, value_12 * -1.0 * dot_i_2, 0.0) + value_13) * value_3
         gather_s_2 = torch.sum(
-            torch.where(t_ok[:, None], torch.where(mask_6, value_14, 0.0), 0.0), 0
+            torch.where(t_ok[:, None], torch.where(mask_7, value_14, 0.0), 0.0), 0
         )
         value_15 = grad_scan_write_weight_sum_tile * value_8 * value_5 * -1.0
         value_16 = (
-            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, value_14 * -1.0, 0.0), 0.0), 1)
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_7, value_14 * -1.0, 0.0), 0.0), 1)
             + gather_s_2
             + value_15
         )
@@ -8755,12 +8778,12 @@ def _scan_prepare_grad_q_each_kernel_backward(
             + value_6
             + gather_t_2
         )
-        hl.store(
-            grad_g, [n, t, h], torch.where(~mask_2, value_18, 0.0),
-            extra_mask=t_ok & hl.full([], want_g, torch.bool)
+        grad_g_tile = torch.where(
+            hl.full([], mask, torch.bool), torch.where(~mask_3, value_18, 0.0), 0.0
         )
+        hl.store(grad_g, [n, t, h], grad_g_tile, extra_mask=t_ok & hl.full([], want_g, torch.bool))
         scan_prepare_value_tile = torch.where(
-            mask_5, dot_r * value_3 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
+            mask_6, dot_r * value_3 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
         ).to(X)
         hl.store(
             scan_prepare_value, [n, chunk, h, index_3, index_5], scan_prepare_value_tile,
@@ -8778,12 +8801,12 @@ def _scan_prepare_grad_q_each_kernel_backward(
         )
         value_19 = dot_i_2 * value_3
         sum_s = torch.sum(
-            torch.where(s_ok[None, :], torch.where(mask, gather_r * value_7, 0.0), 0.0), 1
+            torch.where(s_ok[None, :], torch.where(mask_2, gather_r * value_7, 0.0), 0.0), 1
         )
         value_20 = (
             torch.sum(
                 torch.where(
-                    s_ok[None, :], torch.where(mask_5, dot_r * (value_19 * -1.0), 0.0), 0.0
+                    s_ok[None, :], torch.where(mask_6, dot_r * (value_19 * -1.0), 0.0), 0.0
                 ),
                 1
             )
@@ -8792,7 +8815,7 @@ def _scan_prepare_grad_q_each_kernel_backward(
         value_21 = value_20 + grad_scan_write_weight_sum_tile * value_5
         value_22 = (
             torch.sum(
-                torch.where(t_ok[:, None], torch.where(mask_5, value_12 * value_19, 0.0), 0.0), 0
+                torch.where(t_ok[:, None], torch.where(mask_6, value_12 * value_19, 0.0), 0.0), 0
             )
             + grad_scan_read_weight_2_sum_tile * value_17
         )
@@ -8816,14 +8839,15 @@ def _scan_prepare_grad_q_each_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         hl.store(
-            grad_beta, [n, t, h], (value_21 * 1.0).to(X),
+            grad_beta, [n, t, h],
+            torch.where(hl.full([], mask, torch.bool), value_21 * 1.0, 0.0).to(X),
             extra_mask=t_ok & hl.full([], want_beta, torch.bool)
         )
 
 
 def _scan_prepare_grad_k_each_kernel_backward(
     q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, grad_k_each_sum,
-    grad_k_each, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    grad_k_each, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
     use_qk_l2norm_in_kernel: hl.constexpr, want_k: hl.constexpr, given_cu_seqlens: hl.constexpr,
     BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -8856,21 +8880,34 @@ def _scan_prepare_grad_k_each_kernel_backward(
         s_ok = (s < t_end) | EVEN
         scan_prepare_value_tile = hl.load(
             scan_prepare_value, [n, chunk, h, index, index_2],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], 0 < V, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         index_3 = HV * min(H, 1) // max(H, 1)
         index_4 = h * min(index_3, 1) // max(index_3, 1)
         in_k = hl.full([], index_4, INDEX) < H
-        k_tile = hl.load(k, [n, s, index_4, i], extra_mask=s_ok[:, None] & in_k)
-        k_tile_2 = hl.load(k, [n, t, index_4, i], extra_mask=t_ok[:, None] & in_k)
+        k_tile = hl.load(
+            k, [n, s, index_4, i], extra_mask=s_ok[:, None] & in_k & hl.full([], 0 < V, torch.bool)
+        )
+        k_tile_2 = hl.load(
+            k, [n, t, index_4, i], extra_mask=t_ok[:, None] & in_k & hl.full([], 0 < V, torch.bool)
+        )
         scan_prepare_value_2_tile = hl.load(
             scan_prepare_value_2, [n, chunk, h, index, index_2],
-            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], 0 < V, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        q_tile = hl.load(q, [n, s, index_4, i], extra_mask=s_ok[:, None] & in_k)
+        q_tile = hl.load(
+            q, [n, s, index_4, i], extra_mask=s_ok[:, None] & in_k & hl.full([], 0 < V, torch.bool)
+        )
         scan_prepare_value_3_tile = hl.load(
             scan_prepare_value_3, [n, chunk, h, index],
             extra_mask=t_ok
+            & hl.full([], 0 < V, torch.bool)
             & hl.full([], use_qk_l2norm_in_kernel, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
@@ -8888,9 +8925,10 @@ def _scan_prepare_grad_k_each_kernel_backward(
             hl.full([], use_qk_l2norm_in_kernel, torch.bool),
             scan_prepare_value_3_tile[:, None] * k_tile_2.to(torch.float32) * 2.0, 0.0
         )
+        value_2 = torch.where(mask, dot_s + gather_s + dot_s_2 + value, 0.0)
         grad_k_each_tile = (
             grad_k_each_sum_tile.to(torch.float32)
-            + torch.where(mask, dot_s + gather_s + dot_s_2 + value, 0.0)
+            + torch.where(hl.full([], (0 < V) & (0 < K), torch.bool), value_2, 0.0)
         )
         mask_2 = (H == HV) & (index_3 == 1)
         hl.store(
@@ -11627,9 +11665,10 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 2 + 65
+                "H": H, "K": K, "HV": HV, "V": V, "want_q": want_q, "want_k": want_k,
+                "want_g": want_g, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": max(T * 2 + 65, V)
             },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * HV
@@ -11666,7 +11705,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward(
                     + 512
                     + 8192 * X.itemsize
                     + 64 * X.itemsize,
-                    operations=311296 + 4800 + BLOCK_I * 64 * 18, folds=14, folded=704 + 3,
+                    operations=311296 + 4928 + BLOCK_I * 64 * 19, folds=14, folded=704 + 3,
                     dots=(
                         (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
@@ -11710,7 +11749,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_resize_backward(
             or want_beta
         )
         else 0,
-        (B, T), T * 2 + 65, (T % 64 == 0,)
+        (B, T), max(T * 2 + 65, V), (T % 64 == 0,)
     )
 
 
@@ -11724,9 +11763,10 @@ def _scan_prepare_grad_q_each_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 2 + 65
+                "H": H, "K": K, "HV": HV, "V": V, "want_q": want_q, "want_k": want_k,
+                "want_g": want_g, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": max(T * 2 + 65, V)
             },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * HV
@@ -11763,7 +11803,7 @@ def _scan_prepare_grad_q_each_launch_backward(
                     + 512
                     + 8192 * X.itemsize
                     + 64 * X.itemsize,
-                    operations=294912 + 4224 + BLOCK_I * 64 * 10, folds=12, folded=576 + 3,
+                    operations=294912 + 4352 + BLOCK_I * 64 * 11, folds=12, folded=576 + 3,
                     dots=(
                         (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
@@ -11807,7 +11847,7 @@ def _scan_prepare_grad_q_each_resize_backward(
             or want_beta
         )
         else 0,
-        (B, T), T * 2 + 65, (T % 64 == 0,)
+        (B, T), max(T * 2 + 65, V), (T % 64 == 0,)
     )
 
 
@@ -11821,9 +11861,10 @@ def _scan_prepare_grad_k_each_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
-                "want_k": want_k, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "_reach": V
             },
             modes=(DOT,),
             programs=B * HV * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
@@ -11847,7 +11888,7 @@ def _scan_prepare_grad_k_each_launch_backward(
             (
                 _Phase(
                     1, loaded=8192 * X.itemsize + BLOCK_I * 64 * 4 * X.itemsize + 256,
-                    stored=BLOCK_I * 64 * 2 * X.itemsize, operations=BLOCK_I * 64 * 12,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize, operations=BLOCK_I * 64 * 13,
                     dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 ),
             )
@@ -11879,7 +11920,7 @@ def _scan_prepare_grad_k_each_resize_backward(
     BLOCK_I = _config["tile i"]
     return (
         B * HV * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (B, T),
-        0, (T % 64 == 0,)
+        V, (T % 64 == 0,)
     )
 
 
@@ -17800,7 +17841,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_a8631e6e_out",
+    "gated_delta_rule_82c15bf6_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -17808,7 +17849,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_a8631e6e",
+    "gated_delta_rule_82c15bf6",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -6807,12 +6807,16 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
     grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
     grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2,
     scan_prepare_value_3, grad_q_each_sum, grad_q_each, T, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
-    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     h = pid % HV
@@ -6848,13 +6852,15 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
     )
     grad_scan_read_weight_sum_tile = tl.load(
-        _at(grad_scan_read_weight_sum, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+        _at(grad_scan_read_weight_sum, (n, chunk, h, index_3)),
+        t_ok & (0 < V) & (given_cu_seqlens == 0), 0.0
     )
     grad_scan_write_weight_sum_tile = tl.load(
         _at(grad_scan_write_weight_sum, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
     )
     grad_scan_chunk_decay_sum_value = tl.load(
-        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), want_g & (given_cu_seqlens == 0), 0.0
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), want_g & (0 < V) & (given_cu_seqlens == 0),
+        0.0
     )
     scan_inverse_tile_2 = tl.load(
         _at(scan_inverse, (n, chunk, h, index_4[:, None], index_3[None, :])),
@@ -6878,7 +6884,8 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         _at(grad_q_each_sum, (n, t[:, None], h, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0), 0.0
     )
-    mask = index_5[None, :] >= index_3[:, None]
+    mask = (0 < V) & (0 < K)
+    mask_2 = index_5[None, :] >= index_3[:, None]
     p = tl.arange(0, 64)
     grad_scan_scores_sum_tile = tl.load(
         _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
@@ -6888,8 +6895,8 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
     gather_r = _dot(
         scan_inverse_tile, tl.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
     )
-    mask_2 = g_tile < -16384.0
-    value = tl.where(mask_2, -16384.0, g_tile)
+    mask_3 = g_tile < -16384.0
+    value = tl.where(mask_3, -16384.0, g_tile)
     value_2 = _round(value)
     masked = tl.where(t_ok, value_2, 0.0)
     cumsum_t = tl.cumsum(masked, 0)
@@ -6912,7 +6919,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
     )
     gather_t = value_5
     value_6 = tl.where(
-        mask,
+        mask_2,
         gather_r * value_3 * value_4[:, None] * beta_tile.to(tl.float32)[:, None]
         * gather_t[None, :],
         0.0
@@ -6924,21 +6931,23 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
     value_9 = dot_i * value_3
     value_10 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
     value_11 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask, value_8 * value_9, 0.0), 0.0), 0)
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_2, value_8 * value_9, 0.0), 0.0), 0)
         + grad_scan_read_weight_sum_tile * value_10
     )
     value_12 = (
         (value_11 * (value_5 * value_5 * value_5 * -0.5))[:, None] * q_tile_2.to(tl.float32) * 2.0
     )
-    grad_q_each_tile = grad_q_each_sum_tile.to(tl.float32) + (tl.trans(gather_s) + value_12)
-    mask_3 = (H == HV) & (index == 1)
+    grad_q_each_tile = (
+        grad_q_each_sum_tile.to(tl.float32) + tl.where(mask, tl.trans(gather_s) + value_12, 0.0)
+    )
+    mask_4 = (H == HV) & (index == 1)
     tl.store(
         _at(grad_q_each, (n, t[:, None], h, i[None, :])), grad_q_each_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & (want_q & (mask_3 == 0)) & (given_cu_seqlens == 0)
+        t_ok[:, None] & i_ok[None, :] & (want_q & (mask_4 == 0)) & (given_cu_seqlens == 0)
     )
     tl.store(
         _at(grad_q, (n, t[:, None], h, i[None, :])), grad_q_each_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & (h < H) & (mask_3 & want_q)
+        t_ok[:, None] & i_ok[None, :] & (h < H) & (mask_4 & want_q)
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
@@ -6948,15 +6957,15 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         tl.sum(tl.where(t_ok, value_14, 0.0), 0)
         + grad_scan_chunk_decay_sum_value * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
     )
-    mask_4 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
-    mask_5 = mask_4 | mask
+    mask_5 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
+    mask_6 = mask_5 | mask_2
     grad_scan_inverse_sum_tile = tl.load(
         _at(grad_scan_inverse_sum, (n, chunk, h, index_3[:, None], p[None, :])),
         t_ok[:, None] & (given_cu_seqlens == 0), 0.0
     )
     value_16 = value_9 * gather_t[None, :]
     value_17 = tl.where(
-        s_ok[None, :], tl.where(mask, value_16 * value_7[:, None], 0.0).to(X).to(tl.float32), 0.0
+        s_ok[None, :], tl.where(mask_2, value_16 * value_7[:, None], 0.0).to(X).to(tl.float32), 0.0
     ).to(X)
     gather_r_2 = _dot(
         tl.where(s_ok[None, :], gather_p, 0.0).to(X), value_17, None, DOT, transpose="b"
@@ -6972,14 +6981,14 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
     value_21 = -value_4
     gather_t_2 = value_21
     dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    value_22 = tl.where(mask, value_8 * gather_t[None, :] * dot_i, 0.0)
+    value_22 = tl.where(mask_2, value_8 * gather_t[None, :] * dot_i, 0.0)
     value_23 = (
-        (tl.where(mask_4, value_20 * gather_t_2[None, :] * dot_i_2, 0.0) + value_22) * value_3
+        (tl.where(mask_5, value_20 * gather_t_2[None, :] * dot_i_2, 0.0) + value_22) * value_3
     )
-    gather_s_2 = tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_23, 0.0), 0.0), 0)
+    gather_s_2 = tl.sum(tl.where(t_ok[:, None], tl.where(mask_6, value_23, 0.0), 0.0), 0)
     value_24 = value_14 * -1.0
     value_25 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, value_23 * -1.0, 0.0), 0.0), 1)
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, value_23 * -1.0, 0.0), 0.0), 1)
         + gather_s_2
         + value_24
     )
@@ -6990,14 +6999,14 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         * value_10,
         index_6.to(tl.int32), 0
     )
-    grad_g_tile = tl.where(
-        mask_2 == 0,
+    value_26 = tl.where(
+        mask_3 == 0,
         value_15 + _take(tl.cumsum(tl.where(t_ok, gather_t_3, 0.0), 0), index_6.to(tl.int32), 0),
         0.0
     )
-    tl.store(_at(grad_g, (n, t, h)), grad_g_tile, t_ok & want_g)
+    tl.store(_at(grad_g, (n, t, h)), tl.where(mask, value_26, 0.0), t_ok & want_g)
     scan_prepare_value_tile = tl.where(
-        mask_4,
+        mask_5,
         dot_r * value_3 * value_4[:, None] * beta_tile.to(tl.float32)[:, None]
         * gather_t_2[None, :],
         0.0
@@ -7010,29 +7019,31 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_kernel_backward(
         _at(scan_prepare_value_2, (n, chunk, h, index_3[:, None], index_5[None, :])), value_6.to(X),
         t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
     )
-    value_26 = dot_i_2 * value_3
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask, gather_r * value_16, 0.0), 0.0), 1)
-    value_27 = (
+    value_27 = dot_i_2 * value_3
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_2, gather_r * value_16, 0.0), 0.0), 1)
+    value_28 = (
         tl.sum(
             tl.where(
-                s_ok[None, :], tl.where(mask_4, dot_r * (value_26 * gather_t_2[None, :]), 0.0), 0.0
+                s_ok[None, :], tl.where(mask_5, dot_r * (value_27 * gather_t_2[None, :]), 0.0), 0.0
             ),
             1
         )
         + sum_s
     )
-    value_28 = value_27 + grad_scan_write_weight_sum_tile * value_13
-    value_29 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_20 * value_26, 0.0), 0.0), 0)
+    value_29 = value_28 + grad_scan_write_weight_sum_tile * value_13
+    value_30 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_20 * value_27, 0.0), 0.0), 0)
         + grad_scan_read_weight_2_sum_tile * value_10
     )
-    value_30 = value_4 * value_4 * value_4 * -0.5
-    scan_prepare_value_3_tile = (value_28 * beta_tile.to(tl.float32) + value_29 * -1.0) * value_30
+    value_31 = value_4 * value_4 * value_4 * -0.5
+    scan_prepare_value_3_tile = (value_29 * beta_tile.to(tl.float32) + value_30 * -1.0) * value_31
     tl.store(
         _at(scan_prepare_value_3, (n, chunk, h, index_3)), scan_prepare_value_3_tile,
         t_ok & want_k & (given_cu_seqlens == 0)
     )
-    tl.store(_at(grad_beta, (n, t, h)), (value_28 * value_4).to(X), t_ok & want_beta)
+    tl.store(
+        _at(grad_beta, (n, t, h)), tl.where(mask, value_29 * value_4, 0.0).to(X), t_ok & want_beta
+    )
 
 
 @triton.jit
@@ -7041,12 +7052,16 @@ def _scan_prepare_grad_q_each_kernel_backward(
     grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
     grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2,
     scan_prepare_value_3, grad_q_each_sum, grad_q_each, T, H: tl.constexpr, K: tl.constexpr,
-    HV: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
-    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     h = pid % HV
@@ -7080,7 +7095,8 @@ def _scan_prepare_grad_q_each_kernel_backward(
         _at(grad_scan_write_weight_sum, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
     )
     grad_scan_chunk_decay_sum_value = tl.load(
-        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), want_g & (given_cu_seqlens == 0), 0.0
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), want_g & (0 < V) & (given_cu_seqlens == 0),
+        0.0
     )
     scan_inverse_tile_2 = tl.load(
         _at(scan_inverse, (n, chunk, h, index_4[:, None], index_3[None, :])),
@@ -7107,13 +7123,14 @@ def _scan_prepare_grad_q_each_kernel_backward(
     )
     grad_scan_read_weight_sum_tile = tl.load(
         _at(grad_scan_read_weight_sum, (n, chunk, h, index_3)),
-        t_ok & want_g & (given_cu_seqlens == 0), 0.0
+        t_ok & want_g & (0 < V) & (given_cu_seqlens == 0), 0.0
     )
     grad_q_each_sum_tile = tl.load(
         _at(grad_q_each_sum, (n, t[:, None], h, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0), 0.0
     )
-    mask = index_5[None, :] >= index_3[:, None]
+    mask = (0 < V) & (0 < K)
+    mask_2 = index_5[None, :] >= index_3[:, None]
     p = tl.arange(0, 64)
     grad_scan_scores_sum_tile = tl.load(
         _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
@@ -7123,8 +7140,8 @@ def _scan_prepare_grad_q_each_kernel_backward(
     gather_r = _dot(
         scan_inverse_tile, tl.where(t_ok[:, None], gather_p, 0.0).to(X), None, DOT, transpose="a"
     )
-    mask_2 = g_tile < -16384.0
-    value = tl.where(mask_2, -16384.0, g_tile)
+    mask_3 = g_tile < -16384.0
+    value = tl.where(mask_3, -16384.0, g_tile)
     value_2 = _round(value)
     masked = tl.where(t_ok, value_2, 0.0)
     cumsum_t = tl.cumsum(masked, 0)
@@ -7135,27 +7152,28 @@ def _scan_prepare_grad_q_each_kernel_backward(
         * 1.4426950408889634
     )
     value_4 = tl.where(
-        mask, gather_r * value_3 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
+        mask_2, gather_r * value_3 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
     )
     gather_s = _dot(k_tile, tl.where(t_ok[:, None], value_4, 0.0).to(X), None, DOT, transpose="a")
     grad_q_each_tile = (
-        grad_q_each_sum_tile.to(tl.float32) + tl.trans(tl.where(gather_s != 0.0, gather_s, 0.0))
+        grad_q_each_sum_tile.to(tl.float32)
+        + tl.trans(tl.where(mask, tl.where(gather_s != 0.0, gather_s, 0.0), 0.0))
     )
-    mask_3 = (H == HV) & (index == 1)
+    mask_4 = (H == HV) & (index == 1)
     tl.store(
         _at(grad_q_each, (n, t[:, None], h, i[None, :])), grad_q_each_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & (want_q & (mask_3 == 0)) & (given_cu_seqlens == 0)
+        t_ok[:, None] & i_ok[None, :] & (want_q & (mask_4 == 0)) & (given_cu_seqlens == 0)
     )
     tl.store(
         _at(grad_q, (n, t[:, None], h, i[None, :])), grad_q_each_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & (h < H) & (mask_3 & want_q)
+        t_ok[:, None] & i_ok[None, :] & (h < H) & (mask_4 & want_q)
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     value_5 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
     value_6 = grad_scan_chunk_decay_sum_value * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    mask_4 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
-    mask_5 = mask_4 | mask
+    mask_5 = (t[:, None] < s[None, :]) & (index_5[None, :] > index_3[:, None])
+    mask_6 = mask_5 | mask_2
     grad_scan_inverse_sum_tile = tl.load(
         _at(grad_scan_inverse_sum, (n, chunk, h, index_3[:, None], p[None, :])),
         t_ok[:, None] & (given_cu_seqlens == 0), 0.0
@@ -7164,7 +7182,7 @@ def _scan_prepare_grad_q_each_kernel_backward(
     value_7 = dot_i * value_3 * 1.0
     value_8 = 1.0 * beta_tile.to(tl.float32)
     value_9 = tl.where(
-        s_ok[None, :], tl.where(mask, value_7 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
+        s_ok[None, :], tl.where(mask_2, value_7 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
     ).to(X)
     gather_r_2 = _dot(
         tl.where(s_ok[None, :], gather_p, 0.0).to(X), value_9, None, DOT, transpose="b"
@@ -7178,12 +7196,12 @@ def _scan_prepare_grad_q_each_kernel_backward(
     dot_r = _dot(scan_inverse_tile_2, value_11, None, DOT, transpose="a")
     value_12 = dot_r * value_8[:, None]
     dot_i_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    value_13 = tl.where(mask, gather_r * value_8[:, None] * 1.0 * dot_i, 0.0)
-    value_14 = (tl.where(mask_4, value_12 * -1.0 * dot_i_2, 0.0) + value_13) * value_3
-    gather_s_2 = tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_14, 0.0), 0.0), 0)
+    value_13 = tl.where(mask_2, gather_r * value_8[:, None] * 1.0 * dot_i, 0.0)
+    value_14 = (tl.where(mask_5, value_12 * -1.0 * dot_i_2, 0.0) + value_13) * value_3
+    gather_s_2 = tl.sum(tl.where(t_ok[:, None], tl.where(mask_6, value_14, 0.0), 0.0), 0)
     value_15 = grad_scan_write_weight_sum_tile * value_8 * value_5 * -1.0
     value_16 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, value_14 * -1.0, 0.0), 0.0), 1)
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, value_14 * -1.0, 0.0), 0.0), 1)
         + gather_s_2
         + value_15
     )
@@ -7206,9 +7224,12 @@ def _scan_prepare_grad_q_each_kernel_backward(
         + value_6
         + gather_t_2
     )
-    tl.store(_at(grad_g, (n, t, h)), tl.where(mask_2 == 0, value_18, 0.0), t_ok & want_g)
+    tl.store(
+        _at(grad_g, (n, t, h)), tl.where(mask, tl.where(mask_3 == 0, value_18, 0.0), 0.0),
+        t_ok & want_g
+    )
     scan_prepare_value_tile = tl.where(
-        mask_4, dot_r * value_3 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
+        mask_5, dot_r * value_3 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
     ).to(X)
     tl.store(
         _at(scan_prepare_value, (n, chunk, h, index_3[:, None], index_5[None, :])),
@@ -7219,14 +7240,14 @@ def _scan_prepare_grad_q_each_kernel_backward(
         t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
     )
     value_19 = dot_i_2 * value_3
-    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask, gather_r * value_7, 0.0), 0.0), 1)
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_2, gather_r * value_7, 0.0), 0.0), 1)
     value_20 = (
-        tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, dot_r * (value_19 * -1.0), 0.0), 0.0), 1)
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, dot_r * (value_19 * -1.0), 0.0), 0.0), 1)
         + sum_s
     )
     value_21 = value_20 + grad_scan_write_weight_sum_tile * value_5
     value_22 = (
-        tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, value_12 * value_19, 0.0), 0.0), 0)
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_12 * value_19, 0.0), 0.0), 0)
         + grad_scan_read_weight_2_sum_tile * value_17
     )
     value_23 = tl.rsqrt(
@@ -7239,19 +7260,22 @@ def _scan_prepare_grad_q_each_kernel_backward(
         _at(scan_prepare_value_3, (n, chunk, h, index_3)), scan_prepare_value_3_tile,
         t_ok & want_k & (given_cu_seqlens == 0)
     )
-    tl.store(_at(grad_beta, (n, t, h)), (value_21 * 1.0).to(X), t_ok & want_beta)
+    tl.store(_at(grad_beta, (n, t, h)), tl.where(mask, value_21 * 1.0, 0.0).to(X), t_ok & want_beta)
 
 
 @triton.jit
 def _scan_prepare_grad_k_each_kernel_backward(
     q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, grad_k_each_sum,
-    grad_k_each, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    grad_k_each, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
     use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr,
     BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     chunk = pid % tl.cdiv(T, 64)
@@ -7271,28 +7295,31 @@ def _scan_prepare_grad_k_each_kernel_backward(
     s_ok = (s < t_end) | EVEN
     scan_prepare_value_tile = tl.load(
         _at(scan_prepare_value, (n, chunk, h, index[:, None], index_2[None, :])),
-        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        t_ok[:, None] & s_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
     )
     index_3 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
     index_4 = h * tl.minimum(index_3, 1) // tl.maximum(index_3, 1)
     i_ok = (i < K) | (K % BLOCK_I == 0)
     in_k = index_4 < H
     k_tile = tl.load(
-        _at(k, (n, s[:, None], index_4, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+        _at(k, (n, s[:, None], index_4, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & in_k & (0 < V), 0.0
     )
     k_tile_2 = tl.load(
-        _at(k, (n, t[:, None], index_4, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
+        _at(k, (n, t[:, None], index_4, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & in_k & (0 < V), 0.0
     )
     scan_prepare_value_2_tile = tl.load(
         _at(scan_prepare_value_2, (n, chunk, h, index[:, None], index_2[None, :])),
-        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        t_ok[:, None] & s_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
     )
     q_tile = tl.load(
-        _at(q, (n, s[:, None], index_4, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+        _at(q, (n, s[:, None], index_4, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & in_k & (0 < V), 0.0
     )
     scan_prepare_value_3_tile = tl.load(
         _at(scan_prepare_value_3, (n, chunk, h, index)),
-        t_ok & use_qk_l2norm_in_kernel & (given_cu_seqlens == 0), 0.0
+        t_ok & (0 < V) & use_qk_l2norm_in_kernel & (given_cu_seqlens == 0), 0.0
     )
     grad_k_each_sum_tile = tl.load(
         _at(grad_k_each_sum, (n, t[:, None], h, i[None, :])),
@@ -7311,7 +7338,8 @@ def _scan_prepare_grad_k_each_kernel_backward(
             scan_prepare_value_3_tile[:, None] * k_tile_2.to(tl.float32) * 2.0, 0.0
         )
     )
-    grad_k_each_tile = grad_k_each_sum_tile.to(tl.float32) + tl.where(mask, value, 0.0)
+    value_2 = tl.where((0 < V) & (0 < K), tl.where(mask, value, 0.0), 0.0)
+    grad_k_each_tile = grad_k_each_sum_tile.to(tl.float32) + value_2
     mask_2 = (H == HV) & (index_3 == 1)
     tl.store(
         _at(grad_k_each, (n, t[:, None], h, i[None, :])), grad_k_each_tile.to(X),
@@ -10054,10 +10082,10 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper,
-                "_reach": T * 2 + 65
+                "H": H, "K": K, "HV": HV, "V": V, "want_q": want_q, "want_k": want_k,
+                "want_g": want_g, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": max(T * 2 + 65, V)
             },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * HV
@@ -10094,7 +10122,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_launch_backward(
                     + 512
                     + 8192 * X.itemsize
                     + 64 * X.itemsize,
-                    operations=311296 + 4800 + BLOCK_I * 64 * 18, folds=14, folded=704 + 3,
+                    operations=311296 + 4928 + BLOCK_I * 64 * 19, folds=14, folded=704 + 3,
                     dots=(
                         (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
@@ -10138,7 +10166,7 @@ def _scan_prepare_grad_q_each_use_qk_l2norm_in_kernel_resize_backward(
             or want_beta
         )
         else 0,
-        (T,), T * 2 + 65, (T % 64 == 0,)
+        (T,), max(T * 2 + 65, V), (T % 64 == 0,)
     )
 
 
@@ -10152,10 +10180,10 @@ def _scan_prepare_grad_q_each_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper,
-                "_reach": T * 2 + 65
+                "H": H, "K": K, "HV": HV, "V": V, "want_q": want_q, "want_k": want_k,
+                "want_g": want_g, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": max(T * 2 + 65, V)
             },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * HV
@@ -10192,7 +10220,7 @@ def _scan_prepare_grad_q_each_launch_backward(
                     + 512
                     + 8192 * X.itemsize
                     + 64 * X.itemsize,
-                    operations=294912 + 4224 + BLOCK_I * 64 * 10, folds=12, folded=576 + 3,
+                    operations=294912 + 4352 + BLOCK_I * 64 * 11, folds=12, folded=576 + 3,
                     dots=(
                         (64, 64, 64, DOT), (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT),
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT),
@@ -10236,7 +10264,7 @@ def _scan_prepare_grad_q_each_resize_backward(
             or want_beta
         )
         else 0,
-        (T,), T * 2 + 65, (T % 64 == 0,)
+        (T,), max(T * 2 + 65, V), (T % 64 == 0,)
     )
 
 
@@ -10250,9 +10278,10 @@ def _scan_prepare_grad_k_each_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
-                "want_k": want_k, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": V
             },
             modes=(DOT,),
             programs=B * HV * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
@@ -10276,7 +10305,7 @@ def _scan_prepare_grad_k_each_launch_backward(
             (
                 _Phase(
                     1, loaded=8192 * X.itemsize + BLOCK_I * 64 * 4 * X.itemsize + 256,
-                    stored=BLOCK_I * 64 * 2 * X.itemsize, operations=BLOCK_I * 64 * 12,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize, operations=BLOCK_I * 64 * 13,
                     dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 ),
             )
@@ -10308,7 +10337,7 @@ def _scan_prepare_grad_k_each_resize_backward(
     BLOCK_I = _config["tile i"]
     return (
         B * HV * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (T,),
-        0, (T % 64 == 0,)
+        V, (T % 64 == 0,)
     )
 
 
@@ -16054,7 +16083,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_a8631e6e_out",
+    "gated_delta_rule_82c15bf6_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -16062,7 +16091,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_a8631e6e",
+    "gated_delta_rule_82c15bf6",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

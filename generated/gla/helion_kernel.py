@@ -1283,9 +1283,9 @@ def _scan_prepare_sum_kernel_backward(
 def _scan_prepare_grad_q_kernel_backward(
     q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
     grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
-    scan_prepare_value, B, T, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
-    want_k: hl.constexpr, want_g: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
+    scan_prepare_value, B, T, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
+    want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr, BLOCK_I: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -1317,27 +1317,42 @@ def _scan_prepare_grad_q_kernel_backward(
             index = t - t_first
             t_end = min(t_first + 64, T)
             t_ok = (t < t_end) | EVEN
-            scan_prepare_and_tile = hl.load(scan_prepare_and, [b, chunk, h, index], extra_mask=t_ok)
-            scan_prepare_sum_tile = hl.load(scan_prepare_sum, [b, chunk, h, index], extra_mask=t_ok)
-            k_tile = hl.load(k, [b, t, h, i], extra_mask=t_ok[:, None])
+            scan_prepare_and_tile = hl.load(
+                scan_prepare_and, [b, chunk, h, index],
+                extra_mask=t_ok & hl.full([], 0 < V, torch.bool)
+            )
+            scan_prepare_sum_tile = hl.load(
+                scan_prepare_sum, [b, chunk, h, index],
+                extra_mask=t_ok & hl.full([], 0 < V, torch.bool)
+            )
+            k_tile = hl.load(
+                k, [b, t, h, i], extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
             grad_scan_reader_sum_tile = hl.load(
-                grad_scan_reader_sum, [b, chunk, h, index, i], extra_mask=t_ok[:, None]
+                grad_scan_reader_sum, [b, chunk, h, index, i],
+                extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
             )
             r = t_first + hl.arange(64)
             r_ok = (r < t_end) | EVEN
-            g_tile = hl.load(g, [b, r, h, i], extra_mask=r_ok[:, None])
+            g_tile = hl.load(
+                g, [b, r, h, i], extra_mask=r_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
             grad_scan_chunk_decay_sum_tile = hl.load(
                 grad_scan_chunk_decay_sum, [b, chunk, h, i],
-                extra_mask=hl.full([], want_g, torch.bool)
+                extra_mask=hl.full([], want_g, torch.bool) & hl.full([], 0 < V, torch.bool)
             )
             grad_scan_writer_sum_tile = hl.load(
-                grad_scan_writer_sum, [b, chunk, h, index, i], extra_mask=t_ok[:, None]
+                grad_scan_writer_sum, [b, chunk, h, index, i],
+                extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
             )
-            q_tile = hl.load(q, [b, t, h, i], extra_mask=t_ok[:, None])
+            q_tile = hl.load(
+                q, [b, t, h, i], extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
             s = t_first + hl.arange(64)
             p = hl.arange(64)
             grad_scan_scores_sum_tile = hl.load(
-                grad_scan_scores_sum, [b, chunk, h, index, p], extra_mask=t_ok[:, None]
+                grad_scan_scores_sum, [b, chunk, h, index, p],
+                extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
             )
             value = torch.where(
                 (s - t_first)[None, :] >= index[:, None],
@@ -1363,51 +1378,55 @@ def _scan_prepare_grad_q_kernel_backward(
             )
             value_8 = grad_scan_reader_sum_tile.to(torch.float32) + gather_s
             value_9 = torch.exp2(dot_r * 1.4426950408889634)
-            grad_q_tile = (
+            value_10 = (
                 torch.where(
                     scan_prepare_and_tile[:, None],
                     scan_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
                 )
                 + value_8 * value_9
             )
+            grad_q_tile = torch.where(hl.full([], 0 < V, torch.bool), value_10, 0.0)
             hl.store(
                 grad_q, [b, t, h, i], grad_q_tile.to(X),
                 extra_mask=t_ok[:, None] & (scan_prepare_value_value & want_q)
             )
             g_tile_2 = hl.load(
-                g, [b, t, h, i], extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
+                g, [b, t, h, i],
+                extra_mask=t_ok[:, None]
+                & hl.full([], want_g, torch.bool)
+                & hl.full([], 0 < V, torch.bool)
             )
             mask = g_tile_2 < -16384.0
-            value_10 = torch.where(
+            value_11 = torch.where(
                 index_2[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
             )
-            dot_r_2 = _dot(torch.where(r_ok[None, :], value_10, 0.0).to(X), value_3, None, DOT)
-            value_11 = torch.exp2(dot_r_2 * 1.4426950408889634)
-            value_12 = torch.where(
+            dot_r_2 = _dot(torch.where(r_ok[None, :], value_11, 0.0).to(X), value_3, None, DOT)
+            value_12 = torch.exp2(dot_r_2 * 1.4426950408889634)
+            value_13 = torch.where(
                 t_ok[:, None],
-                grad_scan_writer_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * value_11,
+                grad_scan_writer_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * value_12,
                 0.0
             ).to(X)
             dot_t = _dot(
-                torch.where(t_ok[:, None], value_10, 0.0).to(X), value_12, None, DOT, transpose="a"
+                torch.where(t_ok[:, None], value_11, 0.0).to(X), value_13, None, DOT, transpose="a"
             )
             s_ok = (s < t_end) | EVEN
-            value_13 = torch.where(
+            value_14 = torch.where(
                 s_ok[:, None], (q_tile.to(torch.float32) * value_9).to(X).to(torch.float32), 0.0
             ).to(X)
-            dot_s = _dot(torch.where(s_ok[None, :], value, 0.0).to(X), value_13, None, DOT)
+            dot_s = _dot(torch.where(s_ok[None, :], value, 0.0).to(X), value_14, None, DOT)
             mask_2 = dot_s != 0.0
-            value_14 = torch.where(
+            value_15 = torch.where(
                 mask_2 & (value_4 < value_5), dot_s * k_tile.to(torch.float32) * value_6 * -1.0, 0.0
             )
-            value_15 = torch.where(
-                t_ok[:, None], value_14 + value_8 * q_tile.to(torch.float32) * value_9, 0.0
+            value_16 = torch.where(
+                t_ok[:, None], value_15 + value_8 * q_tile.to(torch.float32) * value_9, 0.0
             ).to(X)
             dot_t_2 = _dot(
-                torch.where(t_ok[:, None], value_2, 0.0).to(X), value_15, dot_t, DOT, transpose="a"
+                torch.where(t_ok[:, None], value_2, 0.0).to(X), value_16, dot_t, DOT, transpose="a"
             )
             gather_r = dot_t_2
-            value_16 = (
+            value_17 = (
                 (
                     grad_scan_chunk_decay_sum_tile
                     * torch.exp2(
@@ -1420,18 +1439,24 @@ def _scan_prepare_grad_q_kernel_backward(
                 )[None, :]
                 + gather_r
             )
+            grad_g_tile = torch.where(
+                hl.full([], 0 < V, torch.bool), torch.where(~mask, value_17, 0.0), 0.0
+            )
             hl.store(
-                grad_g, [b, t, h, i], torch.where(~mask, value_16, 0.0),
+                grad_g, [b, t, h, i], grad_g_tile,
                 extra_mask=t_ok[:, None] & (scan_prepare_value_value & want_g)
             )
-            value_17 = (
+            value_18 = (
                 torch.where(
                     scan_prepare_and_tile[:, None],
                     scan_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
                 )
                 + torch.where(mask_2, dot_s * value_6, 0.0)
             )
-            grad_k_tile = value_17 + grad_scan_writer_sum_tile.to(torch.float32) * value_11
+            grad_k_tile = torch.where(
+                hl.full([], 0 < V, torch.bool),
+                value_18 + grad_scan_writer_sum_tile.to(torch.float32) * value_12, 0.0
+            )
             hl.store(
                 grad_k, [b, t, h, i], grad_k_tile.to(X),
                 extra_mask=t_ok[:, None] & (scan_prepare_value_value & want_k)
@@ -1441,9 +1466,10 @@ def _scan_prepare_grad_q_kernel_backward(
 def _scan_prepare_grad_q_otherwise_kernel_backward(
     q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
     grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
-    scan_prepare_value, B, T, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
-    want_k: hl.constexpr, want_g: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    scan_prepare_value, B, T, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
+    want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr, BLOCK_I: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -1474,11 +1500,17 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             t = t_first + hl.arange(64)
             t_end = min(t_first + 64, T)
             t_ok = (t < t_end) | EVEN
-            k_tile = hl.load(k, [b, t, h, i], extra_mask=t_ok[:, None])
+            k_tile = hl.load(
+                k, [b, t, h, i], extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
             r = t_first + hl.arange(64)
             r_ok = (r < t_end) | EVEN
-            g_tile = hl.load(g, [b, r, h, i], extra_mask=r_ok[:, None])
-            q_tile = hl.load(q, [b, t, h, i], extra_mask=t_ok[:, None])
+            g_tile = hl.load(
+                g, [b, r, h, i], extra_mask=r_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
+            q_tile = hl.load(
+                q, [b, t, h, i], extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
             sum_level = hl.zeros([64, i], torch.float32)
             sum_level_2 = hl.zeros([64, i], torch.float32)
             sum_level_3 = hl.zeros([64, i], torch.float32)
@@ -1488,7 +1520,8 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             mask_2 = (index[None, :] >= index_2[:, None]) & ~(s[None, :] == t[:, None])
             p = hl.arange(64)
             grad_scan_scores_sum_tile = hl.load(
-                grad_scan_scores_sum, [b, chunk, h, index_2, p], extra_mask=t_ok[:, None]
+                grad_scan_scores_sum, [b, chunk, h, index_2, p],
+                extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
             )
             gather_p = grad_scan_scores_sum_tile.to(torch.float32)
             index_3 = r - t_first
@@ -1543,27 +1576,31 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 sum_level_2 = sum_level_2 + dot_t
                 sum_level_3 = sum_level_3 + torch.where(mask_4, dot_s * value_4, 0.0)
             scan_prepare_and_tile = hl.load(
-                scan_prepare_and, [b, chunk, h, index_2], extra_mask=t_ok
+                scan_prepare_and, [b, chunk, h, index_2],
+                extra_mask=t_ok & hl.full([], 0 < V, torch.bool)
             )
             scan_prepare_sum_tile = hl.load(
-                scan_prepare_sum, [b, chunk, h, index_2], extra_mask=t_ok
+                scan_prepare_sum, [b, chunk, h, index_2],
+                extra_mask=t_ok & hl.full([], 0 < V, torch.bool)
             )
             grad_scan_reader_sum_tile = hl.load(
-                grad_scan_reader_sum, [b, chunk, h, index_2, i], extra_mask=t_ok[:, None]
+                grad_scan_reader_sum, [b, chunk, h, index_2, i],
+                extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
             )
             grad_scan_chunk_decay_sum_tile = hl.load(
                 grad_scan_chunk_decay_sum, [b, chunk, h, i],
-                extra_mask=hl.full([], want_g, torch.bool)
+                extra_mask=hl.full([], want_g, torch.bool) & hl.full([], 0 < V, torch.bool)
             )
             grad_scan_writer_sum_tile = hl.load(
-                grad_scan_writer_sum, [b, chunk, h, index_2, i], extra_mask=t_ok[:, None]
+                grad_scan_writer_sum, [b, chunk, h, index_2, i],
+                extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
             )
             value_9 = torch.where(
                 index_3[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
             )
             dot_r_2 = _dot(torch.where(r_ok[None, :], value_9, 0.0).to(X), value, None, DOT)
             value_10 = torch.exp2(dot_r_2 * 1.4426950408889634)
-            grad_q_tile = (
+            value_11 = (
                 sum_level
                 + torch.where(
                     scan_prepare_and_tile[:, None],
@@ -1571,38 +1608,42 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 )
                 + grad_scan_reader_sum_tile.to(torch.float32) * value_10
             )
+            grad_q_tile = torch.where(hl.full([], 0 < V, torch.bool), value_11, 0.0)
             hl.store(
                 grad_q, [b, t, h, i], grad_q_tile.to(X), extra_mask=t_ok[:, None] & (mask & want_q)
             )
             g_tile_2 = hl.load(
-                g, [b, t, h, i], extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
+                g, [b, t, h, i],
+                extra_mask=t_ok[:, None]
+                & hl.full([], want_g, torch.bool)
+                & hl.full([], 0 < V, torch.bool)
             )
             mask_5 = g_tile_2 < -16384.0
-            value_11 = torch.where(
+            value_12 = torch.where(
                 index_3[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
             )
-            dot_r_3 = _dot(torch.where(r_ok[None, :], value_11, 0.0).to(X), value, None, DOT)
-            value_12 = torch.exp2(dot_r_3 * 1.4426950408889634)
-            value_13 = torch.where(
+            dot_r_3 = _dot(torch.where(r_ok[None, :], value_12, 0.0).to(X), value, None, DOT)
+            value_13 = torch.exp2(dot_r_3 * 1.4426950408889634)
+            value_14 = torch.where(
                 t_ok[:, None],
-                grad_scan_writer_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * value_12,
+                grad_scan_writer_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * value_13,
                 0.0
             ).to(X)
             dot_t_2 = _dot(
-                torch.where(t_ok[:, None], value_11, 0.0).to(X), value_13, sum_level_2, DOT,
+                torch.where(t_ok[:, None], value_12, 0.0).to(X), value_14, sum_level_2, DOT,
                 transpose="a"
             )
-            value_14 = torch.where(
+            value_15 = torch.where(
                 t_ok[:, None],
                 grad_scan_reader_sum_tile.to(torch.float32) * q_tile.to(torch.float32) * value_10,
                 0.0
             ).to(X)
             dot_t_3 = _dot(
-                torch.where(t_ok[:, None], value_9, 0.0).to(X), value_14, dot_t_2, DOT,
+                torch.where(t_ok[:, None], value_9, 0.0).to(X), value_15, dot_t_2, DOT,
                 transpose="a"
             )
             gather_r = dot_t_3
-            value_15 = (
+            value_16 = (
                 (
                     grad_scan_chunk_decay_sum_tile
                     * torch.exp2(
@@ -1617,18 +1658,19 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 )[None, :]
                 + gather_r
             )
-            hl.store(
-                grad_g, [b, t, h, i], torch.where(~mask_5, value_15, 0.0),
-                extra_mask=t_ok[:, None] & (mask & want_g)
+            grad_g_tile = torch.where(
+                hl.full([], 0 < V, torch.bool), torch.where(~mask_5, value_16, 0.0), 0.0
             )
-            grad_k_tile = (
+            hl.store(grad_g, [b, t, h, i], grad_g_tile, extra_mask=t_ok[:, None] & (mask & want_g))
+            value_17 = (
                 sum_level_3
                 + torch.where(
                     scan_prepare_and_tile[:, None],
                     scan_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
                 )
-                + grad_scan_writer_sum_tile.to(torch.float32) * value_12
+                + grad_scan_writer_sum_tile.to(torch.float32) * value_13
             )
+            grad_k_tile = torch.where(hl.full([], 0 < V, torch.bool), value_17, 0.0)
             hl.store(
                 grad_k, [b, t, h, i], grad_k_tile.to(X), extra_mask=t_ok[:, None] & (mask & want_k)
             )
@@ -1980,8 +2022,8 @@ def _scan_prepare_grad_q_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": V
             },
             modes=(DOT,),
             programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0,
@@ -2006,7 +2048,7 @@ def _scan_prepare_grad_q_launch_backward(
                     loaded=64 + 256 + BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + BLOCK_I * 4
                     + 4096 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 70 + 65536 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
+                    operations=BLOCK_I * 64 * 73 + 65536 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
@@ -2039,7 +2081,7 @@ def _scan_prepare_grad_q_resize_backward(
 ):
     BLOCK_I = _config["tile i"]
     return (
-        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0, (B, T), 0,
+        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0, (B, T), V,
         (T % 64 == 0,)
     )
 
@@ -2052,8 +2094,9 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
-                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": max(T * 32 + 2080, V)
             },
             modes=(DOT,),
             programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0,
@@ -2078,7 +2121,7 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
                     loaded=BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + 4096 * X.itemsize + 64
                     + 256 + BLOCK_I * 4,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=86016 + BLOCK_I * 64 * 79 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
+                    operations=86016 + BLOCK_I * 64 * 82 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -2113,7 +2156,7 @@ def _scan_prepare_grad_q_otherwise_resize_backward(
     BLOCK_I = _config["tile i"]
     return (
         B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0, (B, T),
-        T * 32 + 2080, (T % 64 == 0,)
+        max(T * 32 + 2080, V), (T % 64 == 0,)
     )
 
 
@@ -5586,7 +5629,7 @@ def _operator_out_autograd(o, q, k, v, g, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "gla_9f129710_out",
+    "gla_9d779dce_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -5594,7 +5637,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gla_9f129710",
+    "gla_9d779dce",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -1356,12 +1356,12 @@ def _scan_prepare_sum_kernel_backward(
 def _scan_prepare_grad_q_kernel_backward(
     q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
     grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
-    scan_prepare_value, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    scan_prepare_value, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr,
     want_k: tl.constexpr, want_g: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     chunk = pid % tl.cdiv(T, 64)
@@ -1378,29 +1378,40 @@ def _scan_prepare_grad_q_kernel_backward(
         index = t - t_first
         t_end = tl.minimum(t_first + 64, T)
         t_ok = (t < t_end) | EVEN
-        scan_prepare_and_tile = tl.load(_at(scan_prepare_and, (b, chunk, h, index)), t_ok, 0)
-        scan_prepare_sum_tile = tl.load(_at(scan_prepare_sum, (b, chunk, h, index)), t_ok, 0.0)
+        scan_prepare_and_tile = tl.load(
+            _at(scan_prepare_and, (b, chunk, h, index)), t_ok & (0 < V), 0
+        )
+        scan_prepare_sum_tile = tl.load(
+            _at(scan_prepare_sum, (b, chunk, h, index)), t_ok & (0 < V), 0.0
+        )
         i_ok = (i < K) | (K % BLOCK_I == 0)
-        k_tile = tl.load(_at(k, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        k_tile = tl.load(
+            _at(k, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
         grad_scan_reader_sum_tile = tl.load(
             _at(grad_scan_reader_sum, (b, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :], 0.0
+            t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
         )
         r = t_first + tl.arange(0, 64)
         r_ok = (r < t_end) | EVEN
-        g_tile = tl.load(_at(g, (b, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
+        g_tile = tl.load(
+            _at(g, (b, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
         grad_scan_chunk_decay_sum_tile = tl.load(
-            _at(grad_scan_chunk_decay_sum, (b, chunk, h, i)), i_ok & want_g, 0.0
+            _at(grad_scan_chunk_decay_sum, (b, chunk, h, i)), i_ok & want_g & (0 < V), 0.0
         )
         grad_scan_writer_sum_tile = tl.load(
             _at(grad_scan_writer_sum, (b, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :], 0.0
+            t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
         )
-        q_tile = tl.load(_at(q, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        q_tile = tl.load(
+            _at(q, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
         s = t_first + tl.arange(0, 64)
         p = tl.arange(0, 64)
         grad_scan_scores_sum_tile = tl.load(
-            _at(grad_scan_scores_sum, (b, chunk, h, index[:, None], p[None, :])), t_ok[:, None], 0.0
+            _at(grad_scan_scores_sum, (b, chunk, h, index[:, None], p[None, :])),
+            t_ok[:, None] & (0 < V), 0.0
         )
         value = tl.where(
             (s - t_first)[None, :] >= index[:, None], grad_scan_scores_sum_tile.to(tl.float32), 0.0
@@ -1418,48 +1429,50 @@ def _scan_prepare_grad_q_kernel_backward(
         )
         value_8 = grad_scan_reader_sum_tile.to(tl.float32) + gather_s
         value_9 = tl.exp2(dot_r * 1.4426950408889634)
-        grad_q_tile = (
+        value_10 = (
             tl.where(
                 scan_prepare_and_tile[:, None],
                 scan_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
             )
             + value_8 * value_9
         )
+        grad_q_tile = tl.where(0 < V, value_10, 0.0)
         tl.store(
             _at(grad_q, (b, t[:, None], h, i[None, :])), grad_q_tile.to(X),
             t_ok[:, None] & i_ok[None, :] & (want_q & scan_prepare_value_value)
         )
         g_tile_2 = tl.load(
-            _at(g, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
+            _at(g, (b, t[:, None], h, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & want_g & (0 < V), 0.0
         )
         mask = g_tile_2 < -16384.0
-        value_10 = tl.where(index_2[None, :] > index[:, None], 1.0, 0.0)
-        dot_r_2 = _dot(tl.where(r_ok[None, :], value_10, 0.0).to(X), value_3, None, DOT)
-        value_11 = tl.exp2(dot_r_2 * 1.4426950408889634)
-        value_12 = tl.where(
+        value_11 = tl.where(index_2[None, :] > index[:, None], 1.0, 0.0)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_11, 0.0).to(X), value_3, None, DOT)
+        value_12 = tl.exp2(dot_r_2 * 1.4426950408889634)
+        value_13 = tl.where(
             t_ok[:, None],
-            grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * value_11, 0.0
+            grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * value_12, 0.0
         ).to(X)
         dot_t = _dot(
-            tl.where(t_ok[:, None], value_10, 0.0).to(X), value_12, None, DOT, transpose="a"
+            tl.where(t_ok[:, None], value_11, 0.0).to(X), value_13, None, DOT, transpose="a"
         )
         s_ok = (s < t_end) | EVEN
-        value_13 = tl.where(
+        value_14 = tl.where(
             s_ok[:, None], (q_tile.to(tl.float32) * value_9).to(X).to(tl.float32), 0.0
         ).to(X)
-        dot_s = _dot(tl.where(s_ok[None, :], value, 0.0).to(X), value_13, None, DOT)
+        dot_s = _dot(tl.where(s_ok[None, :], value, 0.0).to(X), value_14, None, DOT)
         mask_2 = dot_s != 0.0
-        value_14 = tl.where(
+        value_15 = tl.where(
             mask_2 & (value_4 < value_5), dot_s * k_tile.to(tl.float32) * value_6 * -1.0, 0.0
         )
-        value_15 = tl.where(
-            t_ok[:, None], value_14 + value_8 * q_tile.to(tl.float32) * value_9, 0.0
+        value_16 = tl.where(
+            t_ok[:, None], value_15 + value_8 * q_tile.to(tl.float32) * value_9, 0.0
         ).to(X)
         dot_t_2 = _dot(
-            tl.where(t_ok[:, None], value_2, 0.0).to(X), value_15, dot_t, DOT, transpose="a"
+            tl.where(t_ok[:, None], value_2, 0.0).to(X), value_16, dot_t, DOT, transpose="a"
         )
         gather_r = dot_t_2
-        value_16 = (
+        value_17 = (
             (
                 grad_scan_chunk_decay_sum_tile
                 * tl.exp2(
@@ -1469,18 +1482,21 @@ def _scan_prepare_grad_q_kernel_backward(
             )[None, :]
             + gather_r
         )
+        grad_g_tile = tl.where(0 < V, tl.where(mask == 0, value_17, 0.0), 0.0)
         tl.store(
-            _at(grad_g, (b, t[:, None], h, i[None, :])), tl.where(mask == 0, value_16, 0.0),
+            _at(grad_g, (b, t[:, None], h, i[None, :])), grad_g_tile,
             t_ok[:, None] & i_ok[None, :] & (want_g & scan_prepare_value_value)
         )
-        value_17 = (
+        value_18 = (
             tl.where(
                 scan_prepare_and_tile[:, None],
                 scan_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
             )
             + tl.where(mask_2, dot_s * value_6, 0.0)
         )
-        grad_k_tile = value_17 + grad_scan_writer_sum_tile.to(tl.float32) * value_11
+        grad_k_tile = tl.where(
+            0 < V, value_18 + grad_scan_writer_sum_tile.to(tl.float32) * value_12, 0.0
+        )
         tl.store(
             _at(grad_k, (b, t[:, None], h, i[None, :])), grad_k_tile.to(X),
             t_ok[:, None] & i_ok[None, :] & (want_k & scan_prepare_value_value)
@@ -1491,12 +1507,12 @@ def _scan_prepare_grad_q_kernel_backward(
 def _scan_prepare_grad_q_otherwise_kernel_backward(
     q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
     grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
-    scan_prepare_value, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    scan_prepare_value, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr,
     want_k: tl.constexpr, want_g: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     chunk = pid % tl.cdiv(T, 64)
@@ -1513,11 +1529,17 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
         t_end = tl.minimum(t_first + 64, T)
         t_ok = (t < t_end) | EVEN
         i_ok = (i < K) | (K % BLOCK_I == 0)
-        k_tile = tl.load(_at(k, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        k_tile = tl.load(
+            _at(k, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
         r = t_first + tl.arange(0, 64)
         r_ok = (r < t_end) | EVEN
-        g_tile = tl.load(_at(g, (b, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
-        q_tile = tl.load(_at(q, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        g_tile = tl.load(
+            _at(g, (b, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
+        q_tile = tl.load(
+            _at(q, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
         sum_level = tl.zeros((64, BLOCK_I), tl.float32)
         sum_level_2 = tl.zeros((64, BLOCK_I), tl.float32)
         sum_level_3 = tl.zeros((64, BLOCK_I), tl.float32)
@@ -1527,8 +1549,8 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
         mask_2 = (index[None, :] >= index_2[:, None]) & ((s[None, :] == t[:, None]) == 0)
         p = tl.arange(0, 64)
         grad_scan_scores_sum_tile = tl.load(
-            _at(grad_scan_scores_sum, (b, chunk, h, index_2[:, None], p[None, :])), t_ok[:, None],
-            0.0
+            _at(grad_scan_scores_sum, (b, chunk, h, index_2[:, None], p[None, :])),
+            t_ok[:, None] & (0 < V), 0.0
         )
         gather_p = grad_scan_scores_sum_tile.to(tl.float32)
         index_3 = r - t_first
@@ -1571,23 +1593,27 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             )
             sum_level_2 = sum_level_2 + dot_t
             sum_level_3 = sum_level_3 + tl.where(mask_4, dot_s * value_4, 0.0)
-        scan_prepare_and_tile = tl.load(_at(scan_prepare_and, (b, chunk, h, index_2)), t_ok, 0)
-        scan_prepare_sum_tile = tl.load(_at(scan_prepare_sum, (b, chunk, h, index_2)), t_ok, 0.0)
+        scan_prepare_and_tile = tl.load(
+            _at(scan_prepare_and, (b, chunk, h, index_2)), t_ok & (0 < V), 0
+        )
+        scan_prepare_sum_tile = tl.load(
+            _at(scan_prepare_sum, (b, chunk, h, index_2)), t_ok & (0 < V), 0.0
+        )
         grad_scan_reader_sum_tile = tl.load(
             _at(grad_scan_reader_sum, (b, chunk, h, index_2[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :], 0.0
+            t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
         )
         grad_scan_chunk_decay_sum_tile = tl.load(
-            _at(grad_scan_chunk_decay_sum, (b, chunk, h, i)), i_ok & want_g, 0.0
+            _at(grad_scan_chunk_decay_sum, (b, chunk, h, i)), i_ok & want_g & (0 < V), 0.0
         )
         grad_scan_writer_sum_tile = tl.load(
             _at(grad_scan_writer_sum, (b, chunk, h, index_2[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :], 0.0
+            t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
         )
         value_9 = tl.where(index_3[None, :] <= index_2[:, None], 1.0, 0.0)
         dot_r_2 = _dot(tl.where(r_ok[None, :], value_9, 0.0).to(X), value, None, DOT)
         value_10 = tl.exp2(dot_r_2 * 1.4426950408889634)
-        grad_q_tile = (
+        value_11 = (
             sum_level
             + tl.where(
                 scan_prepare_and_tile[:, None],
@@ -1595,33 +1621,35 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             )
             + grad_scan_reader_sum_tile.to(tl.float32) * value_10
         )
+        grad_q_tile = tl.where(0 < V, value_11, 0.0)
         tl.store(
             _at(grad_q, (b, t[:, None], h, i[None, :])), grad_q_tile.to(X),
             t_ok[:, None] & i_ok[None, :] & (want_q & mask)
         )
         g_tile_2 = tl.load(
-            _at(g, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
+            _at(g, (b, t[:, None], h, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & want_g & (0 < V), 0.0
         )
         mask_5 = g_tile_2 < -16384.0
-        value_11 = tl.where(index_3[None, :] > index_2[:, None], 1.0, 0.0)
-        dot_r_3 = _dot(tl.where(r_ok[None, :], value_11, 0.0).to(X), value, None, DOT)
-        value_12 = tl.exp2(dot_r_3 * 1.4426950408889634)
-        value_13 = tl.where(
+        value_12 = tl.where(index_3[None, :] > index_2[:, None], 1.0, 0.0)
+        dot_r_3 = _dot(tl.where(r_ok[None, :], value_12, 0.0).to(X), value, None, DOT)
+        value_13 = tl.exp2(dot_r_3 * 1.4426950408889634)
+        value_14 = tl.where(
             t_ok[:, None],
-            grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * value_12, 0.0
+            grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * value_13, 0.0
         ).to(X)
         dot_t_2 = _dot(
-            tl.where(t_ok[:, None], value_11, 0.0).to(X), value_13, sum_level_2, DOT, transpose="a"
+            tl.where(t_ok[:, None], value_12, 0.0).to(X), value_14, sum_level_2, DOT, transpose="a"
         )
-        value_14 = tl.where(
+        value_15 = tl.where(
             t_ok[:, None],
             grad_scan_reader_sum_tile.to(tl.float32) * q_tile.to(tl.float32) * value_10, 0.0
         ).to(X)
         dot_t_3 = _dot(
-            tl.where(t_ok[:, None], value_9, 0.0).to(X), value_14, dot_t_2, DOT, transpose="a"
+            tl.where(t_ok[:, None], value_9, 0.0).to(X), value_15, dot_t_2, DOT, transpose="a"
         )
         gather_r = dot_t_3
-        value_15 = (
+        value_16 = (
             (
                 grad_scan_chunk_decay_sum_tile
                 * tl.exp2(
@@ -1631,18 +1659,20 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             )[None, :]
             + gather_r
         )
+        grad_g_tile = tl.where(0 < V, tl.where(mask_5 == 0, value_16, 0.0), 0.0)
         tl.store(
-            _at(grad_g, (b, t[:, None], h, i[None, :])), tl.where(mask_5 == 0, value_15, 0.0),
+            _at(grad_g, (b, t[:, None], h, i[None, :])), grad_g_tile,
             t_ok[:, None] & i_ok[None, :] & (want_g & mask)
         )
-        grad_k_tile = (
+        value_17 = (
             sum_level_3
             + tl.where(
                 scan_prepare_and_tile[:, None],
                 scan_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
             )
-            + grad_scan_writer_sum_tile.to(tl.float32) * value_12
+            + grad_scan_writer_sum_tile.to(tl.float32) * value_13
         )
+        grad_k_tile = tl.where(0 < V, value_17, 0.0)
         tl.store(
             _at(grad_k, (b, t[:, None], h, i[None, :])), grad_k_tile.to(X),
             t_ok[:, None] & i_ok[None, :] & (want_k & mask)
@@ -1653,7 +1683,7 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
 def _scan_prepare_grad_q_otherwise_persistent_backward(
     q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
     grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
-    scan_prepare_value, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    scan_prepare_value, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr,
     want_k: tl.constexpr, want_g: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
@@ -1661,7 +1691,7 @@ def _scan_prepare_grad_q_otherwise_persistent_backward(
         _scan_prepare_grad_q_otherwise_kernel_backward(
             q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
             grad_scan_writer_sum, grad_scan_scores_sum, scan_prepare_and, scan_prepare_sum,
-            scan_prepare_value, T, H, K, want_q, want_k, want_g, BLOCK_I, X, DOT, EVEN, INDEX,
+            scan_prepare_value, T, H, K, V, want_q, want_k, want_g, BLOCK_I, X, DOT, EVEN, INDEX,
             OVERLAP, _turn
         )
 
@@ -2023,9 +2053,9 @@ def _scan_prepare_grad_q_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper
+                "OVERLAP": _gpu.since_hopper, "_reach": V
             },
             modes=(DOT,),
             programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0,
@@ -2050,7 +2080,7 @@ def _scan_prepare_grad_q_launch_backward(
                     loaded=64 + 256 + BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + BLOCK_I * 4
                     + 4096 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 70 + 65536 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
+                    operations=BLOCK_I * 64 * 73 + 65536 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
@@ -2083,7 +2113,7 @@ def _scan_prepare_grad_q_resize_backward(
 ):
     BLOCK_I = _config["tile i"]
     return (
-        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0, (T,), 0,
+        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0, (T,), V,
         (T % 64 == 0,)
     )
 
@@ -2096,9 +2126,9 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper, "_reach": T * 32 + 2080
+                "OVERLAP": _gpu.since_hopper, "_reach": max(T * 32 + 2080, V)
             },
             modes=(DOT,),
             programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0,
@@ -2123,7 +2153,7 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
                     loaded=BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + 4096 * X.itemsize + 64
                     + 256 + BLOCK_I * 4,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=86016 + BLOCK_I * 64 * 79 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
+                    operations=86016 + BLOCK_I * 64 * 82 + BLOCK_I * 6, folds=1, folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -2159,7 +2189,7 @@ def _scan_prepare_grad_q_otherwise_resize_backward(
     BLOCK_I = _config["tile i"]
     return (
         B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0, (T,),
-        T * 32 + 2080, (T % 64 == 0,)
+        max(T * 32 + 2080, V), (T % 64 == 0,)
     )
 
 
@@ -5546,7 +5576,7 @@ def _operator_out_autograd(o, q, k, v, g, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "gla_9f129710_out",
+    "gla_9d779dce_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -5554,7 +5584,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gla_9f129710",
+    "gla_9d779dce",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -7411,7 +7411,7 @@ def _scan_prepare_grad_beta_kernel_backward(
     q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
     grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
     scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5, B, T,
-    H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
     want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
     BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
     STEADY: hl.constexpr
@@ -7574,10 +7574,8 @@ def _scan_prepare_grad_beta_kernel_backward(
                 dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
                 grad_scan_writer_sum_tile = hl.load(
                     grad_scan_writer_sum, [n, chunk, h, index, i],
-                    extra_mask=t_ok[:, None]
-                    & i_ok[None, :]
-                    & hl.full([], want_beta, torch.bool)
-                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                    extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_beta, torch.bool)
+                    & hl.full([], 0 < V, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value_9 = torch.exp2(
                     _dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634
@@ -7643,7 +7641,8 @@ def _scan_prepare_grad_beta_kernel_backward(
                 torch.where(s_ok[None, :], torch.where(mask_4, gather_r * dot_i, 0.0), 0.0), 1
             )
             value_13 = sum_s + sum_s_2 + torch.sum(sum_i_terms, 0)
-            grad_beta_tile = torch.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_13, 0.0)
+            value_14 = torch.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_13, 0.0)
+            grad_beta_tile = torch.where(hl.full([], 0 < V, torch.bool), value_14, 0.0)
             hl.store(
                 grad_beta, [n, t, h], grad_beta_tile.to(X),
                 extra_mask=t_ok & (scan_prepare_value_2_value & want_beta)
@@ -7654,7 +7653,7 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
     q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
     grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
     scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5, B, T,
-    H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
     want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
     BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -7791,6 +7790,7 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
                     grad_scan_writer_sum, [n, chunk, h, index, i],
                     extra_mask=t_ok[:, None]
                     & hl.full([], want_beta, torch.bool)
+                    & hl.full([], 0 < V, torch.bool)
                     & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value_2 = torch.where(
@@ -7908,9 +7908,8 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
                 torch.where(s_ok[None, :], torch.where(mask_4, gather_r * value_12, 0.0), 0.0), 1
             )
             value_16 = sum_s_2 + sum_s_3 + sum_i_2
-            grad_beta_tile = torch.where(
-                (sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_16, 0.0
-            )
+            value_17 = torch.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_16, 0.0)
+            grad_beta_tile = torch.where(hl.full([], 0 < V, torch.bool), value_17, 0.0)
             hl.store(
                 grad_beta, [n, t, h], grad_beta_tile.to(X), extra_mask=t_ok & (mask & want_beta)
             )
@@ -7920,9 +7919,9 @@ def _scan_prepare_grad_q_kernel_backward(
     q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
     grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_and, scan_prepare_sum,
     scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_5, B, T, H: hl.constexpr,
-    K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, STEADY: hl.constexpr
+    K: hl.constexpr, V: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -7968,16 +7967,24 @@ def _scan_prepare_grad_q_kernel_backward(
             t_ok = (t < t_end) | EVEN
             scan_prepare_and_tile = hl.load(
                 scan_prepare_and, [n, chunk, h, index],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok
+                & hl.full([], 0 < V, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_prepare_sum_tile = hl.load(
                 scan_prepare_sum, [n, chunk, h, index],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok
+                & hl.full([], 0 < V, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
+            k_tile = hl.load(
+                k, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
             grad_scan_reader_sum_tile = hl.load(
                 grad_scan_reader_sum, [n, chunk, h, index, i],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None]
+                & hl.full([], 0 < V, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             s = t_first + hl.arange(64)
             index_2 = s - t_first
@@ -7986,31 +7993,42 @@ def _scan_prepare_grad_q_kernel_backward(
                 scan_prepare_value_3, [n, chunk, h, index, index_2],
                 extra_mask=t_ok[:, None]
                 & s_ok[None, :]
+                & hl.full([], 0 < V, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             r = t_first + hl.arange(64)
             r_ok = (r < t_end) | EVEN
-            g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None])
+            g_tile = hl.load(
+                g, [n, r, h, i], extra_mask=r_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
             grad_scan_chunk_decay_sum_tile = hl.load(
                 grad_scan_chunk_decay_sum, [n, chunk, h, i],
                 extra_mask=hl.full([], want_g, torch.bool)
+                & hl.full([], 0 < V, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             grad_scan_writer_sum_tile = hl.load(
                 grad_scan_writer_sum, [n, chunk, h, index, i],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None]
+                & hl.full([], 0 < V, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+            beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok & hl.full([], 0 < V, torch.bool))
             scan_prepare_value_5_tile = hl.load(
                 scan_prepare_value_5, [n, chunk, h, index, index_2],
                 extra_mask=t_ok[:, None]
                 & s_ok[None, :]
+                & hl.full([], 0 < V, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None])
+            q_tile = hl.load(
+                q, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
             grad_scan_reader_2_sum_tile = hl.load(
                 grad_scan_reader_2_sum, [n, chunk, h, index, i],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None]
+                & hl.full([], 0 < V, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             index_3 = r - t_first
             value = torch.where(
@@ -8032,66 +8050,70 @@ def _scan_prepare_grad_q_kernel_backward(
                 + _dot(scan_prepare_value_3_tile, value_6, None, DOT, transpose="a")
             )
             value_8 = torch.exp2(dot_r * 1.4426950408889634)
-            grad_q_tile = (
+            value_9 = (
                 torch.where(
                     scan_prepare_and_tile[:, None],
                     scan_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
                 )
                 + value_7 * value_8
             )
+            grad_q_tile = torch.where(hl.full([], 0 < V, torch.bool), value_9, 0.0)
             hl.store(
                 grad_q, [n, t, h, i], grad_q_tile.to(X),
                 extra_mask=t_ok[:, None] & (scan_prepare_value_2_value & want_q)
             )
             g_tile_2 = hl.load(
-                g, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
+                g, [n, t, h, i],
+                extra_mask=t_ok[:, None]
+                & hl.full([], want_g, torch.bool)
+                & hl.full([], 0 < V, torch.bool)
             )
             mask = g_tile_2 < -16384.0
-            value_9 = torch.where(
+            value_10 = torch.where(
                 index_3[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
             )
-            dot_r_2 = _dot(torch.where(r_ok[None, :], value_9, 0.0).to(X), value_2, None, DOT)
-            value_10 = torch.exp2(dot_r_2 * 1.4426950408889634)
-            value_11 = torch.where(
+            dot_r_2 = _dot(torch.where(r_ok[None, :], value_10, 0.0).to(X), value_2, None, DOT)
+            value_11 = torch.exp2(dot_r_2 * 1.4426950408889634)
+            value_12 = torch.where(
                 t_ok[:, None],
                 grad_scan_writer_sum_tile.to(torch.float32)
                 * k_tile.to(torch.float32)
-                * value_10
+                * value_11
                 * beta_tile.to(torch.float32)[:, None],
                 0.0
             ).to(X)
             dot_t = _dot(
-                torch.where(t_ok[:, None], value_9, 0.0).to(X), value_11, None, DOT, transpose="a"
+                torch.where(t_ok[:, None], value_10, 0.0).to(X), value_12, None, DOT, transpose="a"
             )
-            value_12 = torch.where(
+            value_13 = torch.where(
                 s_ok[:, None], (k_tile.to(torch.float32) * value_8).to(X).to(torch.float32), 0.0
             ).to(X)
-            value_13 = _dot(scan_prepare_value_5_tile, value_12, None, DOT) * -1.0
-            value_14 = torch.where(
+            value_14 = _dot(scan_prepare_value_5_tile, value_13, None, DOT) * -1.0
+            value_15 = torch.where(
                 s_ok[:, None], (q_tile.to(torch.float32) * value_8).to(X).to(torch.float32), 0.0
             ).to(X)
-            dot_s = _dot(scan_prepare_value_3_tile, value_14, None, DOT)
-            mask_2 = (value_13 != 0.0) | (dot_s != 0.0)
-            value_15 = value_13 + dot_s
-            value_16 = torch.where(
-                mask_2 & (value_3 < value_4), value_15 * k_tile.to(torch.float32) * value_5 * -1.0,
+            dot_s = _dot(scan_prepare_value_3_tile, value_15, None, DOT)
+            mask_2 = (value_14 != 0.0) | (dot_s != 0.0)
+            value_16 = value_14 + dot_s
+            value_17 = torch.where(
+                mask_2 & (value_3 < value_4), value_16 * k_tile.to(torch.float32) * value_5 * -1.0,
                 0.0
             )
             gather_s = _dot(scan_prepare_value_5_tile, value_6, None, DOT, transpose="a") * -1.0
             mask_3 = gather_s != 0.0
-            value_17 = (
+            value_18 = (
                 torch.where(mask_3, gather_s * k_tile.to(torch.float32), 0.0)
                 + grad_scan_reader_2_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * -1.0
             )
-            value_18 = torch.where(
-                t_ok[:, None], value_16 + (value_17 + value_7 * q_tile.to(torch.float32)) * value_8,
+            value_19 = torch.where(
+                t_ok[:, None], value_17 + (value_18 + value_7 * q_tile.to(torch.float32)) * value_8,
                 0.0
             ).to(X)
             dot_t_2 = _dot(
-                torch.where(t_ok[:, None], value, 0.0).to(X), value_18, dot_t, DOT, transpose="a"
+                torch.where(t_ok[:, None], value, 0.0).to(X), value_19, dot_t, DOT, transpose="a"
             )
             gather_r = dot_t_2
-            value_19 = (
+            value_20 = (
                 (
                     grad_scan_chunk_decay_sum_tile
                     * torch.exp2(
@@ -8104,25 +8126,27 @@ def _scan_prepare_grad_q_kernel_backward(
                 )[None, :]
                 + gather_r
             )
+            grad_g_tile = torch.where(
+                hl.full([], 0 < V, torch.bool), torch.where(~mask, value_20, 0.0), 0.0
+            )
             hl.store(
-                grad_g, [n, t, h, i], torch.where(~mask, value_19, 0.0),
+                grad_g, [n, t, h, i], grad_g_tile,
                 extra_mask=t_ok[:, None] & (scan_prepare_value_2_value & want_g)
             )
-            value_20 = (
+            value_21 = (
                 torch.where(mask_3, gather_s * value_8, 0.0)
                 + torch.where(
                     scan_prepare_and_tile[:, None],
                     scan_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
                 )
             )
-            value_21 = (
+            value_22 = (
                 grad_scan_writer_sum_tile.to(torch.float32)
-                * (beta_tile.to(torch.float32)[:, None] * value_10)
+                * (beta_tile.to(torch.float32)[:, None] * value_11)
             )
-            value_22 = grad_scan_reader_2_sum_tile.to(torch.float32) * -value_8
-            grad_k_tile = (
-                value_20 + torch.where(mask_2, value_15 * value_5, 0.0) + value_21 + value_22
-            )
+            value_23 = grad_scan_reader_2_sum_tile.to(torch.float32) * -value_8
+            value_24 = value_21 + torch.where(mask_2, value_16 * value_5, 0.0) + value_22 + value_23
+            grad_k_tile = torch.where(hl.full([], 0 < V, torch.bool), value_24, 0.0)
             hl.store(
                 grad_k, [n, t, h, i], grad_k_tile.to(X),
                 extra_mask=t_ok[:, None] & (scan_prepare_value_2_value & want_k)
@@ -8133,9 +8157,9 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
     q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
     grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_value, scan_prepare_and,
     scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_4, B, T, H: hl.constexpr,
-    K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    K: hl.constexpr, V: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -8182,19 +8206,27 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 scan_prepare_value, [n, chunk, h, index, index_2],
                 extra_mask=t_ok[:, None]
                 & s_ok[None, :]
+                & hl.full([], 0 < V, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
+            k_tile = hl.load(
+                k, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
             r = t_first + hl.arange(64)
             r_ok = (r < t_end) | EVEN
-            g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None])
+            g_tile = hl.load(
+                g, [n, r, h, i], extra_mask=r_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
             scan_prepare_value_4_tile = hl.load(
                 scan_prepare_value_4, [n, chunk, h, index, index_2],
                 extra_mask=t_ok[:, None]
                 & s_ok[None, :]
+                & hl.full([], 0 < V, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None])
+            q_tile = hl.load(
+                q, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], 0 < V, torch.bool)
+            )
             sum_level = hl.zeros([64, i], torch.float32)
             sum_level_2 = hl.zeros([64, i], torch.float32)
             sum_level_3 = hl.zeros([64, i], torch.float32)
@@ -8260,36 +8292,47 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 sum_level_3 = sum_level_3 + torch.where(mask_6, value_11 * value_4, 0.0)
             scan_prepare_and_tile = hl.load(
                 scan_prepare_and, [n, chunk, h, index],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok
+                & hl.full([], 0 < V, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_prepare_sum_tile = hl.load(
                 scan_prepare_sum, [n, chunk, h, index],
-                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok
+                & hl.full([], 0 < V, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             grad_scan_reader_sum_tile = hl.load(
                 grad_scan_reader_sum, [n, chunk, h, index, i],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None]
+                & hl.full([], 0 < V, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             grad_scan_chunk_decay_sum_tile = hl.load(
                 grad_scan_chunk_decay_sum, [n, chunk, h, i],
                 extra_mask=hl.full([], want_g, torch.bool)
+                & hl.full([], 0 < V, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             grad_scan_writer_sum_tile = hl.load(
                 grad_scan_writer_sum, [n, chunk, h, index, i],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None]
+                & hl.full([], 0 < V, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+            beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok & hl.full([], 0 < V, torch.bool))
             grad_scan_reader_2_sum_tile = hl.load(
                 grad_scan_reader_2_sum, [n, chunk, h, index, i],
-                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None]
+                & hl.full([], 0 < V, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             value_14 = torch.where(
                 index_3[None, :] <= index[:, None], hl.full([], 1.0, torch.float32), 0.0
             )
             dot_r_2 = _dot(torch.where(r_ok[None, :], value_14, 0.0).to(X), value, None, DOT)
             value_15 = torch.exp2(dot_r_2 * 1.4426950408889634)
-            grad_q_tile = (
+            value_16 = (
                 sum_level
                 + torch.where(
                     scan_prepare_and_tile[:, None],
@@ -8297,44 +8340,48 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 )
                 + grad_scan_reader_sum_tile.to(torch.float32) * value_15
             )
+            grad_q_tile = torch.where(hl.full([], 0 < V, torch.bool), value_16, 0.0)
             hl.store(
                 grad_q, [n, t, h, i], grad_q_tile.to(X), extra_mask=t_ok[:, None] & (mask & want_q)
             )
             g_tile_2 = hl.load(
-                g, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
+                g, [n, t, h, i],
+                extra_mask=t_ok[:, None]
+                & hl.full([], want_g, torch.bool)
+                & hl.full([], 0 < V, torch.bool)
             )
             mask_7 = g_tile_2 < -16384.0
-            value_16 = torch.where(
+            value_17 = torch.where(
                 index_3[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
             )
-            dot_r_3 = _dot(torch.where(r_ok[None, :], value_16, 0.0).to(X), value, None, DOT)
-            value_17 = torch.exp2(dot_r_3 * 1.4426950408889634)
-            value_18 = torch.where(
+            dot_r_3 = _dot(torch.where(r_ok[None, :], value_17, 0.0).to(X), value, None, DOT)
+            value_18 = torch.exp2(dot_r_3 * 1.4426950408889634)
+            value_19 = torch.where(
                 t_ok[:, None],
                 grad_scan_writer_sum_tile.to(torch.float32)
                 * k_tile.to(torch.float32)
-                * value_17
+                * value_18
                 * beta_tile.to(torch.float32)[:, None],
                 0.0
             ).to(X)
             dot_t_3 = _dot(
-                torch.where(t_ok[:, None], value_16, 0.0).to(X), value_18, sum_level_2, DOT,
+                torch.where(t_ok[:, None], value_17, 0.0).to(X), value_19, sum_level_2, DOT,
                 transpose="a"
             )
-            value_19 = (
+            value_20 = (
                 (
                     grad_scan_reader_2_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * -1.0
                     + grad_scan_reader_sum_tile.to(torch.float32) * q_tile.to(torch.float32)
                 )
                 * value_15
             )
-            value_20 = torch.where(t_ok[:, None], value_19, 0.0).to(X)
+            value_21 = torch.where(t_ok[:, None], value_20, 0.0).to(X)
             dot_t_4 = _dot(
-                torch.where(t_ok[:, None], value_14, 0.0).to(X), value_20, dot_t_3, DOT,
+                torch.where(t_ok[:, None], value_14, 0.0).to(X), value_21, dot_t_3, DOT,
                 transpose="a"
             )
             gather_r = dot_t_4
-            value_21 = (
+            value_22 = (
                 (
                     grad_scan_chunk_decay_sum_tile
                     * torch.exp2(
@@ -8349,24 +8396,25 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
                 )[None, :]
                 + gather_r
             )
-            hl.store(
-                grad_g, [n, t, h, i], torch.where(~mask_7, value_21, 0.0),
-                extra_mask=t_ok[:, None] & (mask & want_g)
+            grad_g_tile = torch.where(
+                hl.full([], 0 < V, torch.bool), torch.where(~mask_7, value_22, 0.0), 0.0
             )
-            value_22 = (
+            hl.store(grad_g, [n, t, h, i], grad_g_tile, extra_mask=t_ok[:, None] & (mask & want_g))
+            value_23 = (
                 grad_scan_writer_sum_tile.to(torch.float32)
-                * (beta_tile.to(torch.float32)[:, None] * value_17)
+                * (beta_tile.to(torch.float32)[:, None] * value_18)
             )
-            value_23 = grad_scan_reader_2_sum_tile.to(torch.float32) * -value_15
-            grad_k_tile = (
+            value_24 = grad_scan_reader_2_sum_tile.to(torch.float32) * -value_15
+            value_25 = (
                 sum_level_3
                 + torch.where(
                     scan_prepare_and_tile[:, None],
                     scan_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
                 )
-                + value_22
                 + value_23
+                + value_24
             )
+            grad_k_tile = torch.where(hl.full([], 0 < V, torch.bool), value_25, 0.0)
             hl.store(
                 grad_k, [n, t, h, i], grad_k_tile.to(X), extra_mask=t_ok[:, None] & (mask & want_k)
             )
@@ -10366,9 +10414,9 @@ def _scan_prepare_grad_beta_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": V
             },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * H
@@ -10394,7 +10442,7 @@ def _scan_prepare_grad_beta_launch_backward(
                 _Phase(
                     1, loaded=20480 * X.itemsize + 64 * X.itemsize,
                     stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=167936 + 448 + BLOCK_I * 64, folds=4, folded=256,
+                    operations=167936 + 512 + BLOCK_I * 64, folds=4, folded=256,
                     dots=(
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
@@ -10440,7 +10488,7 @@ def _scan_prepare_grad_beta_resize_backward(
         B * _cdiv(T, 64) * H
         if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
         else 0,
-        (B, T), 0, (T % 64 == 0,)
+        (B, T), V, (T % 64 == 0,)
     )
 
 
@@ -10454,9 +10502,9 @@ def _scan_prepare_grad_beta_otherwise_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": max(T * 32 + 2080, V)
             },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * H
@@ -10485,7 +10533,7 @@ def _scan_prepare_grad_beta_otherwise_launch_backward(
                 _Phase(
                     1, loaded=20480 * X.itemsize + 64 * X.itemsize,
                     stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=159744 + 448, folds=3, folded=192,
+                    operations=159744 + 512, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
@@ -10533,7 +10581,7 @@ def _scan_prepare_grad_beta_otherwise_resize_backward(
         B * _cdiv(T, 64) * H
         if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
         else 0,
-        (B, T), T * 32 + 2080, (T % 64 == 0,)
+        (B, T), max(T * 32 + 2080, V), (T % 64 == 0,)
     )
 
 
@@ -10547,9 +10595,9 @@ def _scan_prepare_grad_q_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0
+                "EVEN": T % 64 == 0, "_reach": V
             },
             modes=(DOT,),
             programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
@@ -10575,7 +10623,7 @@ def _scan_prepare_grad_q_launch_backward(
                     loaded=64 + 256 + BLOCK_I * 64 * 5 * X.itemsize + 8192 * X.itemsize
                     + BLOCK_I * 64 * 8 + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 97 + 40960 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 100 + 40960 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -10616,7 +10664,7 @@ def _scan_prepare_grad_q_resize_backward(
         B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
         if not given_cu_seqlens and (want_q or want_g or want_k)
         else 0,
-        (B, T), 0, (T % 64 == 0,)
+        (B, T), V, (T % 64 == 0,)
     )
 
 
@@ -10630,9 +10678,9 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
+                "EVEN": T % 64 == 0, "_reach": max(T * 32 + 2080, V)
             },
             modes=(DOT,),
             programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
@@ -10658,7 +10706,7 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
                     loaded=32768 + BLOCK_I * 64 * 5 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
                     + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 98 + 102400 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 101 + 102400 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -10700,7 +10748,7 @@ def _scan_prepare_grad_q_otherwise_resize_backward(
         B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
         if not given_cu_seqlens and (want_q or want_g or want_k)
         else 0,
-        (B, T), T * 32 + 2080, (T % 64 == 0,)
+        (B, T), max(T * 32 + 2080, V), (T % 64 == 0,)
     )
 
 
@@ -16091,7 +16139,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "kda_9a9b2abd_out",
+    "kda_ab7664f3_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -16099,7 +16147,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "kda_9a9b2abd",
+    "kda_ab7664f3",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -6133,13 +6133,13 @@ def _scan_prepare_grad_beta_kernel_backward(
     q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
     grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
     scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
-    k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
-    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     h = pid % H
@@ -6262,7 +6262,7 @@ def _scan_prepare_grad_beta_kernel_backward(
             dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
             grad_scan_writer_sum_tile = tl.load(
                 _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
-                t_ok[:, None] & i_ok[None, :] & want_beta & (given_cu_seqlens == 0), 0.0
+                t_ok[:, None] & i_ok[None, :] & want_beta & (0 < V) & (given_cu_seqlens == 0), 0.0
             )
             value_9 = tl.exp2(
                 _dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634
@@ -6315,9 +6315,9 @@ def _scan_prepare_grad_beta_kernel_backward(
         )
         sum_s_2 = tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, gather_r * dot_i, 0.0), 0.0), 1)
         value_7 = sum_s + sum_s_2 + tl.sum(sum_i_terms, 0)
-        grad_beta_tile = tl.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_7, 0.0)
+        value_8 = tl.where((sum_s != 0.0) | (sum_s_2 != 0.0) | (0 < K), value_7, 0.0)
         tl.store(
-            _at(grad_beta, (n, t, h)), grad_beta_tile.to(X),
+            _at(grad_beta, (n, t, h)), tl.where(0 < V, value_8, 0.0).to(X),
             t_ok & (want_beta & scan_prepare_value_2_value)
         )
 
@@ -6327,8 +6327,8 @@ def _scan_prepare_grad_beta_persistent_backward(
     q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
     grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
     scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
-    k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
-    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
@@ -6337,7 +6337,7 @@ def _scan_prepare_grad_beta_persistent_backward(
             q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
             grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
             scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
-            k_blocks, g_blocks, q_blocks, T, H, K, want_q, want_k, want_g, want_beta,
+            k_blocks, g_blocks, q_blocks, T, H, K, V, want_q, want_k, want_g, want_beta,
             given_cu_seqlens, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
@@ -6347,13 +6347,13 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
     q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
     grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
     scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
-    g_blocks, q_blocks, k_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
-    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    g_blocks, q_blocks, k_blocks, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     h = pid % H
@@ -6457,7 +6457,7 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
             )
             grad_scan_writer_sum_tile = tl.load(
                 _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
-                t_ok[:, None] & i_ok[None, :] & want_beta & (given_cu_seqlens == 0), 0.0
+                t_ok[:, None] & i_ok[None, :] & want_beta & (0 < V) & (given_cu_seqlens == 0), 0.0
             )
             value_2 = tl.where(
                 r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile), 0.0
@@ -6561,8 +6561,11 @@ def _scan_prepare_grad_beta_otherwise_kernel_backward(
         )
         sum_s_3 = tl.sum(tl.where(s_ok[None, :], tl.where(mask_4, gather_r * value_2, 0.0), 0.0), 1)
         value_6 = sum_s_2 + sum_s_3 + sum_i_2
-        grad_beta_tile = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_6, 0.0)
-        tl.store(_at(grad_beta, (n, t, h)), grad_beta_tile.to(X), t_ok & (want_beta & mask))
+        value_7 = tl.where((sum_s_2 != 0.0) | (sum_s_3 != 0.0) | (0 < K), value_6, 0.0)
+        tl.store(
+            _at(grad_beta, (n, t, h)), tl.where(0 < V, value_7, 0.0).to(X),
+            t_ok & (want_beta & mask)
+        )
 
 
 @triton.jit
@@ -6570,8 +6573,8 @@ def _scan_prepare_grad_beta_otherwise_persistent_backward(
     q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
     grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
     scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
-    g_blocks, q_blocks, k_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
-    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    g_blocks, q_blocks, k_blocks, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
@@ -6580,7 +6583,7 @@ def _scan_prepare_grad_beta_otherwise_persistent_backward(
             q, k, g, beta, grad_beta, scan_inverse, grad_scan_writer_sum, grad_scan_scores_sum,
             grad_scan_inverse_sum, scan_prepare_value, scan_prepare_and, scan_prepare_sum,
             scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_4, scan_prepare_value_5,
-            g_blocks, q_blocks, k_blocks, T, H, K, want_q, want_k, want_g, want_beta,
+            g_blocks, q_blocks, k_blocks, T, H, K, V, want_q, want_k, want_g, want_beta,
             given_cu_seqlens, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
@@ -6590,12 +6593,12 @@ def _scan_prepare_grad_q_kernel_backward(
     q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
     grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_and, scan_prepare_sum,
     scan_prepare_value_2, scan_prepare_value_3, scan_prepare_value_5, T, H: tl.constexpr,
-    K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     chunk = pid % tl.cdiv(T, 64)
@@ -6615,44 +6618,51 @@ def _scan_prepare_grad_q_kernel_backward(
         t_end = tl.minimum(t_first + 64, T)
         t_ok = (t < t_end) | EVEN
         scan_prepare_and_tile = tl.load(
-            _at(scan_prepare_and, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0
+            _at(scan_prepare_and, (n, chunk, h, index)), t_ok & (0 < V) & (given_cu_seqlens == 0), 0
         )
         scan_prepare_sum_tile = tl.load(
-            _at(scan_prepare_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+            _at(scan_prepare_sum, (n, chunk, h, index)), t_ok & (0 < V) & (given_cu_seqlens == 0),
+            0.0
         )
         i_ok = (i < K) | (K % BLOCK_I == 0)
-        k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        k_tile = tl.load(
+            _at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
         grad_scan_reader_sum_tile = tl.load(
             _at(grad_scan_reader_sum, (n, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            t_ok[:, None] & i_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
         s = t_first + tl.arange(0, 64)
         index_2 = s - t_first
         s_ok = (s < t_end) | EVEN
         scan_prepare_value_3_tile = tl.load(
             _at(scan_prepare_value_3, (n, chunk, h, index[:, None], index_2[None, :])),
-            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            t_ok[:, None] & s_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
         r = t_first + tl.arange(0, 64)
         r_ok = (r < t_end) | EVEN
-        g_tile = tl.load(_at(g, (n, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
+        g_tile = tl.load(
+            _at(g, (n, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
         grad_scan_chunk_decay_sum_tile = tl.load(
             _at(grad_scan_chunk_decay_sum, (n, chunk, h, i)),
-            i_ok & want_g & (given_cu_seqlens == 0), 0.0
+            i_ok & want_g & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
         grad_scan_writer_sum_tile = tl.load(
             _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            t_ok[:, None] & i_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
-        beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+        beta_tile = tl.load(_at(beta, (n, t, h)), t_ok & (0 < V), 0.0)
         scan_prepare_value_5_tile = tl.load(
             _at(scan_prepare_value_5, (n, chunk, h, index[:, None], index_2[None, :])),
-            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            t_ok[:, None] & s_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
-        q_tile = tl.load(_at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        q_tile = tl.load(
+            _at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
         grad_scan_reader_2_sum_tile = tl.load(
             _at(grad_scan_reader_2_sum, (n, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            t_ok[:, None] & i_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
         index_3 = r - t_first
         value = tl.where(index_3[None, :] <= index[:, None], 1.0, 0.0)
@@ -6667,62 +6677,64 @@ def _scan_prepare_grad_q_kernel_backward(
             + _dot(scan_prepare_value_3_tile, value_6, None, DOT, transpose="a")
         )
         value_8 = tl.exp2(dot_r * 1.4426950408889634)
-        grad_q_tile = (
+        value_9 = (
             tl.where(
                 scan_prepare_and_tile[:, None],
                 scan_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
             )
             + value_7 * value_8
         )
+        grad_q_tile = tl.where(0 < V, value_9, 0.0)
         tl.store(
             _at(grad_q, (n, t[:, None], h, i[None, :])), grad_q_tile.to(X),
             t_ok[:, None] & i_ok[None, :] & (want_q & scan_prepare_value_2_value)
         )
         g_tile_2 = tl.load(
-            _at(g, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
+            _at(g, (n, t[:, None], h, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & want_g & (0 < V), 0.0
         )
         mask = g_tile_2 < -16384.0
-        value_9 = tl.where(index_3[None, :] > index[:, None], 1.0, 0.0)
-        dot_r_2 = _dot(tl.where(r_ok[None, :], value_9, 0.0).to(X), value_2, None, DOT)
-        value_10 = tl.exp2(dot_r_2 * 1.4426950408889634)
-        value_11 = tl.where(
+        value_10 = tl.where(index_3[None, :] > index[:, None], 1.0, 0.0)
+        dot_r_2 = _dot(tl.where(r_ok[None, :], value_10, 0.0).to(X), value_2, None, DOT)
+        value_11 = tl.exp2(dot_r_2 * 1.4426950408889634)
+        value_12 = tl.where(
             t_ok[:, None],
             grad_scan_writer_sum_tile.to(tl.float32)
             * k_tile.to(tl.float32)
-            * value_10
+            * value_11
             * beta_tile.to(tl.float32)[:, None],
             0.0
         ).to(X)
         dot_t = _dot(
-            tl.where(t_ok[:, None], value_9, 0.0).to(X), value_11, None, DOT, transpose="a"
+            tl.where(t_ok[:, None], value_10, 0.0).to(X), value_12, None, DOT, transpose="a"
         )
-        value_12 = tl.where(
+        value_13 = tl.where(
             s_ok[:, None], (k_tile.to(tl.float32) * value_8).to(X).to(tl.float32), 0.0
         ).to(X)
-        value_13 = _dot(scan_prepare_value_5_tile, value_12, None, DOT) * -1.0
-        value_14 = tl.where(
+        value_14 = _dot(scan_prepare_value_5_tile, value_13, None, DOT) * -1.0
+        value_15 = tl.where(
             s_ok[:, None], (q_tile.to(tl.float32) * value_8).to(X).to(tl.float32), 0.0
         ).to(X)
-        dot_s = _dot(scan_prepare_value_3_tile, value_14, None, DOT)
-        mask_2 = (value_13 != 0.0) | (dot_s != 0.0)
-        value_15 = value_13 + dot_s
-        value_16 = tl.where(
-            mask_2 & (value_3 < value_4), value_15 * k_tile.to(tl.float32) * value_5 * -1.0, 0.0
+        dot_s = _dot(scan_prepare_value_3_tile, value_15, None, DOT)
+        mask_2 = (value_14 != 0.0) | (dot_s != 0.0)
+        value_16 = value_14 + dot_s
+        value_17 = tl.where(
+            mask_2 & (value_3 < value_4), value_16 * k_tile.to(tl.float32) * value_5 * -1.0, 0.0
         )
         gather_s = _dot(scan_prepare_value_5_tile, value_6, None, DOT, transpose="a") * -1.0
         mask_3 = gather_s != 0.0
-        value_17 = (
+        value_18 = (
             tl.where(mask_3, gather_s * k_tile.to(tl.float32), 0.0)
             + grad_scan_reader_2_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * -1.0
         )
-        value_18 = tl.where(
-            t_ok[:, None], value_16 + (value_17 + value_7 * q_tile.to(tl.float32)) * value_8, 0.0
+        value_19 = tl.where(
+            t_ok[:, None], value_17 + (value_18 + value_7 * q_tile.to(tl.float32)) * value_8, 0.0
         ).to(X)
         dot_t_2 = _dot(
-            tl.where(t_ok[:, None], value, 0.0).to(X), value_18, dot_t, DOT, transpose="a"
+            tl.where(t_ok[:, None], value, 0.0).to(X), value_19, dot_t, DOT, transpose="a"
         )
         gather_r = dot_t_2
-        value_19 = (
+        value_20 = (
             (
                 grad_scan_chunk_decay_sum_tile
                 * tl.exp2(
@@ -6732,23 +6744,25 @@ def _scan_prepare_grad_q_kernel_backward(
             )[None, :]
             + gather_r
         )
+        grad_g_tile = tl.where(0 < V, tl.where(mask == 0, value_20, 0.0), 0.0)
         tl.store(
-            _at(grad_g, (n, t[:, None], h, i[None, :])), tl.where(mask == 0, value_19, 0.0),
+            _at(grad_g, (n, t[:, None], h, i[None, :])), grad_g_tile,
             t_ok[:, None] & i_ok[None, :] & (want_g & scan_prepare_value_2_value)
         )
-        value_20 = (
+        value_21 = (
             tl.where(mask_3, gather_s * value_8, 0.0)
             + tl.where(
                 scan_prepare_and_tile[:, None],
                 scan_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
             )
         )
-        value_21 = (
+        value_22 = (
             grad_scan_writer_sum_tile.to(tl.float32)
-            * (beta_tile.to(tl.float32)[:, None] * value_10)
+            * (beta_tile.to(tl.float32)[:, None] * value_11)
         )
-        value_22 = grad_scan_reader_2_sum_tile.to(tl.float32) * -value_8
-        grad_k_tile = value_20 + tl.where(mask_2, value_15 * value_5, 0.0) + value_21 + value_22
+        value_23 = grad_scan_reader_2_sum_tile.to(tl.float32) * -value_8
+        value_24 = value_21 + tl.where(mask_2, value_16 * value_5, 0.0) + value_22 + value_23
+        grad_k_tile = tl.where(0 < V, value_24, 0.0)
         tl.store(
             _at(grad_k, (n, t[:, None], h, i[None, :])), grad_k_tile.to(X),
             t_ok[:, None] & i_ok[None, :] & (want_k & scan_prepare_value_2_value)
@@ -6760,12 +6774,12 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
     q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
     grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_value, scan_prepare_and,
     scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_4, T, H: tl.constexpr,
-    K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     chunk = pid % tl.cdiv(T, 64)
@@ -6787,18 +6801,24 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
         s_ok = (s < t_end) | EVEN
         scan_prepare_value_tile = tl.load(
             _at(scan_prepare_value, (n, chunk, h, index[:, None], index_2[None, :])),
-            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            t_ok[:, None] & s_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
         i_ok = (i < K) | (K % BLOCK_I == 0)
-        k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        k_tile = tl.load(
+            _at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
         r = t_first + tl.arange(0, 64)
         r_ok = (r < t_end) | EVEN
-        g_tile = tl.load(_at(g, (n, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
+        g_tile = tl.load(
+            _at(g, (n, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
         scan_prepare_value_4_tile = tl.load(
             _at(scan_prepare_value_4, (n, chunk, h, index[:, None], index_2[None, :])),
-            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            t_ok[:, None] & s_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
-        q_tile = tl.load(_at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+        q_tile = tl.load(
+            _at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < V), 0.0
+        )
         sum_level = tl.zeros((64, BLOCK_I), tl.float32)
         sum_level_2 = tl.zeros((64, BLOCK_I), tl.float32)
         sum_level_3 = tl.zeros((64, BLOCK_I), tl.float32)
@@ -6853,32 +6873,33 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             sum_level_2 = sum_level_2 + dot_t_2
             sum_level_3 = sum_level_3 + tl.where(mask_6, value_11 * value_4, 0.0)
         scan_prepare_and_tile = tl.load(
-            _at(scan_prepare_and, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0
+            _at(scan_prepare_and, (n, chunk, h, index)), t_ok & (0 < V) & (given_cu_seqlens == 0), 0
         )
         scan_prepare_sum_tile = tl.load(
-            _at(scan_prepare_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+            _at(scan_prepare_sum, (n, chunk, h, index)), t_ok & (0 < V) & (given_cu_seqlens == 0),
+            0.0
         )
         grad_scan_reader_sum_tile = tl.load(
             _at(grad_scan_reader_sum, (n, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            t_ok[:, None] & i_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
         grad_scan_chunk_decay_sum_tile = tl.load(
             _at(grad_scan_chunk_decay_sum, (n, chunk, h, i)),
-            i_ok & want_g & (given_cu_seqlens == 0), 0.0
+            i_ok & want_g & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
         grad_scan_writer_sum_tile = tl.load(
             _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            t_ok[:, None] & i_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
-        beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+        beta_tile = tl.load(_at(beta, (n, t, h)), t_ok & (0 < V), 0.0)
         grad_scan_reader_2_sum_tile = tl.load(
             _at(grad_scan_reader_2_sum, (n, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            t_ok[:, None] & i_ok[None, :] & (0 < V) & (given_cu_seqlens == 0), 0.0
         )
         value_14 = tl.where(index_3[None, :] <= index[:, None], 1.0, 0.0)
         dot_r_2 = _dot(tl.where(r_ok[None, :], value_14, 0.0).to(X), value, None, DOT)
         value_15 = tl.exp2(dot_r_2 * 1.4426950408889634)
-        grad_q_tile = (
+        value_16 = (
             sum_level
             + tl.where(
                 scan_prepare_and_tile[:, None],
@@ -6886,41 +6907,43 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             )
             + grad_scan_reader_sum_tile.to(tl.float32) * value_15
         )
+        grad_q_tile = tl.where(0 < V, value_16, 0.0)
         tl.store(
             _at(grad_q, (n, t[:, None], h, i[None, :])), grad_q_tile.to(X),
             t_ok[:, None] & i_ok[None, :] & (want_q & mask)
         )
         g_tile_2 = tl.load(
-            _at(g, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
+            _at(g, (n, t[:, None], h, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & want_g & (0 < V), 0.0
         )
         mask_7 = g_tile_2 < -16384.0
-        value_16 = tl.where(index_3[None, :] > index[:, None], 1.0, 0.0)
-        dot_r_3 = _dot(tl.where(r_ok[None, :], value_16, 0.0).to(X), value, None, DOT)
-        value_17 = tl.exp2(dot_r_3 * 1.4426950408889634)
-        value_18 = tl.where(
+        value_17 = tl.where(index_3[None, :] > index[:, None], 1.0, 0.0)
+        dot_r_3 = _dot(tl.where(r_ok[None, :], value_17, 0.0).to(X), value, None, DOT)
+        value_18 = tl.exp2(dot_r_3 * 1.4426950408889634)
+        value_19 = tl.where(
             t_ok[:, None],
             grad_scan_writer_sum_tile.to(tl.float32)
             * k_tile.to(tl.float32)
-            * value_17
+            * value_18
             * beta_tile.to(tl.float32)[:, None],
             0.0
         ).to(X)
         dot_t_3 = _dot(
-            tl.where(t_ok[:, None], value_16, 0.0).to(X), value_18, sum_level_2, DOT, transpose="a"
+            tl.where(t_ok[:, None], value_17, 0.0).to(X), value_19, sum_level_2, DOT, transpose="a"
         )
-        value_19 = (
+        value_20 = (
             (
                 grad_scan_reader_2_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * -1.0
                 + grad_scan_reader_sum_tile.to(tl.float32) * q_tile.to(tl.float32)
             )
             * value_15
         )
-        value_20 = tl.where(t_ok[:, None], value_19, 0.0).to(X)
+        value_21 = tl.where(t_ok[:, None], value_20, 0.0).to(X)
         dot_t_4 = _dot(
-            tl.where(t_ok[:, None], value_14, 0.0).to(X), value_20, dot_t_3, DOT, transpose="a"
+            tl.where(t_ok[:, None], value_14, 0.0).to(X), value_21, dot_t_3, DOT, transpose="a"
         )
         gather_r = dot_t_4
-        value_21 = (
+        value_22 = (
             (
                 grad_scan_chunk_decay_sum_tile
                 * tl.exp2(
@@ -6930,24 +6953,26 @@ def _scan_prepare_grad_q_otherwise_kernel_backward(
             )[None, :]
             + gather_r
         )
+        grad_g_tile = tl.where(0 < V, tl.where(mask_7 == 0, value_22, 0.0), 0.0)
         tl.store(
-            _at(grad_g, (n, t[:, None], h, i[None, :])), tl.where(mask_7 == 0, value_21, 0.0),
+            _at(grad_g, (n, t[:, None], h, i[None, :])), grad_g_tile,
             t_ok[:, None] & i_ok[None, :] & (want_g & mask)
         )
-        value_22 = (
+        value_23 = (
             grad_scan_writer_sum_tile.to(tl.float32)
-            * (beta_tile.to(tl.float32)[:, None] * value_17)
+            * (beta_tile.to(tl.float32)[:, None] * value_18)
         )
-        value_23 = grad_scan_reader_2_sum_tile.to(tl.float32) * -value_15
-        grad_k_tile = (
+        value_24 = grad_scan_reader_2_sum_tile.to(tl.float32) * -value_15
+        value_25 = (
             sum_level_3
             + tl.where(
                 scan_prepare_and_tile[:, None],
                 scan_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
             )
-            + value_22
             + value_23
+            + value_24
         )
+        grad_k_tile = tl.where(0 < V, value_25, 0.0)
         tl.store(
             _at(grad_k, (n, t[:, None], h, i[None, :])), grad_k_tile.to(X),
             t_ok[:, None] & i_ok[None, :] & (want_k & mask)
@@ -6959,16 +6984,16 @@ def _scan_prepare_grad_q_otherwise_persistent_backward(
     q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
     grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_value, scan_prepare_and,
     scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_4, T, H: tl.constexpr,
-    K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    K: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _scan_prepare_grad_q_otherwise_kernel_backward(
             q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
             grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_value, scan_prepare_and,
-            scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_4, T, H, K, want_q, want_k,
-            want_g, given_cu_seqlens, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+            scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_4, T, H, K, V, want_q,
+            want_k, want_g, given_cu_seqlens, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
         )
 
 
@@ -8975,9 +9000,9 @@ def _scan_prepare_grad_beta_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": V
             },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * H
@@ -9004,7 +9029,7 @@ def _scan_prepare_grad_beta_launch_backward(
                 _Phase(
                     1, loaded=20480 * X.itemsize + 64 * X.itemsize,
                     stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=167936 + 448 + BLOCK_I * 64, folds=4, folded=256,
+                    operations=167936 + 512 + BLOCK_I * 64, folds=4, folded=256,
                     dots=(
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
@@ -9050,7 +9075,7 @@ def _scan_prepare_grad_beta_resize_backward(
         B * _cdiv(T, 64) * H
         if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
         else 0,
-        (T,), 0, (T % 64 == 0,)
+        (T,), V, (T % 64 == 0,)
     )
 
 
@@ -9064,10 +9089,10 @@ def _scan_prepare_grad_beta_otherwise_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
                 "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper,
-                "_reach": T * 32 + 2080
+                "_reach": max(T * 32 + 2080, V)
             },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * H
@@ -9097,7 +9122,7 @@ def _scan_prepare_grad_beta_otherwise_launch_backward(
                 _Phase(
                     1, loaded=20480 * X.itemsize + 64 * X.itemsize,
                     stored=32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
-                    operations=159744 + 448, folds=3, folded=192,
+                    operations=159744 + 512, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
                     )
@@ -9146,7 +9171,7 @@ def _scan_prepare_grad_beta_otherwise_resize_backward(
         B * _cdiv(T, 64) * H
         if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
         else 0,
-        (T,), T * 32 + 2080, (T % 64 == 0,)
+        (T,), max(T * 32 + 2080, V), (T % 64 == 0,)
     )
 
 
@@ -9160,9 +9185,9 @@ def _scan_prepare_grad_q_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": V
             },
             modes=(DOT,),
             programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
@@ -9188,7 +9213,7 @@ def _scan_prepare_grad_q_launch_backward(
                     loaded=64 + 256 + BLOCK_I * 64 * 5 * X.itemsize + 8192 * X.itemsize
                     + BLOCK_I * 64 * 8 + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 97 + 40960 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 100 + 40960 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -9229,7 +9254,7 @@ def _scan_prepare_grad_q_resize_backward(
         B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
         if not given_cu_seqlens and (want_q or want_g or want_k)
         else 0,
-        (T,), 0, (T % 64 == 0,)
+        (T,), V, (T % 64 == 0,)
     )
 
 
@@ -9243,9 +9268,9 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "H": H, "K": K, "V": V, "want_q": want_q, "want_k": want_k, "want_g": want_g,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": T * 32 + 2080
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": max(T * 32 + 2080, V)
             },
             modes=(DOT,),
             programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
@@ -9271,7 +9296,7 @@ def _scan_prepare_grad_q_otherwise_launch_backward(
                     loaded=32768 + BLOCK_I * 64 * 5 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
                     + BLOCK_I * 4 + 64 * X.itemsize,
                     stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
-                    operations=BLOCK_I * 64 * 98 + 102400 + BLOCK_I * 6 + 128, folds=1,
+                    operations=BLOCK_I * 64 * 101 + 102400 + BLOCK_I * 6 + 128, folds=1,
                     folded=BLOCK_I,
                     dots=(
                         (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
@@ -9314,7 +9339,7 @@ def _scan_prepare_grad_q_otherwise_resize_backward(
         B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
         if not given_cu_seqlens and (want_q or want_g or want_k)
         else 0,
-        (T,), T * 32 + 2080, (T % 64 == 0,)
+        (T,), max(T * 32 + 2080, V), (T % 64 == 0,)
     )
 
 
@@ -14513,7 +14538,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "kda_9a9b2abd_out",
+    "kda_ab7664f3_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -14521,7 +14546,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "kda_9a9b2abd",
+    "kda_ab7664f3",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -5450,7 +5450,7 @@ def _scan_prepare_grad_dt_kernel_backward(
     dt, rate, into, out_of, grad_dt, grad_into, grad_out_of, grad_scan_from_start_sum,
     grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum, scan_prepare_sum,
     grad_into_each_sum, grad_out_of_each_sum, grad_into_each, grad_out_of_each, B, T,
-    H: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_dt: hl.constexpr,
+    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_dt: hl.constexpr,
     want_rate: hl.constexpr, want_into: hl.constexpr, want_out_of: hl.constexpr,
     given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
     EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -5567,9 +5567,10 @@ def _scan_prepare_grad_dt_kernel_backward(
             torch.cumsum(torch.where(t_ok, gather_t, 0.0), 0), index_4.to(torch.int32), 0
         )
         value_13 = torch.sum(torch.where(t_ok, value_8, 0.0), 0) + value_9 + gather_t_2
+        value_14 = value_7 + torch.where(mask_3, value_13 * rate_value, 0.0)
+        grad_dt_tile = torch.where(hl.full([], (0 < V) & (0 < K), torch.bool), value_14, 0.0)
         hl.store(
-            grad_dt, [n, t, h], value_7 + torch.where(mask_3, value_13 * rate_value, 0.0),
-            extra_mask=t_ok & hl.full([], want_dt, torch.bool)
+            grad_dt, [n, t, h], grad_dt_tile, extra_mask=t_ok & hl.full([], want_dt, torch.bool)
         )
         scan_prepare_sum_tile = torch.sum(
             torch.where(t_ok, torch.where(mask_3, value_13 * dt_tile, 0.0), 0.0), 0
@@ -5586,21 +5587,23 @@ def _scan_prepare_grad_dt_kernel_backward(
             & hl.full([], want_out_of, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_14 = gather_p * value_4
-        value_15 = torch.where(
-            t_ok[:, None], torch.where(mask, value_14 * dt_tile[:, None], 0.0), 0.0
+        mask_4 = (0 < K) & (0 < V)
+        value_15 = gather_p * value_4
+        value_16 = torch.where(
+            t_ok[:, None], torch.where(mask, value_15 * dt_tile[:, None], 0.0), 0.0
         ).to(X)
-        grad_out_of_each_tile = (
-            grad_out_of_each_sum_tile.to(torch.float32)
-            + _dot(value_15, into_tile, None, DOT, transpose="a")
+        value_17 = torch.where(
+            hl.full([], mask_4, torch.bool), _dot(value_16, into_tile, None, DOT, transpose="a"),
+            0.0
         )
-        mask_4 = (G == H) & (index == 1)
-        mask_5 = ~hl.full([], mask_4, torch.bool) & want_out_of
+        grad_out_of_each_tile = grad_out_of_each_sum_tile.to(torch.float32) + value_17
+        mask_5 = (G == H) & (index == 1)
+        mask_6 = ~hl.full([], mask_5, torch.bool) & want_out_of
         hl.store(
             grad_out_of_each, [n, t, h, i], grad_out_of_each_tile.to(X),
             extra_mask=t_ok[:, None]
             & i_ok[None, :]
-            & mask_5
+            & mask_6
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         in_grad_out_of = hl.full([], h, INDEX) < G
@@ -5609,7 +5612,7 @@ def _scan_prepare_grad_dt_kernel_backward(
             extra_mask=t_ok[:, None]
             & i_ok[None, :]
             & in_grad_out_of
-            & hl.full([], mask_4 & want_out_of, torch.bool)
+            & hl.full([], mask_5 & want_out_of, torch.bool)
         )
         grad_into_each_sum_tile = hl.load(
             grad_into_each_sum, [n, t, h, i],
@@ -5618,17 +5621,18 @@ def _scan_prepare_grad_dt_kernel_backward(
             & hl.full([], want_into, torch.bool)
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_16 = torch.where(s_ok[None, :], torch.where(mask, value_14, 0.0), 0.0).to(X)
+        value_18 = torch.where(s_ok[None, :], torch.where(mask, value_15, 0.0), 0.0).to(X)
+        value_19 = _dot(value_18, out_of_tile, None, DOT) * dt_tile[:, None]
         grad_into_each_tile = (
             grad_into_each_sum_tile.to(torch.float32)
-            + _dot(value_16, out_of_tile, None, DOT) * dt_tile[:, None]
+            + torch.where(hl.full([], mask_4, torch.bool), value_19, 0.0)
         )
-        mask_6 = ~hl.full([], mask_4, torch.bool) & want_into
+        mask_7 = ~hl.full([], mask_5, torch.bool) & want_into
         hl.store(
             grad_into_each, [n, t, h, i], grad_into_each_tile.to(X),
             extra_mask=t_ok[:, None]
             & i_ok[None, :]
-            & mask_6
+            & mask_7
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         hl.store(
@@ -5636,14 +5640,14 @@ def _scan_prepare_grad_dt_kernel_backward(
             extra_mask=t_ok[:, None]
             & i_ok[None, :]
             & in_grad_out_of
-            & hl.full([], mask_4 & want_into, torch.bool)
+            & hl.full([], mask_5 & want_into, torch.bool)
         )
 
 
 def _scan_prepare_grad_rate_kernel_backward(
-    grad_rate, scan_prepare_sum, B, T, H: hl.constexpr, want_rate: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_CHUNK: hl.constexpr, BLOCK_N: hl.constexpr,
-    STEADY: hl.constexpr
+    grad_rate, scan_prepare_sum, B, T, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
+    want_rate: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_CHUNK: hl.constexpr,
+    BLOCK_N: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize(
@@ -5659,13 +5663,17 @@ def _scan_prepare_grad_rate_kernel_backward(
                 chunk_ok = chunk < (T + 64 - 1) // 64
                 scan_prepare_sum_tile = hl.load(
                     scan_prepare_sum, [n, chunk, h],
-                    extra_mask=chunk_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool),
+                    extra_mask=chunk_ok[None, :]
+                    & hl.full([], 0 < V, torch.bool)
+                    & hl.full([], 0 < K, torch.bool)
+                    & ~hl.full([], given_cu_seqlens, torch.bool),
                     eviction_policy="evict_first"
                 )
                 sum_chunk_terms = sum_chunk_terms + scan_prepare_sum_tile
             sum_n = sum_n + torch.sum(torch.where(n_ok, torch.sum(sum_chunk_terms, 1), 0.0), 0)
+        value = torch.where(hl.zeros([], torch.int32) < (T + 64 - 1) // 64, sum_n, 0.0)
         hl.store(
-            grad_rate, [h], torch.where(hl.zeros([], torch.int32) < (T + 64 - 1) // 64, sum_n, 0.0),
+            grad_rate, [h], torch.where(hl.full([], (0 < V) & (0 < K), torch.bool), value, 0.0),
             extra_mask=hl.full([], want_rate, torch.bool)
         )
 
@@ -7452,10 +7460,10 @@ def _scan_prepare_grad_dt_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "H": H, "V": V, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
                 "want_into": want_into, "want_out_of": want_out_of,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "_reach": T * 2 + 65
+                "EVEN": T % 64 == 0, "_reach": max(T * 2 + 65, V)
             },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * H
@@ -7483,7 +7491,7 @@ def _scan_prepare_grad_dt_launch_backward(
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 768 + 4096 * X.itemsize,
                     stored=256 + BLOCK_I * 64 * 4 * X.itemsize,
-                    operations=131072 + 2880 + BLOCK_I * 64 * 9, folds=10, folded=384 + 4,
+                    operations=131072 + 2944 + BLOCK_I * 64 * 11, folds=10, folded=384 + 4,
                     dots=((64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 ),
             )
@@ -7522,7 +7530,7 @@ def _scan_prepare_grad_dt_resize_backward(
             or want_out_of or want_into and not (G == H and _divide(H, G) == 1) or want_into
         )
         else 0,
-        (B, T), T * 2 + 65, (T % 64 == 0,)
+        (B, T), max(T * 2 + 65, V), (T % 64 == 0,)
     )
 
 
@@ -7536,8 +7544,9 @@ def _scan_prepare_grad_rate_launch_backward(
         BLOCK_CHUNK = _config["tile chunk"]
         return _Shape(
             {
-                "H": H, "want_rate": want_rate, "given_cu_seqlens": given_cu_seqlens,
-                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_N": BLOCK_N, "_reach": T
+                "H": H, "V": V, "K": K, "want_rate": want_rate,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_CHUNK": BLOCK_CHUNK,
+                "BLOCK_N": BLOCK_N, "_reach": max(V, K, T)
             },
             programs=H if want_rate and not given_cu_seqlens else 0,
             plain=BLOCK_N * BLOCK_CHUNK,
@@ -7582,7 +7591,7 @@ def _scan_prepare_grad_rate_resize_backward(
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
 ):
-    return H if want_rate and not given_cu_seqlens else 0, (B, T), T, ()
+    return H if want_rate and not given_cu_seqlens else 0, (B, T), max(V, K, T), ()
 
 
 def _heads_grad_into_launch_backward(
@@ -12940,7 +12949,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_3eef35ea_out",
+    "mamba2_db545660_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -12948,7 +12957,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_3eef35ea",
+    "mamba2_db545660",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -4568,13 +4568,16 @@ def _scan_prepare_grad_dt_kernel_backward(
     dt, rate, into, out_of, grad_dt, grad_into, grad_out_of, grad_scan_from_start_sum,
     grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum, scan_prepare_sum,
     grad_into_each_sum, grad_out_of_each_sum, grad_into_each, grad_out_of_each, T, H: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr,
-    want_into: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr,
+    want_rate: tl.constexpr, want_into: tl.constexpr, want_out_of: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        T, H, G, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     h = pid % H
@@ -4660,10 +4663,9 @@ def _scan_prepare_grad_dt_kernel_backward(
     )
     gather_t_2 = _take(tl.cumsum(tl.where(t_ok, gather_t, 0.0), 0), index_4.to(tl.int32), 0)
     value_13 = tl.sum(tl.where(t_ok, value_8, 0.0), 0) + value_9 + gather_t_2
-    tl.store(
-        _at(grad_dt, (n, t, h)), value_7 + tl.where(mask_3, value_13 * rate_value, 0.0),
-        t_ok & want_dt
-    )
+    value_14 = value_7 + tl.where(mask_3, value_13 * rate_value, 0.0)
+    grad_dt_tile = tl.where((0 < V) & (0 < K), value_14, 0.0)
+    tl.store(_at(grad_dt, (n, t, h)), grad_dt_tile, t_ok & want_dt)
     scan_prepare_sum_tile = tl.sum(
         tl.where(t_ok, tl.where(mask_3, value_13 * dt_tile, 0.0), 0.0), 0
     )
@@ -4675,48 +4677,46 @@ def _scan_prepare_grad_dt_kernel_backward(
         _at(grad_out_of_each_sum, (n, t[:, None], h, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0), 0.0
     )
-    value_14 = gather_p * value_4
-    value_15 = tl.where(t_ok[:, None], tl.where(mask, value_14 * dt_tile[:, None], 0.0), 0.0).to(X)
-    grad_out_of_each_tile = (
-        grad_out_of_each_sum_tile.to(tl.float32)
-        + _dot(value_15, into_tile, None, DOT, transpose="a")
-    )
-    mask_4 = (G == H) & (index == 1)
+    mask_4 = (0 < K) & (0 < V)
+    value_15 = gather_p * value_4
+    value_16 = tl.where(t_ok[:, None], tl.where(mask, value_15 * dt_tile[:, None], 0.0), 0.0).to(X)
+    value_17 = tl.where(mask_4, _dot(value_16, into_tile, None, DOT, transpose="a"), 0.0)
+    grad_out_of_each_tile = grad_out_of_each_sum_tile.to(tl.float32) + value_17
+    mask_5 = (G == H) & (index == 1)
     tl.store(
         _at(grad_out_of_each, (n, t[:, None], h, i[None, :])), grad_out_of_each_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & (want_out_of & (mask_4 == 0)) & (given_cu_seqlens == 0)
+        t_ok[:, None] & i_ok[None, :] & (want_out_of & (mask_5 == 0)) & (given_cu_seqlens == 0)
     )
     in_grad_out_of = h < G
     tl.store(
         _at(grad_out_of, (n, t[:, None], h, i[None, :])), grad_out_of_each_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & in_grad_out_of & (mask_4 & want_out_of)
+        t_ok[:, None] & i_ok[None, :] & in_grad_out_of & (mask_5 & want_out_of)
     )
     grad_into_each_sum_tile = tl.load(
         _at(grad_into_each_sum, (n, t[:, None], h, i[None, :])),
         t_ok[:, None] & i_ok[None, :] & want_into & (given_cu_seqlens == 0), 0.0
     )
-    value_16 = tl.where(s_ok[None, :], tl.where(mask, value_14, 0.0), 0.0).to(X)
-    grad_into_each_tile = (
-        grad_into_each_sum_tile.to(tl.float32)
-        + _dot(value_16, out_of_tile, None, DOT) * dt_tile[:, None]
-    )
+    value_18 = tl.where(s_ok[None, :], tl.where(mask, value_15, 0.0), 0.0).to(X)
+    value_19 = tl.where(mask_4, _dot(value_18, out_of_tile, None, DOT) * dt_tile[:, None], 0.0)
+    grad_into_each_tile = grad_into_each_sum_tile.to(tl.float32) + value_19
     tl.store(
         _at(grad_into_each, (n, t[:, None], h, i[None, :])), grad_into_each_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & (want_into & (mask_4 == 0)) & (given_cu_seqlens == 0)
+        t_ok[:, None] & i_ok[None, :] & (want_into & (mask_5 == 0)) & (given_cu_seqlens == 0)
     )
     tl.store(
         _at(grad_into, (n, t[:, None], h, i[None, :])), grad_into_each_tile.to(X),
-        t_ok[:, None] & i_ok[None, :] & in_grad_out_of & (mask_4 & want_into)
+        t_ok[:, None] & i_ok[None, :] & in_grad_out_of & (mask_5 & want_into)
     )
 
 
 @triton.jit
 def _scan_prepare_grad_rate_kernel_backward(
-    grad_rate, scan_prepare_sum, B, T, want_rate: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_CHUNK: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    grad_rate, scan_prepare_sum, B, T, V: tl.constexpr, K: tl.constexpr, want_rate: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_CHUNK: tl.constexpr, BLOCK_N: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, T = tl.cast(B, INDEX), tl.cast(T, INDEX)
+        B, T, V, K = tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(V, INDEX), tl.cast(K, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     h = pid
@@ -4730,12 +4730,13 @@ def _scan_prepare_grad_rate_kernel_backward(
             chunk_ok = chunk < tl.cdiv(T, 64)
             scan_prepare_sum_tile = tl.load(
                 _at(scan_prepare_sum, (n[:, None], chunk[None, :], h)),
-                n_ok[:, None] & chunk_ok[None, :] & (given_cu_seqlens == 0), 0.0,
-                eviction_policy="evict_first"
+                n_ok[:, None] & chunk_ok[None, :] & (0 < V) & (0 < K) & (given_cu_seqlens == 0),
+                0.0, eviction_policy="evict_first"
             )
             sum_chunk_terms = sum_chunk_terms + scan_prepare_sum_tile
         sum_n = sum_n + tl.sum(tl.where(n_ok, tl.sum(sum_chunk_terms, 1), 0.0), 0)
-    tl.store(_at(grad_rate, (h,)), tl.where(0 < tl.cdiv(T, 64), sum_n, 0.0), want_rate)
+    value = tl.where(0 < tl.cdiv(T, 64), sum_n, 0.0)
+    tl.store(_at(grad_rate, (h,)), tl.where((0 < V) & (0 < K), value, 0.0), want_rate)
 
 
 @triton.jit
@@ -6528,10 +6529,10 @@ def _scan_prepare_grad_dt_launch_backward(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
             {
-                "H": H, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "H": H, "V": V, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
                 "want_into": want_into, "want_out_of": want_out_of,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
-                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 65
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": max(T * 2 + 65, V)
             },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * H
@@ -6559,7 +6560,7 @@ def _scan_prepare_grad_dt_launch_backward(
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 768 + 4096 * X.itemsize,
                     stored=256 + BLOCK_I * 64 * 4 * X.itemsize,
-                    operations=131072 + 2880 + BLOCK_I * 64 * 9, folds=10, folded=384 + 4,
+                    operations=131072 + 2944 + BLOCK_I * 64 * 11, folds=10, folded=384 + 4,
                     dots=((64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
                 ),
             )
@@ -6598,7 +6599,7 @@ def _scan_prepare_grad_dt_resize_backward(
             or want_out_of or want_into and not (G == H and _divide(H, G) == 1) or want_into
         )
         else 0,
-        (T,), T * 2 + 65, (T % 64 == 0,)
+        (T,), max(T * 2 + 65, V), (T % 64 == 0,)
     )
 
 
@@ -6612,9 +6613,9 @@ def _scan_prepare_grad_rate_launch_backward(
         BLOCK_CHUNK = _config["tile chunk"]
         return _Shape(
             {
-                "want_rate": want_rate, "given_cu_seqlens": given_cu_seqlens,
+                "V": V, "K": K, "want_rate": want_rate, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_N": BLOCK_N, "OVERLAP": _gpu.since_hopper,
-                "_reach": T
+                "_reach": max(V, K, T)
             },
             programs=H if want_rate and not given_cu_seqlens else 0,
             plain=BLOCK_N * BLOCK_CHUNK,
@@ -6659,7 +6660,7 @@ def _scan_prepare_grad_rate_resize_backward(
     given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
     want_out_of, want_skip, want_initial_state
 ):
-    return H if want_rate and not given_cu_seqlens else 0, (B, T), T, ()
+    return H if want_rate and not given_cu_seqlens else 0, (B, T), max(V, K, T), ()
 
 
 def _heads_grad_into_launch_backward(
@@ -11852,7 +11853,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_3eef35ea_out",
+    "mamba2_db545660_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -11860,7 +11861,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_3eef35ea",
+    "mamba2_db545660",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -145,7 +145,8 @@ class InStrip(Value):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Spread(Value):
-    """args[0], which has a thread for each value, laid out as the columns of a dot's result."""
+    """The vector args[0] in another layout: from that of a dot's result to one with a thread for
+    each value, which is a lane of its own, or back."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -71,6 +71,11 @@ _LATENT = re.sub(
 }""",
     example("mla_decode"),
 )
+_BLOCKS = re.sub(
+    "test .*",
+    "test M = 200, K = 896, N = 264\n  bench M = 4096, K = 7168, N = 4096",
+    (ROOT / "benchmarks/specs/block_gemm.kdsl").read_text(),
+)
 SPECS = {
     "causal": with_test("attention", "B = 1, H = 2, T = 400, D = 40, X = f16"),
     "matmul": with_test("matmul", "M = 300, K = 456, N = 264"),
@@ -124,11 +129,9 @@ SPECS = {
     "part of k": product(
         "sum(k: a[m, k] * b[k, n])", "in b: bf16[K, N]\n  out c: bf16[M, N]", axis="K - 19"
     ),
-    "block scales": (ROOT / "benchmarks/specs/block_gemm.kdsl")
-    .read_text()
-    .replace(
-        "test M = 32, K = 256, N = 128",
-        "test M = 200, K = 896, N = 264\n  bench M = 4096, K = 7168, N = 4096",
+    "block scales": _BLOCKS,
+    "fine scales": _BLOCKS.replace("b_scale[n // G, g]", "b_scale[n, g]").replace(
+        "cdiv(N, G)", "N"
     ),
     "fp8": product(
         "sum(k: a[m, k] * b[n, k])",

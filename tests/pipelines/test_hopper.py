@@ -124,7 +124,7 @@ def ragged_products():
 
 
 def ragged_strips():
-    for name in "block scales", "fp8", "best block":
+    for name in "block scales", "fine scales", "fp8", "best block":
         build = built(SPECS[name])
         run(build, build.op.tests[0], configs={"multiply": {"pipelined": 1, "tile m": 256}})
 

@@ -80,6 +80,7 @@ def test_each_variant_is_right_in_any_order(name, adversary):
         ("residual", {"tile n": 256}),
         ("block scales", {"tile m": 256, "tile n": 128}),
         ("block scales", {"tile m": 128, "turns": 0}),
+        ("fine scales", {"tile m": 256, "tile n": 128}),
         ("fp8", {"tile m": 256, "tile n": 64, "tile k": 64}),
         ("best block", {"tile m": 256, "tile n": 128}),
     ],

@@ -25,7 +25,7 @@ from codegen.lower.pipeline.stages import Stages, assigned, dot_of, sort
 from codegen.lower.pipeline.strips import in_strips, of_one_strip, suits_strips
 from codegen.lower.pipeline.thinning import thinned
 from codegen.lower.pipeline.tiles import Tile, Tiles
-from codegen.lower.pipeline.vectors import with_vectors_ahead, with_vectors_apart
+from codegen.lower.pipeline.vectors import with_thin_vectors
 from codegen.lower.shapes import convert
 
 Body = tuple[Step, ...]
@@ -43,8 +43,8 @@ class DotLoop:
     def __init__(
         self, loops: Sequence[Loop], tiles: Tiles, held: Mapping[Value, Tile], turn: Variable
     ) -> None:
-        ahead = (with_vectors_ahead(thinned(with_vectors_apart(x, tiles.rows))) for x in loops)
-        self._firsts = {loop: first for first, loop in ahead}  # the steps before each stretch
+        thin = (with_thin_vectors(loop, tiles.rows) for loop in loops)
+        self._firsts = {thinned(loop): first for first, loop in thin}  # what stands before each
         self._loops = loops = list(self._firsts)
         self._turn, self._rows = turn, tiles.rows
         self.count = define(f"{loops[0].counter.index.name}_count", number(0), True).target
@@ -178,7 +178,8 @@ class DotLoop:
             replace(loop, args=(start, *loop.args[1:]), body=body(loop, False), recurrence=False)
             for loop, start in zip(loops, starts, strict=True)
         )
-        return [any_tile, first, *rest], any_tile.target
+        before = (step for loop in loops for step in self._firsts[loop])
+        return [*before, any_tile, first, *rest], any_tile.target
 
     def _chained(self, loop: Loop, busy: Value) -> Body:
         stages, own, late = self._stages[loop], self._own[loop], self._late_tiles(loop)
@@ -215,8 +216,11 @@ class DotLoop:
             *[pipeline.Settle(args=wanted, running=len(issues))] * bool(wanted),
         )
         if self.in_strips:
-            work, count = in_strips(self._rows, dots, stages.middle), self.count
-            return *self._arrival(loop, own), work, *(x.release(count) for x in own), advance(count)
+            work, releases = (
+                in_strips(self._rows, dots, stages),
+                (x.release(self.count) for x in own),
+            )
+            return *self._arrival(loop, own), *work, *releases, advance(self.count)
         return (
             *self._arrival(loop, now),
             *operands.values(),

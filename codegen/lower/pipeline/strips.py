@@ -11,19 +11,36 @@ from codegen.ir.build import apply, const
 from codegen.ir.maths import Expr, Index
 from codegen.ir.pipeline import CONSUMERS, STRIP
 from codegen.ir.tile import Assign, Lane, Step, Value, Variable
-from codegen.lower.pipeline.common import compute, number, size_of
+from codegen.lower.pipeline.common import compute, number, read_by, size_of
 from codegen.lower.pipeline.stages import Stages, assigned, dot_of
 
 
 def suits_strips(stages: Stages, rows: Lane) -> bool:
-    carried = assigned(tuple(stages.middle))
+    once, merges = parted(stages, rows)
+    carried = assigned(tuple(merges))
     return (
         bool(stages.early and not stages.late)
         and not any(dot_of(step).args[2:] for step in stages.early)
         and all(isinstance(step, Assign) for step in stages.middle)
         and all(rows in x.lanes for x in carried)
         and any(len(x.lanes) == 2 for x in carried)
+        and not read_by(merges) & assigned(tuple(once))
     )
+
+
+def parted(stages: Stages, rows: Lane) -> tuple[list[Step], list[Step]]:
+    """The steps after the dots: those that need no product and no total, and the rest."""
+    merged = {x for x in assigned(tuple(stages.middle)) if rows in x.lanes}
+    merged |= {step.target for step in stages.early}
+    once, merges = list[Step](), list[Step]()
+    for step in stages.middle:
+        own = {step.target} if isinstance(step, Assign) else set()
+        if merged & (own | read_by([step])):
+            merges.append(step)
+            merged |= own
+        else:
+            once.append(step)
+    return once, merges
 
 
 def of_one_strip(columns: Expr, rows: Lane) -> Expr:
@@ -31,9 +48,10 @@ def of_one_strip(columns: Expr, rows: Lane) -> Expr:
     return apply("floordiv", apply("mul", columns, CONSUMERS * STRIP), rows.size)
 
 
-def in_strips(rows: Lane, dots: tuple[Step, ...], merges: list[Step]) -> Step:
+def in_strips(rows: Lane, dots: tuple[Step, ...], stages: Stages) -> list[Step]:
     """`dots` issues and settles the products. Each strip's result stands in for all of them, and
     only its own rows of the totals change, so the other rows' arithmetic is dead code."""
+    once, merges = parted(stages, rows)
     strip = Variable(dtype="i32", hint="strip", named=True)
     issues = [x for x in dots if isinstance(x, Assign) and isinstance(x.args[0], pipeline.Issue)]
     results = {step.target for step in issues}
@@ -62,4 +80,4 @@ def in_strips(rows: Lane, dots: tuple[Step, ...], merges: list[Step]) -> Step:
     count = compute("quotient", size_of(rows), number(CONSUMERS * STRIP))
     index = Index("i32", "strip", "for", 0, const(0), const(2))
     counter = tile.Counter(index, strip)
-    return tile.Loop(counter=counter, args=(number(0), count), body=body, unrolled=True)
+    return [*once, tile.Loop(counter=counter, args=(number(0), count), body=body, unrolled=True)]

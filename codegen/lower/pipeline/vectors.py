@@ -1,48 +1,54 @@
-"""Loads a value for each column of a loop's tile with one thread to a column.
+"""Loads a value for each column or row of a loop's products with one thread to a value.
 
-Laid out as a dot's result, each thread would load a quarter of the columns, and would either wait
-for them or spend a register on each while the dots run.
+Laid out as a dot's result, each thread would load a quarter of the columns, and four would load
+each row. Those loads compete with the dots for the memory that both come through.
 """
 
 from dataclasses import replace
 
 from codegen.ir import pipeline, tile
-from codegen.ir.tile import Access, Assign, Lane, Loop, Step, Value, Variable
+from codegen.ir.build import apply
+from codegen.ir.pipeline import CONSUMERS
+from codegen.ir.tile import Access, Lane, Loop, Step, Value, Variable
 from codegen.lower.ahead import a_turn_ahead
 from codegen.lower.pipeline.common import compute, define, definitions, variables
-from codegen.lower.pipeline.stages import assigned, needs, sort
+from codegen.lower.pipeline.stages import assigned, dot_of, needs, sort
+from codegen.lower.pipeline.strips import suits_strips
 
-_ELEMENTWISE = tile.Elementwise | tile.Convert | tile.Arrange | tile.Iota | Access
-
-
-def with_vectors_apart(loop: Loop, rows: Lane) -> Loop:
-    """Requires a loop that is `separated`. What needs only such loads is computed that way too."""
-    if not (lane := loop.counter.lane):
-        return loop
-    return replace(loop, body=_Vectors(loop, lane, rows).body())
+_ELEMENTWISE = tile.Elementwise | tile.Convert | tile.Arrange | Access
 
 
-def with_vectors_ahead(loop: Loop) -> tuple[list[Step], Loop]:
-    """Where the late dots do not lag, the early ones alone are too short to hide such a load."""
-    stages, counter = sort(loop.body), loop.counter
-    if not (stages.early and len(stages.late) > 1):
-        return [], loop
-    urgent = needs([*stages.early], loop.body)
+def with_thin_vectors(loop: Loop, rows: Lane) -> tuple[list[Step], Loop]:
+    """Requires a loop that is `separated`. Also gives the steps that must stand before it.
 
-    def is_apart(step: Assign) -> bool:
-        lanes = step.target.lanes
-        is_twin = len(lanes) == 1 and lanes[0].index is counter.index and counter.lane not in lanes
-        return is_twin and isinstance(step.args[0], Access) and step not in urgent
-
-    return a_turn_ahead(loop, is_apart)
+    Where no late dot lags, the early ones are too short to hide a load, so it is made a turn ahead.
+    """
+    stages = sort(loop.body)
+    scaled = [x for step in stages.early for x in dot_of(step).lanes if suits_strips(stages, rows)]
+    before: list[Step] = []
+    for lane in dict.fromkeys(filter(None, [loop.counter.lane, *scaled])):
+        vectors = _Vectors(loop, lane, rows)
+        loop = replace(loop, body=vectors.body())
+        before += vectors.before
+    if not stages.early or len(stages.late) == 1:
+        return before, loop
+    spreads = [x for x in loop.body if x.args and isinstance(x.args[0], pipeline.Spread)]
+    wanted = set(needs(spreads, loop.body)) - set(needs([*sort(loop.body).early], loop.body))
+    first, loop = a_turn_ahead(loop, lambda x: x in wanted and isinstance(x.args[0], Access))
+    return [*before, *first], loop
 
 
 class _Vectors:
+    """Moves to a `twin` of one lane those loads, and the arithmetic that needs no matrix."""
+
     def __init__(self, loop: Loop, lane: Lane, rows: Lane) -> None:
-        self._loop, self._lane, self._rows, self._twin = loop, lane, rows, replace(lane)
+        self._loop, self._lane, self._rows = loop, lane, rows
+        size = apply("floordiv", lane.size, CONSUMERS) if lane is rows else lane.size
+        self._twin = Lane(lane.index, size)
+        self.before: list[Step] = []
         self._values, self._carried = definitions(loop.body), assigned(loop.body)
         self._done: list[Step] = []
-        self._twins: dict[Value, Value] = {}
+        self._thin: dict[Value, Value] = {}
         self._spread: dict[Value, Value] = {}
 
     def body(self) -> tuple[Step, ...]:
@@ -52,51 +58,58 @@ class _Vectors:
         return tuple(self._done)
 
     def _in_matrix(self, value: Value) -> Value:
-        if isinstance(value, Access) or self._rows not in value.lanes:
+        if isinstance(value, Access) or self._rows not in value.lanes or len(value.lanes) < 2:
             return value
-        args = (self._column(x) if self._loads(x) else self._in_matrix(x) for x in value.args)
+        args = (self._beside(x) if self._loads(x) else self._in_matrix(x) for x in value.args)
         return replace(value, args=found) if (found := tuple(args)) != value.args else value
 
     def _parts(self, value: Value) -> list[Value]:
         """All that a vector is computed from in the loop, down to scalars."""
-        value = self._values.get(value, value) if value.lanes else value
+        while value.lanes and value in self._values:
+            value = self._values[value]
         inner = value.args if value.lanes == (self._lane,) else ()
         return [value, *(x for arg in inner for x in self._parts(arg))]
 
     def _loads(self, value: Value) -> bool:
         parts = self._parts(value)
         return any(isinstance(x, Access) and x.lanes for x in parts) and all(
-            x is self._loop.counter.values
-            or (isinstance(x, _ELEMENTWISE) and x.lanes == (self._lane,))
+            (isinstance(x, _ELEMENTWISE) and x.lanes == (self._lane,))
+            or (isinstance(x, Variable) and x.lanes == (self._lane,) and not x.mutable)
             or not (x.lanes or variables(x) & self._carried)
             for x in parts
         )
 
-    def _column(self, value: Value) -> Value:
+    def _beside(self, value: Value) -> Value:
         if value not in self._spread:
-            args = (self._apart(value),)
-            spread = pipeline.Spread(dtype=value.dtype, lanes=value.lanes, args=args)
-            self._spread[value] = self._named("by_column", spread)
+            spread = pipeline.Spread(
+                dtype=value.dtype, lanes=value.lanes, args=(self._thinned(value),)
+            )
+            hint = "by_row" if self._lane is self._rows else "by_column"
+            self._spread[value] = _named(self._done, hint, spread)
         return self._spread[value]
 
-    def _apart(self, value: Value) -> Value:
-        if not value.lanes:
-            return value
-        if value not in self._twins:
-            counter, lanes = self._loop.counter, (self._twin,)
-            if value is counter.values:
-                places = compute("add", counter.start, tile.Iota(dtype="i32", lanes=lanes))
-                made = self._named(f"each_{counter.index.name}", places)
-            elif isinstance(value, Variable):
-                made = self._apart(self._values[value])
-            else:
-                made = replace(value, lanes=lanes, args=tuple(map(self._apart, value.args)))
-            if isinstance(made, Access):
-                bounds = tuple(x and self._twin for x in made.bounds)
-                made = self._named(f"{made.tensor.name}_tile", replace(made, bounds=bounds))
-            self._twins[value] = made
-        return self._twins[value]
+    def _thinned(self, value: Value) -> Value:
+        if value.lanes and value not in self._thin:
+            self._thin[value] = self._moved(value)
+        return self._thin.get(value, value)
 
-    def _named(self, hint: str, value: Value) -> Value:
-        self._done.append(step := define(hint, value))
-        return step.target
+    def _moved(self, value: Value) -> Value:
+        counter, lanes = self._loop.counter, (self._twin,)
+        if value is counter.values:
+            places = compute("add", counter.start, tile.Iota(dtype="i32", lanes=lanes))
+            return _named(self._done, f"each_{counter.index.name}", places)
+        if value in self._values:
+            return self._thinned(self._values[value])
+        if isinstance(value, Variable):
+            outer = pipeline.Spread(dtype=value.dtype, lanes=lanes, args=(value,))
+            return _named(self.before, f"each_{value.hint}", outer)
+        made = replace(value, lanes=lanes, args=tuple(map(self._thinned, value.args)))
+        if not isinstance(made, Access):
+            return made
+        made = replace(made, bounds=tuple(x and self._twin for x in made.bounds))
+        return _named(self._done, f"{made.tensor.name}_tile", made)
+
+
+def _named(steps: list[Step], hint: str, value: Value) -> Value:
+    steps.append(step := define(hint, value))
+    return step.target

@@ -1047,8 +1047,9 @@ def _attend_grad_q_consumer_backward(
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
             _release(v_ring, j_count)
             value_2 = (
-                _decay(
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
+                tl.exp2(
+                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
+                    * 1.4426950408889634
                 )
                 * (dot_d_2 - _down(sum_d, BY_J))
             )
@@ -1070,8 +1071,9 @@ def _attend_grad_q_consumer_backward(
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
             _release(v_ring, j_count)
             operand = (
-                _decay(
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
+                tl.exp2(
+                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
+                    * 1.4426950408889634
                 )
                 * (dot_d_2 - _down(sum_d, BY_J))
             )
@@ -1094,8 +1096,9 @@ def _attend_grad_q_consumer_backward(
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
             _release(v_ring, j_count)
             value_2 = (
-                _decay(
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
+                tl.exp2(
+                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
+                    * 1.4426950408889634
                 )
                 * (dot_d_2 - _down(sum_d, BY_J))
             )

@@ -1908,13 +1908,14 @@ def _attend_grad_q_consumer_backward(
             dot_d_2 = _issue(grad_o_buffer, v_tile.permute((1, 0)))
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
             _release(v_ring, j_count)
-            operand = tl.where(
-                _below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J),
-                _decay(dot_d * scale, _down(value, BY_J), 1.4426950408889634)
-                * (dot_d_2 - _down(sum_d, BY_J)),
-                0.0
+            value_2 = (
+                tl.exp2((dot_d * scale - _down(value, BY_J)) * 1.4426950408889634)
+                * (dot_d_2 - _down(sum_d, BY_J))
             )
-            kept = _as_operand(operand, k_ring, BY_D)
+            kept = _as_operand(
+                tl.where(_below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J), value_2, 0.0),
+                k_ring, BY_D
+            )
             j_count = j_count + 1
         for _ in range(BLOCK_J, j_interior_end, BLOCK_J):
             k_tile = _filled(k_ring, j_count, _HALF)
@@ -1929,7 +1930,7 @@ def _attend_grad_q_consumer_backward(
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
             _release(v_ring, j_count)
             operand = (
-                _decay(dot_d * scale, _down(value, BY_J), 1.4426950408889634)
+                tl.exp2((dot_d * scale - _down(value, BY_J)) * 1.4426950408889634)
                 * (dot_d_2 - _down(sum_d, BY_J))
             )
             _stay_beside(k_ring, j_count - 1, _BESIDE)
@@ -1950,12 +1951,11 @@ def _attend_grad_q_consumer_backward(
             turn = turn + 1
             dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
             _release(v_ring, j_count)
-            operand = tl.where(
-                _below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J),
-                _decay(dot_d * scale, _down(value, BY_J), 1.4426950408889634)
-                * (dot_d_2 - _down(sum_d, BY_J)),
-                0.0
+            value_2 = (
+                tl.exp2((dot_d * scale - _down(value, BY_J)) * 1.4426950408889634)
+                * (dot_d_2 - _down(sum_d, BY_J))
             )
+            operand = tl.where(_below(j_start, _down(index, BY_J), BLOCK_J, ALONG_J), value_2, 0.0)
             _stay_beside(k_ring, j_count - 1, _BESIDE)
             dot_j, kept = _gl.warpgroup_mma_wait(0, [dot_j, kept])
             _release(k_ring, j_count - 1)

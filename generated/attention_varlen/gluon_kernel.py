@@ -2919,8 +2919,9 @@ def _attend_grad_q_window_consumer_backward(
                 dot_d_2 = _issue(grad_o_buffer, v_tile.permute((1, 0)))
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = _decay(
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
+                value_2 = tl.exp2(
+                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
+                    * 1.4426950408889634
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -2951,8 +2952,9 @@ def _attend_grad_q_window_consumer_backward(
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = _decay(
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
+                value_2 = tl.exp2(
+                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
+                    * 1.4426950408889634
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -2983,8 +2985,9 @@ def _attend_grad_q_window_consumer_backward(
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = _decay(
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
+                value_2 = tl.exp2(
+                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
+                    * 1.4426950408889634
                 )
                 operand = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -3011,8 +3014,9 @@ def _attend_grad_q_window_consumer_backward(
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = _decay(
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
+                value_2 = tl.exp2(
+                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
+                    * 1.4426950408889634
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -3306,8 +3310,9 @@ def _attend_grad_q_consumer_backward(
                 dot_d_2 = _issue(grad_o_buffer, v_tile.permute((1, 0)))
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(0, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = _decay(
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
+                value_2 = tl.exp2(
+                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
+                    * 1.4426950408889634
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -3330,8 +3335,9 @@ def _attend_grad_q_consumer_backward(
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = _decay(
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
+                value_2 = tl.exp2(
+                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
+                    * 1.4426950408889634
                 )
                 operand = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)
@@ -3358,8 +3364,9 @@ def _attend_grad_q_consumer_backward(
                 turn = turn + 1
                 dot_d, dot_d_2 = _gl.warpgroup_mma_wait(1, [dot_d, dot_d_2])
                 _release(v_ring, j_count)
-                value_2 = _decay(
-                    dot_d * tl.rsqrt(tl.cast(D, tl.float32)), _down(value, BY_J), 1.4426950408889634
+                value_2 = tl.exp2(
+                    (dot_d * tl.rsqrt(tl.cast(D, tl.float32)) - _down(value, BY_J))
+                    * 1.4426950408889634
                 )
                 value_3 = (
                     tl.where(given_grad_lse, _down(grad_lse_tile, BY_J) * value_2, 0.0)

@@ -76,7 +76,7 @@ def _rounded_once(body: tuple[Step, ...]) -> tuple[Step, ...]:
 
 
 def _with_decays(body: tuple[Step, ...]) -> tuple[Step, ...]:
-    """Marks the weights of a softmax whose scores come straight from a dot."""
+    """Marks the weights of an online softmax whose scores come straight from a dot."""
     values = definitions(body)
 
     def is_product(value: Value) -> bool:
@@ -97,6 +97,7 @@ def _with_decays(body: tuple[Step, ...]) -> tuple[Step, ...]:
                     case Elementwise(op="sub", args=(x, top)) if (
                         is_product(x)
                         and top.lanes == x.lanes[:1]
+                        and top in values
                         and not variables(x, top, scale) & assigned(body)
                     ):
                         return pipeline.Decay(dtype="f32", lanes=x.lanes, args=(x, top, scale))

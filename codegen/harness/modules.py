@@ -42,6 +42,11 @@ def load_file(path: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # Compiled by hand, since the loader would leave bytecode beside a user's file.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    # A file does this itself, unless its launch comes from an edited template that is older.
+    if (triton := vars(module).get("triton")) and triton.knobs.runtime.interpret:
+        from codegen.runtime.interpreter import _repair_interpreter  # it needs torch
+
+        _repair_interpreter()
     return module
 
 

@@ -2,6 +2,8 @@
 
 import ast
 import shutil
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -108,6 +110,15 @@ def test_an_edit_stays_beside_the_corrections(tmp_path):
         scale(2, None, x)
     with pytest.raises(ValueError, match="overlap itself"):
         scale(2, x, full((8,), 0).unfold(0, 6, 1))
+
+
+@pytest.mark.slow
+def test_an_old_launch_verifies_in_a_new_process(tmp_path):
+    """Nothing else has repaired Triton's interpreter there."""
+    copy(tmp_path, ["launch.jinja"], touch_definitions)
+    options = "--templates", tmp_path, "--backend", "triton"
+    command = sys.executable, "-m", "codegen", "verify", RELEASE / "spec/deltanet_h.kdsl", *options
+    assert subprocess.run(command, check=False).returncode == 0
 
 
 def test_an_old_launch_refuses_what_it_would_get_wrong(tmp_path):

@@ -1,11 +1,10 @@
 """Gathers the shares of each tensor's gradient, and decides how they are added up."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 from codegen.gradients.addresses import are_apart
-from codegen.gradients.flows import Tests, inside
+from codegen.gradients.flows import inside
 from codegen.gradients.pieces import Piece, Workshop
 from codegen.gradients.placing import Share
 from codegen.ir.build import apply, chain, const, convert, load, scan
@@ -100,12 +99,6 @@ class Account:
             _store(piece, Store(total, share.subscripts, share.value, adds), share)
             if adds and not share.exclusive:
                 self.shop.unordered.add(self.tensor.name)
-
-
-def needed_sizes(accounts: Iterable[Account]) -> Tests:
-    """The tests on sizes without which none of these tensors has any gradient."""
-    each = [share.sized for account in accounts for share, _ in account.shares]
-    return tuple(x for tests in each[:1] for x in tests if all(x in other for other in each))
 
 
 def _copied(share: Share, subscripts: tuple[Expr, ...]) -> Load | None:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from codegen.diagnostics import Diagnostic, SpecError
-from codegen.gradients.accounts import Account, needed_sizes
-from codegen.gradients.flows import Flow, Sums, Tests, inside, masked, merged
+from codegen.gradients.accounts import Account
+from codegen.gradients.flows import Flow, Sums, Tests, in_all, inside, masked, merged
 from codegen.gradients.folds import Step
 from codegen.gradients.keeping import Keeper
 from codegen.gradients.loops import stages
@@ -54,9 +54,10 @@ def derive(
 
     def sizes(kernel: Kernel, element: Load) -> Tests:
         """A state that is empty gives its chunk's operands zeros, which would not stop a NaN."""
-        fed = [x.tensor for x in stores(kernel) if element in find(Load, x.value)]
-        is_prepared = shop.prepared.issuperset(writes(kernel))
-        return needed_sizes(accounts[x] for x in fed if x in active and is_prepared)
+        if not shop.prepared.issuperset(writes(kernel)):
+            return ()
+        fed = (x.tensor for x in stores(kernel) if element in find(Load, x.value))
+        return in_all([share.sized for x in fed if x in active for share, _ in accounts[x].shares])
 
     for kernel in reversed(op.kernels):
         if not active.intersection(reads(kernel)):

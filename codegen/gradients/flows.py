@@ -58,11 +58,15 @@ def merged(flows: Sequence[Flow]) -> Flow:
         if alike and any(x is apply("not", y) for x, y in permutations(only)):
             both = replace(a, tests=tuple(x for x in a.tests if x not in only))
             return merged([both, *(x for x in flows if x is not a and x is not b)])
-    shared = tuple(x for x in flows[0].tests if all(x in flow.tests for flow in flows))
+    shared = in_all([flow.tests for flow in flows])
     rests = [tuple(x for x in flow.tests if x not in shared) for flow in flows]
     value = chain("add", map(masked, (flow.value for flow in flows), rests), 0.0)
     total = Flow(value, shared, next(filter(None, (flow.precision for flow in flows)), None))
     return total.where(either(chain("and", rest, True) for rest in rests))
+
+
+def in_all(groups: Sequence[Tests]) -> Tests:
+    return tuple(x for first in groups[:1] for x in first if all(x in tests for tests in groups))
 
 
 def nonzero(value: Expr) -> Expr:

@@ -216,10 +216,8 @@ class DotLoop:
             *[pipeline.Settle(args=wanted, running=len(issues))] * bool(wanted),
         )
         if self.in_strips:
-            work, releases = (
-                in_strips(self._rows, dots, stages),
-                (x.release(self.count) for x in own),
-            )
+            work = in_strips(self._rows, dots, stages)
+            releases = (x.release(self.count) for x in own)
             return *self._arrival(loop, own), *work, *releases, advance(self.count)
         return (
             *self._arrival(loop, now),

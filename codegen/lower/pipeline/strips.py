@@ -53,8 +53,7 @@ def in_strips(rows: Lane, dots: tuple[Step, ...], stages: Stages) -> list[Step]:
     only its own rows of the totals change, so the other rows' arithmetic is dead code."""
     once, merges = parted(stages, rows)
     strip = Variable(dtype="i32", hint="strip", named=True)
-    issues = [x for x in dots if isinstance(x, Assign) and isinstance(x.args[0], pipeline.Issue)]
-    results = {step.target for step in issues}
+    results = {step.target for step in stages.early}
 
     def narrowed(value: Value) -> Value:
         if not isinstance(value, pipeline.Issue):

@@ -24,7 +24,8 @@ def with_thin_vectors(loop: Loop, rows: Lane) -> tuple[list[Step], Loop]:
     Where no late dot lags, the early ones are too short to hide a load, so it is made a turn ahead.
     """
     stages = sort(loop.body)
-    scaled = [x for step in stages.early for x in dot_of(step).lanes if suits_strips(stages, rows)]
+    merged = stages.early if suits_strips(stages, rows) else []
+    scaled = [lane for step in merged for lane in dot_of(step).lanes]
     before: list[Step] = []
     for lane in dict.fromkeys(filter(None, [loop.counter.lane, *scaled])):
         vectors = _Vectors(loop, lane, rows)

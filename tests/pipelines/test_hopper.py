@@ -74,10 +74,15 @@ def shipped(name):
 def trained(name, line):
     """Checks a case's gradients, and that they repeat unless atomics add them up."""
     build = built(with_test(name, line, trained=True))
-    checker = checker_for(build, FOLDER / f"{name}.kdsl", build.op.tests[0], DEVICE)
-    module = modules.load(build.files["gluon_kernel.py"])
+    case, path = build.op.tests[0], FOLDER / f"{name}.kdsl"
+    if name == "linear_cross_entropy":  # only its backward pass is pipelined
+        module = modules.load(build.files["gluon_kernel.py"])
+        checker = checker_for(build, path, case, DEVICE)
+        assert checker.check(module).passed
+    else:
+        module, checker = run(build, case, path)
     slopes = GradientChecker(build.op, checker.case, build.files["reference.py"], checker.inputs)
-    assert checker.check(module).passed and not slopes.check(module).problems
+    assert not slopes.check(module).problems
     call = partial(gradients, build.op, modules.entry(module, build.op.name), checker.inputs)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         first = call()

@@ -140,18 +140,18 @@ RAGGED = """op mix {
   in  v: fp4[T, 512]
   in  scale: e8m0[T, 16]
   in  w: i4[512, T]
-  in  step: bf16[512, cdiv(T, 32)]
+  in  step: bf16[512, cdiv(T, 64)]
   in  ends: i32[2]
   out y, z: f32[H, 512]
   kernel k {
     parallel h in H by 8 {
       axis t in ends[0] .. ends[1] by 16
-      axis s in T by 32
+      axis s in T by 64
       axis c in 512
       axis d in 512
       score = sum(d: bf16(v[t, d] * scale[t, d // 32]) * p[h, d])
       y[h, c] = sum(t: bf16(v[t, c] * scale[t, c // 32]) * bf16(where(score > 0, 1.0, -1.0)))
-      z[h, c] = sum(s: bf16(w[c, s] * step[c, s // 32]) * p[h, s])
+      z[h, c] = sum(s: bf16(w[c, s] * step[c, s // 64]) * p[h, s])
     }
   }
   bench H = 8, T = 4096
@@ -164,9 +164,9 @@ RAGGED = """op mix {
 def test_scales_run_a_turn_ahead_and_long_rows_are_halved(backend, lo, hi):
     text = build(RAGGED).files[f"{backend}_kernel.py"]
     assert "next_scale_tile_2" in text and "next_step_tile" in text and "_halves_across" in text
-    p, step = (whole_numbers(*shape, dtype=torch.bfloat16) for shape in ((3, 72), (512, 3)))
+    p, step = (whole_numbers(*shape, dtype=torch.bfloat16) for shape in ((3, 72), (512, 2)))
     v, scale, w = random_bytes(72, 256), random_bytes(72, 16) % 3 + 126, random_bytes(512, 36)
     y, z = function(RAGGED, backend)(p, v, scale, w, step, ints([lo, hi]))
     rows = oracles._from_mxfp4(v, scale).double()[lo:hi]
     expect(y, torch.where(p.double() @ rows[:, :72].T > 0, 1.0, -1.0).double() @ rows)
-    expect(z, p.double() @ (values(w, "i4") * step.repeat_interleave(32, 1)[:, :72]).double().T)
+    expect(z, p.double() @ (values(w, "i4") * step.repeat_interleave(64, 1)[:, :72]).double().T)
